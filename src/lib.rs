@@ -1,0 +1,1 @@
+//! Fatwood: a Kafka-compatible log and an inference server in one binary.
