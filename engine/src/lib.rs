@@ -1,1 +1,5 @@
 //! The inference engine.
+
+pub mod load_error;
+pub mod models;
+pub mod types;

@@ -1,0 +1,37 @@
+//! Why a model could not be loaded.
+
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("cannot read {}: {error}", path.display())]
+    Read { path: PathBuf, error: io::Error },
+
+    #[error("{} is not valid: {reason}", path.display())]
+    Invalid { path: PathBuf, reason: String },
+
+    #[error("the architecture {found:?} is not supported; use a model with one of these: {supported}")]
+    UnsupportedArchitecture { found: String, supported: String },
+
+    #[error("{} sets {option} to {value}, which is not supported; use a model with {supported}", path.display())]
+    UnsupportedOption { path: PathBuf, option: &'static str, value: String, supported: &'static str },
+
+    #[error("{} has no *.safetensors file; convert the model's weights to safetensors", folder.display())]
+    NoWeights { folder: PathBuf },
+
+    #[error("the weights have no tensor {name:?}; check that they belong with this config.json")]
+    MissingTensor { name: String },
+
+    #[error("the tensor {name:?} has shape {found:?}, but config.json implies {expected:?}")]
+    WrongShape { name: String, found: Vec<usize>, expected: Vec<usize> },
+
+    #[error("a KV cache of {bytes} bytes is smaller than one page of this model ({page_bytes} bytes); raise it")]
+    CacheTooSmall { bytes: usize, page_bytes: usize },
+
+    #[error("cannot reserve {bytes} bytes of memory: {error}; use a smaller model or KV cache")]
+    OutOfMemory { bytes: usize, error: io::Error },
+
+    #[error("cannot start the engine's threads: {0}")]
+    Threads(io::Error),
+}

@@ -1,0 +1,5 @@
+//! The architectures, each written once for every backend.
+
+mod network;
+
+pub use network::{Decoder, Encoder, Network, Span};
