@@ -1,0 +1,125 @@
+//! Streaming decompression of a batch's records, in bounded memory.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use bytes::{Buf, Bytes};
+
+use super::{BatchError, MAX_DECOMPRESSED_BYTES, Violation};
+
+const BUFFER_BYTES: usize = 32 << 10;
+/// 8 MiB, which every zstd level up to 19 stays within. A frame names its window, and the decoder allocates it.
+const ZSTD_WINDOW_LOG_MAX: u32 = 23;
+/// Snappy's densest element turns 3 bytes into 64.
+const SNAPPY_EXPANSION_MAX: usize = 22;
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+/// The magic and two version numbers.
+const XERIAL_HEADER_BYTES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+pub(super) type Decoder = Box<dyn BufRead + Send>;
+
+impl Compression {
+    pub(super) fn from_id(id: i16) -> Result<Compression, BatchError> {
+        match id {
+            0 => Ok(Compression::None),
+            1 => Ok(Compression::Gzip),
+            2 => Ok(Compression::Snappy),
+            3 => Ok(Compression::Lz4),
+            4 => Ok(Compression::Zstd),
+            _ => Err(BatchError::UnsupportedCompression(id)),
+        }
+    }
+
+    pub(super) fn decoder(self, input: Bytes) -> Result<Decoder, BatchError> {
+        Ok(match self {
+            Compression::None => Box::new(Cursor::new(input)),
+            Compression::Gzip => buffered(flate2::bufread::MultiGzDecoder::new(Cursor::new(input))),
+            Compression::Snappy => Box::new(Snappy::new(input)),
+            // The format caps a block at 4 MiB.
+            Compression::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(Cursor::new(input))),
+            Compression::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(Cursor::new(input)).map_err(decoder_error)?;
+                decoder.window_log_max(ZSTD_WINDOW_LOG_MAX).map_err(decoder_error)?;
+                buffered(decoder)
+            }
+        })
+    }
+}
+
+/// Recovers a [`BatchError`] that travelled through `io::Read`, or wraps a codec's own complaint.
+#[cold]
+pub(super) fn decoder_error(error: io::Error) -> BatchError {
+    error.downcast().unwrap_or_else(|error| Violation::Decompression(error.to_string()).into())
+}
+
+fn buffered(decoder: impl Read + Send + 'static) -> Decoder {
+    Box::new(BufReader::with_capacity(BUFFER_BYTES, decoder))
+}
+
+/// Snappy as one raw block (librdkafka), or as length-prefixed blocks in xerial's frame (Java, kafka-python).
+struct Snappy {
+    input: Bytes,
+    framed: bool,
+    block: Vec<u8>,
+    consumed: usize,
+}
+
+impl Snappy {
+    fn new(mut input: Bytes) -> Snappy {
+        let framed = input.len() >= XERIAL_HEADER_BYTES && input.starts_with(XERIAL_MAGIC);
+        if framed {
+            input.advance(XERIAL_HEADER_BYTES);
+        }
+        Snappy { input, framed, block: Vec::new(), consumed: 0 }
+    }
+
+    fn decompress_block(&mut self) -> io::Result<()> {
+        let length = if self.framed { self.input.try_get_u32()? as usize } else { self.input.len() };
+        if length > self.input.len() {
+            return Err(io::Error::other("a snappy block runs past the end of the batch"));
+        }
+        let compressed = self.input.split_to(length);
+        // A block cannot be streamed, so the size it declares is checked before it is allocated.
+        let bytes = snap::raw::decompress_len(&compressed)?;
+        if bytes > MAX_DECOMPRESSED_BYTES {
+            let limit = MAX_DECOMPRESSED_BYTES;
+            return Err(io::Error::other(BatchError::TooLarge { what: "the batch", bytes, limit }));
+        }
+        if bytes > length * SNAPPY_EXPANSION_MAX {
+            return Err(io::Error::other(format!("a snappy block of {length} bytes cannot expand to {bytes}")));
+        }
+        self.block.resize(bytes, 0);
+        self.consumed = 0;
+        snap::raw::Decoder::new().decompress(&compressed, &mut self.block)?;
+        Ok(())
+    }
+}
+
+impl BufRead for Snappy {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.consumed == self.block.len() && !self.input.is_empty() {
+            self.decompress_block()?;
+        }
+        Ok(&self.block[self.consumed..])
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.consumed += bytes;
+    }
+}
+
+impl Read for Snappy {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.fill_buf()?.read(buffer)?;
+        self.consume(bytes);
+        Ok(bytes)
+    }
+}
