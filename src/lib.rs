@@ -1,1 +1,4 @@
 //! Fatwood: a Kafka-compatible log and an inference server in one binary.
+
+pub mod cluster;
+pub mod manifest;

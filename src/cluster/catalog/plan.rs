@@ -1,0 +1,180 @@
+//! Turns a manifest into the changes that make the catalog agree with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Catalog, CatalogError, Change, Kind, Model, Pipeline, PipelineId, Topic, check_settings};
+use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, Retention, TopicSettings, TopicSpec};
+
+impl Catalog {
+    /// Plans `manifest`, whose models `revision_of` pins. What already agrees with it is left out.
+    pub fn plan(
+        &self,
+        manifest: &Manifest,
+        revision_of: impl Fn(&Name) -> String,
+    ) -> Result<Vec<Change>, CatalogError> {
+        let mut draft = Draft { before: self, manifest, after: self.clone() };
+        for (name, spec) in &manifest.models {
+            let model = Model { name: name.clone(), spec: spec.clone(), revision: revision_of(name) };
+            draft.after.apply(Change::PutModel(model));
+        }
+        for (name, spec) in &manifest.pipelines {
+            draft.put_pipeline(name, spec)?;
+        }
+        for name in draft.topics_upstream_first()? {
+            draft.put_topic(&name)?;
+        }
+        draft.check_pipelines()?;
+        draft.after.check_room(0).map_err(|error| KeyError::new("topics", error))?;
+        Ok(draft.changes())
+    }
+}
+
+struct Draft<'a> {
+    before: &'a Catalog,
+    manifest: &'a Manifest,
+    after: Catalog,
+}
+
+impl Draft<'_> {
+    fn put_pipeline(&mut self, name: &Name, spec: &PipelineSpec) -> Result<(), KeyError> {
+        let key = |key: &str| format!("pipelines.{name}.{key}");
+        self.after.find(Kind::Model, spec.model.as_str()).map_err(|error| KeyError::new(key("model"), error))?;
+        let dead_letter = spec.dead_letter_topic(name).map_err(|error| KeyError::new(key("dead_letter"), error))?;
+        if dead_letter == spec.output {
+            return Err(KeyError::new(key("dead_letter"), "dead letters need a topic other than the output"));
+        }
+        for (field, topic) in [("input", &spec.input), ("output", &spec.output), ("dead_letter", &dead_letter)] {
+            if topic.is_internal() {
+                return Err(KeyError::new(key(field), CatalogError::Internal(topic.clone())));
+            }
+        }
+        let mut pipeline = Pipeline {
+            id: PipelineId::random(),
+            name: name.clone(),
+            spec: spec.clone(),
+            dead_letter,
+            first_partitions: 0,
+            former_sinks: BTreeSet::new(),
+        };
+        // Progress belongs to an input, so a pipeline that is given another one is a new pipeline.
+        if let Some(old) = self.before.pipelines.get(name).filter(|old| old.spec.input == spec.input) {
+            let written = old.former_sinks.iter().chain(old.sinks());
+            let former_sinks = written.filter(|topic| !pipeline.sinks().contains(topic)).cloned().collect();
+            pipeline = Pipeline { id: old.id, first_partitions: old.first_partitions, former_sinks, ..pipeline };
+        }
+        self.after.apply(Change::PutPipeline(Box::new(pipeline)));
+        Ok(())
+    }
+
+    /// Every topic that is declared or used, each after the topics that pipelines fill it from.
+    fn topics_upstream_first(&self) -> Result<Vec<Name>, KeyError> {
+        let mut writers_left: BTreeMap<&Name, usize> = self.manifest.topics.keys().map(|name| (name, 0)).collect();
+        let mut sinks_of: BTreeMap<&Name, Vec<&Name>> = BTreeMap::new();
+        for pipeline in self.after.pipelines.values() {
+            writers_left.entry(&pipeline.spec.input).or_default();
+            for sink in pipeline.sinks() {
+                *writers_left.entry(sink).or_default() += 1;
+                sinks_of.entry(&pipeline.spec.input).or_default().push(sink);
+            }
+        }
+        let mut ready: Vec<&Name> =
+            writers_left.iter().filter(|(_, left)| **left == 0).map(|(name, _)| *name).collect();
+        let mut ordered = Vec::new();
+        while let Some(topic) = ready.pop() {
+            ordered.push(topic.clone());
+            for sink in sinks_of.remove(topic).unwrap_or_default() {
+                if *writers_left.entry(sink).and_modify(|left| *left -= 1).or_default() == 0 {
+                    ready.push(sink);
+                }
+            }
+        }
+        let stuck = self.after.pipelines.values().filter(|pipeline| sinks_of.contains_key(&pipeline.spec.input));
+        match stuck.map(|pipeline| pipeline.name.as_str()).collect::<Vec<_>>().join(", ") {
+            names if names.is_empty() => Ok(ordered),
+            names => Err(KeyError::new("pipelines", format!("records would go round in a circle among: {names}"))),
+        }
+    }
+
+    fn put_topic(&mut self, name: &Name) -> Result<(), KeyError> {
+        let refuse = |problem: String| KeyError::new(format!("topics.{name}"), problem);
+        if name.is_internal() {
+            return Err(refuse(CatalogError::Internal(name.clone()).to_string()));
+        }
+        let old = self.before.topics.get(name);
+        let unstated = TopicSpec::default();
+        let spec = self.manifest.topics.get(name).unwrap_or(&unstated);
+        let settings = self.implied_settings(name).with(spec);
+        check_settings(&settings).map_err(|error| refuse(error.to_string()))?;
+        if let Some(had) = old.map(|old| old.settings.partitions).filter(|&had| had > settings.partitions) {
+            return Err(refuse(format!("it has {had} partitions, and cannot shrink to {}", settings.partitions)));
+        }
+        if settings.max_batch_bytes < TopicSettings::BATCH_BYTES_MAX && self.takes_dead_letters(name) {
+            return Err(refuse("dead letters must fit any record, so leave out max_batch_bytes".to_owned()));
+        }
+        let topic = old.map_or_else(|| Topic::new(name.clone(), settings), |old| Topic { settings, ..old.clone() });
+        self.after.apply(Change::PutTopic(topic));
+        Ok(())
+    }
+
+    /// A topic's current settings, adjusted to the pipelines that write it.
+    fn implied_settings(&self, name: &Name) -> TopicSettings {
+        let old = self.before.topics.get(name).map(|topic| topic.settings);
+        let mut settings = old.unwrap_or_default();
+        // A sink starts with as many partitions as divide all its inputs, and grows with them while it is in step.
+        let in_step = old.is_none_or(|old| Some(old.partitions) == partitions_of_inputs(self.before, name));
+        if let Some(partitions) = partitions_of_inputs(&self.after, name).filter(|_| in_step) {
+            settings.partitions = settings.partitions.max(partitions);
+        }
+        let newly_written = writers(&self.after, name).next().is_some() && writers(self.before, name).next().is_none();
+        if newly_written && settings.retention == TopicSettings::default().retention {
+            settings.retention = Retention::Forever;
+        }
+        if self.takes_dead_letters(name) {
+            settings.max_batch_bytes = TopicSettings::BATCH_BYTES_MAX;
+        }
+        settings
+    }
+
+    fn takes_dead_letters(&self, topic: &Name) -> bool {
+        self.after.pipelines.values().any(|pipeline| pipeline.dead_letter == *topic)
+    }
+
+    fn check_pipelines(&mut self) -> Result<(), KeyError> {
+        for Pipeline { name, spec, first_partitions, .. } in self.after.pipelines.values_mut() {
+            let [input, output] = [&spec.input, &spec.output].map(|topic| self.after.topics[topic].settings.partitions);
+            if !input.is_multiple_of(output) {
+                let problem = format!(
+                    "{:?} has {output} partitions, which must divide the {input} of {:?} so that a key stays in one",
+                    spec.output, spec.input
+                );
+                return Err(KeyError::new(format!("pipelines.{name}.output"), problem));
+            }
+            if *first_partitions == 0 {
+                *first_partitions = input;
+            }
+        }
+        Ok(())
+    }
+
+    fn changes(self) -> Vec<Change> {
+        fn changed<T: PartialEq>(before: &BTreeMap<Name, T>, after: BTreeMap<Name, T>) -> impl Iterator<Item = T> {
+            after.into_iter().filter(|(name, new)| before.get(name) != Some(new)).map(|(_, new)| new)
+        }
+        let topics = changed(&self.before.topics, self.after.topics).map(Change::PutTopic);
+        let models = changed(&self.before.models, self.after.models).map(Change::PutModel);
+        let pipelines = changed(&self.before.pipelines, self.after.pipelines).map(Box::new).map(Change::PutPipeline);
+        topics.chain(models).chain(pipelines).collect()
+    }
+}
+
+fn writers<'a>(catalog: &'a Catalog, topic: &'a Name) -> impl Iterator<Item = &'a Pipeline> {
+    catalog.pipelines.values().filter(move |pipeline| pipeline.sinks().contains(&topic))
+}
+
+fn partitions_of_inputs(catalog: &Catalog, sink: &Name) -> Option<u32> {
+    writers(catalog, sink).map(|writer| catalog.topics[&writer.spec.input].settings.partitions).reduce(gcd)
+}
+
+fn gcd(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

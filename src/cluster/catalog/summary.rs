@@ -1,0 +1,100 @@
+//! Changes as people read them: what `apply` and `delete` print.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Catalog, Change, Model};
+use crate::manifest::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Topic,
+    Model,
+    Pipeline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Create,
+    Update,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub action: Action,
+    pub kind: Kind,
+    pub name: Name,
+    /// For an update, each key that differs, as `key: old -> new`.
+    pub details: Vec<String>,
+}
+
+impl Catalog {
+    /// What `changes` would do to this catalog.
+    pub fn summarise(&self, changes: &[Change]) -> Vec<Summary> {
+        let summarise = |change: &Change| match change {
+            Change::PutTopic(new) => {
+                let old = self.topics.get(&new.name).map(|old| keys(&old.settings));
+                Some(put(Kind::Topic, &new.name, old, keys(&new.settings)))
+            }
+            Change::PutModel(new) => {
+                Some(put(Kind::Model, &new.name, self.models.get(&new.name).map(model_keys), model_keys(new)))
+            }
+            Change::PutPipeline(new) => {
+                let old = self.pipelines.get(&new.name).map(|old| keys(&old.spec));
+                Some(put(Kind::Pipeline, &new.name, old, keys(&new.spec)))
+            }
+            Change::Remove(kind, name) => {
+                Some(Summary { action: Action::Delete, kind: *kind, name: name.clone(), details: Vec::new() })
+            }
+            Change::NameCluster(_) | Change::ReserveProducerIds { .. } => None,
+        };
+        changes.iter().filter_map(summarise).collect()
+    }
+}
+
+fn keys(declared: &impl Serialize) -> Value {
+    serde_json::to_value(declared).expect("a declaration has only string keys")
+}
+
+fn model_keys(model: &Model) -> Value {
+    let mut keys = keys(&model.spec);
+    keys["pinned"] = model.revision.as_str().into();
+    keys
+}
+
+fn put(kind: Kind, name: &Name, old: Option<Value>, new: Value) -> Summary {
+    let Some(old) = old else {
+        return Summary { action: Action::Create, kind, name: name.clone(), details: Vec::new() };
+    };
+    let show = |value: &Value| if value.is_null() { "unset".to_owned() } else { value.to_string() };
+    let differing = new.as_object().into_iter().flatten().filter(|&(key, value)| old[key] != *value);
+    let details = differing.map(|(key, value)| format!("{key}: {} -> {}", show(&old[key]), show(value))).collect();
+    Summary { action: Action::Update, kind, name: name.clone(), details }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Kind::Topic => "topic",
+            Kind::Model => "model",
+            Kind::Pipeline => "pipeline",
+        })
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let sign = match self.action {
+            Action::Create => '+',
+            Action::Update => '~',
+            Action::Delete => '-',
+        };
+        write!(f, "{sign} {} {}", self.kind, self.name)?;
+        self.details.iter().try_for_each(|detail| write!(f, "\n    {detail}"))
+    }
+}

@@ -1,0 +1,3 @@
+//! What the nodes agree on, and the Raft groups through which they agree.
+
+pub mod catalog;

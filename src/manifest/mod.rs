@@ -1,0 +1,61 @@
+//! What users declare, as plain checked types.
+
+mod address;
+mod document;
+mod model;
+mod name;
+mod pipeline;
+mod suggestion;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use address::HostPort;
+pub use document::{DocumentError, read_toml};
+pub use model::{ModelSource, ModelSpec, Precision};
+pub use name::{Name, NameError};
+pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
+pub use suggestion::Suggestion;
+pub use topic::{Retention, SizeLimit, TopicSettings, TopicSpec};
+
+/// The topics, models and pipelines of one manifest file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Manifest {
+    pub topics: BTreeMap<Name, TopicSpec>,
+    pub models: BTreeMap<Name, ModelSpec>,
+    pub pipelines: BTreeMap<Name, PipelineSpec>,
+}
+
+impl Manifest {
+    /// Reads a manifest, and makes its model folders absolute so that they mean the same to a node.
+    pub fn read(path: &Path) -> Result<Manifest, DocumentError> {
+        let mut manifest: Manifest = read_toml(path)?;
+        let file = std::path::absolute(path).map_err(|cause| DocumentError::unreadable(path, cause))?;
+        for model in manifest.models.values_mut() {
+            if let ModelSource::Folder(folder) = &mut model.source {
+                *folder = file.with_file_name("").join(&folder).components().collect();
+            }
+        }
+        Ok(manifest)
+    }
+}
+
+/// A value that parses but cannot be used, with the dotted key that holds it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{key}: {problem}")]
+pub struct KeyError {
+    pub key: String,
+    pub problem: String,
+}
+
+impl KeyError {
+    pub fn new(key: impl Into<String>, problem: impl ToString) -> KeyError {
+        KeyError { key: key.into(), problem: problem.to_string() }
+    }
+}

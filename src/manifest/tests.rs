@@ -1,0 +1,109 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const SHOP: &str = r#"[topics.requests]
+partitions = 4
+retention = "7d"
+retention_bytes = "1GiB"
+
+[models.chat]
+source = "./weights"
+
+[pipelines.support]
+input = "requests"
+output = "answers"
+model = "chat"
+prompt = """Question:
+{{ value.question }}"""
+temperature = 1
+stop = "END"
+"#;
+
+/// Reads `bytes` as `shop.toml`, and takes the temporary folder out of paths and messages.
+fn read(bytes: impl AsRef<[u8]>) -> Result<Manifest, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("shop.toml");
+    std::fs::write(&path, bytes).unwrap();
+    let prefix = format!("{}/", folder.path().display());
+    let mut manifest = Manifest::read(&path).map_err(|error| error.to_string().replace(&prefix, ""))?;
+    for model in manifest.models.values_mut() {
+        if let ModelSource::Folder(found) = &mut model.source {
+            *found = Path::new("/manifests").join(found.strip_prefix(folder.path()).unwrap_or(found));
+        }
+    }
+    Ok(manifest)
+}
+
+#[test]
+fn a_manifest_is_read_with_its_units_and_defaults() {
+    let manifest = read(SHOP).unwrap();
+    let requests = TopicSettings::default().with(&manifest.topics["requests"]);
+    assert_eq!(requests.partitions, 4);
+    assert_eq!(requests.retention, Retention::For(Duration::from_secs(604_800)));
+    assert_eq!(requests.retention_bytes, Some(1 << 30));
+    assert_eq!(manifest.models["chat"].source, ModelSource::Folder("/manifests/weights".into()));
+    let (name, support) = manifest.pipelines.first_key_value().unwrap();
+    assert_eq!(support.dead_letter_topic(name).unwrap().as_str(), "support.dlq");
+    assert_eq!((support.format, support.start, support.temperature), (Format::Json, Start::Earliest, Some(1.0)));
+}
+
+#[test]
+fn a_manifest_survives_the_trip_to_a_node_as_json() {
+    let manifest = read(SHOP).unwrap();
+    assert_eq!(serde_json::from_str::<Manifest>(&serde_json::to_string(&manifest).unwrap()).unwrap(), manifest);
+}
+
+#[test]
+fn a_manifest_saved_on_windows_is_the_same_manifest() {
+    assert_eq!(read(format!("\u{feff}\r\n{}\r\n", SHOP.replace('\n', "\r\n"))), Ok(read(SHOP).unwrap()));
+    let utf16: Vec<u8> = format!("\u{feff}{SHOP}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(read(utf16).unwrap_err(), "cannot read shop.toml: stream did not contain valid UTF-8");
+}
+
+#[test]
+fn each_mistake_is_named_with_its_line_and_key() {
+    let cases = [
+        ("model =", "modle =", r#"shop.toml:12: pipelines.support.modle: unknown key; did you mean "model"?"#),
+        ("[models.", "[model.", r#"shop.toml:6: model: unknown key; did you mean "models"?"#),
+        ("output = \"answers\"", "", r#"shop.toml:9: pipelines.support: the key "output" is missing"#),
+        ("temperature = 1", "format = \"avro\"", r#"format: unknown value "avro"; expected one of json, text"#),
+        ("partitions = 4", "compact = true", "shop.toml:2: topics.requests.compact: unknown key; expected one of"),
+        ("\"7d\"", "\"7\"", r#"shop.toml:3: topics.requests.retention: "7" is not a duration"#),
+        ("\"1GiB\"", "\"lots\"", r#"shop.toml:4: topics.requests.retention_bytes: "lots" is not a size"#),
+        ("\"answers\"", "\"my answers\"", r#"pipelines.support.output: "my answers" is not a valid name"#),
+        ("./weights", "a/../../b", r#"models.chat: source "a/../../b" is neither a hub id"#),
+        ("./weights", "./chat.gguf", "is a GGUF file, which is not supported"),
+        ("\"END\"", "END", "shop.toml:16: not TOML"),
+    ];
+    for (right, wrong, expected) in cases {
+        let message = read(SHOP.replace(right, wrong)).unwrap_err();
+        assert!(message.contains(expected), "{wrong}: {message}");
+    }
+}
+
+#[test]
+fn an_advertised_address_needs_a_host_and_a_port() {
+    for text in ["broker.example.com:9092", "[::1]:9092"] {
+        assert_eq!(text.parse::<HostPort>().unwrap().to_string(), text);
+    }
+    for text in ["broker", ":9092", "broker:0", "broker:70000", "PLAINTEXT://broker:9092"] {
+        assert!(text.parse::<HostPort>().is_err(), "{text}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_manifest_is_read_or_refused_by_line(at in 0..SHOP.len(), cut in 0..8usize, added in "\\PC{0,4}") {
+        let damaged = format!("{}{added}{}", &SHOP[..at], &SHOP[SHOP.len().min(at + cut)..]);
+        if let Err(message) = read(&damaged) {
+            let line: usize = message.split(':').nth(1).unwrap().parse().unwrap();
+            prop_assert!((1..=damaged.lines().count() + 1).contains(&line), "{message}");
+        }
+    }
+}
