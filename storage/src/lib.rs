@@ -1,8 +1,16 @@
 //! One partition's files: Kafka record batches, and the segment log that holds them.
 //!
-//! All I/O is blocking. The crate knows no network, no Raft library and no model.
+//! All I/O is blocking. The crate knows no network, no Raft library and no model. `docs/storage.md` has the formats.
 
 pub mod batch;
+mod disk;
+mod error;
+mod folder;
+mod format;
+mod log;
 mod offset;
 
+pub use error::{Damage, LogError};
+pub use folder::{DataFolder, FolderError};
+pub use log::{Entry, Keep, Log, LogOptions, MAX_ENTRY_BYTES, Recovery, Removed, Retention, Slot, TailCache};
 pub use offset::Offset;

@@ -206,6 +206,11 @@ impl Batch {
         Records::new(self)
     }
 
+    /// This batch, held in `copy`: its bytes after [`stamp`].
+    pub(crate) fn stamped(&self, copy: Bytes) -> Batch {
+        Batch { bytes: copy, compression: self.compression }
+    }
+
     fn has_attribute(&self, bit: i16) -> bool {
         layout::ATTRIBUTES.get(&self.bytes) & bit != 0
     }
@@ -239,4 +244,10 @@ fn take_frame(bytes: &mut Bytes) -> Result<Bytes, BatchError> {
         return Err(Corruption::Truncated { needed, present }.into());
     }
     Ok(bytes.split_to(needed))
+}
+
+/// Writes the two fields that the broker owns into an encoded batch. Its checksum does not cover them.
+pub(crate) fn stamp(encoded: &mut [u8], base_offset: Offset, leader_epoch: i32) {
+    layout::BASE_OFFSET.set(encoded, base_offset.0);
+    layout::LEADER_EPOCH.set(encoded, leader_epoch);
 }

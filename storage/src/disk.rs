@@ -1,0 +1,160 @@
+//! Every file system call that the crate makes, so that there is one place to reason about durability and to inject
+//! faults.
+
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use crate::LogError;
+
+/// Ends the name of a file that [`replace`] has not finished.
+pub const TEMPORARY_SUFFIX: &str = ".tmp";
+
+/// An open file. All access is positional, so threads share it freely.
+#[derive(Debug)]
+pub struct File {
+    file: fs::File,
+    path: PathBuf,
+}
+
+impl File {
+    pub fn open(path: &Path) -> Result<File, LogError> {
+        File::with(OpenOptions::new().read(true), path)
+    }
+
+    /// Opens for reading and writing, and creates the file if it is missing.
+    pub fn open_writable(path: &Path) -> Result<File, LogError> {
+        File::with(OpenOptions::new().read(true).write(true).create(true), path)
+    }
+
+    fn with(options: &OpenOptions, path: &Path) -> Result<File, LogError> {
+        Ok(File { file: options.open(path).map_err(failed("open", path))?, path: path.into() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn size_bytes(&self) -> Result<u64, LogError> {
+        Ok(self.file.metadata().map_err(failed("inspect", &self.path))?.len())
+    }
+
+    /// Returns fewer than `length` bytes only where the file ends.
+    pub fn read_at(&self, position: u64, length: usize) -> Result<Vec<u8>, LogError> {
+        let (mut bytes, mut filled) = (vec![0; length], 0);
+        while filled < length {
+            match self.file.read_at(&mut bytes[filled..], position + filled as u64) {
+                Ok(0) => break,
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(failed("read", &self.path)(error)),
+            }
+        }
+        bytes.truncate(filled);
+        Ok(bytes)
+    }
+
+    /// A failure may leave any prefix of `bytes` in the file.
+    pub fn write_at(&self, position: u64, bytes: &[u8]) -> Result<(), LogError> {
+        self.file.write_all_at(bytes, position).map_err(failed("write", &self.path))
+    }
+
+    pub fn resize(&self, size_bytes: u64) -> Result<(), LogError> {
+        self.file.set_len(size_bytes).map_err(failed("resize", &self.path))
+    }
+
+    pub fn sync(&self) -> Result<(), LogError> {
+        self.file.sync_data().map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
+    }
+
+    fn sync_entries(&self) -> Result<(), LogError> {
+        self.file.sync_all().map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
+    }
+
+    /// Takes an exclusive lock that lasts until the file is closed. False if someone else holds it.
+    pub fn try_lock(&self) -> Result<bool, LogError> {
+        match self.file.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(failed("lock", &self.path)(error)),
+        }
+    }
+}
+
+/// The first `limit` bytes of a file, or `None` if it does not exist.
+pub fn read(path: &Path, limit: usize) -> Result<Option<Vec<u8>>, LogError> {
+    match File::open(path) {
+        Ok(file) => file.read_at(0, file.size_bytes()?.min(limit as u64) as usize).map(Some),
+        Err(LogError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Durably gives `path` these contents; a crash leaves the old ones or the new. So does [`LogError::Sync`], while any
+/// other error leaves the old.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<File, LogError> {
+    let folder = File::open(parent(path))?;
+    let mut temporary = path.to_path_buf();
+    temporary.as_mut_os_string().push(TEMPORARY_SUFFIX);
+    let file = File::with(OpenOptions::new().read(true).write(true).create(true).truncate(true), &temporary)?;
+    file.write_at(0, bytes)?;
+    file.sync()?;
+    fs::rename(&temporary, path).map_err(failed("replace", path))?;
+    folder.sync_entries()?;
+    Ok(File { file: file.file, path: path.into() })
+}
+
+/// Durably removes a file, if it exists.
+pub fn remove(path: &Path) -> Result<(), LogError> {
+    let folder = File::open(parent(path))?;
+    match fs::remove_file(path) {
+        Ok(()) => folder.sync_entries(),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(failed("remove", path)(error)),
+    }
+}
+
+/// Durably creates a folder and its missing ancestors.
+pub fn create_folder(path: &Path) -> Result<(), LogError> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    if parent(path) != path {
+        create_folder(parent(path))?;
+    }
+    // Unlike `create_dir`, this accepts a folder that another thread has just made.
+    fs::create_dir_all(path).map_err(failed("create the folder", path))?;
+    sync_folder(parent(path))
+}
+
+pub fn sync_folder(path: &Path) -> Result<(), LogError> {
+    File::open(path)?.sync_entries()
+}
+
+/// The names in a folder, sorted.
+pub fn list(folder: &Path) -> Result<Vec<String>, LogError> {
+    let names = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect());
+    let mut names: Vec<String> = names.map_err(failed("list", folder))?;
+    names.sort_unstable();
+    Ok(names)
+}
+
+/// When a file was last written, in milliseconds since 1970.
+pub fn modified_ms(path: &Path) -> Result<i64, LogError> {
+    let modified = fs::metadata(path).and_then(|metadata| metadata.modified()).map_err(failed("inspect", path))?;
+    Ok(modified.duration_since(UNIX_EPOCH).map_or(0, |since| i64::try_from(since.as_millis()).unwrap_or(i64::MAX)))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> LogError {
+    move |cause| match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => LogError::DiskFull { path: path.into() },
+        _ => LogError::Io { action, path: path.into(), cause },
+    }
+}

@@ -1,0 +1,57 @@
+//! Small files beside the segments, each replaced atomically.
+
+use bytes::Bytes;
+
+use super::Log;
+use crate::format::{self, Kind};
+use crate::{LogError, disk};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// Raft's vote.
+    Vote,
+    /// The state that the entries up to some index have built.
+    Checkpoint,
+    /// The last entry that Raft no longer needs.
+    Purged,
+    /// The identity of the node.
+    Node,
+}
+
+impl Slot {
+    fn file_name(self) -> &'static str {
+        match self {
+            Slot::Vote => "vote",
+            Slot::Checkpoint => "checkpoint",
+            Slot::Purged => "purged",
+            Slot::Node => "node",
+        }
+    }
+}
+
+impl Log {
+    /// Durably replaces a slot's contents.
+    ///
+    /// A checkpoint first syncs the log and records that it did. So it is never ahead of the durable entries, and a
+    /// restart reads only the frames that follow it.
+    pub fn save(&self, slot: Slot, bytes: &[u8]) -> Result<(), LogError> {
+        let mut contents = Kind::Slot.preamble();
+        format::put_block(&mut contents, bytes);
+        self.writing(|| {
+            if slot == Slot::Checkpoint {
+                let _upkeep = self.shared.upkeep.lock();
+                self.record_durable_point()?;
+            }
+            let _saving = self.shared.saving.lock();
+            disk::replace(&self.folder().join(slot.file_name()), &contents).map(drop)
+        })
+    }
+
+    /// `None` if the slot was never saved. A damaged one is an error: forgetting a vote could elect two leaders.
+    pub fn load(&self, slot: Slot) -> Result<Option<Bytes>, LogError> {
+        let path = self.folder().join(slot.file_name());
+        let Some(contents) = disk::read(&path, usize::MAX)?.map(Bytes::from) else { return Ok(None) };
+        let payload = format::open_block(Kind::Slot.strip_preamble(&path, &contents)?);
+        payload.map(|payload| Some(contents.slice_ref(payload))).ok_or(LogError::DamagedFile { path })
+    }
+}
