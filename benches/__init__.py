@@ -1,0 +1,1 @@
+"""Fatwood measured beside its peers. `benches/run` is the way in."""
