@@ -1,0 +1,75 @@
+//! What each row of a flat batch is: its token, its position, and the sequence and pages it belongs to.
+
+use std::ops::Range;
+
+use crate::backend::Span;
+use crate::types::{PAGE_TOKENS, PageId, TokenId};
+
+/// The most tokens of one sequence that a task of attention takes, so that a long prompt is shared among threads.
+const PIECE_TOKENS: usize = 32;
+
+#[derive(Default)]
+pub struct Batch {
+    pub(super) tokens: Vec<TokenId>,
+    pub(super) positions: Vec<usize>,
+    /// The rows of each sequence.
+    pub(super) sequences: Vec<Range<usize>>,
+    /// The sequences that have pages, cut into pieces. Together they cover each such row once.
+    pub(super) pieces: Vec<Piece>,
+    /// Where each row that has pages is cached: a page, and a token within it. No two are the same.
+    pub(super) slots: Vec<(PageId, usize)>,
+    pages: Vec<PageId>,
+    sorted_slots: Vec<(PageId, usize)>,
+}
+
+pub(super) struct Piece {
+    pub rows: Range<usize>,
+    pages: Range<usize>,
+}
+
+impl Batch {
+    pub(super) fn lay_out<'a>(&mut self, spans: impl Iterator<Item = Span<'a>>) {
+        self.tokens.clear();
+        self.positions.clear();
+        self.sequences.clear();
+        self.pieces.clear();
+        self.slots.clear();
+        self.pages.clear();
+        spans.for_each(|span| self.push(span));
+
+        self.sorted_slots.clone_from(&self.slots);
+        self.sorted_slots.sort_unstable();
+        if let Some(clash) = self.sorted_slots.windows(2).position(|pair| pair[0] == pair[1]) {
+            self.slots.clear();
+            panic!("two rows of one step would both write {:?}", self.sorted_slots[clash]);
+        }
+    }
+
+    fn push(&mut self, span: Span) {
+        assert!(!span.tokens.is_empty(), "a span has no tokens");
+        let rows = self.rows()..self.rows() + span.tokens.len();
+        let positions = span.position..span.position + span.tokens.len();
+        self.tokens.extend(span.tokens);
+        self.positions.extend(positions.clone());
+        self.sequences.push(rows.clone());
+        if span.pages.is_empty() {
+            return;
+        }
+        let first_page = self.pages.len();
+        self.pages.extend(&span.pages[..positions.end.div_ceil(PAGE_TOKENS)]);
+        self.slots.extend(positions.map(|position| (span.pages[position / PAGE_TOKENS], position % PAGE_TOKENS)));
+        for start in rows.clone().step_by(PIECE_TOKENS) {
+            let rows = start..rows.end.min(start + PIECE_TOKENS);
+            self.pieces.push(Piece { rows, pages: first_page..self.pages.len() });
+        }
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.tokens.len()
+    }
+
+    /// The pages of the piece's whole sequence.
+    pub(super) fn pages(&self, piece: &Piece) -> &[PageId] {
+        &self.pages[piece.pages.clone()]
+    }
+}

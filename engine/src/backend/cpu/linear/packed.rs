@@ -1,0 +1,123 @@
+//! A layer's weights in the order that the multiplication reads them.
+//!
+//! Outputs are grouped into *panels* two vectors wide. A panel is contiguous, and runs through the inputs in pairs:
+//!
+//! ```text
+//! f32:   | input 0: 2 vectors | input 1: 2 vectors | input 2 ...
+//! bf16:  | inputs 0 and 1, sharing each word: 2 vectors | inputs 2 and 3 ...
+//! ```
+//!
+//! A word of bf16 widens with one shift or one mask, and is also what `vdpbf16ps` takes. For SwiGLU, a panel's first
+//! vector is from the gate and its second from up, so that they meet in registers. Padding is zero.
+
+use half::bf16;
+
+use crate::backend::cpu::buffer::Buffer;
+use crate::backend::{Activation, LinearWeights};
+use crate::load_error::LoadError;
+use crate::types::Precision;
+
+pub struct Linear {
+    pub(super) words: Buffer,
+    /// Two vectors for each panel.
+    pub(super) bias: Vec<f32>,
+    pub(super) precision: Precision,
+    pub(super) activation: Activation,
+    pub(super) lanes: usize,
+    inputs: usize,
+    outputs: usize,
+}
+
+impl Linear {
+    pub(in crate::backend::cpu) fn pack(
+        layer: &LinearWeights,
+        precision: Precision,
+        lanes: usize,
+    ) -> Result<Self, LoadError> {
+        let LinearWeights { inputs, activation, .. } = *layer;
+        let rows = layer.weights.len() / inputs;
+        let outputs = if activation == Activation::SwiGlu { rows / 2 } else { rows };
+        let mut packed =
+            Self { words: Buffer::default(), bias: Vec::new(), precision, activation, lanes, inputs, outputs };
+        packed.words = Buffer::zeroed(packed.panels() * packed.panel_words())?;
+        packed.bias = vec![0.0; packed.panels() * 2 * lanes];
+
+        let (panel_words, pair_words) = (packed.panel_words(), packed.pair_words());
+        for (row, weights) in layer.weights.chunks_exact(inputs).enumerate() {
+            let (panel, column) = packed.place(row);
+            packed.bias[panel * 2 * lanes + column] = layer.bias.as_ref().map_or(0.0, |bias| bias[row]);
+            let steps = packed.words[panel * panel_words..][..panel_words].chunks_exact_mut(pair_words);
+            for (step, pair) in steps.zip(weights.chunks(2)) {
+                let (first, second) = (pair[0], pair.get(1).copied().unwrap_or(0.0));
+                match precision {
+                    Precision::F32 => (step[column], step[2 * lanes + column]) = (first, second),
+                    Precision::Bf16 => step[column] = round_pair(first, second),
+                }
+            }
+        }
+        Ok(packed)
+    }
+
+    /// The panel, and the column in it, of a row of the original weights.
+    fn place(&self, row: usize) -> (usize, usize) {
+        let (half, output) = (row / self.outputs, row % self.outputs);
+        (output / self.panel_outputs(), half * self.lanes + output % self.panel_outputs())
+    }
+
+    /// Adds the weights of one output to `sum`, which lets a layer serve as a table of embeddings.
+    #[inline(always)]
+    pub(in crate::backend::cpu) fn add_row_to(&self, row: usize, sum: &mut [f32]) {
+        assert!(row < self.outputs, "row {row} is outside a table of {}", self.outputs);
+        let (panel, column) = self.place(row);
+        let steps = self.words[panel * self.panel_words()..].chunks_exact(self.pair_words());
+        for (step, pair) in steps.zip(sum.chunks_mut(2)) {
+            let bits = step[column].to_bits();
+            let (first, second) = match self.precision {
+                Precision::F32 => (step[column], step[2 * self.lanes + column]),
+                Precision::Bf16 => (f32::from_bits(bits << 16), f32::from_bits(bits & 0xffff_0000)),
+            };
+            pair[0] += first;
+            if let Some(next) = pair.get_mut(1) {
+                *next += second;
+            }
+        }
+    }
+
+    pub(in crate::backend::cpu) fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    pub(in crate::backend::cpu) fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    pub(super) fn pairs(&self) -> usize {
+        self.inputs.div_ceil(2)
+    }
+
+    pub(super) fn panels(&self) -> usize {
+        self.outputs.div_ceil(self.panel_outputs())
+    }
+
+    pub(super) fn panel_outputs(&self) -> usize {
+        if self.activation == Activation::SwiGlu { self.lanes } else { 2 * self.lanes }
+    }
+
+    pub(super) fn panel_words(&self) -> usize {
+        self.pairs() * self.pair_words()
+    }
+
+    /// The words that a panel has for each pair of inputs.
+    pub(super) fn pair_words(&self) -> usize {
+        match self.precision {
+            Precision::F32 => 4 * self.lanes,
+            Precision::Bf16 => 2 * self.lanes,
+        }
+    }
+}
+
+/// Rounds two numbers to bf16 and joins them in one word.
+#[inline(always)]
+pub(super) fn round_pair(first: f32, second: f32) -> f32 {
+    f32::from_bits(u32::from(bf16::from_f32(first).to_bits()) | u32::from(bf16::from_f32(second).to_bits()) << 16)
+}

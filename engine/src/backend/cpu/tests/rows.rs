@@ -1,0 +1,76 @@
+use super::*;
+use crate::backend::Activation;
+use crate::types::TokenId;
+
+fn batch_of(cpu: &Cpu, sequences: &[&[TokenId]]) -> Batch {
+    let mut batch = Batch::default();
+    cpu.lay_out(
+        sequences.iter().map(|tokens| Span { tokens, position: 0, pages: &[], wants_logits: false }),
+        &mut batch,
+    );
+    batch
+}
+
+/// `(x - centre) / √(mean((x - centre)²) + ε) × scale + shift`, where the centre is the mean or zero.
+fn normalized(input: &Rows, centred: bool, scale: &[f32], shift: &[f32]) -> Vec<Vec<f64>> {
+    let row = |row: &Vec<f32>| {
+        let mean = |term: &dyn Fn(f64) -> f64| row.iter().map(|&x| term(x.into())).sum::<f64>() / row.len() as f64;
+        let centre = if centred { mean(&|x| x) } else { 0.0 };
+        let deviation = (mean(&|x| (x - centre).powi(2)) + 0.125).sqrt();
+        let at = |i: usize| (f64::from(row[i]) - centre) / deviation * f64::from(scale[i]) + f64::from(shift[i]);
+        (0..row.len()).map(at).collect()
+    };
+    input.iter().map(row).collect()
+}
+
+#[test]
+fn norms_match_plain_arithmetic_at_any_width() {
+    for cpu in every_cpu() {
+        for width in [1, 15, 16, 50, 576] {
+            let (input, parameters) = (random(1, 19, width), random(2, 2, width));
+            let (scale, shift, case) = (&parameters[0], &parameters[1], format!("{} {width}", cpu.isa()));
+            let (mut rows, mut output) = (matrix(&input), Matrix::default());
+            cpu.rms_norm(&rows, scale, 0.125, &mut output);
+            assert_close(&cpu.to_host(&output), &normalized(&input, false, scale, &vec![0.0; width]), 1e-6, &case);
+            cpu.layer_norm(&mut rows, scale, shift, 0.125);
+            assert_close(&cpu.to_host(&rows), &normalized(&input, true, scale, shift), 1e-6, &case);
+        }
+    }
+}
+
+#[test]
+fn an_embedding_is_its_token_plus_its_position_in_the_sequence() {
+    let (words, places) = (random(1, 70, 9), random(2, 3, 9));
+    for cpu in every_cpu() {
+        for precision in PRECISIONS {
+            let table = |rows: &Rows| {
+                let layer =
+                    LinearWeights { weights: rows.concat(), inputs: 9, bias: None, activation: Activation::Identity };
+                cpu.new_linear(&layer, precision).unwrap()
+            };
+            let batch = batch_of(&cpu, &[&[69, 0, 33].map(TokenId), &[TokenId(17)]]);
+            let mut output = Matrix::default();
+            cpu.embed(&batch, &table(&words), Some(&table(&places)), &mut output);
+            let expected = [(69, 0), (0, 1), (33, 2), (17, 0)].map(|(word, place): (usize, usize)| {
+                (0..9).map(|i| rounded(words[word][i], precision) + rounded(places[place][i], precision)).collect()
+            });
+            assert_close(&cpu.to_host(&output), &expected, 1e-7, &format!("{} {precision}", cpu.isa()));
+        }
+    }
+}
+
+#[test]
+fn pooling_and_gathering_keep_sequences_apart() {
+    let input = matrix(&[vec![1.0, -2.0], vec![3.0, -4.0], vec![-7.0, 8.0]]);
+    for cpu in every_cpu() {
+        let (batch, mut output) = (batch_of(&cpu, &[&[TokenId(0); 2], &[TokenId(0)]]), Matrix::default());
+        for (pooling, first) in
+            [(Pooling::First, [1.0, -2.0]), (Pooling::Mean, [2.0, -3.0]), (Pooling::Max, [3.0, -2.0])]
+        {
+            cpu.pool(&batch, &input, pooling, &mut output);
+            assert_eq!(cpu.to_host(&output), [first, [-7.0, 8.0]]);
+        }
+        cpu.gather(&input, &[2, 0], &mut output);
+        assert_eq!(cpu.to_host(&output), [[-7.0, 8.0], [1.0, -2.0]]);
+    }
+}
