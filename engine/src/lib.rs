@@ -1,5 +1,6 @@
 //! The inference engine.
 
+pub mod backend;
 pub mod load_error;
 pub mod models;
 pub mod types;

@@ -1,5 +1,79 @@
 //! The architectures, each written once for every backend.
 
+mod bert;
+mod config;
+mod llama;
 mod network;
+#[cfg(test)]
+mod tests;
+mod weights;
 
-pub use network::{Decoder, Encoder, Network, Span};
+use std::path::Path;
+
+use bert::{Bert, Family};
+use config::ConfigFile;
+use llama::Llama;
+pub use network::{Decoder, Encoder, Network};
+use serde::Deserialize;
+use weights::Weights;
+
+use crate::backend::Backend;
+pub use crate::backend::Span;
+use crate::load_error::LoadError;
+use crate::types::{Precision, Task};
+
+#[derive(Clone, Copy)]
+enum Architecture {
+    Llama,
+    Bert(Family, Task),
+}
+
+/// By the name that `config.json` gives them.
+const ARCHITECTURES: [(&str, Architecture); 5] = [
+    ("LlamaForCausalLM", Architecture::Llama),
+    ("BertModel", Architecture::Bert(Family::Bert, Task::Embed)),
+    ("BertForSequenceClassification", Architecture::Bert(Family::Bert, Task::Classify)),
+    ("DistilBertModel", Architecture::Bert(Family::DistilBert, Task::Embed)),
+    ("DistilBertForSequenceClassification", Architecture::Bert(Family::DistilBert, Task::Classify)),
+];
+
+/// Tells what the model in `folder` does. Reads only `config.json`, so it can be asked before the weights are fetched.
+pub fn inspect(folder: &Path) -> Result<Task, LoadError> {
+    Ok(match architecture(&ConfigFile::read(folder.join("config.json"))?)? {
+        Architecture::Llama => Task::Generate,
+        Architecture::Bert(_, task) => task,
+    })
+}
+
+/// Reads the model in `folder` onto `backend`. Only a decoder uses `kv_cache_bytes`.
+pub fn load<B: Backend>(
+    backend: &B,
+    folder: &Path,
+    precision: Precision,
+    kv_cache_bytes: usize,
+) -> Result<Network, LoadError> {
+    let config = ConfigFile::read(folder.join("config.json"))?;
+    let architecture = architecture(&config)?;
+    let weights = Weights::open(backend, folder, precision)?;
+    Ok(match architecture {
+        Architecture::Llama => Network::Decoder(Box::new(Llama::load(&config, &weights, kv_cache_bytes)?)),
+        Architecture::Bert(family, task) => Network::Encoder(Box::new(Bert::load(family, task, &config, &weights)?)),
+    })
+}
+
+fn architecture(config: &ConfigFile) -> Result<Architecture, LoadError> {
+    #[derive(Deserialize)]
+    struct Declared {
+        architectures: Vec<String>,
+    }
+
+    let found = config.parse::<Declared>()?.architectures.join(", ");
+    let Some(&(_, architecture)) = ARCHITECTURES.iter().find(|(name, _)| *name == found) else {
+        return Err(LoadError::UnsupportedArchitecture {
+            found,
+            supported: ARCHITECTURES.map(|(name, _)| name).join(", "),
+        });
+    };
+    config.require("quantization_config", "null")?;
+    Ok(architecture)
+}

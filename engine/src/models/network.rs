@@ -1,23 +1,11 @@
 //! What a loaded model looks like to the scheduler, whatever its architecture and device.
 
-use crate::types::{PageId, Task, TokenId};
+use crate::backend::Span;
+use crate::types::{Task, TokenId};
 
 pub enum Network {
     Decoder(Box<dyn Decoder>),
     Encoder(Box<dyn Encoder>),
-}
-
-/// The part of one sequence that a step computes: a chunk of its prompt, or its newest token.
-#[derive(Clone, Copy, Debug)]
-pub struct Span<'a> {
-    /// Not empty.
-    pub tokens: &'a [TokenId],
-    /// How many tokens of the sequence are already in the cache.
-    pub position: usize,
-    /// The sequence's pages in order, covering `position + tokens.len()` tokens.
-    pub pages: &'a [PageId],
-    /// Whether to score the token that follows the span.
-    pub wants_logits: bool,
 }
 
 /// A model that generates text. It owns its KV cache, and the caller decides what each page holds.

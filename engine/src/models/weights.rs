@@ -1,0 +1,99 @@
+//! Reading tensors from a model's safetensors files, one at a time, and handing them to the backend.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use candle_core::safetensors::MmapedSafetensors;
+use candle_core::{DType, Device};
+
+use crate::backend::{Activation, Backend, LinearWeights};
+use crate::load_error::LoadError;
+use crate::types::Precision;
+
+pub struct Weights<'a, B> {
+    pub backend: &'a B,
+    pub folder: &'a Path,
+    pub precision: Precision,
+    files: MmapedSafetensors,
+}
+
+/// Whether a linear layer has a bias.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bias {
+    With,
+    Without,
+}
+
+impl<'a, B: Backend> Weights<'a, B> {
+    pub fn open(backend: &'a B, folder: &'a Path, precision: Precision) -> Result<Self, LoadError> {
+        let paths = weight_files(folder).map_err(|error| LoadError::Read { path: folder.to_owned(), error })?;
+        if paths.is_empty() {
+            return Err(LoadError::NoWeights { folder: folder.to_owned() });
+        }
+        // SAFETY: the files are mapped only while the model loads, and must not be rewritten in that time.
+        let files = unsafe { MmapedSafetensors::multi(&paths) }.map_err(|error| unreadable(folder, &error))?;
+        Ok(Self { backend, folder, precision, files })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.files.get(name).is_ok()
+    }
+
+    /// Reads a tensor of any floating-point type as f32, in row-major order.
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, LoadError> {
+        let view = self.files.get(name).map_err(|_| LoadError::MissingTensor { name: name.to_owned() })?;
+        if view.shape() != shape {
+            let (found, expected) = (view.shape().to_vec(), shape.to_vec());
+            return Err(LoadError::WrongShape { name: name.to_owned(), found, expected });
+        }
+        if !matches!(DType::try_from(view.dtype()), Ok(DType::F16 | DType::BF16 | DType::F32 | DType::F64)) {
+            let reason = format!("the tensor {name:?} holds {:?}; use weights that are not quantised", view.dtype());
+            return Err(LoadError::Invalid { path: self.folder.to_owned(), reason });
+        }
+        let read = || self.files.load(name, &Device::Cpu)?.to_dtype(DType::F32)?.flatten_all()?.to_vec1();
+        read().map_err(|error| unreadable(self.folder, &error))
+    }
+
+    pub fn vector(&self, name: &str, len: usize) -> Result<B::Vector, LoadError> {
+        self.backend.new_vector(self.tensor(name, &[len])?)
+    }
+
+    /// Reads layers that take the same input, given by name and number of outputs, and joins them into one.
+    pub fn linear(
+        &self,
+        parts: &[(&str, usize)],
+        inputs: usize,
+        bias: Bias,
+        activation: Activation,
+    ) -> Result<B::Linear, LoadError> {
+        let mut layer = LinearWeights { weights: Vec::new(), inputs, bias: None, activation };
+        for &(name, outputs) in parts {
+            layer.weights.extend(self.tensor(&format!("{name}.weight"), &[outputs, inputs])?);
+            if bias == Bias::With {
+                layer.bias.get_or_insert_default().extend(self.tensor(&format!("{name}.bias"), &[outputs])?);
+            }
+        }
+        self.backend.new_linear(&layer, self.precision)
+    }
+}
+
+/// `model.safetensors`, or else every shard in the folder.
+fn weight_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let whole = folder.join("model.safetensors");
+    if whole.exists() {
+        return Ok(vec![whole]);
+    }
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "safetensors"));
+    paths.sort();
+    Ok(paths)
+}
+
+fn unreadable(folder: &Path, error: &candle_core::Error) -> LoadError {
+    // Later lines are a backtrace.
+    let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
+    LoadError::Invalid {
+        path: folder.to_owned(),
+        reason: format!("its weights cannot be read ({cause}); fetch them again"),
+    }
+}
