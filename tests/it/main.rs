@@ -1,0 +1,3 @@
+//! Tests of the real `fatwood` binary, from outside. They are one test binary so that they link once.
+
+pub mod support;
