@@ -1,0 +1,266 @@
+//! Turns a request into tokens and settings that the model is sure to accept. This runs on the caller's thread.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::load_error::LoadError;
+use crate::models::Network;
+use crate::request::{Input, InputSize, Message, Request, RequestError};
+use crate::sampling::{GenerationConfig, Sampling};
+use crate::text::{ChatTemplate, Head, Tokenizer, TokenizerConfig};
+use crate::types::{PAGE_TOKENS, Task, TokenId};
+
+const MESSAGES_MAX: usize = 4096;
+
+/// A request that is ready to run on the model that prepared it.
+pub struct Prepared {
+    pub(crate) tokens: Vec<TokenId>,
+    pub(crate) sampling: Option<Sampling>,
+    truncated: bool,
+    /// Its address tells which model the tokens belong to.
+    tokenizer: Arc<Tokenizer>,
+}
+
+impl Prepared {
+    /// The settings with every default filled in, if the model generates.
+    pub fn sampling(&self) -> Option<&Sampling> {
+        self.sampling.as_ref()
+    }
+
+    pub fn truncated(&self) -> bool {
+        self.truncated
+    }
+
+    pub fn prompt_tokens(&self) -> usize {
+        self.tokens.len()
+    }
+
+    /// Exactly what the model will read.
+    pub fn tokens(&self) -> &[TokenId] {
+        &self.tokens
+    }
+}
+
+impl std::fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { tokens, sampling, truncated, tokenizer: _ } = self;
+        f.debug_struct("Prepared")
+            .field("tokens", tokens)
+            .field("sampling", sampling)
+            .field("truncated", truncated)
+            .finish_non_exhaustive()
+    }
+}
+
+pub struct Preparer {
+    pub task: Task,
+    pub context_tokens: usize,
+    pub tokenizer: Arc<Tokenizer>,
+    /// Present if the model generates.
+    pub generation: Option<GenerationConfig>,
+    chat_template: Option<ChatTemplate>,
+    prompt_tokens_max: usize,
+}
+
+/// An input's tokens, or its size if they are too many.
+type Fit = Result<Vec<TokenId>, InputSize>;
+
+impl Preparer {
+    pub fn load(folder: &Path, network: &Network) -> Result<Self, LoadError> {
+        let config = TokenizerConfig::load(folder)?;
+        let tokenizer = Arc::new(Tokenizer::load(folder, &config)?);
+        let vocabulary = match network {
+            Network::Decoder(decoder) => decoder.vocabulary(),
+            Network::Encoder(encoder) => encoder.vocabulary(),
+        };
+        if tokenizer.vocabulary() > vocabulary {
+            let reason = format!("its tokenizer has {} tokens, but its weights {vocabulary}", tokenizer.vocabulary());
+            return Err(LoadError::Invalid { path: folder.to_owned(), reason });
+        }
+        Ok(match network {
+            Network::Decoder(decoder) => Self {
+                task: Task::Generate,
+                context_tokens: decoder.context_tokens(),
+                tokenizer,
+                generation: Some(GenerationConfig::load(folder)?),
+                chat_template: ChatTemplate::load(folder, &config)?,
+                prompt_tokens_max: decoder.context_tokens().saturating_sub(1).min(decoder.pages() * PAGE_TOKENS),
+            },
+            Network::Encoder(encoder) => Self {
+                task: encoder.task(),
+                context_tokens: encoder.context_tokens().min(config.tokens_max()),
+                tokenizer,
+                generation: None,
+                chat_template: None,
+                prompt_tokens_max: encoder.context_tokens().min(config.tokens_max()),
+            },
+        })
+    }
+
+    pub fn made(&self, prepared: &Prepared) -> bool {
+        Arc::ptr_eq(&self.tokenizer, &prepared.tokenizer)
+    }
+
+    pub fn prepare(&self, request: &Request) -> Result<Prepared, RequestError> {
+        request.sampling.check()?;
+        self.check_input(&request.input)?;
+        let (tokens, truncated) = match &request.input {
+            Input::Chat(messages) => self.encode_chat(messages, request)?,
+            Input::Completion(text) | Input::Text(text) => self.encode_text(text, request)?,
+        };
+        if tokens.is_empty() {
+            return Err(RequestError::EmptyPrompt);
+        }
+        let room = self.context_tokens.saturating_sub(tokens.len());
+        let sampling = self.generation.as_ref().map(|config| config.resolve(&request.sampling, room));
+        Ok(Prepared { tokens, sampling, truncated, tokenizer: Arc::clone(&self.tokenizer) })
+    }
+
+    fn check_input(&self, input: &Input) -> Result<(), RequestError> {
+        let wrong = |given| Err(RequestError::WrongInput { task: self.task, given });
+        match (input, self.task) {
+            (Input::Chat(_), Task::Classify | Task::Embed) => wrong("messages"),
+            (Input::Completion(_), Task::Classify | Task::Embed) => wrong("a prompt to complete"),
+            (Input::Text(_), Task::Generate) => wrong("an input to classify or embed"),
+            (Input::Chat(messages), _) if !(1..=MESSAGES_MAX).contains(&messages.len()) => {
+                let value = format!("a list of {}", messages.len());
+                Err(RequestError::out_of_range("messages", value, format!("1 to {MESSAGES_MAX} long")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The length that an input is cut to. A prompt leaves room for its answer, up to half of what there is.
+    fn truncated_length(&self, request: &Request) -> usize {
+        let answer = if self.task == Task::Generate { request.sampling.max_tokens_or_default() - 1 } else { 0 };
+        self.prompt_tokens_max - (answer as usize).min(self.prompt_tokens_max / 2)
+    }
+
+    fn too_long(&self, size: InputSize) -> RequestError {
+        RequestError::TooLong { size, limit: self.prompt_tokens_max }
+    }
+
+    /// Gives the tokens, and whether the text was cut.
+    fn encode_text(&self, text: &str, request: &Request) -> Result<(Vec<TokenId>, bool), RequestError> {
+        let mut head = self.tokenizer.encode_text(text, self.prompt_tokens_max)?;
+        match excess(&head, text.len(), self.prompt_tokens_max) {
+            None => Ok((head.tokens, false)),
+            Some(size) if !request.truncate => Err(self.too_long(size)),
+            Some(_) => {
+                self.tokenizer.truncate_text(&mut head.tokens, self.truncated_length(request));
+                Ok((head.tokens, true))
+            }
+        }
+    }
+
+    /// Gives the tokens, and whether any message was cut.
+    fn encode_chat(&self, messages: &[Message], request: &Request) -> Result<(Vec<TokenId>, bool), RequestError> {
+        match self.fit_chat(messages, usize::MAX, self.prompt_tokens_max)? {
+            Ok(tokens) => Ok((tokens, false)),
+            Err(size) if !request.truncate => Err(self.too_long(size)),
+            Err(size) => match self.truncate_chat(messages, self.truncated_length(request))? {
+                Some(tokens) => Ok((tokens, true)),
+                None => Err(self.too_long(size)),
+            },
+        }
+    }
+
+    /// Searches for the largest cap on a message's bytes under which the conversation fits. So the longest messages
+    /// lose their ends, and the short ones and the template's structure stay whole.
+    fn truncate_chat(&self, messages: &[Message], limit: usize) -> Result<Option<Vec<TokenId>>, RequestError> {
+        let longest = messages.iter().map(|message| message.content.len()).max().unwrap_or(0);
+        let mut untried = 1..longest.min(Tokenizer::bytes_max(limit));
+        let mut best = None;
+        while !untried.is_empty() {
+            let cap = untried.start.midpoint(untried.end);
+            match self.fit_chat(messages, cap, limit)? {
+                Ok(tokens) => (best, untried.start) = (Some(tokens), cap + 1),
+                Err(_) => untried.end = cap,
+            }
+        }
+        Ok(best)
+    }
+
+    /// Tokenises the conversation, taking at most `cap` bytes of each message.
+    fn fit_chat(&self, messages: &[Message], cap: usize, limit: usize) -> Result<Fit, RequestError> {
+        let template = self.chat_template.as_ref().ok_or(RequestError::NoChatTemplate)?;
+        let bytes = messages.iter().map(|message| message.content.len().min(cap)).sum();
+        if bytes > Tokenizer::bytes_max(limit) {
+            return Ok(Err(InputSize::Bytes(bytes)));
+        }
+        let cut = |Message { role, content }: &Message| Message {
+            role: *role,
+            content: content[..content.floor_char_boundary(cap)].to_owned(),
+        };
+        let prompt = template.render(&messages.iter().map(cut).collect::<Vec<_>>(), &self.tokenizer)?;
+        let head = self.tokenizer.encode(&prompt, limit)?;
+        Ok(excess(&head, prompt.bytes(), limit).map_or(Ok(head.tokens), Err))
+    }
+}
+
+/// The size of a text of `bytes` that starts with `head`, if it is over `limit` tokens.
+fn excess(head: &Head, bytes: usize, limit: usize) -> Option<InputSize> {
+    if head.whole {
+        (head.tokens.len() > limit).then_some(InputSize::Tokens(head.tokens.len()))
+    } else {
+        Some(InputSize::Bytes(bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::request::Role;
+    use crate::sampling::SamplingOptions;
+    use crate::scheduler::fake_decoder::FakeDecoder;
+    use crate::text::fixture::{self, CHAT_TEMPLATE, END, START, byte_tokens};
+
+    /// Prepares for a context of 256 tokens, with a token for each byte.
+    fn prepare(input: Input, truncate: bool) -> Result<Prepared, RequestError> {
+        let network = Network::Decoder(Box::new(FakeDecoder::new(100)));
+        let preparer = Preparer::load(fixture::chat_model(CHAT_TEMPLATE).path(), &network).unwrap();
+        preparer.prepare(&Request {
+            input,
+            sampling: SamplingOptions { max_tokens: Some(56), ..Default::default() },
+            truncate,
+        })
+    }
+
+    fn chat(contents: &[&str]) -> Input {
+        Input::Chat(contents.iter().map(|&content| Message { role: Role::User, content: content.into() }).collect())
+    }
+
+    #[test]
+    fn truncation_cuts_the_longest_message_and_leaves_room_for_the_answer() {
+        let prepared = prepare(chat(&["first", &"x".repeat(5_000_000), "last"]), true).unwrap();
+        let turn = |content: &str| [byte_tokens("user\n"), byte_tokens(content), vec![END]].concat();
+        let expected = [vec![START], turn("first"), turn(&"x".repeat(162)), turn("last"), byte_tokens("assistant\n")];
+        assert_eq!(prepared.tokens, expected.concat());
+        assert_eq!(
+            (prepared.truncated(), prepared.prompt_tokens(), prepared.sampling().unwrap().max_tokens),
+            (true, 200, 56)
+        );
+    }
+
+    #[test]
+    fn truncation_keeps_the_head_of_a_completion_and_leaves_what_fits_alone() {
+        let cut = prepare(Input::Completion(format!("head{}", "x".repeat(300))), true).unwrap();
+        assert_eq!((cut.truncated(), cut.prompt_tokens(), &cut.tokens[1..5]), (true, 200, &byte_tokens("head")[..]));
+        let whole = prepare(Input::Completion("x".repeat(254)), true).unwrap();
+        assert_eq!((whole.truncated(), whole.prompt_tokens(), whole.sampling().unwrap().max_tokens), (false, 255, 1));
+    }
+
+    #[test]
+    fn what_cannot_run_is_refused_with_its_reason() {
+        for (input, truncate, reason) in [
+            (Input::Completion("x".repeat(255)), false, "the input has 256 tokens, but this model has room for 255"),
+            (chat(&[&"x".repeat(5_000_000)]), false, "the input has 5000000 bytes"),
+            (chat(&["many"; 100]), true, "the input has 1011 tokens"),
+            (chat(&[]), false, "messages is a list of 0, but must be 1 to 4096 long"),
+            (Input::Text("hi".into()), false, "the model's task is generate, so it cannot take an input"),
+        ] {
+            let error = prepare(input, truncate).unwrap_err().to_string();
+            assert!(error.starts_with(reason), "{error}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What a caller asks of a model, and why it may be refused before it runs.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sampling::SamplingOptions;
+use crate::types::Task;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub input: Input,
+    pub sampling: SamplingOptions,
+    /// Cut an input that is too long, in place of refusing it.
+    pub truncate: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Input {
+    /// A conversation, which the model's chat template turns into a prompt.
+    Chat(Vec<Message>),
+    /// Text for the model to continue, with no template.
+    Completion(String),
+    /// Text to classify or embed.
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub role: Role,
+    pub content: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RequestError {
+    #[error("the input has {size}, but this model has room for {limit} tokens; shorten it, or have it truncated")]
+    TooLong { size: InputSize, limit: usize },
+
+    #[error("{field} is {value}, but must be {expected}")]
+    OutOfRange { field: &'static str, value: String, expected: String },
+
+    #[error("the model's task is {task}, so it cannot take {given}")]
+    WrongInput { task: Task, given: &'static str },
+
+    #[error("the prompt has no tokens, so the model has nothing to work on")]
+    EmptyPrompt,
+
+    #[error("the model has no chat template; send a raw prompt in place of messages")]
+    NoChatTemplate,
+
+    #[error("the model's chat template refused the messages: {0}")]
+    ChatTemplate(String),
+
+    #[error("the text cannot be tokenised: {0}")]
+    Tokenizer(String),
+}
+
+impl RequestError {
+    pub(crate) fn out_of_range(field: &'static str, value: impl ToString, expected: impl Into<String>) -> Self {
+        Self::OutOfRange { field, value: value.to_string(), expected: expected.into() }
+    }
+}
+
+/// The size of an input. One that is far too long is never tokenised in full, so only its bytes are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputSize {
+    Tokens(usize),
+    Bytes(usize),
+}
+
+impl fmt::Display for InputSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tokens(count) => write!(f, "{count} tokens"),
+            Self::Bytes(count) => write!(f, "{count} bytes"),
+        }
+    }
+}

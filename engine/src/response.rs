@@ -1,0 +1,60 @@
+//! What a model answers, and why it may fail once it runs.
+
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::TokenId;
+
+#[derive(Clone, Debug)]
+pub struct Response {
+    pub output: Output,
+    pub prompt_tokens: usize,
+    /// When the request was first part of a step.
+    pub started: Instant,
+    /// When its first token was sampled, or its scores or embedding were ready.
+    pub first_token: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    Text {
+        text: String,
+        /// Every sampled token, including the end token or those of the stop string.
+        tokens: Vec<TokenId>,
+        finish_reason: FinishReason,
+    },
+    /// Each label with its probability, in the model's order.
+    Scores(Vec<(String, f32)>),
+    Embedding(Vec<f32>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FinishReason {
+    /// An end token or a stop string.
+    Stop,
+    /// `max_tokens` was reached.
+    Length,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ModelError {
+    #[error("the prompt and its answer outgrew the KV cache of {cache_tokens} tokens; lower max_tokens or enlarge it")]
+    OutgrewCache { cache_tokens: usize },
+
+    #[error("the model's output is not a finite number; its weights may be damaged")]
+    NotFinite,
+
+    #[error("the model crashed on this request: {0}")]
+    Panicked(String),
+
+    #[error("the model's tokens cannot be turned into text: {0}")]
+    Detokenize(String),
+
+    #[error("the request was prepared by another model")]
+    WrongModel,
+
+    #[error("the model has stopped; load it again")]
+    Stopped,
+}

@@ -1,0 +1,62 @@
+//! One request's answer while it is being generated. It outlives preemption, which costs only the request's pages.
+
+use std::time::Instant;
+
+use crate::response::{FinishReason, ModelError, Output, Response};
+use crate::sampling::{Sampler, Sampling, Scratch};
+use crate::text::{Answer, Tokenizer};
+use crate::types::TokenId;
+
+pub struct Generation {
+    pub prompt_tokens: usize,
+    pub started: Option<Instant>,
+    first_token: Option<Instant>,
+    sampler: Sampler,
+    max_tokens: usize,
+    tokens: Vec<TokenId>,
+    answer: Answer,
+}
+
+impl Generation {
+    pub fn new(sampling: Sampling, prompt_tokens: usize) -> Self {
+        Self {
+            prompt_tokens,
+            started: None,
+            first_token: None,
+            sampler: Sampler::new(&sampling),
+            max_tokens: sampling.max_tokens as usize,
+            tokens: Vec::new(),
+            answer: Answer::new(sampling.stop),
+        }
+    }
+
+    pub fn sample(&mut self, logits: &[f32], scratch: &mut Scratch) -> Result<TokenId, ModelError> {
+        self.sampler.sample(logits, scratch)
+    }
+
+    /// Adds a token to the answer, and gives the response if it was the last.
+    pub fn accept(
+        &mut self,
+        token: TokenId,
+        is_end_token: bool,
+        tokenizer: &Tokenizer,
+    ) -> Result<Option<Response>, ModelError> {
+        let first_token = *self.first_token.get_or_insert_with(Instant::now);
+        self.tokens.push(token);
+        if !is_end_token {
+            self.answer.push(token, tokenizer)?;
+            if !self.answer.is_stopped() && self.tokens.len() < self.max_tokens {
+                return Ok(None);
+            }
+        }
+        let text = self.answer.finish(tokenizer)?;
+        let finish_reason =
+            if is_end_token || self.answer.is_stopped() { FinishReason::Stop } else { FinishReason::Length };
+        Ok(Some(Response {
+            output: Output::Text { text, tokens: std::mem::take(&mut self.tokens), finish_reason },
+            prompt_tokens: self.prompt_tokens,
+            started: self.started.unwrap_or(first_token),
+            first_token,
+        }))
+    }
+}

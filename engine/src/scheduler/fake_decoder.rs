@@ -1,0 +1,97 @@
+//! A decoder whose cache holds a running hash of each sequence, so that any wrong, stale or unfilled page shows.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use crate::models::{Decoder, Span};
+use crate::types::{PAGE_TOKENS, TokenId};
+
+/// A step that runs this token panics.
+pub const POISON: TokenId = TokenId(b'!' as u32);
+/// A sequence that ends with this token gets NaN logits.
+pub const NOT_A_NUMBER: TokenId = TokenId(b'?' as u32);
+const VOCABULARY: usize = 300;
+
+/// A token, and the hash of its sequence up to and including it.
+type Entry = Option<(TokenId, u64)>;
+
+pub struct FakeDecoder {
+    cache: Vec<Entry>,
+    logits: Vec<f32>,
+    before_step: Box<dyn FnMut() + Send>,
+}
+
+impl FakeDecoder {
+    pub fn new(pages: usize) -> Self {
+        Self::with_hook(pages, || ())
+    }
+
+    pub fn with_hook(pages: usize, before_step: impl FnMut() + Send + 'static) -> Self {
+        Self { cache: vec![None; pages * PAGE_TOKENS], logits: Vec::new(), before_step: Box::new(before_step) }
+    }
+
+    /// What it generates after `prompt`, worked out with no cache. There are only two letters, so that sequences often
+    /// agree for a while.
+    pub fn continuation(prompt: &[TokenId], count: usize) -> Vec<TokenId> {
+        let first = prompt.iter().fold(0, |hash, &token| chain(hash, token));
+        let hashes = std::iter::successors(Some(first), |&hash| Some(chain(hash, next_token(hash))));
+        hashes.map(next_token).take(count).collect()
+    }
+
+    fn entry(&mut self, span: &Span, position: usize) -> &mut Entry {
+        &mut self.cache[span.pages[position / PAGE_TOKENS].0 as usize * PAGE_TOKENS + position % PAGE_TOKENS]
+    }
+
+    /// The hash of the first `length` tokens in the span's pages, which must all belong to one sequence.
+    fn read(&mut self, span: &Span, length: usize) -> u64 {
+        (0..length).fold(0, |hash, position| {
+            let (token, stored) = self.entry(span, position).expect("a page was read before it was filled");
+            assert_eq!(stored, chain(hash, token), "a page belongs to another prefix");
+            stored
+        })
+    }
+}
+
+impl Decoder for FakeDecoder {
+    fn context_tokens(&self) -> usize {
+        256
+    }
+
+    fn vocabulary(&self) -> usize {
+        VOCABULARY
+    }
+
+    fn pages(&self) -> usize {
+        self.cache.len() / PAGE_TOKENS
+    }
+
+    fn forward(&mut self, spans: &[Span]) -> &[f32] {
+        (self.before_step)();
+        let poisoned = spans.iter().any(|span| span.tokens.contains(&POISON));
+        for span in spans {
+            let mut hash = if poisoned { 0 } else { self.read(span, span.position) };
+            for (position, &token) in (span.position..).zip(span.tokens) {
+                hash = chain(hash, token);
+                *self.entry(span, position) = (!poisoned).then_some((token, hash));
+            }
+        }
+        if poisoned {
+            // Unlike `panic!`, this prints nothing.
+            std::panic::resume_unwind(Box::new("poison"));
+        }
+        self.logits.clear();
+        for span in spans.iter().filter(|span| span.wants_logits) {
+            let next = next_token(self.read(span, span.position + span.tokens.len()));
+            let peak = if span.tokens.ends_with(&[NOT_A_NUMBER]) { f32::NAN } else { 1.0 };
+            self.logits.extend((0..VOCABULARY as u32).map(|id| if id == next.0 { peak } else { 0.0 }));
+        }
+        &self.logits
+    }
+}
+
+fn chain(hash: u64, token: TokenId) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((hash, token))
+}
+
+fn next_token(hash: u64) -> TokenId {
+    TokenId(u32::from(b'a') + (hash % 2) as u32)
+}

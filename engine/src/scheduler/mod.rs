@@ -1,0 +1,221 @@
+//! Decides what each step of a decoder runs. A plain state machine, with no tensors, threads or clock.
+//!
+//! Sequences are served in order of arrival. The oldest ones run and hold pages, and the rest wait. When pages run out,
+//! the youngest running sequence gives its own up and waits again, so the oldest always makes progress.
+//!
+//! A round is [`Scheduler::plan`], the model's forward pass, then [`Scheduler::commit`] or [`Scheduler::roll_back`].
+//! Sequences are added, extended and removed only between rounds.
+
+mod page_pool;
+mod sequence;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use page_pool::PagePool;
+use sequence::Sequence;
+pub use sequence::SequenceId;
+
+use crate::models::Span;
+use crate::response::ModelError;
+use crate::types::{PAGE_TOKENS, TokenId};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub pages: usize,
+    /// Sequences that hold pages at once.
+    pub running: usize,
+    /// Tokens in one step. A longer prompt is run in chunks.
+    pub step_tokens: usize,
+}
+
+/// One sequence's part in a step.
+#[derive(Debug)]
+pub struct Chunk {
+    pub id: SequenceId,
+    /// Which of its tokens are run. Those before are in its pages.
+    pub tokens: Range<usize>,
+    /// Whether the chunk reaches the sequence's end, so that its logits give the next token.
+    pub samples: bool,
+    /// Whether the sequence was waiting until this step.
+    admitted: bool,
+}
+
+pub struct Scheduler {
+    limits: Limits,
+    pool: PagePool,
+    /// In order of arrival. The first `running` hold pages.
+    sequences: VecDeque<Sequence>,
+    running: usize,
+    /// The sequences of a failed step that have yet to be tried alone.
+    suspects: VecDeque<SequenceId>,
+    arrivals: u64,
+    preemptions: u64,
+}
+
+impl Scheduler {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            pool: PagePool::new(limits.pages),
+            sequences: VecDeque::new(),
+            running: 0,
+            suspects: VecDeque::new(),
+            arrivals: 0,
+            preemptions: 0,
+        }
+    }
+
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.sequences.len() - self.running
+    }
+
+    pub fn pages_held(&self) -> usize {
+        self.pool.held()
+    }
+
+    pub fn pages_total(&self) -> usize {
+        self.pool.capacity()
+    }
+
+    pub fn preemptions(&self) -> u64 {
+        self.preemptions
+    }
+
+    pub fn add(&mut self, prompt: Vec<TokenId>) -> SequenceId {
+        assert!((1..=self.cache_tokens()).contains(&prompt.len()), "a prompt is prepared to fit the pool");
+        self.arrivals += 1;
+        let id = SequenceId(self.arrivals);
+        self.sequences.push_back(Sequence::new(id, prompt));
+        id
+    }
+
+    /// Adds the token that was sampled for a sequence, unless the whole pool is too small to go on with it.
+    pub fn extend(&mut self, id: SequenceId, token: TokenId) -> Result<(), ModelError> {
+        let (index, cache_tokens) = (self.index_of(id), self.cache_tokens());
+        let tokens = &mut self.sequences[index].tokens;
+        if tokens.len() == cache_tokens {
+            return Err(ModelError::OutgrewCache { cache_tokens });
+        }
+        tokens.push(token);
+        Ok(())
+    }
+
+    /// Forgets a sequence that has finished, failed or been cancelled.
+    pub fn remove(&mut self, id: SequenceId) {
+        let index = self.index_of(id);
+        self.sequences[index].release(&mut self.pool);
+        self.sequences.remove(index);
+        self.running -= usize::from(index < self.running);
+    }
+
+    /// The next step. It is empty only if there are no sequences.
+    pub fn plan(&mut self) -> Vec<Chunk> {
+        while let Some(suspect) = self.suspects.pop_front() {
+            let step = self.plan_among(|id| id == suspect);
+            if !step.is_empty() {
+                return step;
+            }
+        }
+        self.plan_among(|_| true)
+    }
+
+    pub fn spans(&self, step: &[Chunk]) -> Vec<Span<'_>> {
+        let span = |chunk: &Chunk| {
+            let sequence = &self.sequences[self.index_of(chunk.id)];
+            Span {
+                tokens: &sequence.tokens[chunk.tokens.clone()],
+                position: chunk.tokens.start,
+                pages: &sequence.pages[..chunk.tokens.end.div_ceil(PAGE_TOKENS)],
+                wants_logits: chunk.samples,
+            }
+        };
+        step.iter().map(span).collect()
+    }
+
+    /// Records that the step ran. Each sequence that samples must now be extended or removed.
+    pub fn commit(&mut self, step: &[Chunk]) {
+        for chunk in step {
+            let index = self.index_of(chunk.id);
+            self.sequences[index].computed = chunk.tokens.end;
+        }
+    }
+
+    /// Records that the step failed. The next steps try its sequences one at a time, to show which is to blame.
+    pub fn roll_back(&mut self, step: &[Chunk]) {
+        for chunk in step.iter().rev() {
+            let index = self.index_of(chunk.id);
+            self.sequences[index].unpublish_unfilled(&mut self.pool);
+            // A newcomer may be sharing pages that an older sequence was to fill in this very step.
+            if chunk.admitted {
+                self.suspend_youngest();
+            }
+            if step.len() > 1 {
+                self.suspects.push_front(chunk.id);
+            }
+        }
+    }
+
+    fn plan_among(&mut self, eligible: impl Fn(SequenceId) -> bool) -> Vec<Chunk> {
+        let mut step = Vec::new();
+        let mut budget = self.limits.step_tokens;
+        for index in 0..self.sequences.len() {
+            let id = self.sequences[index].id;
+            if !eligible(id) {
+                continue;
+            }
+            let admitted = index >= self.running;
+            if budget == 0 || !(if admitted { self.admit(index) } else { self.make_room(index) }) {
+                break;
+            }
+            let sequence = &mut self.sequences[index];
+            let tokens = sequence.computed..sequence.tokens.len().min(sequence.computed + budget);
+            // Publishing ahead of the forward pass lets sequences admitted later in this step share the pages.
+            sequence.publish(tokens.end, &mut self.pool);
+            budget -= tokens.len();
+            step.push(Chunk { id, samples: tokens.end == sequence.tokens.len(), tokens, admitted });
+        }
+        step
+    }
+
+    /// Starts the sequence at `index` if it is next in line and there is room. A page is kept spare for each running
+    /// sequence, or the newcomer would be preempted as soon as they grow.
+    fn admit(&mut self, index: usize) -> bool {
+        let admitted = index == self.running
+            && self.running < self.limits.running
+            && self.sequences[index].admit(&mut self.pool, self.running);
+        self.running += usize::from(admitted);
+        admitted
+    }
+
+    /// Finds pages for the running sequence at `index`, preempting younger ones and at last itself.
+    fn make_room(&mut self, index: usize) -> bool {
+        while index < self.running && !self.sequences[index].grow(&mut self.pool) {
+            self.suspend_youngest();
+            self.preemptions += 1;
+        }
+        index < self.running
+    }
+
+    fn suspend_youngest(&mut self) {
+        self.running -= 1;
+        self.sequences[self.running].release(&mut self.pool);
+    }
+
+    fn cache_tokens(&self) -> usize {
+        self.pool.capacity() * PAGE_TOKENS
+    }
+
+    fn index_of(&self, id: SequenceId) -> usize {
+        self.sequences.binary_search_by_key(&id, |sequence| sequence.id).expect("the sequence has not been removed")
+    }
+}
+
+#[cfg(test)]
+pub mod fake_decoder;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,78 @@
+//! One request's tokens, and the pages that hold their keys and values.
+
+use super::page_pool::{Content, PagePool, PrefixId};
+use crate::types::{PAGE_TOKENS, PageId, TokenId};
+
+/// Ids rise in order of arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SequenceId(pub(super) u64);
+
+pub struct Sequence {
+    pub id: SequenceId,
+    /// The prompt, then what has been generated.
+    pub tokens: Vec<TokenId>,
+    /// How many of `tokens` have their keys and values in `pages`.
+    pub computed: usize,
+    /// Empty while the sequence waits.
+    pub pages: Vec<PageId>,
+    /// One for each page that is full, or that the planned step will fill.
+    prefixes: Vec<PrefixId>,
+}
+
+impl Sequence {
+    pub fn new(id: SequenceId, prompt: Vec<TokenId>) -> Self {
+        Self { id, tokens: prompt, computed: 0, pages: Vec::new(), prefixes: Vec::new() }
+    }
+
+    pub fn missing_pages(&self) -> usize {
+        self.tokens.len().div_ceil(PAGE_TOKENS) - self.pages.len()
+    }
+
+    /// Takes pages for all its tokens, sharing the longest cached prefix, if that leaves `spare` pages available.
+    pub fn admit(&mut self, pool: &mut PagePool, spare: usize) -> bool {
+        let cached = self.cached_prefix(pool);
+        let held_already = cached.iter().filter(|(page, _)| pool.is_held(*page)).count();
+        if self.missing_pages() - held_already + spare > pool.available() {
+            return false;
+        }
+        (self.pages, self.prefixes) = cached.into_iter().unzip();
+        self.pages.iter().for_each(|&page| pool.share(page));
+        self.computed = self.pages.len() * PAGE_TOKENS;
+        self.grow(pool)
+    }
+
+    /// Takes the pages it lacks, and says whether the pool had them all.
+    pub fn grow(&mut self, pool: &mut PagePool) -> bool {
+        self.pages.extend((0..self.missing_pages()).map_while(|_| pool.allocate()));
+        self.missing_pages() == 0
+    }
+
+    /// Offers the pages that will be full once `end` tokens are computed.
+    pub fn publish(&mut self, end: usize, pool: &mut PagePool) {
+        let full_pages = self.tokens[..end].as_chunks().0.iter().zip(&self.pages);
+        for (&tokens, &page) in full_pages.skip(self.prefixes.len()) {
+            self.prefixes.push(pool.publish(page, Content { after: self.prefixes.last().copied(), tokens }));
+        }
+    }
+
+    /// Withdraws the pages that were offered but not filled.
+    pub fn unpublish_unfilled(&mut self, pool: &mut PagePool) {
+        let filled = self.computed / PAGE_TOKENS;
+        self.pages[filled..].iter().for_each(|&page| pool.unpublish(page));
+        self.prefixes.truncate(filled);
+    }
+
+    /// Gives up its pages, the last first: a page is of no use without those before it, so it should be evicted sooner.
+    pub fn release(&mut self, pool: &mut PagePool) {
+        self.pages.drain(..).rev().for_each(|page| pool.release(page));
+        self.prefixes.clear();
+        self.computed = 0;
+    }
+
+    /// Never includes the last token, which must be run for its logits.
+    fn cached_prefix(&self, pool: &PagePool) -> Vec<(PageId, PrefixId)> {
+        let mut after = None;
+        let find = |&tokens| pool.find(&Content { after, tokens }).inspect(|&(_, prefix)| after = Some(prefix));
+        self.tokens[..self.tokens.len() - 1].as_chunks().0.iter().map_while(find).collect()
+    }
+}

@@ -1,0 +1,251 @@
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::fake_decoder::{FakeDecoder, POISON};
+use super::*;
+use crate::models::Decoder;
+
+/// A scheduler on a fake decoder, with every answer and the scheduler's own books checked as it goes.
+struct Rig {
+    scheduler: Scheduler,
+    decoder: FakeDecoder,
+    /// The tokens that each unfinished sequence has yet to generate.
+    expected: BTreeMap<SequenceId, VecDeque<TokenId>>,
+    crashed: Vec<SequenceId>,
+    tokens_run: usize,
+    highest_page: u32,
+}
+
+impl Rig {
+    fn new(pages: usize, running: usize, step_tokens: usize) -> Self {
+        Self {
+            scheduler: Scheduler::new(Limits { pages, running, step_tokens }),
+            decoder: FakeDecoder::new(pages),
+            expected: BTreeMap::new(),
+            crashed: Vec::new(),
+            tokens_run: 0,
+            highest_page: 0,
+        }
+    }
+
+    fn add(&mut self, prompt: Vec<TokenId>, answer_tokens: usize) -> SequenceId {
+        let answer = FakeDecoder::continuation(&prompt, answer_tokens);
+        let id = self.scheduler.add(prompt);
+        self.expected.insert(id, answer.into());
+        id
+    }
+
+    fn remove(&mut self, id: SequenceId) {
+        self.expected.remove(&id);
+        self.scheduler.remove(id);
+    }
+
+    fn step(&mut self) -> Vec<Chunk> {
+        let step = self.scheduler.plan();
+        self.check_plan(&step);
+        let (vocabulary, spans) = (self.decoder.vocabulary(), self.scheduler.spans(&step));
+        self.tokens_run += spans.iter().map(|span| span.tokens.len()).sum::<usize>();
+        self.highest_page = spans.iter().flat_map(|span| span.pages).fold(self.highest_page, |a, page| a.max(page.0));
+        match catch_unwind(AssertUnwindSafe(|| self.decoder.forward(&spans).to_vec())) {
+            Ok(logits) => {
+                self.scheduler.commit(&step);
+                for (chunk, row) in step.iter().filter(|chunk| chunk.samples).zip(logits.chunks(vocabulary)) {
+                    self.accept(chunk.id, TokenId(row.iter().position(|&logit| logit > 0.0).unwrap() as u32));
+                }
+            }
+            Err(payload) => {
+                assert_eq!(payload.downcast_ref::<&str>(), Some(&"poison"));
+                self.scheduler.roll_back(&step);
+                if let [culprit] = &step[..] {
+                    self.crashed.push(culprit.id);
+                    self.remove(culprit.id);
+                }
+            }
+        }
+        step
+    }
+
+    fn check_plan(&self, step: &[Chunk]) {
+        let Scheduler { limits, sequences, running, pool, .. } = &self.scheduler;
+        assert_eq!(step.is_empty(), sequences.is_empty());
+        assert!(step.iter().all(|chunk| !chunk.tokens.is_empty()));
+        assert!(step.iter().map(|chunk| chunk.tokens.len()).sum::<usize>() <= limits.step_tokens);
+        assert!(*running <= limits.running);
+        let mut held: Vec<_> = sequences.iter().flat_map(|sequence| &sequence.pages).collect();
+        held.sort();
+        held.dedup();
+        assert_eq!(held.len(), pool.held());
+    }
+
+    fn accept(&mut self, id: SequenceId, token: TokenId) {
+        let expected = self.expected.get_mut(&id).unwrap();
+        assert_eq!(expected.pop_front(), Some(token));
+        if expected.is_empty() { self.remove(id) } else { self.scheduler.extend(id, token).unwrap() }
+    }
+
+    fn finish(&mut self) {
+        assert!((0..100_000).any(|_| self.step().is_empty()), "the scheduler makes no progress");
+        assert_eq!((self.scheduler.pages_held(), self.scheduler.running(), self.scheduler.waiting()), (0, 0, 0));
+    }
+
+    /// Runs one prompt to its first token, and says how much of it was not cached.
+    fn cost(&mut self, prompt: Vec<TokenId>) -> usize {
+        let before = self.tokens_run;
+        self.add(prompt, 1);
+        self.finish();
+        self.tokens_run - before
+    }
+}
+
+/// A prompt made of runs, each `(token, length)`.
+fn prompt(runs: &[(u32, usize)]) -> Vec<TokenId> {
+    runs.iter().flat_map(|&(token, length)| vec![TokenId(1000 + token); length]).collect()
+}
+
+fn ranges(step: &[Chunk]) -> Vec<(usize, usize)> {
+    step.iter().map(|chunk| (chunk.tokens.start, chunk.tokens.end)).collect()
+}
+
+#[test]
+fn a_long_prompt_runs_in_chunks_beside_an_answer_under_way() {
+    let mut rig = Rig::new(100, 8, 40);
+    rig.add(prompt(&[(0, 5)]), 10);
+    rig.add(prompt(&[(1, 100)]), 10);
+    assert_eq!(ranges(&rig.step()), [(0, 5), (0, 35)]);
+    assert_eq!(ranges(&rig.step()), [(5, 6), (35, 74)]);
+    assert_eq!(ranges(&rig.step()), [(6, 7), (74, 100)]);
+    assert_eq!(ranges(&rig.step()), [(7, 8), (100, 101)]);
+    rig.finish();
+}
+
+#[test]
+fn a_backlog_computes_its_system_prompt_once_and_soon_decodes_together() {
+    let mut rig = Rig::new(1000, 128, 512);
+    for question in 1..=96 {
+        rig.add(prompt(&[(0, 32), (question, 20)]), 64);
+    }
+    assert_eq!(ranges(&rig.step())[..3], [(0, 52), (32, 52), (32, 52)]);
+    assert_eq!((0..4).map(|_| rig.step().len()).max(), Some(96));
+    rig.finish();
+    assert_eq!(rig.tokens_run, 32 + 96 * (20 + 63));
+}
+
+#[test]
+fn a_page_is_shared_only_after_the_same_prefix() {
+    let mut rig = Rig::new(100, 8, 512);
+    assert_eq!(rig.cost(prompt(&[(0, 16), (1, 17)])), 33);
+    assert_eq!(rig.cost(prompt(&[(2, 16), (1, 17)])), 33);
+    assert_eq!(rig.cost(prompt(&[(0, 16), (1, 17)])), 1);
+    assert_eq!(rig.cost(prompt(&[(0, 16), (1, 16)])), 16, "the last token must run for its logits");
+}
+
+#[test]
+fn the_longest_idle_prefix_is_evicted_first_and_from_its_end() {
+    let mut rig = Rig::new(5, 8, 512);
+    rig.cost(prompt(&[(0, 33)]));
+    rig.cost(prompt(&[(1, 33)]));
+    rig.cost(prompt(&[(2, 17)]));
+    assert_eq!(rig.cost(prompt(&[(1, 33)])), 1);
+    assert_eq!(rig.cost(prompt(&[(0, 33)])), 17);
+}
+
+#[test]
+fn a_long_backlog_reuses_pages_and_keeps_the_shared_ones() {
+    for repeats in [1, 2] {
+        let mut rig = Rig::new(10_000, 4, 512);
+        for question in 1..=1000 {
+            for _ in 0..repeats {
+                rig.add(prompt(&[(0, 32), (question, 40)]), 2);
+            }
+        }
+        rig.finish();
+        assert!(rig.highest_page < if repeats == 1 { 90 } else { 350 }, "{} pages touched", rig.highest_page);
+        assert_eq!(rig.cost(prompt(&[(0, 33)])), 1);
+    }
+}
+
+#[test]
+fn sequences_that_oversubscribe_the_pool_are_preempted_and_all_finish() {
+    let mut rig = Rig::new(12, 128, 512);
+    for question in 0..16 {
+        rig.add(prompt(&[(question, 10)]), 100);
+    }
+    rig.finish();
+    assert!(rig.scheduler.preemptions() > 0);
+}
+
+#[test]
+fn a_sequence_may_fill_the_whole_pool_and_no_more() {
+    let mut scheduler = Scheduler::new(Limits { pages: 2, running: 8, step_tokens: 512 });
+    let id = scheduler.add(prompt(&[(0, 31)]));
+    for expected in [Ok(()), Err(ModelError::OutgrewCache { cache_tokens: 32 })] {
+        let step = scheduler.plan();
+        scheduler.commit(&step);
+        assert_eq!(scheduler.extend(id, TokenId(0)), expected);
+    }
+}
+
+#[test]
+fn pages_that_a_failed_step_never_filled_are_not_shared() {
+    let mut rig = Rig::new(100, 8, 512);
+    let guilty = rig.add([prompt(&[(0, 40)]), vec![POISON]].concat(), 5);
+    rig.add(prompt(&[(0, 45)]), 5);
+    assert_eq!(ranges(&rig.step()), [(0, 41), (32, 45)]);
+    assert_eq!(ranges(&rig.step()), [(0, 41)]);
+    assert_eq!(ranges(&rig.step()), [(0, 45)]);
+    rig.finish();
+    assert_eq!(rig.crashed, [guilty]);
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    Add { runs: Vec<(u32, usize)>, answer_tokens: usize, poisoned: bool },
+    Cancel(prop::sample::Index),
+    Step,
+}
+
+/// Prompts have at most 61 tokens and answers 35, which six pages hold.
+fn event() -> impl Strategy<Value = Event> {
+    let runs = vec((0..2_u32, prop_oneof![Just(16), 1..=20_usize]), 1..=3);
+    let add = (runs, 1..=35_usize, prop::bool::weighted(0.1));
+    prop_oneof![
+        4 => add.prop_map(|(runs, answer_tokens, poisoned)| Event::Add { runs, answer_tokens, poisoned }),
+        1 => any::<prop::sample::Index>().prop_map(Event::Cancel),
+        8 => Just(Event::Step),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_history_gives_the_right_tokens_and_fails_only_the_poisoned(
+        (pages, running, step_tokens) in (6..30_usize, 1..10_usize, 1..150_usize),
+        events in vec(event(), 0..100),
+    ) {
+        let mut rig = Rig::new(pages, running, step_tokens);
+        let mut guilty = Vec::new();
+        for event in events {
+            match event {
+                Event::Add { runs, answer_tokens, poisoned } => {
+                    let id = rig.add(prompt(&runs).into_iter().chain(poisoned.then_some(POISON)).collect(), answer_tokens);
+                    guilty.extend(poisoned.then_some(id));
+                }
+                Event::Cancel(_) if rig.expected.is_empty() => {}
+                Event::Cancel(index) => {
+                    let id = *rig.expected.keys().nth(index.index(rig.expected.len())).unwrap();
+                    guilty.retain(|&other| other != id);
+                    rig.remove(id);
+                }
+                Event::Step => _ = rig.step(),
+            }
+        }
+        rig.finish();
+        rig.crashed.sort();
+        prop_assert_eq!(rig.crashed, guilty);
+    }
+}

@@ -1,0 +1,18 @@
+//! Text on its way into a model and out of it.
+
+mod answer;
+mod chat_template;
+mod files;
+mod prompt;
+mod tokenizer;
+mod word_piece;
+
+pub use answer::Answer;
+pub use chat_template::ChatTemplate;
+pub use files::{TokenizerConfig, read_json_if_present};
+pub use tokenizer::{Head, Tokenizer};
+
+#[cfg(test)]
+pub mod fixture;
+#[cfg(test)]
+mod tests;
