@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use bytes::{Buf, Bytes};
+use lz4_flex::frame::FrameDecoder;
 
 use super::{BatchError, MAX_DECOMPRESSED_BYTES, Violation};
 
@@ -43,8 +44,7 @@ impl Compression {
             Compression::None => Box::new(Cursor::new(input)),
             Compression::Gzip => buffered(flate2::bufread::MultiGzDecoder::new(Cursor::new(input))),
             Compression::Snappy => Box::new(Snappy::new(input)),
-            // The format caps a block at 4 MiB.
-            Compression::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(Cursor::new(input))),
+            Compression::Lz4 => buffered(Lz4 { frame: FrameDecoder::new(Unending(input)), has_ended: false }),
             Compression::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(Cursor::new(input)).map_err(decoder_error)?;
                 decoder.window_log_max(ZSTD_WINDOW_LOG_MAX).map_err(decoder_error)?;
@@ -62,6 +62,34 @@ pub(super) fn decoder_error(error: io::Error) -> BatchError {
 
 fn buffered(decoder: impl Read + Send + 'static) -> Decoder {
     Box::new(BufReader::with_capacity(BUFFER_BYTES, decoder))
+}
+
+/// Exactly one complete LZ4 frame, whose blocks the format caps at 4 MiB. The decoder by itself would accept a missing
+/// end mark or bytes after it, and we would store a batch that consumers cannot read.
+struct Lz4 {
+    frame: FrameDecoder<Unending>,
+    has_ended: bool,
+}
+
+impl Read for Lz4 {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = if self.has_ended { 0 } else { self.frame.read(buffer)? };
+        self.has_ended = bytes == 0;
+        if self.has_ended && !self.frame.get_ref().0.is_empty() {
+            return Err(io::Error::other("bytes follow the lz4 frame"));
+        }
+        Ok(bytes)
+    }
+}
+
+/// Input whose end is an error.
+struct Unending(Bytes);
+
+impl Read for Unending {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.try_copy_to_slice(buffer).map_err(|_| io::Error::other("the lz4 frame is incomplete"))?;
+        Ok(buffer.len())
+    }
 }
 
 /// Snappy as one raw block (librdkafka), or as length-prefixed blocks in xerial's frame (Java, kafka-python).
