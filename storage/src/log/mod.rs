@@ -12,6 +12,8 @@ mod retention;
 mod scan;
 mod segment;
 mod slot;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::collections::VecDeque;

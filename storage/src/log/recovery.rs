@@ -169,16 +169,17 @@ fn open_segment(folder: &Path, id: SegmentId) -> Result<(disk::File, u64), LogEr
 }
 
 fn load_index(file: &disk::File, id: SegmentId, path: &Path, end: Mark) -> Result<Index, LogError> {
-    Index::load(path)?.map_or_else(|| scan::rebuild_index(file, id, end), Ok)
+    if let Some(index) = Index::load(path)? {
+        return Ok(index);
+    }
+    let index = scan::rebuild_index(file, id, end)?;
+    store_if_room(&index, path)?;
+    Ok(index)
 }
 
 /// A log must open on a full disk, or retention could never free any of it.
 fn store_if_room(index: &Index, path: &Path) -> Result<bool, LogError> {
-    match index.store(path) {
-        Ok(()) => Ok(true),
-        Err(LogError::DiskFull { .. }) => Ok(false),
-        Err(error) => Err(error),
-    }
+    disk::had_room(index.store(path))
 }
 
 /// After a failed sync, Linux can keep serving pages that never reached the disk, and no longer counts them as dirty.

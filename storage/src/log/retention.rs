@@ -54,14 +54,16 @@ impl Log {
         self.writing(|| {
             // Removing comes first, because sealing needs space that a full disk does not have.
             self.remove_oldest(&policy, &mut removed)?;
-            if self.active_is_due(&policy)? {
-                let appending = self.shared.appending.lock();
-                self.roll()?;
-                drop(appending);
+            if self.active_is_due(&policy)? && self.roll_if_room()? {
                 self.remove_oldest(&policy, &mut removed)?;
             }
             Ok(removed)
         })
+    }
+
+    fn roll_if_room(&self) -> Result<bool, LogError> {
+        let _appending = self.shared.appending.lock();
+        disk::had_room(self.roll())
     }
 
     fn remove_oldest(&self, policy: &Policy, removed: &mut Removed) -> Result<(), LogError> {

@@ -1,6 +1,9 @@
 //! Every file system call that the crate makes, so that there is one place to reason about durability and to inject
 //! faults.
 
+#[cfg(test)]
+pub mod faults;
+
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
@@ -8,9 +11,27 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use crate::LogError;
+#[cfg(test)]
+use faults::intercept;
 
 /// Ends the name of a file that [`replace`] has not finished.
 pub const TEMPORARY_SUFFIX: &str = ".tmp";
+
+/// A call that changes what is on the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Write,
+    Resize,
+    Sync,
+    SyncFolder,
+    Rename,
+    Remove,
+}
+
+#[cfg(not(test))]
+fn intercept(_: Call, _: &Path, call: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    call()
+}
 
 /// An open file. All access is positional, so threads share it freely.
 #[derive(Debug)]
@@ -58,19 +79,22 @@ impl File {
 
     /// A failure may leave any prefix of `bytes` in the file.
     pub fn write_at(&self, position: u64, bytes: &[u8]) -> Result<(), LogError> {
-        self.file.write_all_at(bytes, position).map_err(failed("write", &self.path))
+        intercept(Call::Write, &self.path, || self.file.write_all_at(bytes, position))
+            .map_err(failed("write", &self.path))
     }
 
     pub fn resize(&self, size_bytes: u64) -> Result<(), LogError> {
-        self.file.set_len(size_bytes).map_err(failed("resize", &self.path))
+        intercept(Call::Resize, &self.path, || self.file.set_len(size_bytes)).map_err(failed("resize", &self.path))
     }
 
     pub fn sync(&self) -> Result<(), LogError> {
-        self.file.sync_data().map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
+        intercept(Call::Sync, &self.path, || self.file.sync_data())
+            .map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
     }
 
     fn sync_entries(&self) -> Result<(), LogError> {
-        self.file.sync_all().map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
+        intercept(Call::SyncFolder, &self.path, || self.file.sync_all())
+            .map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
     }
 
     /// Takes an exclusive lock that lasts until the file is closed. False if someone else holds it.
@@ -99,9 +123,12 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<File, LogError> {
     let mut temporary = path.to_path_buf();
     temporary.as_mut_os_string().push(TEMPORARY_SUFFIX);
     let file = File::with(OpenOptions::new().read(true).write(true).create(true).truncate(true), &temporary)?;
-    file.write_at(0, bytes)?;
-    file.sync()?;
-    fs::rename(&temporary, path).map_err(failed("replace", path))?;
+    let rename = || intercept(Call::Rename, path, || fs::rename(&temporary, path)).map_err(failed("replace", path));
+    if let Err(error) = file.write_at(0, bytes).and_then(|()| file.sync()).and_then(|()| rename()) {
+        // If this fails too, the next start removes the file.
+        drop(intercept(Call::Remove, &temporary, || fs::remove_file(&temporary)));
+        return Err(error);
+    }
     folder.sync_entries()?;
     Ok(File { file: file.file, path: path.into() })
 }
@@ -109,7 +136,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<File, LogError> {
 /// Durably removes a file, if it exists.
 pub fn remove(path: &Path) -> Result<(), LogError> {
     let folder = File::open(parent(path))?;
-    match fs::remove_file(path) {
+    match intercept(Call::Remove, path, || fs::remove_file(path)) {
         Ok(()) => folder.sync_entries(),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(failed("remove", path)(error)),
@@ -146,6 +173,14 @@ pub fn list(folder: &Path) -> Result<Vec<String>, LogError> {
 pub fn modified_ms(path: &Path) -> Result<i64, LogError> {
     let modified = fs::metadata(path).and_then(|metadata| metadata.modified()).map_err(failed("inspect", path))?;
     Ok(modified.duration_since(UNIX_EPOCH).map_or(0, |since| i64::try_from(since.as_millis()).unwrap_or(i64::MAX)))
+}
+
+/// For a write that can be left for later: a full disk is `false` instead of an error.
+pub fn had_room(outcome: Result<(), LogError>) -> Result<bool, LogError> {
+    match outcome {
+        Err(LogError::DiskFull { .. }) => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
 }
 
 fn parent(path: &Path) -> &Path {
