@@ -1,0 +1,250 @@
+//! The handle through which everything else reads and writes one partition.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fatwood_storage::batch::Batch;
+use fatwood_storage::{LogOptions, Offset};
+use parking_lot::RwLock;
+use tokio::sync::{Mutex, watch};
+
+use super::replica::Replica;
+use super::sequencer::Room;
+use super::space::{Claim, Space};
+use super::state::State;
+use super::writer::Writer;
+use super::{Epoch, OffsetSet, Origin, PartitionError, Progress, RunnerState, Settled, Source, Ticket};
+use crate::cluster::catalog::{PartitionId, PipelineId, Topic};
+use crate::cluster::{Group, GroupError, NodeId, StartError, Term, now_ms};
+use crate::manifest::{Retention, Start};
+
+/// What its topic's entry in the catalog means for a partition.
+#[derive(Clone, Copy)]
+pub(super) struct Policy {
+    batch_bytes_max: usize,
+    retention: fatwood_storage::Retention,
+    claim: Claim,
+}
+
+impl From<&Topic> for Policy {
+    fn from(topic: &Topic) -> Policy {
+        let age = match topic.settings.retention {
+            Retention::Forever => None,
+            Retention::For(age) => Some(age),
+        };
+        Policy {
+            batch_bytes_max: topic.settings.max_batch_bytes,
+            retention: fatwood_storage::Retention { age, bytes: topic.settings.retention_bytes },
+            claim: if topic.name.is_internal() { Claim::Node } else { Claim::Producer },
+        }
+    }
+}
+
+/// Reads see only what is committed, and writes are answered only once committed.
+///
+/// A partition closes when its topic is deleted, its disk fails or the node shuts down. Its handles then fail with
+/// [`PartitionError::Closed`] for good; if it reopens, [`Partitions::get`](super::Partitions::get) has a new one.
+#[derive(Clone)]
+pub struct Partition(Arc<Shared>);
+
+struct Shared {
+    id: PartitionId,
+    group: Group,
+    writer: Writer,
+    committed: Arc<RwLock<State>>,
+    end: watch::Receiver<Offset>,
+    policy: RwLock<Policy>,
+    space: Arc<Space>,
+    /// Held by retention, and by a runner's start until it commits: the records that a new pipeline is about to
+    /// claim must not be deleted in between.
+    start_of_log: Arc<Mutex<()>>,
+}
+
+impl Partition {
+    pub fn id(&self) -> PartitionId {
+        self.0.id
+    }
+
+    /// This node: it is the group's only voter.
+    pub fn leader(&self) -> NodeId {
+        self.0.group.node()
+    }
+
+    pub fn term(&self) -> Term {
+        self.0.group.term()
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.0.group.log().size_bytes()
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.0.group.log().start_offset()
+    }
+
+    /// The offset after the last committed record.
+    pub fn end_offset(&self) -> Offset {
+        *self.0.end.borrow()
+    }
+
+    /// Reports moves of the end from now on, and closes when the partition does.
+    pub fn watch_end(&self) -> watch::Receiver<Offset> {
+        let mut end = self.0.end.clone();
+        end.mark_unchanged();
+        end
+    }
+
+    /// Returns once the batch has its place in the order. The ticket gives its base offset once it is committed.
+    pub async fn append(&self, batch: Batch) -> Ticket {
+        let claim = self.0.policy.read().claim;
+        let room = self.room(claim, &batch);
+        self.0.writer.submit(batch.bytes().len(), move |sequencer| sequencer.append(batch, room, now_ms())).await
+    }
+
+    /// Whole batches, from the one that holds `from`: as many as fit in `max_bytes`, but at least one. None at the end.
+    pub async fn read(&self, from: Offset, max_bytes: usize) -> Result<Vec<Batch>, PartitionError> {
+        let end = self.check_readable(from)?;
+        if from == end {
+            return Ok(Vec::new());
+        }
+        if let Some(batches) = self.0.group.log().read_cached(from, end, max_bytes) {
+            return Ok(batches);
+        }
+        let batches = self.0.group.read(move |log| log.read(from, end, max_bytes)).await;
+        // Retention may have overtaken the read.
+        self.check_readable(from)?;
+        Ok(batches?)
+    }
+
+    /// The offset and timestamp of the first record at or after `timestamp`.
+    pub async fn find_time(&self, timestamp: i64) -> Result<Option<(Offset, i64)>, PartitionError> {
+        let end = self.end_offset();
+        Ok(self.0.group.read(move |log| log.find_time(timestamp, end)).await?)
+    }
+
+    /// Starts a runner on this input, in a new epoch, and adds `sinks` to the pipeline's list. Only the pipeline's
+    /// first start uses `start`.
+    pub async fn start_runner(
+        &self,
+        pipeline: PipelineId,
+        start: Start,
+        sinks: Vec<PartitionId>,
+    ) -> Result<RunnerState, PartitionError> {
+        let held = self.0.start_of_log.clone().lock_owned().await;
+        let from = (start == Start::Earliest).then(|| self.start_offset());
+        // The lock rides in the answer, which outlives a caller that gives up.
+        let started = self.0.writer.decide(move |sequencer| Ok((sequencer.start_runner(pipeline, from, sinks), held)));
+        Ok(started.await?.0)
+    }
+
+    /// Moves the pipeline's watermark forward. `dropped` counts the drops between the last committed watermark and
+    /// this one, and is ignored if the watermark does not move, so a retry counts nothing twice.
+    pub async fn advance(
+        &self,
+        pipeline: PipelineId,
+        epoch: Epoch,
+        watermark: Offset,
+        dropped: u64,
+    ) -> Result<(), PartitionError> {
+        self.0.writer.decide(move |sequencer| sequencer.advance(pipeline, epoch, watermark, dropped)).await
+    }
+
+    /// Takes fenced `sinks` off the pipeline's list, and keeps what they had `settled` here in their place.
+    pub async fn retire_sinks(
+        &self,
+        pipeline: PipelineId,
+        epoch: Epoch,
+        sinks: Vec<PartitionId>,
+        settled: OffsetSet,
+    ) -> Result<(), PartitionError> {
+        self.0.writer.decide(move |sequencer| sequencer.retire_sinks(pipeline, epoch, sinks, settled)).await
+    }
+
+    pub fn progress(&self, pipeline: PipelineId) -> Option<Progress> {
+        self.0.committed.read().inputs.progress(pipeline)
+    }
+
+    /// Shuts older runners of `source` out of this sink, and returns all that they have settled in it.
+    pub async fn fence(&self, source: Source, epoch: Epoch) -> Result<Settled, PartitionError> {
+        self.0.writer.decide(move |sequencer| sequencer.fence(source, epoch)).await
+    }
+
+    /// Writes a batch of outcomes together with their origin. A retry succeeds, and writes nothing.
+    pub async fn settle(&self, origin: Origin, batch: Batch) -> Result<(), PartitionError> {
+        let room = self.room(Claim::Node, &batch);
+        self.0.writer.submit(batch.bytes().len(), move |sequencer| sequencer.settle(origin, batch, room)).await.await
+    }
+
+    /// The pipelines that have state here, as an input or as a sink.
+    pub fn pipelines(&self) -> Vec<PipelineId> {
+        Vec::from_iter(self.0.committed.read().pipelines())
+    }
+
+    /// Drops a deleted pipeline's state, and with it its hold on retention.
+    pub async fn forget(&self, pipeline: PipelineId) -> Result<(), PartitionError> {
+        self.0
+            .writer
+            .decide(move |sequencer| {
+                sequencer.forget(pipeline);
+                Ok(())
+            })
+            .await
+    }
+
+    /// Returns the end.
+    fn check_readable(&self, offset: Offset) -> Result<Offset, PartitionError> {
+        let (start, end) = (self.start_offset(), self.end_offset());
+        if self.is_closed() {
+            Err(PartitionError::Closed)
+        } else if (start..=end).contains(&offset) {
+            Ok(end)
+        } else {
+            Err(PartitionError::OffsetOutOfRange { offset, start, end })
+        }
+    }
+
+    fn room(&self, claim: Claim, batch: &Batch) -> Room {
+        let batch_bytes_max = self.0.policy.read().batch_bytes_max;
+        Room { batch_bytes_max, disk_full: !self.0.space.take(claim, batch.bytes().len()) }
+    }
+}
+
+/// Opening and upkeep, for [`Partitions`](super::Partitions).
+impl Partition {
+    pub(super) async fn open(
+        id: PartitionId,
+        node: NodeId,
+        folder: PathBuf,
+        options: LogOptions,
+        policy: Policy,
+        space: Arc<Space>,
+    ) -> Result<Partition, StartError> {
+        let committed = Arc::new(RwLock::new(State::default()));
+        let (publisher, end) = watch::channel(Offset::ZERO);
+        let replica = Replica { committed: committed.clone(), end: publisher };
+        let group = Group::open(node, folder, options, Box::new(replica)).await?;
+        let writer = Writer::spawn(group.clone(), committed.clone());
+        let (policy, start_of_log) = (RwLock::new(policy), Arc::default());
+        Ok(Partition(Arc::new(Shared { id, group, writer, committed, end, policy, space, start_of_log })))
+    }
+
+    pub(super) fn group(&self) -> &Group {
+        &self.0.group
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.0.end.has_changed().is_err() || self.0.writer.is_closed() || self.0.group.log().is_stopped()
+    }
+
+    pub(super) fn set_policy(&self, policy: Policy) {
+        *self.0.policy.write() = policy;
+    }
+
+    /// Deletes what the topic no longer keeps, up to the slowest pipeline's watermark.
+    pub(super) async fn enforce_retention(&self) -> Result<(), GroupError> {
+        let _held = self.0.start_of_log.lock().await;
+        let retention = self.0.policy.read().retention;
+        let watermark = self.0.committed.read().inputs.lowest_watermark();
+        self.0.group.retain(retention, watermark).await
+    }
+}

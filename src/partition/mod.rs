@@ -1,0 +1,28 @@
+//! Replicated partitions: a Raft group each, with a sequencer in front and the committed state behind.
+//!
+//! A write goes from a [`Partition`] handle to that partition's `writer` task, where the `sequencer` checks it and
+//! gives it offsets. Raft stores and commits it, the `replica` applies it to the committed `state`, and only then is
+//! it answered and readable. [`Partitions`] keeps this node's partitions in step with the catalog.
+
+mod error;
+#[cfg(test)]
+pub mod fixture;
+mod folders;
+mod handle;
+mod keeper;
+mod offset_set;
+mod replica;
+mod sequencer;
+mod set;
+mod space;
+mod state;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use error::{PartitionError, PartitionsError};
+pub use handle::Partition;
+pub use offset_set::OffsetSet;
+pub use set::Partitions;
+pub use state::{Epoch, Origin, Progress, RunnerState, Settled, Source};
+pub use writer::Ticket;

@@ -1,0 +1,54 @@
+//! Joins a partition's state to its Raft group: entries are encoded on the way in, and applied on the way out.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use fatwood_storage::Offset;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use super::sequencer::Sequenced;
+use super::state::{Checkpoint, Command, State};
+use crate::cluster::{DecodeError, Proposal, StateMachine};
+
+pub(super) struct Replica {
+    pub committed: Arc<RwLock<State>>,
+    /// The only sender, so watchers see the channel close when the group stops.
+    pub end: watch::Sender<Offset>,
+}
+
+impl Replica {
+    fn publish_end(&self) {
+        let end = self.committed.read().end;
+        self.end.send_if_modified(|published| std::mem::replace(published, end) != end);
+    }
+}
+
+impl StateMachine for Replica {
+    fn apply(&mut self, proposal: &Proposal) -> Result<(), DecodeError> {
+        let command: Command =
+            postcard::from_bytes(&proposal.command).map_err(|error| DecodeError::new("a partition's entry", error))?;
+        self.committed.write().apply(&command, proposal.batch());
+        self.publish_end();
+        Ok(())
+    }
+
+    fn checkpoint(&self) -> Vec<u8> {
+        postcard::to_stdvec(&Checkpoint::V1(Cow::Borrowed(&self.committed.read()))).expect("a state always serialises")
+    }
+
+    fn restore(&mut self, checkpoint: &[u8]) -> Result<(), DecodeError> {
+        let Checkpoint::V1(state) =
+            postcard::from_bytes(checkpoint).map_err(|error| DecodeError::new("a partition's checkpoint", error))?;
+        *self.committed.write() = state.into_owned();
+        self.publish_end();
+        Ok(())
+    }
+}
+
+impl From<Sequenced> for Proposal {
+    fn from(entry: Sequenced) -> Proposal {
+        let command = postcard::to_stdvec(&entry.command).expect("a command always serialises");
+        Proposal { command: command.into(), records: entry.records }
+    }
+}

@@ -1,0 +1,142 @@
+//! The sequencer decides what enters a partition's log, and in which order. It does no I/O.
+//!
+//! A leader has one for the length of its term. It starts from the committed state and runs ahead of it: each
+//! request is checked against every entry sequenced before, committed or not. So an answer, a refusal too, holds only
+//! once all those entries have committed, and if one of them fails the sequencer must be thrown away.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use fatwood_storage::Offset;
+use fatwood_storage::batch::Batch;
+
+use super::state::{Command, Novelty, Overlap, State};
+use super::{Epoch, OffsetSet, Origin, PartitionError, RunnerState, Settled, Source};
+use crate::cluster::catalog::{PartitionId, PipelineId};
+
+pub(super) struct Sequencer {
+    state: State,
+    /// Drained after every request, and a request adds at most one.
+    entries: VecDeque<Sequenced>,
+}
+
+/// An entry to propose.
+#[derive(Clone)]
+pub(super) struct Sequenced {
+    pub command: Command,
+    /// A batch, and the base offset that it was given.
+    pub records: Option<(Offset, Batch)>,
+}
+
+/// What the partition has room for. It is asked only about new batches: a retry of a stored one must succeed even if
+/// the limits have tightened since, or its sender would take it for unwritten.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Room {
+    pub batch_bytes_max: usize,
+    pub disk_full: bool,
+}
+
+impl Room {
+    fn check(self, batch: &Batch) -> Result<(), PartitionError> {
+        let bytes = batch.bytes().len();
+        if bytes > self.batch_bytes_max {
+            Err(PartitionError::TooLarge { bytes, limit: self.batch_bytes_max })
+        } else if self.disk_full {
+            Err(PartitionError::DiskFull)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Sequencer {
+    pub fn new(committed: State) -> Self {
+        Self { state: committed, entries: VecDeque::new() }
+    }
+
+    /// The next entry to propose.
+    pub fn poll_entry(&mut self) -> Option<Sequenced> {
+        self.entries.pop_front()
+    }
+
+    /// Returns the batch's base offset: for a retry, that of the original.
+    pub fn append(&mut self, batch: Batch, room: Room, now_ms: i64) -> Result<Offset, PartitionError> {
+        if let Novelty::Retry(original) = self.state.producers.check(&batch)? {
+            return Ok(original);
+        }
+        room.check(&batch)?;
+        let base_offset = self.state.end;
+        self.sequence(Command::Produced { time_ms: now_ms }, Some(batch));
+        Ok(base_offset)
+    }
+
+    /// A pipeline that is new here begins at `from`, or else at the end.
+    pub fn start_runner(&mut self, pipeline: PipelineId, from: Option<Offset>, sinks: Vec<PartitionId>) -> RunnerState {
+        let (epoch, watermark) = (self.state.inputs.next_epoch(), from.unwrap_or(self.state.end));
+        self.sequence(Command::RunnerStarted { pipeline, epoch, watermark, sinks }, None);
+        self.state.inputs.runner(pipeline).expect("the runner has just started")
+    }
+
+    pub fn advance(
+        &mut self,
+        pipeline: PipelineId,
+        epoch: Epoch,
+        watermark: Offset,
+        dropped: u64,
+    ) -> Result<(), PartitionError> {
+        let current = self.state.inputs.check(pipeline, epoch)?;
+        if watermark > self.state.end {
+            return Err(PartitionError::OffsetOutOfRange { offset: watermark, start: current, end: self.state.end });
+        }
+        if watermark > current {
+            self.sequence(Command::Advanced { pipeline, watermark, dropped }, None);
+        }
+        Ok(())
+    }
+
+    pub fn retire_sinks(
+        &mut self,
+        pipeline: PipelineId,
+        epoch: Epoch,
+        sinks: Vec<PartitionId>,
+        settled: OffsetSet,
+    ) -> Result<(), PartitionError> {
+        self.state.inputs.check(pipeline, epoch)?;
+        self.sequence(Command::SinksRetired { pipeline, sinks, settled }, None);
+        Ok(())
+    }
+
+    pub fn fence(&mut self, source: Source, epoch: Epoch) -> Result<Settled, PartitionError> {
+        match self.state.sinks.epoch(source) {
+            Some(current) if current > epoch => return Err(PartitionError::Fenced { epoch }),
+            Some(current) if current == epoch => {}
+            _ => self.sequence(Command::Fenced { source, epoch }, None),
+        }
+        Ok(self.state.sinks.settled(source))
+    }
+
+    pub fn settle(&mut self, origin: Origin, batch: Batch, room: Room) -> Result<(), PartitionError> {
+        match self.state.sinks.check(&origin)? {
+            // The duplicate check: these outcomes are in the log already.
+            Overlap::Complete => return Ok(()),
+            Overlap::Partial => return Err(PartitionError::PartlySettled),
+            Overlap::None => room.check(&batch)?,
+        }
+        self.sequence(Command::Settled(origin), Some(batch));
+        Ok(())
+    }
+
+    pub fn forget(&mut self, pipeline: PipelineId) {
+        if self.state.pipelines().contains(&pipeline) {
+            self.sequence(Command::Forgotten { pipeline }, None);
+        }
+    }
+
+    fn sequence(&mut self, command: Command, batch: Option<Batch>) {
+        let base_offset = self.state.end;
+        self.state.apply(&command, batch.as_ref());
+        self.entries.push_back(Sequenced { command, records: batch.map(|batch| (base_offset, batch)) });
+    }
+}

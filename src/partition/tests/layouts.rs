@@ -1,0 +1,50 @@
+//! Folders written by past releases hold exactly these bytes.
+
+use fatwood_storage::batch::ProducerStamp;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use super::*;
+use crate::cluster::catalog::{PartitionId, PipelineId, TopicId};
+use crate::cluster::{Proposal, StateMachine};
+use crate::partition::fixture::stamped_batch;
+use crate::partition::replica::Replica;
+use crate::partition::sequencer::Sequenced;
+use crate::partition::state::Command;
+use crate::partition::{Epoch, OffsetSet, Origin, Source};
+
+/// In hex, with `P` for the pipeline's id and `T` for the topic's.
+fn spell(bytes: &[u8]) -> String {
+    let hex = Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).join(" ");
+    hex.replace(&format!("10{}", " aa".repeat(16)), "P").replace(&format!("10{}", " bb".repeat(16)), "T")
+}
+
+#[test]
+fn stored_layouts_never_change() {
+    let pipeline = PipelineId(Uuid::from_bytes([0xaa; 16]));
+    let partition = |index| PartitionId { topic: TopicId(Uuid::from_bytes([0xbb; 16])), index };
+    let (source, epoch) = (Source { pipeline, input: partition(9) }, Epoch(1));
+    let offsets = OffsetSet::from_iter([Offset(3), Offset(4)]);
+    let (watermark, sinks) = (Offset(1), vec![partition(7), partition(8)]);
+    let entries = [
+        (Command::Produced { time_ms: 6 }, "00 0c"),
+        (Command::Fenced { source, epoch }, "02 P T 09 01"),
+        (Command::Settled(Origin { source, epoch, offsets: offsets.clone(), watermark }), "01 P T 09 01 01 06 0a 02"),
+        (Command::RunnerStarted { pipeline, epoch, watermark, sinks }, "03 P 01 02 02 T 07 T 08"),
+        (Command::Advanced { pipeline, watermark: Offset(2), dropped: 5 }, "04 P 04 05"),
+        (Command::SinksRetired { pipeline, sinks: vec![partition(7)], settled: offsets }, "05 P 01 T 07 01 06 0a"),
+    ];
+
+    let mut replica = Replica { committed: Default::default(), end: watch::Sender::new(Offset::ZERO) };
+    let mut records = Some((Offset(0), stamped_batch(ProducerStamp { id: 4, epoch: 3, base_sequence: 2 }, &["a"])));
+    for (command, stored) in entries {
+        let proposal = Proposal::from(Sequenced { command, records: records.take() });
+        assert_eq!(spell(&proposal.command), stored);
+        replica.apply(&proposal).unwrap();
+    }
+    let forgotten = Proposal::from(Sequenced { command: Command::Forgotten { pipeline }, records: None });
+    assert_eq!(spell(&forgotten.command), "06 P");
+
+    let (producers, inputs) = ("01 08 06 0c 04 06 00 00", "01 01 P 01 04 05 01 T 08 01 06 0a");
+    assert_eq!(spell(&replica.checkpoint()), format!("00 02 {producers} {inputs} 01 P T 09 01 02 01 06 0a"));
+}
