@@ -12,10 +12,6 @@ pub enum Slot {
     Vote,
     /// The state that the entries up to some index have built.
     Checkpoint,
-    /// The last entry that Raft no longer needs.
-    Purged,
-    /// The identity of the node.
-    Node,
 }
 
 impl Slot {
@@ -23,8 +19,6 @@ impl Slot {
         match self {
             Slot::Vote => "vote",
             Slot::Checkpoint => "checkpoint",
-            Slot::Purged => "purged",
-            Slot::Node => "node",
         }
     }
 }

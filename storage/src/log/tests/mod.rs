@@ -139,7 +139,7 @@ fn position_of(nth: u64) -> u64 {
 fn entry(index: u64, term: u64, base_offset: Offset, timestamps: &[i64], value_bytes: usize) -> Entry {
     let mut builder = BatchBuilder::new();
     for &timestamp in timestamps {
-        builder.push(timestamp, None, Some(&vec![index as u8; value_bytes]), &[]);
+        builder.push(timestamp, None, Some(&vec![index as u8 | 0x80; value_bytes]), &[]);
     }
     let batch = (!builder.is_empty()).then(|| builder.finish());
     Entry { index, term, base_offset, note: format!("{index:05}").into(), batch }
