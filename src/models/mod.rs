@@ -1,0 +1,8 @@
+//! Where models come from: the Hugging Face [`Hub`] or a folder, and the [`Library`] of those that are loaded.
+
+mod folder;
+mod hub;
+mod library;
+
+pub use hub::{Hub, HubError};
+pub use library::{Library, LoadedModel, ModelError};
