@@ -1,0 +1,62 @@
+//! Why the coordinator refuses a request. Each variant names the Kafka error that it stands for.
+
+use std::time::Duration;
+
+use super::MemberId;
+use super::limits::{GROUP_ID_BYTES_MAX, MEMBERS_MAX, POSITION_METADATA_BYTES_MAX};
+use super::limits::{SESSION_TIMEOUT_MAX, SESSION_TIMEOUT_MIN};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GroupError {
+    /// `UNKNOWN_TOPIC_OR_PARTITION` (3)
+    #[error("the topic or partition does not exist")]
+    UnknownPartition,
+    /// `OFFSET_METADATA_TOO_LARGE` (12)
+    #[error("an offset's metadata has {0} bytes; the limit is {POSITION_METADATA_BYTES_MAX}")]
+    MetadataTooLarge(usize),
+    /// `COORDINATOR_NOT_AVAILABLE` (15), which clients retry.
+    #[error("the coordinator is not available: {0}")]
+    Unavailable(String),
+    /// `ILLEGAL_GENERATION` (22)
+    #[error("the group has moved on to another generation; join it again")]
+    IllegalGeneration,
+    /// `INCONSISTENT_GROUP_PROTOCOL` (23)
+    #[error("the member has no protocol in common with the group; give all members the same assignment strategy")]
+    InconsistentProtocol,
+    /// `INVALID_GROUP_ID` (24)
+    #[error("a group id must have 1 to {GROUP_ID_BYTES_MAX} bytes")]
+    InvalidGroupId,
+    /// `INVALID_GROUP_ID` (24)
+    #[error("group {0:?} is reserved for a pipeline's progress; choose an id that does not start with \"fatwood.\"")]
+    ReservedGroup(String),
+    /// `UNKNOWN_MEMBER_ID` (25)
+    #[error("the group has no such member; join it again without a member id")]
+    UnknownMember,
+    /// `INVALID_SESSION_TIMEOUT` (26)
+    #[error("a session timeout of {0:?} is not between {SESSION_TIMEOUT_MIN:?} and {SESSION_TIMEOUT_MAX:?}")]
+    InvalidSessionTimeout(Duration),
+    /// `REBALANCE_IN_PROGRESS` (27)
+    #[error("the group is rebalancing; join it again")]
+    RebalanceInProgress,
+    /// `INVALID_COMMIT_OFFSET_SIZE` (28)
+    #[error("the node has no room for more committed offsets; reuse a group id, or delete topics that are not needed")]
+    OffsetsFull,
+    /// `INVALID_REQUEST` (42)
+    #[error("{what} is {size}; the limit is {limit}")]
+    TooLarge { what: &'static str, size: usize, limit: usize },
+    /// `MEMBER_ID_REQUIRED` (79). The response carries the id.
+    #[error("join again with the member id {0}")]
+    MemberIdRequired(MemberId),
+    /// `GROUP_MAX_SIZE_REACHED` (81)
+    #[error("the group already has {MEMBERS_MAX} members")]
+    GroupFull,
+    /// `FENCED_INSTANCE_ID` (82)
+    #[error("another client has joined with the same group.instance.id")]
+    FencedInstance,
+}
+
+impl GroupError {
+    pub(super) fn stopping() -> GroupError {
+        GroupError::Unavailable("the node is stopping".to_owned())
+    }
+}

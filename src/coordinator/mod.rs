@@ -1,0 +1,153 @@
+//! The group coordinator: Kafka's classic consumer groups and their committed offsets.
+//!
+//! Membership lives in memory, so after a restart clients are unknown and join again. Offsets live in the internal
+//! topic [`OFFSETS_TOPIC`]. The group `fatwood.<pipeline>` is a read-only view of that pipeline's progress.
+
+mod error;
+pub mod limits;
+mod membership;
+mod messages;
+mod offsets;
+mod sessions;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::error::GroupError;
+use self::limits::{GROUP_ID_BYTES_MAX, POSITION_METADATA_BYTES_MAX};
+pub use self::messages::{
+    Caller, CommitRequest, Generation, Identity, JoinRequest, JoinResponse, JoinedMember, MemberId, Outcomes, Position,
+    Protocol, SyncRequest, SyncResponse, TopicPartition,
+};
+pub use self::offsets::OFFSETS_TOPIC;
+use self::offsets::{Offsets, Positions};
+use self::sessions::Sessions;
+use crate::cluster::Metadata;
+use crate::cluster::catalog::{Catalog, PartitionId, Topic};
+use crate::partition::Partitions;
+
+/// Followed by a pipeline's name, this is the group that shows its progress.
+pub const PIPELINE_GROUP_PREFIX: &str = "fatwood.";
+
+#[derive(Clone)]
+pub struct Coordinator {
+    metadata: Metadata,
+    partitions: Partitions,
+    sessions: Arc<Sessions>,
+    offsets: Offsets,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Coordinator {
+    /// Reads the committed offsets back and starts serving.
+    ///
+    /// Offsets that cannot be read do not keep the node down. The cause is logged, and requests for offsets fail with
+    /// it until they can be.
+    pub async fn open(metadata: Metadata, partitions: Partitions) -> Coordinator {
+        let stop = CancellationToken::new();
+        let tasks = TaskTracker::new();
+        let sessions = Arc::new(Sessions::new());
+        tasks.spawn(Arc::clone(&sessions).keep_time(stop.clone()));
+        let (offsets, writer) = Offsets::open(metadata.clone(), partitions.clone()).await;
+        tasks.spawn(writer.run(stop.clone()));
+        tasks.close();
+        Coordinator { metadata, partitions, sessions, offsets, stop, tasks }
+    }
+
+    /// Finishes the write in progress. Every other request, waiting or later, gets [`GroupError::Unavailable`].
+    pub async fn shutdown(&self) {
+        self.stop.cancel();
+        self.tasks.wait().await;
+    }
+
+    /// Returns when the rebalance has gathered its members, which can take as long as their rebalance timeout.
+    pub async fn join(&self, request: JoinRequest) -> Result<JoinResponse, GroupError> {
+        check_writable(&request.group)?;
+        self.sessions.join(request).await
+    }
+
+    /// Returns when the leader has sent its assignments.
+    pub async fn sync(&self, request: SyncRequest) -> Result<SyncResponse, GroupError> {
+        self.sessions.sync(request).await
+    }
+
+    pub fn heartbeat(&self, caller: &Caller) -> Result<(), GroupError> {
+        self.sessions.heartbeat(caller)
+    }
+
+    /// A static member may be named by its instance id alone.
+    pub fn leave(&self, group: &str, members: &[Identity]) -> Result<Outcomes, GroupError> {
+        self.sessions.leave(group, members)
+    }
+
+    /// Returns once the positions are durable. The outer error applies to every position.
+    pub async fn commit(&self, request: CommitRequest) -> Result<Outcomes, GroupError> {
+        let CommitRequest { caller, positions } = request;
+        check_writable(&caller.group)?;
+        // The place in the queue is taken first, so that no wait lets a rebalance in between the check and the write.
+        let place = self.offsets.reserve().await?;
+        self.sessions.check_commit(&caller)?;
+
+        let catalog = self.metadata.catalog();
+        let mut accepted = Positions::new();
+        let mut accept = |name: TopicPartition, position: Position| {
+            let partition = resolve(&catalog, &name).ok_or(GroupError::UnknownPartition)?;
+            if position.metadata.len() > POSITION_METADATA_BYTES_MAX {
+                return Err(GroupError::MetadataTooLarge(position.metadata.len()));
+            }
+            accepted.insert(partition, position);
+            Ok(())
+        };
+        let outcomes = positions.into_iter().map(|(name, position)| accept(name, position)).collect();
+        place.commit(caller.group, accepted).await?;
+        Ok(outcomes)
+    }
+
+    /// Every position that the group has in a topic that still exists, including those of commits accepted before
+    /// this call. As in Kafka, a partition without one is not an error: it reads as offset -1.
+    pub async fn committed(&self, group: &str) -> Result<BTreeMap<TopicPartition, Position>, GroupError> {
+        let positions = match group.strip_prefix(PIPELINE_GROUP_PREFIX) {
+            Some(pipeline) => self.progress(pipeline),
+            None => self.offsets.reserve().await?.read(group.to_owned()).await?,
+        };
+        let catalog = self.metadata.catalog();
+        let names: HashMap<_, _> = catalog.topics.values().map(|topic| (topic.id, &topic.name)).collect();
+        let named = |(id, position): (PartitionId, Position)| {
+            let topic = names.get(&id.topic)?.to_string();
+            Some((TopicPartition { topic, partition: id.index.try_into().ok()? }, position))
+        };
+        Ok(positions.into_iter().filter_map(named).collect())
+    }
+
+    /// A pipeline's watermarks. A partition has one from the moment that its runner first starts.
+    fn progress(&self, pipeline: &str) -> Positions {
+        let catalog = self.metadata.catalog();
+        let Some(pipeline) = catalog.pipelines.get(pipeline) else { return Positions::new() };
+        let position = |input: PartitionId| {
+            let offset = self.partitions.get(input)?.progress(pipeline.id)?.watermark;
+            Some((input, Position { offset, leader_epoch: -1, metadata: String::new() }))
+        };
+        catalog.topics.get(&pipeline.spec.input).into_iter().flat_map(Topic::partitions).filter_map(position).collect()
+    }
+}
+
+/// The empty id passes: Kafka lets clients commit under it, though not join it.
+fn check_writable(group: &str) -> Result<(), GroupError> {
+    if group.len() > GROUP_ID_BYTES_MAX {
+        Err(GroupError::InvalidGroupId)
+    } else if group.starts_with(PIPELINE_GROUP_PREFIX) {
+        Err(GroupError::ReservedGroup(group.to_owned()))
+    } else {
+        Ok(())
+    }
+}
+
+fn resolve(catalog: &Catalog, name: &TopicPartition) -> Option<PartitionId> {
+    catalog.topics.get(name.topic.as_str())?.partition(name.partition.try_into().ok()?)
+}
