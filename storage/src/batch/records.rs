@@ -42,7 +42,7 @@ pub(super) fn check(batch: &Batch) -> Result<i64, BatchError> {
 
 fn check_stream(batch: &Batch, stream: impl BufRead) -> Result<i64, BatchError> {
     let mut source = Skipping(stream);
-    let mut walk = Walk::new(batch);
+    let mut walk = Walk { record_bytes_max: MAX_RECORD_BYTES, headers_max: MAX_HEADERS, ..Walk::new(batch) };
     let mut max_timestamp = i64::MIN;
     while !walk.is_done() {
         let length = walk.length(&mut source)?;
@@ -110,6 +110,9 @@ struct Walk {
     count: u32,
     position: u32,
     total_bytes: usize,
+    /// These two limit only producers. A dead letter is a record that may be at both limits, with headers added.
+    record_bytes_max: usize,
+    headers_max: usize,
 }
 
 struct Parsed<Field> {
@@ -128,6 +131,8 @@ impl Walk {
             count: batch.record_count(),
             position: 0,
             total_bytes: 0,
+            record_bytes_max: usize::MAX,
+            headers_max: usize::MAX,
         }
     }
 
@@ -139,8 +144,8 @@ impl Walk {
     fn length(&mut self, source: &mut impl Source) -> Result<usize, BatchError> {
         let mut prefix = Bounded { source, left: usize::MAX };
         let length = prefix.count()?;
-        if length > MAX_RECORD_BYTES {
-            return Err(BatchError::TooLarge { what: "a record", bytes: length, limit: MAX_RECORD_BYTES });
+        if length > self.record_bytes_max {
+            return Err(BatchError::TooLarge { what: "a record", bytes: length, limit: self.record_bytes_max });
         }
         self.total_bytes += usize::MAX - prefix.left + length;
         if self.total_bytes > MAX_DECOMPRESSED_BYTES {
@@ -166,7 +171,7 @@ impl Walk {
         }
         let (key, value) = (body.nullable()?, body.nullable()?);
         let headers = body.count()?;
-        if headers > MAX_HEADERS {
+        if headers > self.headers_max {
             return Err(Violation::Headers(headers).into());
         }
         for _ in 0..headers {
