@@ -101,6 +101,7 @@ pub fn spawn() -> io::Result<Mailbox<Runner>> {
 
 fn run(arrivals: &Receiver<Runner>) {
     let mut runners = Vec::new();
+    let mut pace = Duration::ZERO;
     loop {
         let engine_closed = drain(arrivals, |runner| runners.push(runner));
         for runner in &mut runners {
@@ -108,11 +109,8 @@ fn run(arrivals: &Receiver<Runner>) {
         }
         runners.retain(|runner| !runner.closed || runner.has_work());
 
-        let busy = runners.iter().enumerate().filter(|(_, runner)| runner.has_work());
-        match busy.map(|(index, runner)| (runner.served, index)).min() {
-            Some((least_served, index)) => {
-                // An idle model saves up no time to spend later.
-                runners.iter_mut().for_each(|runner| runner.served = runner.served.max(least_served));
+        match next_turn(&mut runners, &mut pace) {
+            Some(index) => {
                 if let Err(error) = contain_panic(|| runners[index].take_turn()) {
                     tracing::error!(%error, "unloading a model that failed outside its forward pass");
                     runners.swap_remove(index);
@@ -122,6 +120,16 @@ fn run(arrivals: &Receiver<Runner>) {
             None => thread::park(),
         }
     }
+}
+
+/// Picks the busy model that has been served least. `pace` is how much the last one picked had been served. No model
+/// counts as behind that, so one that was idle or has just been loaded has no time saved up to spend.
+fn next_turn(runners: &mut [Runner], pace: &mut Duration) -> Option<usize> {
+    runners.iter_mut().for_each(|runner| runner.served = runner.served.max(*pace));
+    let busy = runners.iter().enumerate().filter(|(_, runner)| runner.has_work());
+    let (index, runner) = busy.min_by_key(|(_, runner)| runner.served)?;
+    *pace = runner.served;
+    Some(index)
 }
 
 /// Takes all that has arrived, and says whether the sender is gone.
