@@ -14,7 +14,7 @@ pub struct Name(Arc<str>);
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum NameError {
-    #[error("a name has 1 to {} characters, not {0}", Name::LENGTH_MAX)]
+    #[error("a name has 1 to {max} characters, not {0}", max = Name::LENGTH_MAX)]
     Length(usize),
     #[error("{0:?} is not a valid name: use letters, digits, '.', '_' and '-'")]
     Characters(String),

@@ -79,11 +79,11 @@ pub enum CatalogError {
     InUse { kind: Kind, name: Name, pipeline: Name },
     #[error("the topic name {0:?} is reserved for Fatwood's own use")]
     Internal(Name),
-    #[error("a topic has 1 to {} partitions, not {0}", TopicSettings::PARTITIONS_MAX)]
+    #[error("a topic has 1 to {max} partitions, not {0}", max = TopicSettings::PARTITIONS_MAX)]
     PartitionCount(u32),
     #[error("that would make {0} partitions in all, and the limit is {PARTITIONS_TOTAL_MAX}")]
     TooManyPartitions(u64),
-    #[error("the limit on a batch is 1 to {} bytes, not {0}", TopicSettings::BATCH_BYTES_MAX)]
+    #[error("the limit on a batch is 1 to {max} bytes, not {0}", max = TopicSettings::BATCH_BYTES_MAX)]
     BatchBytes(usize),
     #[error(transparent)]
     Manifest(#[from] KeyError),

@@ -1,0 +1,190 @@
+//! Fetch: gathers batches from many partitions within the request's limits, and waits if there are too few.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fatwood_storage::Offset;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::budget::{Budget, Loan, OWN_BYTES, RESPONSE_BYTES};
+use super::directory::{Directory, TopicKey};
+use super::refusal::Refusal;
+use crate::kafka::messages::*;
+use crate::kafka::wire::ErrorCode;
+use crate::partition::{Partition, PartitionError};
+
+/// A longer wait is cut to this. It bounds how long a fetch can hold memory, or outlive a client that vanished.
+const WAIT_MAX: Duration = Duration::from_secs(30);
+
+/// The loan, if there is one, must be kept until the response has been written.
+pub async fn fetch(
+    directory: &Directory,
+    budget: &Budget,
+    request: FetchRequest,
+    version: i16,
+    leaving: &CancellationToken,
+) -> (FetchResponse, Option<Loan>) {
+    if request.session_epoch > 0 {
+        return (FetchResponse { error: ErrorCode::FETCH_SESSION_ID_NOT_FOUND, ..Default::default() }, None);
+    }
+    let deadline = Instant::now() + Duration::from_millis(amount(request.max_wait_ms) as u64).min(WAIT_MAX);
+    let mut cursors = open_cursors(directory, &request, version);
+    let mut haul = Haul { bytes: 0, bytes_max: amount(request.max_bytes), loan: None, full: false };
+    loop {
+        let mut urgent = false;
+        for cursor in &mut cursors {
+            urgent |= cursor.advance(&mut haul, budget).await;
+        }
+        if urgent || haul.bytes >= amount(request.min_bytes) {
+            break;
+        }
+        tokio::select! {
+            biased;
+            () = leaving.cancelled() => break,
+            () = sleep_until(deadline) => break,
+            () = any_change(&mut cursors) => {}
+        }
+    }
+    (respond(request, cursors), haul.loan.filter(|_| haul.bytes > OWN_BYTES))
+}
+
+/// What the response holds so far.
+struct Haul {
+    bytes: usize,
+    bytes_max: usize,
+    loan: Option<Loan>,
+    /// A batch has not fitted. Reading further partitions would mostly fetch batches only to drop them.
+    full: bool,
+}
+
+impl Haul {
+    fn room(&mut self, budget: &Budget) -> usize {
+        self.loan = self.loan.take().or_else(|| budget.try_lend());
+        let allowed = if self.loan.is_some() { RESPONSE_BYTES } else { OWN_BYTES };
+        allowed.min(self.bytes_max).saturating_sub(self.bytes)
+    }
+}
+
+/// One partition's part of a fetch. It keeps what it has read, so waiting for more never reads anything twice.
+struct Cursor {
+    /// Its topic's place in the request.
+    topic: usize,
+    index: i32,
+    source: Result<Source, ErrorCode>,
+    next: Offset,
+    room: usize,
+    batches: Vec<Bytes>,
+}
+
+struct Source {
+    partition: Partition,
+    end: watch::Receiver<Offset>,
+}
+
+fn open_cursors(directory: &Directory, request: &FetchRequest, version: i16) -> Vec<Cursor> {
+    let listing = directory.listing();
+    let mut seen = HashSet::new();
+    let mut cursors = Vec::new();
+    for (place, wanted) in request.topics.iter().enumerate() {
+        let topic =
+            listing.topic(TopicKey::in_version(version, &wanted.name, wanted.id)).map_err(|unknown| unknown.code);
+        for &FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } in &wanted.partitions {
+            let partition = topic.and_then(|topic| directory.partition_in_epoch(topic, index, current_leader_epoch));
+            if partition.as_ref().is_ok_and(|partition| !seen.insert(partition.id())) {
+                continue;
+            }
+            let source = partition.map(|partition| Source { end: partition.watch_end(), partition });
+            let (next, room) = (Offset(offset), amount(max_bytes));
+            cursors.push(Cursor { topic: place, index, source, next, room, batches: Vec::new() });
+        }
+    }
+    cursors
+}
+
+impl Cursor {
+    /// Takes what is new and fits. True if waiting is pointless: there is an error, or a batch was left behind.
+    async fn advance(&mut self, haul: &mut Haul, budget: &Budget) -> bool {
+        let Ok(Source { partition, end }) = &mut self.source else { return true };
+        if end.has_changed().is_err() {
+            return self.fail(PartitionError::Closed);
+        }
+        let end = *end.borrow_and_update();
+        if self.next == end {
+            return false;
+        }
+        if haul.full {
+            return true;
+        }
+        let response_room = haul.room(budget);
+        let room = self.room.min(response_room);
+        let batches = match partition.read(self.next, room).await {
+            Ok(batches) => batches,
+            Err(error) => return self.fail(error),
+        };
+        // Only a lone batch can be over the limit. The first of a response goes out anyway, or its reader would be stuck.
+        let bytes: usize = batches.iter().map(|batch| batch.bytes().len()).sum();
+        if bytes > room && haul.bytes > 0 {
+            haul.full = bytes > response_room;
+            return true;
+        }
+        haul.bytes += bytes;
+        self.room = self.room.saturating_sub(bytes);
+        self.next = batches.last().map_or(self.next, |batch| batch.next_offset());
+        self.batches.extend(batches.iter().map(|batch| batch.bytes().clone()));
+        self.next < end
+    }
+
+    fn fail(&mut self, error: PartitionError) -> bool {
+        self.source = Err(Refusal::from(error).code);
+        true
+    }
+
+    fn into_response(self, read_committed: bool) -> FetchedPartition {
+        let Cursor { index, source, batches, .. } = self;
+        let partition = match source {
+            Ok(source) => source.partition,
+            Err(error) => return FetchedPartition { index, error, ..Default::default() },
+        };
+        // Without transactions, everything committed is stable and nothing is aborted.
+        let end = partition.end_offset().0;
+        FetchedPartition {
+            index,
+            high_watermark: end,
+            last_stable_offset: end,
+            log_start_offset: partition.start_offset().0,
+            aborted_transactions: read_committed.then(Vec::new),
+            records: batches.into_iter().collect(),
+            ..Default::default()
+        }
+    }
+}
+
+/// Returns when a partition grows or closes.
+async fn any_change(cursors: &mut [Cursor]) {
+    let mut changes = FuturesUnordered::new();
+    for source in cursors.iter_mut().flat_map(|cursor| &mut cursor.source) {
+        changes.push(source.end.changed());
+    }
+    if changes.next().await.is_none() {
+        std::future::pending().await
+    }
+}
+
+fn respond(request: FetchRequest, cursors: Vec<Cursor>) -> FetchResponse {
+    let empty = |FetchTopic { name, id, .. }| FetchedTopic { name, id, partitions: Vec::new() };
+    let mut topics: Vec<_> = request.topics.into_iter().map(empty).collect();
+    for cursor in cursors {
+        topics[cursor.topic].partitions.push(cursor.into_response(request.read_committed));
+    }
+    FetchResponse { topics, ..Default::default() }
+}
+
+/// A negative amount means none.
+fn amount(field: i32) -> usize {
+    field.try_into().unwrap_or(0)
+}

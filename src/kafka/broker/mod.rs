@@ -1,0 +1,153 @@
+//! Serves the Kafka protocol: accepts connections, and routes each request to the module that answers it.
+
+mod budget;
+mod call;
+mod connection;
+mod directory;
+mod discovery;
+mod fetch;
+mod group_offsets;
+mod groups;
+mod list_offsets;
+mod metrics;
+mod produce;
+mod refusal;
+mod topic_configs;
+mod topics;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus_client::registry::Registry;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, warn};
+
+use self::budget::Budget;
+use self::call::{Call, CallError, Reply};
+use self::connection::ConnectionError;
+use self::directory::Directory;
+use self::metrics::Metrics;
+use self::produce::Validator;
+use super::messages::Api;
+use super::wire::FrameError;
+use crate::cluster::Metadata;
+use crate::coordinator::Coordinator;
+use crate::manifest::HostPort;
+use crate::partition::Partitions;
+
+/// Accepting fails while the process is out of file descriptors, and trying again at once would spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+/// How long a stopping broker lets its connections finish the requests that they have read.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+pub struct Broker {
+    directory: Directory,
+    coordinator: Coordinator,
+    advertised: Option<HostPort>,
+    validator: Validator,
+    budget: Budget,
+    metrics: Metrics,
+}
+
+/// What a request's answer may depend on, of the connection that it came by.
+struct Visit {
+    /// Where this client is told to find the node.
+    address: HostPort,
+    /// Cancelled once the client has left or the node is stopping. It ends long waits.
+    leaving: CancellationToken,
+}
+
+impl Broker {
+    pub fn new(
+        metadata: Metadata,
+        partitions: Partitions,
+        coordinator: Coordinator,
+        advertised: Option<HostPort>,
+        registry: &mut Registry,
+    ) -> Broker {
+        Broker {
+            directory: Directory::new(metadata, partitions),
+            coordinator,
+            advertised,
+            validator: Validator::new(),
+            budget: Budget::new(),
+            metrics: Metrics::register(registry),
+        }
+    }
+
+    /// Returns after `stop`, once every connection has closed.
+    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+        let broker = Arc::new(self);
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                () = stop.cancelled() => break,
+                Some(_ended) = connections.join_next() => {}
+                accepted = listener.accept() => match accepted {
+                    Ok((socket, client)) => drop(connections.spawn(Arc::clone(&broker).attend(socket, client, stop.clone()))),
+                    Err(error) => {
+                        warn!(%error, "cannot accept a Kafka connection; trying again");
+                        sleep(ACCEPT_PAUSE).await;
+                    }
+                },
+            }
+            broker.metrics.connections.set(connections.len() as i64);
+        }
+        drop(listener);
+        if timeout(STOP_GRACE, async { while connections.join_next().await.is_some() {} }).await.is_err() {
+            warn!(count = connections.len(), "closing Kafka connections that did not finish in time");
+            connections.shutdown().await;
+        }
+    }
+
+    async fn attend(self: Arc<Self>, socket: TcpStream, client: SocketAddr, stop: CancellationToken) {
+        match connection::serve(&self, socket, &stop).await {
+            Ok(()) => {}
+            Err(ConnectionError::Frame(FrameError::Io(error))) => debug!(%client, %error, "lost a Kafka connection"),
+            Err(error) => {
+                self.metrics.dropped_connections.inc();
+                warn!(%client, %error, "closed a Kafka connection");
+            }
+        }
+    }
+
+    fn address_for(&self, reached: SocketAddr) -> HostPort {
+        let reached = || HostPort { host: reached.ip().to_canonical().to_string(), port: reached.port() };
+        self.advertised.clone().unwrap_or_else(reached)
+    }
+
+    /// Answers any request but Produce, which the connection carries out in two steps.
+    async fn answer(&self, mut call: Call, visit: &Visit) -> Result<Reply, CallError> {
+        let Broker { directory, coordinator, budget, .. } = self;
+        let Visit { address, leaving } = visit;
+        let version = call.version;
+        let reply = match call.api {
+            Api::Produce => unreachable!("the connection handles Produce"),
+            Api::Fetch => {
+                let (response, loan) = fetch::fetch(directory, budget, call.decode()?, version, leaving).await;
+                return Ok(Reply { loan, ..call.reply(&response) });
+            }
+            Api::JoinGroup => {
+                let request = call.decode()?;
+                call.reply(&groups::join(coordinator, request, version, &call.client_id, leaving).await)
+            }
+            Api::ApiVersions => call.handle(|request| discovery::api_versions(request, version))?,
+            Api::Metadata => call.answer(|request| discovery::metadata(directory, request, version, address)).await?,
+            Api::FindCoordinator => call.handle(|request| discovery::find_coordinator(directory, request, address))?,
+            Api::InitProducerId => call.answer(|request| produce::init_producer_id(directory, request)).await?,
+            Api::ListOffsets => call.answer(|request| list_offsets::list(directory, request)).await?,
+            Api::CreateTopics => call.answer(|request| topics::create(directory, request)).await?,
+            Api::DeleteTopics => call.answer(|request| topics::delete(directory, request)).await?,
+            Api::SyncGroup => call.answer(|request| groups::sync(coordinator, request, leaving)).await?,
+            Api::Heartbeat => call.handle(|request| groups::heartbeat(coordinator, request))?,
+            Api::LeaveGroup => call.handle(|request| groups::leave(coordinator, request, version))?,
+            Api::OffsetCommit => call.answer(|request| group_offsets::commit(coordinator, request)).await?,
+            Api::OffsetFetch => call.answer(|request| group_offsets::fetch(coordinator, request)).await?,
+        };
+        Ok(reply)
+    }
+}

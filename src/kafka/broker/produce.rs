@@ -1,0 +1,158 @@
+//! Produce and InitProducerId.
+
+use std::num::NonZero;
+use std::thread::available_parallelism;
+
+use bytes::Bytes;
+use fatwood_storage::batch::{Batch, BatchError, Compression};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use uuid::Uuid;
+
+use super::directory::{Directory, TopicKey};
+use super::refusal::Refusal;
+use crate::cluster::catalog::Topic;
+use crate::kafka::messages::*;
+use crate::kafka::wire::ErrorCode;
+use crate::partition::{Partition, PartitionError, Ticket};
+
+/// An uncompressed batch up to this size is checked in less time than it takes to hand it to another thread.
+const INLINE_VALIDATION_BYTES_MAX: usize = 128 << 10;
+const FIRST_VERSION_WITH_BATCHES: i16 = 3;
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+
+/// Checks batches. Heavy ones go to blocking threads, a few at a time, which bounds the memory of decompression.
+pub struct Validator {
+    slots: Semaphore,
+}
+
+impl Validator {
+    pub fn new() -> Validator {
+        Validator { slots: Semaphore::new(available_parallelism().map_or(1, NonZero::get)) }
+    }
+
+    async fn validate(&self, bytes: Bytes) -> Result<Batch, BatchError> {
+        let header = Batch::split(bytes.clone()).next();
+        let compressed = matches!(header, Some(Ok(batch)) if batch.compression() != Compression::None);
+        if !compressed && bytes.len() <= INLINE_VALIDATION_BYTES_MAX {
+            // A request may hold thousands of these, and other connections must get their turn.
+            tokio::task::consume_budget().await;
+            return Batch::validate(bytes);
+        }
+        let _slot = self.slots.acquire().await.expect("the semaphore is never closed");
+        spawn_blocking(|| Batch::validate(bytes)).await.expect("validation does not panic")
+    }
+}
+
+/// A Produce request whose batches have each taken a place in their partition's order, or been refused.
+pub struct Appending {
+    topics: Vec<AppendingTopic>,
+}
+
+struct AppendingTopic {
+    name: String,
+    id: Uuid,
+    partitions: Vec<(i32, Result<Append, Refusal>)>,
+}
+
+struct Append {
+    partition: Partition,
+    ticket: Ticket,
+}
+
+pub async fn begin(directory: &Directory, validator: &Validator, request: ProduceRequest, version: i16) -> Appending {
+    let listing = directory.listing();
+    let checked = check_request(&request, version);
+    let mut topics = Vec::new();
+    for ProduceTopic { name, id, partitions } in request.topics {
+        let topic = checked.clone().and_then(|()| listing.topic(TopicKey::in_version(version, &name, id)));
+        let mut appends = Vec::new();
+        for data in partitions {
+            let index = data.index;
+            let append = match &topic {
+                Ok(topic) => append(directory, validator, topic, data, version).await,
+                Err(refusal) => Err(refusal.clone()),
+            };
+            appends.push((index, append));
+        }
+        topics.push(AppendingTopic { name, id, partitions: appends });
+    }
+    Appending { topics }
+}
+
+fn check_request(request: &ProduceRequest, version: i16) -> Result<(), Refusal> {
+    if version < FIRST_VERSION_WITH_BATCHES {
+        return Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, "Produce needs version 3 or later"));
+    }
+    if !matches!(request.acks, -1..=1) {
+        return Err(Refusal::new(
+            ErrorCode::INVALID_REQUIRED_ACKS,
+            format!("acks is 0, 1 or -1, not {}", request.acks),
+        ));
+    }
+    match request.transactional_id.as_deref() {
+        None | Some("") => Ok(()),
+        Some(_) => Err(Refusal::transactions()),
+    }
+}
+
+async fn append(
+    directory: &Directory,
+    validator: &Validator,
+    topic: &Topic,
+    data: ProducePartition,
+    version: i16,
+) -> Result<Append, Refusal> {
+    if topic.name.is_internal() {
+        return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only Fatwood writes to an internal topic"));
+    }
+    let partition = directory.partition(topic, data.index)?;
+    let (bytes, limit) = (data.records.into_bytes(), topic.settings.max_batch_bytes);
+    // The partition would refuse it too, but only after the work of validation.
+    if bytes.len() > limit {
+        return Err(PartitionError::TooLarge { bytes: bytes.len(), limit }.into());
+    }
+    let batch = validator.validate(bytes).await?;
+    if batch.is_transactional() || batch.is_control() {
+        return Err(Refusal { code: ErrorCode::INVALID_RECORD, ..Refusal::transactions() });
+    }
+    if batch.compression() == Compression::Zstd && version < FIRST_VERSION_WITH_ZSTD {
+        return Err(Refusal::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
+    }
+    Ok(Append { ticket: partition.append(batch).await, partition })
+}
+
+impl Appending {
+    /// Waits until every batch has committed or failed. `acks=1` is no weaker than `acks=-1`.
+    pub async fn finish(self) -> ProduceResponse {
+        let mut response = ProduceResponse::default();
+        for AppendingTopic { name, id, partitions } in self.topics {
+            let mut produced = Vec::new();
+            for (index, append) in partitions {
+                produced.push(committed(index, append).await.unwrap_or_else(|Refusal { code, message }| {
+                    ProducedPartition { index, error: code, error_message: Some(message), ..Default::default() }
+                }));
+            }
+            response.topics.push(ProducedTopic { name, id, partitions: produced });
+        }
+        response
+    }
+}
+
+async fn committed(index: i32, append: Result<Append, Refusal>) -> Result<ProducedPartition, Refusal> {
+    let Append { partition, ticket } = append?;
+    let base_offset = ticket.await?.0;
+    Ok(ProducedPartition { index, base_offset, log_start_offset: partition.start_offset().0, ..Default::default() })
+}
+
+/// Always a new id at epoch 0, even for a producer that names its last one, as Kafka does outside transactions.
+pub async fn init_producer_id(directory: &Directory, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    let id = match request.transactional_id {
+        None => directory.next_producer_id().await,
+        Some(_) => Err(Refusal::transactions()),
+    };
+    match id {
+        Ok(producer_id) => InitProducerIdResponse { producer_id, producer_epoch: 0, ..Default::default() },
+        Err(refusal) => InitProducerIdResponse { error: refusal.code, ..Default::default() },
+    }
+}

@@ -1,0 +1,101 @@
+//! How the errors of the layers below appear to Kafka clients.
+
+use std::fmt::Display;
+
+use fatwood_storage::batch::BatchError;
+
+use crate::cluster::catalog::CatalogError;
+use crate::coordinator::GroupError;
+use crate::kafka::wire::ErrorCode;
+use crate::manifest::NameError;
+use crate::partition::PartitionError;
+
+/// An error code, and the reason for the responses that have a place for one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub code: ErrorCode,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(code: ErrorCode, message: impl Display) -> Refusal {
+        Refusal { code, message: message.to_string() }
+    }
+
+    pub fn transactions() -> Refusal {
+        Refusal::new(ErrorCode::INVALID_REQUEST, "transactions are not supported; leave transactional.id unset")
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Refusal {
+        let code = match error {
+            BatchError::Corrupt(_) => ErrorCode::CORRUPT_MESSAGE,
+            BatchError::Invalid(_) => ErrorCode::INVALID_RECORD,
+            BatchError::TooLarge { .. } => ErrorCode::MESSAGE_TOO_LARGE,
+            BatchError::UnsupportedMagic(_) => ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT,
+            BatchError::UnsupportedCompression(_) => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
+        };
+        Refusal::new(code, error)
+    }
+}
+
+impl From<PartitionError> for Refusal {
+    fn from(error: PartitionError) -> Refusal {
+        let code = match error {
+            PartitionError::TooLarge { .. } => ErrorCode::MESSAGE_TOO_LARGE,
+            PartitionError::OutOfOrderSequence { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
+            PartitionError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
+            PartitionError::OffsetOutOfRange { .. } => ErrorCode::OFFSET_OUT_OF_RANGE,
+            PartitionError::NotLeader | PartitionError::Closed => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+            PartitionError::DiskFull | PartitionError::Storage(_) => ErrorCode::KAFKA_STORAGE_ERROR,
+            // Consumers retry a storage error in silence, but report this one.
+            PartitionError::Damaged(_) => ErrorCode::CORRUPT_MESSAGE,
+            // Only a pipeline's requests can get these.
+            PartitionError::Fenced { .. } | PartitionError::PartlySettled => ErrorCode::UNKNOWN_SERVER_ERROR,
+        };
+        Refusal::new(code, error)
+    }
+}
+
+impl From<NameError> for Refusal {
+    fn from(error: NameError) -> Refusal {
+        Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, error)
+    }
+}
+
+impl From<CatalogError> for Refusal {
+    fn from(error: CatalogError) -> Refusal {
+        let code = match error {
+            CatalogError::TopicExists(_) => ErrorCode::TOPIC_ALREADY_EXISTS,
+            CatalogError::Unknown { .. } => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            CatalogError::Internal(_) => ErrorCode::INVALID_TOPIC_EXCEPTION,
+            CatalogError::PartitionCount(_) => ErrorCode::INVALID_PARTITIONS,
+            CatalogError::BatchBytes(_) => ErrorCode::INVALID_CONFIG,
+            CatalogError::InUse { .. } | CatalogError::TooManyPartitions(_) => ErrorCode::POLICY_VIOLATION,
+            CatalogError::Manifest(_) => ErrorCode::INVALID_REQUEST,
+        };
+        Refusal::new(code, error)
+    }
+}
+
+impl From<&GroupError> for ErrorCode {
+    fn from(error: &GroupError) -> ErrorCode {
+        match error {
+            GroupError::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            GroupError::MetadataTooLarge(_) => ErrorCode::OFFSET_METADATA_TOO_LARGE,
+            GroupError::Unavailable(_) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+            GroupError::IllegalGeneration => ErrorCode::ILLEGAL_GENERATION,
+            GroupError::InconsistentProtocol => ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
+            GroupError::InvalidGroupId | GroupError::ReservedGroup(_) => ErrorCode::INVALID_GROUP_ID,
+            GroupError::UnknownMember => ErrorCode::UNKNOWN_MEMBER_ID,
+            GroupError::InvalidSessionTimeout(_) => ErrorCode::INVALID_SESSION_TIMEOUT,
+            GroupError::RebalanceInProgress => ErrorCode::REBALANCE_IN_PROGRESS,
+            GroupError::OffsetsFull => ErrorCode::INVALID_COMMIT_OFFSET_SIZE,
+            GroupError::TooLarge { .. } => ErrorCode::INVALID_REQUEST,
+            GroupError::MemberIdRequired(_) => ErrorCode::MEMBER_ID_REQUIRED,
+            GroupError::GroupFull => ErrorCode::GROUP_MAX_SIZE_REACHED,
+            GroupError::FencedInstance => ErrorCode::FENCED_INSTANCE_ID,
+        }
+    }
+}
