@@ -1,7 +1,24 @@
 //! Fatwood: a Kafka-compatible log and an inference server in one binary.
+//!
+//! Each group of modules below imports only from the groups under it. `docs/architecture.md` follows a record through
+//! them.
+
+pub mod cli;
+
+pub mod node;
+
+pub mod http;
+pub mod kafka;
+
+pub mod pipeline;
+
+pub mod coordinator;
+pub mod models;
+pub mod record;
+
+pub mod partition;
 
 pub mod cluster;
-pub mod coordinator;
+
 pub mod manifest;
-pub mod models;
-pub mod partition;
+pub mod telemetry;

@@ -22,7 +22,7 @@ pub struct PipelineSpec {
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub top_k: Option<u32>,
-    pub seed: Option<i64>,
+    pub seed: Option<u64>,
     pub stop: Option<Stop>,
     /// The default depends on the model's task.
     pub too_long: Option<TooLong>,

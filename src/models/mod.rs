@@ -3,6 +3,8 @@
 mod folder;
 mod hub;
 mod library;
+mod roster;
 
 pub use hub::{Hub, HubError};
 pub use library::{Library, LoadedModel, ModelError};
+pub use roster::Roster;

@@ -1,0 +1,83 @@
+//! The commands. Each exits with 0 when done, 1 when it failed, and 2 for wrong usage or a wrong manifest.
+
+mod apply;
+mod check;
+mod consume;
+mod delete;
+mod demo;
+mod lines;
+mod partitioner;
+mod produce;
+mod remote;
+mod serve;
+mod status;
+mod tail;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::cluster::catalog::CatalogError;
+use crate::http::{ErrorBody, ErrorKind};
+use crate::manifest::DocumentError;
+use crate::node::SettingsError;
+use crate::pipeline::DeployError;
+
+/// A Kafka-compatible log whose topics are answered by models, exactly once.
+#[derive(Parser)]
+#[command(name = "fatwood", version)]
+enum Command {
+    /// Run a node
+    Serve(serve::Serve),
+    /// Run a node with a chat and a sentiment pipeline, and show them answering
+    Demo(demo::Demo),
+    /// Check a manifest, without a node
+    Check(check::Check),
+    /// Create or update what a manifest declares, all or nothing
+    Apply(apply::Apply),
+    /// Delete a topic with its records, a model or a pipeline
+    Delete(delete::Delete),
+    /// Show the node, its topics, models and pipelines, and their lag
+    Status(status::Status),
+    /// Write each line of a file, or of standard input, to a topic
+    Produce(produce::Produce),
+    /// Print a topic's records, one on each line
+    Consume(consume::Consume),
+}
+
+pub fn main() -> ExitCode {
+    let Err(error) = run(Command::parse()) else { return ExitCode::SUCCESS };
+    // Whoever was reading our output has seen enough, as with `fatwood consume answers | head`.
+    if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error}");
+    ExitCode::from(if is_wrong_usage(&error) { 2 } else { 1 })
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Serve(serve) => block_on(serve.run()),
+        Command::Demo(demo) => block_on(demo.run()),
+        Command::Check(check) => check.run(),
+        Command::Apply(apply) => apply.run(),
+        Command::Delete(delete) => delete.run(),
+        Command::Status(status) => status.run(),
+        Command::Produce(produce) => block_on(produce.run()),
+        Command::Consume(consume) => block_on(consume.run()),
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_multi_thread().thread_name("fatwood-log").enable_all().build()?.block_on(command)
+}
+
+fn is_wrong_usage(error: &anyhow::Error) -> bool {
+    error.is::<DocumentError>()
+        || error.is::<SettingsError>()
+        || error.is::<CatalogError>()
+        || matches!(error.downcast_ref(), Some(DeployError::Refused(_)))
+        || error.downcast_ref().is_some_and(|error: &ErrorBody| error.kind() == ErrorKind::Invalid)
+}

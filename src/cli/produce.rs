@@ -1,0 +1,121 @@
+//! `fatwood produce`
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, stdin};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use fatwood_storage::batch::{BatchBuilder, record_bytes_max};
+
+use super::lines::Lines;
+use super::partitioner::partition_of;
+use super::remote::Remote;
+use crate::cluster::now_ms;
+use crate::kafka::client::Client;
+use crate::manifest::{Name, TopicSettings};
+
+/// Lines are sent once this many bytes of them have gathered, or when no more are at hand.
+const SEND_BYTES: usize = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Produce {
+    /// It is created if it does not exist
+    topic: Name,
+
+    /// [default: standard input]
+    file: Option<PathBuf>,
+
+    /// Take what comes before this on each line as the record's key
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+
+    #[command(flatten)]
+    node: Remote,
+}
+
+impl Produce {
+    pub async fn run(self) -> Result<()> {
+        let input: Box<dyn Read> = match self.file.as_ref().filter(|path| path.as_os_str() != "-") {
+            Some(path) => Box::new(File::open(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?),
+            None => Box::new(stdin()),
+        };
+        let status = self.node.status()?;
+        let known = status.topics.iter().find(|topic| topic.name == self.topic);
+        let batch_bytes_max = known.map_or(TopicSettings::default(), |topic| topic.settings).max_batch_bytes;
+        let mut client = self.node.kafka(&status).await?;
+        let partitions = client.partitions(self.topic.as_str(), true).await?;
+        let mut producer = Producer::new(client, self.topic.clone(), partitions, batch_bytes_max.min(SEND_BYTES));
+
+        let copied = self.copy(Lines::new(input, batch_bytes_max), &mut producer).await;
+        let records = if producer.stored == 1 { "1 record".to_owned() } else { format!("{} records", producer.stored) };
+        copied.map_err(|error| anyhow!("{error} (produced {records} before that)"))?;
+        eprintln!("Produced {records} to {}.", self.topic);
+        Ok(())
+    }
+
+    /// Every line before a bad one is stored, so that the rest can be sent once it is mended.
+    async fn copy(&self, mut lines: Lines<impl Read>, producer: &mut Producer) -> Result<()> {
+        loop {
+            let (key, value) = match self.read(&mut lines) {
+                Ok(Some(record)) => record,
+                end => return producer.flush().await.and(end.map(drop)),
+            };
+            producer.push(key.as_deref().map(str::as_bytes), value.as_bytes()).await?;
+            if !lines.has_more_at_hand() {
+                producer.flush().await?;
+            }
+        }
+    }
+
+    fn read(&self, lines: &mut Lines<impl Read>) -> Result<Option<(Option<String>, String)>> {
+        let Some(line) = lines.read()? else { return Ok(None) };
+        let Some(separator) = &self.key_separator else { return Ok(Some((None, line))) };
+        let missing = || format!("line {} has no {separator:?} to end its key", lines.number());
+        let (key, value) = line.split_once(separator).with_context(missing)?;
+        Ok(Some((Some(key.to_owned()), value.to_owned())))
+    }
+}
+
+struct Producer {
+    client: Client,
+    topic: Name,
+    partitions: u32,
+    send_bytes: usize,
+    gathered: BTreeMap<u32, BatchBuilder>,
+    gathered_bytes: usize,
+    /// Records without a key go here, and to the next partition after each send.
+    keyless: u32,
+    stored: u64,
+}
+
+impl Producer {
+    fn new(client: Client, topic: Name, partitions: u32, batch_bytes: usize) -> Producer {
+        let send_bytes = batch_bytes.saturating_sub(fatwood_storage::batch::HEADER_BYTES);
+        let keyless = rand::random_range(0..partitions);
+        Producer { client, topic, partitions, send_bytes, gathered: BTreeMap::new(), gathered_bytes: 0, keyless, stored: 0 }
+    }
+
+    async fn push(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
+        let bytes = record_bytes_max(key, Some(value), &[]);
+        if self.gathered_bytes + bytes > self.send_bytes {
+            self.flush().await?;
+        }
+        let partition = key.map_or(self.keyless, |key| partition_of(key, self.partitions));
+        self.gathered.entry(partition).or_default().push(now_ms(), key, Some(value), &[]);
+        self.gathered_bytes += bytes;
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        while let Some((partition, batch)) = self.gathered.pop_first() {
+            let batch = batch.finish();
+            let records = batch.record_count();
+            self.client.produce(self.topic.as_str(), partition, batch).await?;
+            self.stored += u64::from(records);
+        }
+        self.gathered_bytes = 0;
+        self.keyless = (self.keyless + 1) % self.partitions;
+        Ok(())
+    }
+}

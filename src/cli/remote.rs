@@ -1,0 +1,73 @@
+//! The node that a command talks to.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
+use ureq::http::{Response, Uri};
+use ureq::{Agent, Body};
+
+use crate::http::{Changes, ErrorBody, Status};
+use crate::kafka::client::Client;
+use crate::manifest::{Manifest, Name};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A change has no such limit, since it may have to download a model.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Remote {
+    /// The node's HTTP address
+    #[arg(long, env = "FATWOOD_URL", default_value = "http://127.0.0.1:8092", value_parser = plain_http)]
+    url: Uri,
+}
+
+impl Remote {
+    pub fn status(&self) -> Result<Status> {
+        self.read(agent().get(self.route("status")).config().timeout_global(Some(STATUS_TIMEOUT)).build().call())
+    }
+
+    pub fn apply(&self, manifest: &Manifest, dry_run: bool) -> Result<Changes> {
+        self.read(agent().post(self.route("apply")).query("dry_run", dry_run.to_string()).send_json(manifest))
+    }
+
+    pub fn delete(&self, kind: &str, name: &Name) -> Result<Changes> {
+        self.read(agent().delete(self.route(&format!("{kind}/{name}"))).call())
+    }
+
+    /// Connects to the Kafka port that `status` names.
+    pub async fn kafka(&self, status: &Status) -> Result<Client> {
+        let named = &status.nodes.first().context("the status names no node")?.kafka;
+        let address = match (named.parse::<SocketAddr>(), self.url.host()) {
+            (Ok(every), Some(host)) if every.ip().is_unspecified() => format!("{host}:{}", every.port()),
+            _ => named.clone(),
+        };
+        Ok(Client::connect(&address).await?)
+    }
+
+    fn route(&self, route: &str) -> String {
+        format!("{}/api/{route}", self.url.to_string().trim_end_matches('/'))
+    }
+
+    fn read<T: DeserializeOwned>(&self, response: Result<Response<Body>, ureq::Error>) -> Result<T> {
+        let url = &self.url;
+        let mut response = response
+            .map_err(|cause| anyhow!("no node answers at {url} ({cause}); start one with `fatwood serve`, or set --url"))?;
+        let status = response.status();
+        let foreign = |_| anyhow!("{url} answered {status}, but not as a Fatwood node does; check --url");
+        if status.is_success() {
+            return response.body_mut().read_json().map_err(foreign);
+        }
+        Err(response.body_mut().read_json::<ErrorBody>().map_err(foreign)?.into())
+    }
+}
+
+fn agent() -> Agent {
+    Agent::config_builder().proxy(None).http_status_as_error(false).timeout_connect(Some(CONNECT_TIMEOUT)).build().into()
+}
+
+fn plain_http(text: &str) -> Result<Uri, &'static str> {
+    let url = text.parse().ok().filter(|url: &Uri| url.scheme_str() == Some("http"));
+    url.ok_or("expected a URL like http://127.0.0.1:8092")
+}

@@ -1,0 +1,49 @@
+//! The routes that change what a node runs.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{Path, Query, State};
+use serde::{Deserialize, Serialize};
+
+use super::error::{ErrorBody, ErrorKind};
+use crate::cluster::catalog::{Kind, Summary};
+use crate::manifest::Manifest;
+use crate::pipeline::{DeployError, Deployer};
+
+#[derive(Serialize, Deserialize)]
+pub struct Changes {
+    pub changes: Vec<Summary>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyOptions {
+    #[serde(default)]
+    dry_run: bool,
+}
+
+pub async fn apply(
+    State(deployer): State<Arc<Deployer>>,
+    Query(ApplyOptions { dry_run }): Query<ApplyOptions>,
+    manifest: Result<Json<Manifest>, JsonRejection>,
+) -> Result<Json<Changes>, ErrorBody> {
+    let Json(manifest) = manifest.map_err(|rejection| ErrorBody::new(ErrorKind::Invalid, rejection.body_text()))?;
+    finish(async move { if dry_run { deployer.dry_run(&manifest).await } else { deployer.apply(&manifest).await } }).await
+}
+
+pub async fn delete(
+    State(deployer): State<Arc<Deployer>>,
+    Path((kind, name)): Path<(Kind, String)>,
+) -> Result<Json<Changes>, ErrorBody> {
+    finish(async move { deployer.delete(kind, &name).await }).await
+}
+
+/// A change runs to its end even if the client leaves, so that none is stored without coming into force.
+async fn finish(
+    change: impl Future<Output = Result<Vec<Summary>, DeployError>> + Send + 'static,
+) -> Result<Json<Changes>, ErrorBody> {
+    let changes = tokio::spawn(change).await.map_err(|error| ErrorBody::new(ErrorKind::Internal, error))??;
+    Ok(Json(Changes { changes }))
+}

@@ -1,0 +1,70 @@
+//! The body of every failed API call: `{"error": {"type", "message"}}`.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::catalog::CatalogError;
+use crate::pipeline::DeployError;
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{}", error.message)]
+pub struct ErrorBody {
+    error: Detail,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Detail {
+    #[serde(rename = "type")]
+    kind: ErrorKind,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// The request, or the manifest in it, is wrong.
+    Invalid,
+    NotFound,
+    Conflict,
+    /// A model could not be fetched or loaded.
+    Model,
+    Internal,
+}
+
+impl ErrorBody {
+    pub fn new(kind: ErrorKind, message: impl ToString) -> ErrorBody {
+        ErrorBody { error: Detail { kind, message: message.to_string() } }
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.error.kind
+    }
+}
+
+impl From<DeployError> for ErrorBody {
+    fn from(error: DeployError) -> ErrorBody {
+        let kind = match &error {
+            DeployError::Refused(CatalogError::Manifest(_)) => ErrorKind::Invalid,
+            DeployError::Refused(CatalogError::Unknown { .. }) => ErrorKind::NotFound,
+            DeployError::Refused(_) => ErrorKind::Conflict,
+            DeployError::Model { .. } => ErrorKind::Model,
+            DeployError::Metadata(_) | DeployError::NotInForce(_) => ErrorKind::Internal,
+        };
+        ErrorBody::new(kind, error)
+    }
+}
+
+impl IntoResponse for ErrorBody {
+    fn into_response(self) -> Response {
+        let status = match self.kind() {
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Conflict => StatusCode::CONFLICT,
+            ErrorKind::Model => StatusCode::FAILED_DEPENDENCY,
+            ErrorKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        (status, Json(self)).into_response()
+    }
+}

@@ -1,0 +1,162 @@
+//! One running node: its parts wired together, started in order and stopped in reverse.
+
+mod settings;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use fatwood_engine::{Engine, EngineOptions};
+use fatwood_storage::DataFolder;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::SetOnce;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::Metadata;
+use crate::cluster::catalog::Change;
+use crate::coordinator::Coordinator;
+use crate::http::{self, NodeStatus, Observer};
+use crate::kafka::Broker;
+use crate::manifest::Manifest;
+use crate::models::{Hub, Library, Roster};
+use crate::partition::Partitions;
+use crate::pipeline::{self, Deployer, Supervisor};
+use settings::Device;
+pub use settings::{Given, Settings, SettingsError};
+
+/// How often a model or a pipeline that failed to start is tried again.
+const RESUME_PERIOD: Duration = Duration::from_secs(15);
+/// How long requests under way get to finish at shutdown.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Node {
+    pub kafka: SocketAddr,
+    pub http: SocketAddr,
+    metadata: Metadata,
+    partitions: Partitions,
+    coordinator: Coordinator,
+    supervisor: Arc<Supervisor>,
+    deployer: Arc<Deployer>,
+    /// Until the Kafka port is served.
+    broker: Option<(Broker, TcpListener)>,
+    started: Arc<SetOnce<()>>,
+    stop: CancellationToken,
+    tasks: JoinSet<()>,
+    _lock: DataFolder,
+}
+
+impl Node {
+    /// Takes the ports and the data folder, recovers the log, and serves HTTP.
+    pub async fn open(settings: &Settings) -> Result<Node> {
+        let (kafka_listener, kafka) = listen("kafka", settings.kafka).await?;
+        let (http_listener, http) = listen("http", settings.http).await?;
+        raise_open_file_limit();
+        let data = DataFolder::open(&settings.data)?;
+        let metadata = Metadata::open(&data).await?;
+        let partitions = Partitions::open(&data, metadata.clone()).await?;
+        let coordinator = Coordinator::open(metadata.clone(), partitions.clone()).await?;
+
+        let engine = match settings.device {
+            Device::Auto | Device::Cpu => {
+                Engine::start(EngineOptions { threads: settings.threads, kv_cache_bytes: settings.kv_cache_bytes })?
+            }
+        };
+        let device = engine.describe();
+        tracing::info!("the log is in {}, and models run on {device}", settings.data.display());
+        let library = Library::new(engine, Hub::from_env());
+        let roster = Arc::new(Roster::new(library.clone()));
+
+        let mut registry = Registry::with_prefix("fatwood");
+        let supervisor = Arc::new(Supervisor::new(metadata.clone(), partitions.clone(), roster.clone(), &mut registry));
+        let deployer = Arc::new(Deployer::new(metadata.clone(), partitions.clone(), library, supervisor.clone()));
+        let advertised = settings.advertise_kafka.clone();
+        let node = NodeStatus {
+            id: metadata.node().0,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            kafka: advertised.as_ref().map_or(kafka.to_string(), ToString::to_string),
+            http: http.to_string(),
+            device,
+        };
+        let broker = Broker::new(metadata.clone(), partitions.clone(), coordinator.clone(), advertised, &mut registry);
+        let observer = Observer {
+            node,
+            metadata: metadata.clone(),
+            partitions: partitions.clone(),
+            roster,
+            supervisor: supervisor.clone(),
+            started: Arc::default(),
+        };
+
+        let (started, stop, mut tasks) = (observer.started.clone(), CancellationToken::new(), JoinSet::new());
+        tasks.spawn(http::serve(http_listener, observer, deployer.clone(), registry, stop.clone()));
+        let broker = Some((broker, kafka_listener));
+        Ok(Node { kafka, http, metadata, partitions, coordinator, supervisor, deployer, broker, started, stop, tasks, _lock: data })
+    }
+
+    /// Serves Kafka, applies `manifest`, loads the models and starts the pipelines.
+    pub async fn start(&mut self, manifest: &Manifest) -> Result<()> {
+        // The log need not wait for models. But a client that came before the manifest's topics would have them
+        // made for it, with one partition.
+        let changes = pipeline::check(manifest, &self.metadata.catalog())?;
+        if !changes.iter().any(|change| matches!(change, Change::PutTopic(_))) {
+            self.serve_kafka();
+        }
+        for change in self.deployer.apply(manifest).await? {
+            tracing::info!("{change}");
+        }
+        self.serve_kafka();
+        self.tasks.spawn(keep_resuming(self.deployer.clone(), self.stop.clone()));
+        let _ = self.started.set(());
+        Ok(())
+    }
+
+    /// Nothing depends on a clean stop. It only saves the next start some replay.
+    pub async fn shutdown(mut self) {
+        self.stop.cancel();
+        let drained = async { while self.tasks.join_next().await.is_some() {} };
+        if tokio::time::timeout(DRAIN_PATIENCE, drained).await.is_err() {
+            tracing::warn!("stopping with requests still under way");
+        }
+        self.supervisor.shutdown().await;
+        self.coordinator.shutdown().await;
+        self.partitions.shutdown().await;
+        self.metadata.shutdown().await;
+    }
+
+    fn serve_kafka(&mut self) {
+        if let Some((broker, listener)) = self.broker.take() {
+            self.tasks.spawn(broker.serve(listener, self.stop.clone()));
+        }
+    }
+}
+
+async fn listen(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let refused = |cause| anyhow!("cannot listen on {address}: {cause}; choose another address with --{flag}");
+    let listener = TcpListener::bind(address).await.map_err(refused)?;
+    let bound = listener.local_addr()?;
+    Ok((listener, bound))
+}
+
+/// Every partition and connection takes a descriptor, and the usual soft limit is 1,024.
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!("the limit on open files stays as it is: {error}");
+    }
+}
+
+async fn keep_resuming(deployer: Arc<Deployer>, stop: CancellationToken) {
+    let resuming = async {
+        loop {
+            tokio::time::sleep(RESUME_PERIOD).await;
+            if let Err(error) = deployer.resume().await {
+                tracing::debug!("{error}");
+            }
+        }
+    };
+    stop.run_until_cancelled(resuming).await;
+}

@@ -1,0 +1,142 @@
+//! A node's settings. Each is a flag, a `FATWOOD_*` variable and a key in the config file, in that order of strength.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer};
+
+use crate::manifest::{DocumentError, HostPort, read_toml};
+
+const THREADS_MAX: usize = 1024;
+
+/// Settings as one source gives them.
+#[derive(Debug, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Given {
+    /// The folder that holds the log [default: ./fatwood-data]
+    #[arg(long, env = "FATWOOD_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+
+    /// Where to listen for Kafka clients [default: 127.0.0.1:9092]
+    #[arg(long, env = "FATWOOD_KAFKA", value_name = "ADDR")]
+    #[serde(deserialize_with = "parsed")]
+    kafka: Option<ListenAddress>,
+
+    /// Where to listen for commands, health checks and metrics [default: 127.0.0.1:8092]
+    #[arg(long, env = "FATWOOD_HTTP", value_name = "ADDR")]
+    #[serde(deserialize_with = "parsed")]
+    http: Option<ListenAddress>,
+
+    /// The address that Kafka clients are told to use [default: the one each reached]
+    #[arg(long, env = "FATWOOD_ADVERTISE_KAFKA", value_name = "HOST:PORT")]
+    #[serde(alias = "advertise-kafka")]
+    advertise_kafka: Option<HostPort>,
+
+    /// Listen beyond loopback, although anyone who can connect may then read, write and delete
+    #[arg(long, env = "FATWOOD_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true",
+          value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true, value_name = "BOOL")]
+    #[serde(alias = "allow-anonymous")]
+    allow_anonymous: Option<bool>,
+
+    /// Where models run [default: auto]
+    #[arg(long, env = "FATWOOD_DEVICE")]
+    device: Option<Device>,
+
+    /// Threads for inference [default: one for each core]
+    #[arg(long, env = "FATWOOD_THREADS", value_name = "N")]
+    threads: Option<usize>,
+
+    /// The most memory that each generating model's KV cache takes [default: 2GiB]
+    #[arg(long, env = "FATWOOD_KV_CACHE", value_name = "SIZE")]
+    #[serde(alias = "kv-cache", deserialize_with = "parsed")]
+    kv_cache: Option<ByteSize>,
+
+    /// A manifest to apply at every start
+    #[arg(long, env = "FATWOOD_APPLY", value_name = "MANIFEST")]
+    apply: Option<PathBuf>,
+
+    /// A TOML file with any of these settings as keys
+    #[arg(long, env = "FATWOOD_CONFIG", value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Device {
+    Auto,
+    Cpu,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct ListenAddress(SocketAddr);
+
+#[derive(Debug, PartialEq)]
+pub struct Settings {
+    pub data: PathBuf,
+    pub kafka: SocketAddr,
+    pub http: SocketAddr,
+    pub advertise_kafka: Option<HostPort>,
+    pub device: Device,
+    pub threads: usize,
+    pub kv_cache_bytes: usize,
+    pub apply: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error(transparent)]
+    File(#[from] DocumentError),
+    #[error(
+        "--{flag} {address} is open to other machines, and this node has no authentication: anyone who can connect \
+         could read, write and delete. On a network that you trust, add --allow-anonymous"
+    )]
+    Exposed { flag: &'static str, address: SocketAddr },
+    #[error("--threads is 1 to {THREADS_MAX}, not {0}")]
+    Threads(usize),
+}
+
+impl Given {
+    /// Fills in what is missing from the config file, and then from the defaults.
+    pub fn resolve(self) -> Result<Settings, SettingsError> {
+        let file: Given = self.config.as_deref().map(read_toml).transpose()?.unwrap_or_default();
+        let folder = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        let beside_file = |path: PathBuf| folder.join(path);
+        let listener = |flag, given: Option<ListenAddress>, port| {
+            let address = given.map_or((Ipv4Addr::LOCALHOST, port).into(), |given| given.0);
+            let allowed = address.ip().is_loopback() || self.allow_anonymous.or(file.allow_anonymous) == Some(true);
+            if allowed { Ok(address) } else { Err(SettingsError::Exposed { flag, address }) }
+        };
+        let threads = self.threads.or(file.threads).unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        if !(1..=THREADS_MAX).contains(&threads) {
+            return Err(SettingsError::Threads(threads));
+        }
+        Ok(Settings {
+            kafka: listener("kafka", self.kafka.or(file.kafka), 9092)?,
+            http: listener("http", self.http.or(file.http), 8092)?,
+            data: self.data.or(file.data.map(beside_file)).unwrap_or_else(|| "./fatwood-data".into()),
+            advertise_kafka: self.advertise_kafka.or(file.advertise_kafka),
+            device: self.device.or(file.device).unwrap_or(Device::Auto),
+            threads,
+            kv_cache_bytes: self.kv_cache.or(file.kv_cache).unwrap_or(ByteSize::gib(2)).as_u64() as usize,
+            apply: self.apply.or(file.apply.map(beside_file)),
+        })
+    }
+}
+
+impl FromStr for ListenAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<ListenAddress, String> {
+        let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        found.map(ListenAddress).ok_or_else(|| format!("{text:?} is not an address like \"127.0.0.1:9092\""))
+    }
+}
+
+/// Reads a key of the config file as its flag is read.
+fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<Option<T>, D::Error> {
+    String::deserialize(input)?.parse().map(Some).map_err(serde::de::Error::custom)
+}

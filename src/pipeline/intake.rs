@@ -1,0 +1,182 @@
+//! The reading half of a runner: from the input's log to the model, no faster than the model takes it.
+
+use std::convert::Infallible;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use fatwood_engine::{ModelError, Prepared};
+use fatwood_storage::Offset;
+use fatwood_storage::batch::{BatchError, Record};
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+
+use super::failure::{Failure, FailureKind};
+use super::outcome::{Outcome, OutcomeId, Question};
+use super::stage::{Stage, size_of_record};
+use crate::partition::{OffsetSet, Partition, PartitionError};
+
+/// How far a runner reads past its committed watermark. This bounds the settled sets that sinks keep.
+const SPAN_RECORDS_MAX: i64 = 16_384;
+const READ_BYTES: usize = 256 << 10;
+/// Records are decoded and tokenised this many at a time, so that little is prepared ahead of the model.
+const CHUNK_RECORDS: usize = 32;
+
+/// The threads on which all runners decode and tokenise, away from the ones that serve the log.
+static PREPARERS: Semaphore = Semaphore::const_new(4);
+
+#[derive(Debug, thiserror::Error)]
+pub enum IntakeError {
+    #[error("cannot read the input: {0}")]
+    Read(#[from] PartitionError),
+    #[error("cannot read the input: {0}")]
+    Batch(#[from] BatchError),
+}
+
+/// The next record of the input, and what became of it.
+pub enum Arrival {
+    Settled(Offset),
+    Dropped(Offset),
+    /// The future fails only if the model has stopped, which is no fault of the record.
+    Started { offset: Offset, key: Option<Bytes>, outcome: BoxFuture<'static, Result<Held, ModelError>> },
+}
+
+/// An outcome, with its share of the pipeline's memory.
+pub struct Held {
+    pub outcome: Outcome,
+    _memory: OwnedSemaphorePermit,
+}
+
+#[derive(Clone)]
+pub struct Intake {
+    pub stage: Arc<Stage>,
+    pub input: Partition,
+    /// What earlier runners settled above the watermark.
+    pub settled: Arc<OffsetSet>,
+}
+
+/// A record after the steps that need only the processor.
+enum Draft {
+    Settled,
+    Dropped,
+    Failed(Failure),
+    Ready(Box<(Question, Prepared)>),
+}
+
+type Records = Box<dyn Iterator<Item = Result<Record, BatchError>> + Send>;
+
+impl Intake {
+    /// Reads from the committed `watermark` onwards, for as long as the input is open.
+    pub async fn run(
+        self,
+        mut watermark: watch::Receiver<Offset>,
+        arrivals: mpsc::Sender<Arrival>,
+    ) -> Result<Infallible, IntakeError> {
+        let mut next = *watermark.borrow();
+        let mut end = self.input.watch_end();
+        loop {
+            end.wait_for(|&end| end > next).await.map_err(|_| PartitionError::Closed)?;
+            let batches = self.input.read(next, READ_BYTES).await?;
+            let from = next;
+            let records = batches.into_iter().flat_map(|batch| batch.records());
+            let mut records: Records = Box::new(records.filter(move |r| !matches!(r, Ok(r) if r.offset < from)));
+            loop {
+                let chunk;
+                (records, chunk) = self.draft_chunk(records).await?;
+                if chunk.is_empty() {
+                    break;
+                }
+                for (record, draft) in chunk {
+                    next = record.offset.next();
+                    let within_span = |&watermark: &Offset| next - watermark <= SPAN_RECORDS_MAX;
+                    watermark.wait_for(within_span).await.map_err(|_| PartitionError::Closed)?;
+                    arrivals.send(self.start(record, draft).await).await.map_err(|_| PartitionError::Closed)?;
+                }
+            }
+        }
+    }
+
+    async fn draft_chunk(&self, mut records: Records) -> Result<(Records, Vec<(Record, Draft)>), BatchError> {
+        let _thread = PREPARERS.acquire().await;
+        let intake = self.clone();
+        let drafting = tokio::task::spawn_blocking(move || {
+            let (mut chunk, mut bytes) = (Vec::new(), 0);
+            while chunk.len() < CHUNK_RECORDS && bytes < READ_BYTES {
+                let Some(record) = records.next().transpose()? else { break };
+                bytes += size_of_record(&record);
+                let draft = intake.draft(&record);
+                chunk.push((record, draft));
+            }
+            Ok((records, chunk))
+        });
+        drafting.await.expect("a panic over a record is caught, and becomes its dead letter")
+    }
+
+    fn draft(&self, record: &Record) -> Draft {
+        if self.settled.contains(record.offset) {
+            return Draft::Settled;
+        }
+        let Some(value) = &record.value else { return Draft::Dropped };
+        match catch_unwind(AssertUnwindSafe(|| self.prepare(record, value))) {
+            Ok(Ok(ready)) => Draft::Ready(Box::new(ready)),
+            Ok(Err(failure)) => Draft::Failed(failure),
+            Err(_) => Draft::Failed(Failure::new(FailureKind::Crash, "preparing it crashed; the node's log says where")),
+        }
+    }
+
+    fn prepare(&self, record: &Record, value: &[u8]) -> Result<(Question, Prepared), Failure> {
+        let read_at = Instant::now();
+        let (decoded, request) = self.stage.recipe.request(record, value, self.id(record).seed())?;
+        let prepared = self.stage.model.model.prepare(&request)?;
+        let (sampling, truncated) = (prepared.sampling().cloned(), prepared.truncated());
+        Ok((Question { decoded, input: request.input, sampling, truncated, read_at }, prepared))
+    }
+
+    /// Waits for memory and for the model to have room. This is where a backlog is held back.
+    async fn start(&self, record: Record, draft: Draft) -> Arrival {
+        let (stage, id, offset, key) = (self.stage.clone(), self.id(&record), record.offset, record.key.clone());
+        let outcome = match draft {
+            Draft::Settled => return Arrival::Settled(offset),
+            Draft::Dropped => return Arrival::Dropped(offset),
+            Draft::Failed(failure) => {
+                let _memory = stage.hold(&record).await;
+                future::ok(Held { outcome: Outcome::dead_letter(&stage, id, record, failure), _memory }).boxed()
+            }
+            Draft::Ready(ready) => {
+                let (question, prepared) = *ready;
+                let _memory = stage.hold(&record).await;
+                let pending = stage.model.model.reserve().await.submit(prepared);
+                let conclude = move |answer| {
+                    conclude(&stage, id, record, &question, answer).map(|outcome| Held { outcome, _memory })
+                };
+                pending.map(conclude).boxed()
+            }
+        };
+        Arrival::Started { offset, key, outcome }
+    }
+
+    fn id(&self, record: &Record) -> OutcomeId {
+        OutcomeId { pipeline: self.stage.pipeline.id, partition: self.input.id().index, offset: record.offset }
+    }
+}
+
+fn conclude(
+    stage: &Stage,
+    id: OutcomeId,
+    record: Record,
+    question: &Question,
+    answer: Result<fatwood_engine::Response, ModelError>,
+) -> Result<Outcome, ModelError> {
+    let failure = match answer {
+        Ok(response) => {
+            stage.metrics.observe(question.read_at, &response);
+            return Ok(Outcome::answer(stage, id, record, question, &response));
+        }
+        Err(ModelError::Stopped) => return Err(ModelError::Stopped),
+        Err(error @ ModelError::OutgrewCache { .. }) => Failure::new(FailureKind::TooLong, error),
+        Err(error) => Failure::new(FailureKind::Model, error),
+    };
+    Ok(Outcome::dead_letter(stage, id, record, failure))
+}

@@ -1,0 +1,85 @@
+//! What pipelines count as they work. Labels are pipeline names and failure kinds, never a record's text.
+
+use std::time::Instant;
+
+use fatwood_engine::Response;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::failure::FailureKind;
+use crate::manifest::Name;
+
+type Labels = Vec<(&'static str, String)>;
+type Seconds = Family<Labels, Histogram, fn() -> Histogram>;
+
+#[derive(Clone)]
+pub struct Metrics {
+    results: Family<Labels, Counter>,
+    dead_letters: Family<Labels, Counter>,
+    first_token: Seconds,
+    latency: Seconds,
+}
+
+pub struct PipelineMetrics {
+    results: Counter,
+    dead_letters: [Counter; FailureKind::ALL.len()],
+    first_token: Histogram,
+    latency: Histogram,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Metrics {
+        let seconds = || Seconds::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 19)));
+        let metrics = Metrics {
+            results: Family::default(),
+            dead_letters: Family::default(),
+            first_token: seconds(),
+            latency: seconds(),
+        };
+        let Metrics { results, dead_letters, first_token, latency } = metrics.clone();
+        registry.register("pipeline_results", "Results committed", results);
+        registry.register("pipeline_dead_letters", "Dead letters committed", dead_letters);
+        registry.register("time_to_first_token_seconds", "From reading a record to its first token", first_token);
+        registry.register("e2e_request_latency_seconds", "From reading a record to its whole answer", latency);
+        metrics
+    }
+
+    pub fn of(&self, pipeline: &Name) -> PipelineMetrics {
+        PipelineMetrics {
+            results: self.results.get_or_create_owned(&labels(pipeline)),
+            dead_letters: FailureKind::ALL.map(|kind| self.dead_letters.get_or_create_owned(&by_kind(pipeline, kind))),
+            first_token: self.first_token.get_or_create_owned(&labels(pipeline)),
+            latency: self.latency.get_or_create_owned(&labels(pipeline)),
+        }
+    }
+
+    pub fn remove(&self, pipeline: &Name) {
+        self.results.remove(&labels(pipeline));
+        self.first_token.remove(&labels(pipeline));
+        self.latency.remove(&labels(pipeline));
+        for kind in FailureKind::ALL {
+            self.dead_letters.remove(&by_kind(pipeline, kind));
+        }
+    }
+}
+
+impl PipelineMetrics {
+    pub fn observe(&self, read_at: Instant, response: &Response) {
+        self.first_token.observe(response.first_token.duration_since(read_at).as_secs_f64());
+        self.latency.observe(read_at.elapsed().as_secs_f64());
+    }
+
+    pub fn count(&self, failure: Option<FailureKind>) {
+        failure.map_or(&self.results, |kind| &self.dead_letters[kind as usize]).inc();
+    }
+}
+
+fn labels(pipeline: &Name) -> Labels {
+    vec![("pipeline", pipeline.to_string())]
+}
+
+fn by_kind(pipeline: &Name, kind: FailureKind) -> Labels {
+    vec![("pipeline", pipeline.to_string()), ("kind", kind.as_str().to_owned())]
+}

@@ -1,0 +1,73 @@
+//! One pipeline, resolved against the catalog and its loaded model: what all its runners work from.
+
+use std::sync::Arc;
+
+use fatwood_storage::batch::Record;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::metrics::PipelineMetrics;
+use super::recipe::Recipe;
+use super::window::Sink;
+use crate::cluster::catalog::{Catalog, Pipeline, Topic};
+use crate::manifest::KeyError;
+use crate::models::LoadedModel;
+
+/// For the records that a pipeline has read and not yet settled. The rest of its backlog stays on disk.
+const MEMORY_BYTES_MAX: usize = 128 << 20;
+/// What a record is charged besides its own bytes, for its tokens and its answer.
+const RECORD_OVERHEAD_BYTES: usize = 8 << 10;
+/// A record's text is held as it came, decoded, in the request, and in the result.
+const RECORD_COPIES: usize = 4;
+
+pub struct Stage {
+    pub pipeline: Pipeline,
+    pub input: Topic,
+    pub recipe: Recipe,
+    pub model: LoadedModel,
+    pub metrics: PipelineMetrics,
+    sinks: [Topic; 2],
+    memory: Arc<Semaphore>,
+}
+
+impl Stage {
+    pub fn new(
+        catalog: &Catalog,
+        pipeline: &Pipeline,
+        model: LoadedModel,
+        metrics: PipelineMetrics,
+    ) -> Result<Stage, KeyError> {
+        Ok(Stage {
+            pipeline: pipeline.clone(),
+            input: catalog.topics[&pipeline.spec.input].clone(),
+            recipe: Recipe::new(&pipeline.name, &pipeline.spec, model.model.task())?,
+            model,
+            metrics,
+            sinks: pipeline.sinks().map(|name| catalog.topics[name].clone()),
+            memory: Arc::new(Semaphore::new(MEMORY_BYTES_MAX)),
+        })
+    }
+
+    /// Whether a stage made now, with `model`, would do the same as this one.
+    pub fn is_current(&self, catalog: &Catalog, model: &LoadedModel) -> bool {
+        let Pipeline { id, name, spec, .. } = &self.pipeline;
+        let unchanged = |topic: &Topic| catalog.topics.get(&topic.name) == Some(topic);
+        catalog.pipelines.get(name).is_some_and(|now| now.id == *id && now.spec == *spec)
+            && self.sinks.iter().chain([&self.input]).all(unchanged)
+            && self.model.version == model.version
+    }
+
+    pub fn sink(&self, sink: Sink) -> &Topic {
+        &self.sinks[sink as usize]
+    }
+
+    /// Waits for room to hold `record` until its outcome commits. A runner asks in input order, and its oldest record
+    /// never waits for a later one, so the room always comes.
+    pub async fn hold(&self, record: &Record) -> OwnedSemaphorePermit {
+        let charge = (RECORD_OVERHEAD_BYTES + RECORD_COPIES * size_of_record(record)).min(MEMORY_BYTES_MAX);
+        self.memory.clone().acquire_many_owned(charge as u32).await.expect("the semaphore is never closed")
+    }
+}
+
+pub fn size_of_record(record: &Record) -> usize {
+    fatwood_storage::batch::record_bytes_max(record.key.as_deref(), record.value.as_deref(), &record.headers)
+}

@@ -1,0 +1,157 @@
+//! The records of one input partition that a runner has read and not yet settled, as a plain state machine.
+//!
+//! Outcomes finish in any order and leave as soon as they can. The one thing that holds an outcome back is an
+//! earlier one with the same key, which must have committed or travel in the same entry.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use bytes::Bytes;
+use fatwood_storage::Offset;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sink {
+    Output,
+    DeadLetters,
+}
+
+impl Sink {
+    pub const ALL: [Sink; 2] = [Sink::Output, Sink::DeadLetters];
+}
+
+pub struct Window<T> {
+    open: BTreeMap<Offset, Open<T>>,
+    /// The last open record of each key.
+    newest: HashMap<Bytes, Offset>,
+    /// For each sink, the finished outcomes that wait for nothing.
+    ready: [BTreeSet<Offset>; 2],
+    /// Drops that no watermark has passed yet.
+    drops: VecDeque<Offset>,
+    next: Offset,
+}
+
+struct Open<T> {
+    key: Option<Bytes>,
+    /// Whether an earlier record with this key is still open.
+    behind: bool,
+    /// The next record with this key.
+    follower: Option<Offset>,
+    /// Present from when the outcome finishes until it is sent.
+    finished: Option<Finished<T>>,
+}
+
+pub struct Finished<T> {
+    pub sink: Sink,
+    pub bytes: usize,
+    pub outcome: T,
+}
+
+/// Everything below `watermark` is settled or needs no outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Advance {
+    pub watermark: Offset,
+    /// Drops since the previous advance.
+    pub dropped: u64,
+}
+
+impl<T> Window<T> {
+    pub fn new(watermark: Offset) -> Window<T> {
+        Window {
+            open: BTreeMap::new(),
+            newest: HashMap::new(),
+            ready: Default::default(),
+            drops: VecDeque::new(),
+            next: watermark,
+        }
+    }
+
+    /// The next record was settled by an earlier runner.
+    pub fn pass(&mut self, offset: Offset) {
+        assert!(offset >= self.next, "records arrive in order");
+        self.next = offset.next();
+    }
+
+    /// The next record needs no outcome, and is counted.
+    pub fn discard(&mut self, offset: Offset) {
+        self.pass(offset);
+        self.drops.push_back(offset);
+    }
+
+    /// The next record needs an outcome.
+    pub fn admit(&mut self, offset: Offset, key: Option<Bytes>) {
+        self.pass(offset);
+        let earlier = key.clone().and_then(|key| self.newest.insert(key, offset));
+        if let Some(earlier) = earlier {
+            self.record(earlier).follower = Some(offset);
+        }
+        self.open.insert(offset, Open { key, behind: earlier.is_some(), follower: None, finished: None });
+    }
+
+    pub fn finish(&mut self, offset: Offset, finished: Finished<T>) {
+        self.record(offset).finished = Some(finished);
+        self.offer(offset);
+    }
+
+    /// The outcomes for one entry to `sink`, in input order. They hold at most `bytes_max`, or are a single one.
+    pub fn take(&mut self, sink: Sink, bytes_max: usize) -> Vec<(Offset, T)> {
+        let mut taken = Vec::new();
+        let mut bytes = 0;
+        while let Some(head) = self.ready[sink as usize].first().copied() {
+            let mut next = Some(head);
+            while let Some(offset) = next {
+                let record = self.record(offset);
+                let fits = |one: &mut Finished<T>| one.sink == sink && (bytes == 0 || bytes + one.bytes <= bytes_max);
+                let Some(finished) = record.finished.take_if(fits) else { break };
+                bytes += finished.bytes;
+                taken.push((offset, finished.outcome));
+                next = record.follower;
+            }
+            if next == Some(head) {
+                break;
+            }
+            self.ready[sink as usize].remove(&head);
+        }
+        taken.sort_by_key(|&(offset, _)| offset);
+        taken
+    }
+
+    /// The entry that held these outcomes has committed.
+    pub fn commit(&mut self, offsets: impl IntoIterator<Item = Offset>) {
+        for offset in offsets {
+            let record = self.open.remove(&offset).expect("only open records are sent");
+            assert!(!record.behind, "a key's outcomes commit in order");
+            match (record.follower, record.key) {
+                (Some(follower), _) => {
+                    self.record(follower).behind = false;
+                    self.offer(follower);
+                }
+                (None, Some(key)) => drop(self.newest.remove(&key)),
+                (None, None) => {}
+            }
+        }
+    }
+
+    pub fn watermark(&self) -> Offset {
+        self.open.first_key_value().map_or(self.next, |(&oldest, _)| oldest)
+    }
+
+    /// The progress to commit. A drop is reported once, by the first advance that passes it.
+    pub fn advance(&mut self) -> Advance {
+        let watermark = self.watermark();
+        let passed = self.drops.partition_point(|&offset| offset < watermark);
+        self.drops.drain(..passed);
+        Advance { watermark, dropped: passed as u64 }
+    }
+
+    fn offer(&mut self, offset: Offset) {
+        if let Open { behind: false, finished: Some(Finished { sink, .. }), .. } = *self.record(offset) {
+            self.ready[sink as usize].insert(offset);
+        }
+    }
+
+    fn record(&mut self, offset: Offset) -> &mut Open<T> {
+        self.open.get_mut(&offset).expect("the record is open")
+    }
+}

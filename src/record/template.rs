@@ -1,0 +1,79 @@
+//! A pipeline's `prompt`: Jinja over a record. The record's text is only ever data.
+
+use fatwood_storage::batch::Record;
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
+
+use crate::manifest::Suggestion;
+
+const VARIABLES: [&str; 4] = ["value", "key", "headers", "timestamp"];
+const NAME: &str = "prompt";
+const STEPS_MAX: u64 = 1_000_000;
+const OUTPUT_BYTES_MAX: usize = 16 << 20;
+
+pub struct Template(Environment<'static>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum TemplateError {
+    #[error("{}", describe(.0))]
+    Jinja(#[from] minijinja::Error),
+    #[error("a template sees value, key, headers and timestamp, but not {0:?}{1}")]
+    Variable(String, Suggestion),
+}
+
+impl Template {
+    pub fn compile(source: &str) -> Result<Template, TemplateError> {
+        let mut environment = Environment::new();
+        // Debug information is what lets an error name the field that is missing.
+        environment.set_debug(true);
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_fuel(Some(STEPS_MAX));
+        environment.add_template_owned(NAME, source.to_owned())?;
+
+        let known = |name: &str| VARIABLES.contains(&name) || environment.globals().any(|(global, _)| global == name);
+        let used = environment.get_template(NAME)?.undeclared_variables(false);
+        if let Some(unknown) = used.into_iter().filter(|name| !known(name)).min() {
+            let suggestion = Suggestion::among(&unknown, VARIABLES);
+            return Err(TemplateError::Variable(unknown, suggestion));
+        }
+        Ok(Template(environment))
+    }
+
+    pub fn render(&self, record: &Record, value: Value) -> Result<String, TemplateError> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let headers = record.headers.iter().map(|header| (text(&header.key), header.value.as_deref().map(text)));
+        let context = Value::from_pairs([
+            ("value", value),
+            ("key", record.key.as_deref().map(text).into()),
+            ("headers", Value::from_pairs(headers)),
+            ("timestamp", record.timestamp.into()),
+        ]);
+        let mut output = Bounded(Vec::new());
+        self.0.get_template(NAME)?.render_captured_to(context, &mut output)?;
+        Ok(String::from_utf8(output.0).expect("a template writes whole strings"))
+    }
+}
+
+fn describe(error: &minijinja::Error) -> String {
+    match error.kind() {
+        ErrorKind::OutOfFuel => format!("the template took over {STEPS_MAX} steps"),
+        ErrorKind::WriteFailure => format!("the template wrote over {} MiB", OUTPUT_BYTES_MAX >> 20),
+        _ => error.to_string(),
+    }
+}
+
+struct Bounded(Vec<u8>);
+
+impl std::io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        if self.0.len() + bytes.len() > OUTPUT_BYTES_MAX {
+            return Err(std::io::ErrorKind::QuotaExceeded.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

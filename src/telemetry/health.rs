@@ -1,0 +1,23 @@
+//! The state of something that a node keeps running: a model or a pipeline.
+
+use serde::{Deserialize, Serialize};
+
+/// Ordered from best to worst.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Health {
+    Running,
+    Starting,
+    /// The node keeps trying.
+    Failed { error: String },
+}
+
+impl Health {
+    pub fn state(&self) -> &'static str {
+        match self {
+            Health::Running => "running",
+            Health::Starting => "starting",
+            Health::Failed { .. } => "failed",
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Settings, and what a node says when it cannot start or cannot get a model.
+
+use std::fs;
+use std::net::TcpListener;
+
+use serde_json::json;
+
+use crate::commands::refusal;
+use crate::pipelines::EMBEDDER;
+use crate::support::records::Message;
+use crate::support::{Finished, Node, PATIENCE, eventually, fatwood, models};
+
+const INDEX: &str = "pipelines.index = { input = 'notes', output = 'vectors', model = 'embedder', format = 'text' }\n";
+
+fn serve(node: &Node, flags: &[&str]) -> Finished {
+    node.run(&[&["serve"], flags].concat())
+}
+
+/// The address of a node that has stopped: ours, and with nothing listening.
+fn dead_hub() -> Node {
+    let mut node = Node::start();
+    node.stop();
+    node
+}
+
+#[test]
+fn a_port_or_a_data_folder_in_use_is_named() {
+    let node = Node::start();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap().to_string();
+    let message = refusal(serve(&node, &["--kafka", &taken, "--http", "127.0.0.1:0"]), 1);
+    assert!(message.contains(&format!("cannot listen on {taken}: Address already in use")), "{message}");
+    assert!(message.ends_with("--kafka"), "{message}");
+    let message = refusal(serve(&node, &["--kafka", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data", "data"]), 1);
+    assert!(message.contains("data") && message.contains("in use"), "{message}");
+}
+
+#[test]
+fn a_listener_beyond_loopback_needs_consent() {
+    let message = refusal(Finished::run(fatwood().args(["serve", "--kafka", "0.0.0.0:0"]), b""), 2);
+    assert!(message.ends_with("add --allow-anonymous"), "{message}");
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_config_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("fatwood.toml");
+    fs::write(folder.path().join("beside.toml"), "topics.configured.partitions = 2").unwrap();
+    let keys = "\u{feff}threads = 3\r\nadvertise_kafka = 'localhost:1'\r\napply = 'beside.toml'\r\n";
+    fs::write(&config, keys).unwrap();
+    let options = Node::options().env("FATWOOD_CONFIG", &config).env("FATWOOD_THREADS", "2");
+    let node = options.env("FATWOOD_ADVERTISE_KAFKA", "localhost:2").flags(&["--threads", "1"]).start();
+    let status = node.status();
+    assert!(status["nodes"][0]["device"].as_str().unwrap().contains("1 thread"), "{status}");
+    assert_eq!(status["nodes"][0]["kafka"], "localhost:2");
+    assert_eq!(node.status_of("topics", "configured")["partitions"], 2);
+
+    node.write("typo.toml", "thraeds = 2");
+    let message = refusal(serve(&node, &["--config", "typo.toml"]), 2);
+    assert_eq!(message, r#"error: typo.toml:1: thraeds: unknown key; did you mean "threads"?"#);
+}
+
+#[test]
+fn an_unknown_or_unsupported_model_is_named_and_changes_nothing() {
+    // A node has no route for models, so to another node it is a hub that knows none.
+    let empty_hub = Node::start();
+    let node = Node::options().env("HF_ENDPOINT", empty_hub.url()).start();
+    let message = refusal(node.apply(&format!("models.embedder.source = 'nobody/nothing'\n{INDEX}")), 1);
+    assert!(message.starts_with("error: models.embedder: ") && message.contains("nobody/nothing"), "{message}");
+
+    fs::create_dir(node.folder().join("mamba")).unwrap();
+    node.write("mamba/config.json", r#"{"model_type": "mamba", "architectures": ["MambaForCausalLM"]}"#);
+    let message = refusal(node.apply(&format!("models.embedder.source = './mamba'\n{INDEX}")), 1);
+    assert!(message.to_lowercase().contains("mamba") && message.contains("not supported"), "{message}");
+    assert_eq!((&node.status()["models"], &node.status()["pipelines"]), (&json!([]), &json!([])));
+}
+
+#[test]
+fn an_unreachable_hub_is_named() {
+    let (hub, cache) = (dead_hub(), tempfile::tempdir().unwrap());
+    let mut node = Node::options().env("HF_ENDPOINT", hub.url()).env("HF_HUB_CACHE", cache.path()).start();
+    node.stop();
+    let manifest = node.write("index.toml", format!("{EMBEDDER}{INDEX}"));
+    let message = refusal(Finished::run(node.serve_command().arg("--apply").arg(manifest), b""), 1);
+    assert!(message.contains("cannot reach") && message.contains(&hub.url()), "{message}");
+}
+
+#[test]
+fn with_its_model_cached_a_new_node_starts_offline() {
+    models::folder("sentence-transformers/all-MiniLM-L6-v2");
+    let hub = dead_hub();
+    let mut node = Node::options().env("HF_ENDPOINT", hub.url()).manifest(&format!("{EMBEDDER}{INDEX}")).start();
+    node.restart();
+    node.connect().produce("notes", 0, &[Message::new("offline")]);
+    assert_eq!(node.connect().await_records("vectors", 1)[0].json()["input"], "offline");
+}
+
+#[test]
+fn the_log_serves_while_a_model_folder_is_missing_and_the_pipeline_resumes_when_it_is_back() {
+    let mut node = Node::start();
+    let link = node.folder().join("weights");
+    let restore = || std::os::unix::fs::symlink(models::folder("sentence-transformers/all-MiniLM-L6-v2"), &link).unwrap();
+    restore();
+    node.apply(&format!("models.embedder.source = './weights'\n{INDEX}")).success();
+    fs::remove_file(&link).unwrap();
+    node.restart();
+
+    node.connect().produce("notes", 0, &[Message::new("kept for later")]);
+    assert_eq!(node.get("/health/ready"), (503, "not ready: model \"embedder\" is not loaded\n".to_owned()));
+    assert!(node.status_of("models", "embedder")["error"].as_str().unwrap().contains("weights"));
+    assert_eq!(node.status_of("pipelines", "index")["lag"], 1);
+
+    restore();
+    eventually(PATIENCE, "the node to be ready", || (node.get("/health/ready").0 == 200).then_some(()));
+    assert_eq!(node.connect().await_records("vectors", 1)[0].json()["input"], "kept for later");
+}
