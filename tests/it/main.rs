@@ -1,3 +1,10 @@
 //! Tests of the real `fatwood` binary, from outside. They are one test binary so that they link once.
 
-pub mod support;
+mod clients;
+mod commands;
+mod kill;
+mod pipelines;
+mod protocol;
+mod references;
+mod starting;
+mod support;

@@ -1,0 +1,52 @@
+"""One command line for every real Kafka client, so that each scenario in tests/it/clients.rs runs on all of them.
+
+    driver.py CLIENT BOOTSTRAP produce TOPIC CODEC   sends the JSON document {headers, records} on standard input
+    driver.py CLIENT BOOTSTRAP consume TOPIC GROUP   prints events until standard input ends, then commits and leaves
+    driver.py CLIENT BOOTSTRAP offsets TOPIC GROUP   prints the group's committed offset of each partition
+    driver.py CLIENT BOOTSTRAP topics                prints each topic's partition count
+    driver.py CLIENT BOOTSTRAP create TOPIC PARTITIONS
+    driver.py CLIENT BOOTSTRAP delete TOPIC
+
+Any error that the client reports ends the command with a status other than 0.
+"""
+
+import importlib
+import json
+import sys
+import threading
+
+
+def main() -> None:
+    name, bootstrap, *command = sys.argv[1:]
+    client = importlib.import_module(f"with_{name}").Client(bootstrap)
+    match command:
+        case ["produce", topic, codec]:
+            document = json.load(sys.stdin)
+            client.produce(topic, codec, document["records"], [tuple(header) for header in document["headers"]])
+        case ["consume", topic, group]:
+            client.consume(topic, group, end_of_input())
+        case ["offsets", topic, group]:
+            print(json.dumps(client.offsets(topic, group)))
+        case ["topics"]:
+            print(json.dumps(client.topics()))
+        case ["create", topic, partitions]:
+            client.create(topic, int(partitions))
+        case ["delete", topic]:
+            client.delete(topic)
+        case _:
+            sys.exit(__doc__)
+
+
+def end_of_input() -> threading.Event:
+    ended = threading.Event()
+
+    def watch() -> None:
+        sys.stdin.read()
+        ended.set()
+
+    threading.Thread(target=watch, daemon=True).start()
+    return ended
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""The driver's commands on confluent-kafka."""
+
+from threading import Event
+
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+import events
+
+TIMEOUT_S = 60
+
+
+class Client:
+    def __init__(self, bootstrap: str) -> None:
+        self.config = {"bootstrap.servers": bootstrap}
+
+    def produce(self, topic: str, codec: str, records: list[tuple[str, str]], headers: list[tuple[str, str]]) -> None:
+        # Lingering until the flush fills the batches: a batch that compression would not shrink is sent without it.
+        producer = Producer(self.config | {"enable.idempotence": True, "compression.type": codec, "linger.ms": 1000})
+        errors = []
+        for key, value in records:
+            producer.produce(topic, value, key, headers=headers, on_delivery=lambda error, _: errors.append(error))
+        producer.flush(TIMEOUT_S)
+        assert errors == [None] * len(records), errors
+
+    def consume(self, topic: str, group: str, stop: Event) -> None:
+        settings = {"group.id": group, "auto.offset.reset": "earliest", "heartbeat.interval.ms": events.HEARTBEAT_MS}
+        consumer = Consumer(self.config | settings)
+        consumer.subscribe([topic], on_assign=lambda _, owned: events.assigned(each.partition for each in owned))
+        while not stop.is_set():
+            if (message := consumer.poll(0.05)) is None:
+                continue
+            if message.error():
+                raise KafkaException(message.error())
+            headers = [(name, value.decode()) for name, value in message.headers() or []]
+            key, value = message.key().decode(), message.value().decode()
+            events.consumed(message.partition(), message.offset(), key, value, headers)
+        consumer.close()
+
+    def offsets(self, topic: str, group: str) -> list[int]:
+        partitions = [TopicPartition(topic, index) for index in range(self.topics()[topic])]
+        admin = AdminClient(self.config)
+        answer = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group, partitions)])[group].result()
+        return [each.offset for each in sorted(answer.topic_partitions, key=lambda each: each.partition)]
+
+    def topics(self) -> dict[str, int]:
+        topics = AdminClient(self.config).list_topics(timeout=TIMEOUT_S).topics
+        return {name: len(topic.partitions) for name, topic in topics.items()}
+
+    def create(self, topic: str, partitions: int) -> None:
+        admin = AdminClient(self.config)
+        admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+
+    def delete(self, topic: str) -> None:
+        admin = AdminClient(self.config)
+        admin.delete_topics([topic])[topic].result()

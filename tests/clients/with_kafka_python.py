@@ -1,0 +1,74 @@
+"""The driver's commands on kafka-python."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from threading import Event
+
+from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+
+import events
+
+TIMEOUT_S = 60
+
+
+class AssignmentReporter(ConsumerRebalanceListener):
+    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        events.assigned(each.partition for each in assigned)
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        events.assigned([])
+
+
+class Client:
+    def __init__(self, bootstrap: str) -> None:
+        self.bootstrap = bootstrap
+
+    def produce(self, topic: str, codec: str, records: list[tuple[str, str]], headers: list[tuple[str, str]]) -> None:
+        producer = KafkaProducer(
+            bootstrap_servers=self.bootstrap,
+            enable_idempotence=True,
+            compression_type=None if codec == "none" else codec,
+            linger_ms=1000,
+        )
+        encoded = [(name, value.encode()) for name, value in headers]
+        with closing(producer):
+            deliveries = [producer.send(topic, value.encode(), key.encode(), encoded) for key, value in records]
+            producer.flush(TIMEOUT_S)
+            for delivery in deliveries:
+                delivery.get(TIMEOUT_S)
+
+    def consume(self, topic: str, group: str, stop: Event) -> None:
+        consumer = KafkaConsumer(
+            bootstrap_servers=self.bootstrap,
+            group_id=group,
+            auto_offset_reset="earliest",
+            heartbeat_interval_ms=events.HEARTBEAT_MS,
+        )
+        with closing(consumer):
+            consumer.subscribe([topic], listener=AssignmentReporter())
+            while not stop.is_set():
+                for records in consumer.poll(timeout_ms=200).values():
+                    for record in records:
+                        headers = [(name, value.decode()) for name, value in record.headers]
+                        key, value = record.key.decode(), record.value.decode()
+                        events.consumed(record.partition, record.offset, key, value, headers)
+
+    def offsets(self, topic: str, group: str) -> list[int]:
+        with self._admin() as admin:
+            committed = admin.list_group_offsets(group)[group]
+        return [position.offset for partition, position in sorted(committed.items()) if partition.topic == topic]
+
+    def topics(self) -> dict[str, int]:
+        with self._admin() as admin:
+            return {topic["name"]: len(topic["partitions"]) for topic in admin.describe_topics()}
+
+    def create(self, topic: str, partitions: int) -> None:
+        with self._admin() as admin:
+            admin.create_topics({topic: {"num_partitions": partitions}})
+
+    def delete(self, topic: str) -> None:
+        with self._admin() as admin:
+            admin.delete_topics([topic])
+
+    def _admin(self) -> closing[KafkaAdminClient]:
+        return closing(KafkaAdminClient(bootstrap_servers=self.bootstrap))

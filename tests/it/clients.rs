@@ -1,0 +1,278 @@
+//! Unchanged Kafka clients against the node. Each scenario runs once per client, through `tests/clients/driver.py`.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::process::Command;
+
+use fatwood_storage::batch::Compression;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::support::python::{Dialogue, script};
+use crate::support::{Finished, Message, Node, PATIENCE, Stored, eventually, models};
+
+macro_rules! scenarios {
+    ($client:ident: $($scenario:ident),+) => {
+        mod $client {
+            $(#[test] fn $scenario() { super::$scenario(super::Client(stringify!($client))) })+
+        }
+    };
+    ($client:ident $(also $extra:ident)?) => {
+        scenarios!($client:
+            every_codec_is_stored_as_sent_and_read_back,
+            a_group_resumes_from_its_committed_offsets_after_a_crash,
+            two_members_share_the_partitions_and_one_takes_over,
+            producing_to_an_unknown_topic_creates_it,
+            a_pipeline_answers_and_shows_its_progress_as_a_group
+            $(, $extra)?
+        );
+    };
+}
+
+scenarios!(confluent_kafka also a_topic_that_is_deleted_and_created_again_starts_empty);
+scenarios!(kafka_python also a_topic_that_is_deleted_and_created_again_starts_empty);
+scenarios!(kcat);
+
+const ORDERS: &str = "[topics.orders]\npartitions = 4";
+const HEADERS: [(&str, &str); 3] = [("trace", "a1"), ("city", "Tōkyō 東京"), ("trace", "b2")];
+
+fn every_codec_is_stored_as_sent_and_read_back(client: Client) {
+    let node = Node::with_manifest(ORDERS);
+    let mut connection = node.connect();
+    let codecs = [
+        ("none", Compression::None),
+        ("gzip", Compression::Gzip),
+        ("snappy", Compression::Snappy),
+        ("lz4", Compression::Lz4),
+        ("zstd", Compression::Zstd),
+    ];
+    let mut sent = Vec::new();
+    for (name, codec) in codecs {
+        let (records, ends) = (orders(sent.len()..sent.len() + 100), connection.bounds("orders"));
+        client.produce(&node, "orders", name, &records);
+        sent.extend(records);
+
+        let mut batches = connection.batches("orders");
+        batches.retain(|(partition, batch)| batch.base_offset() >= ends[*partition as usize].end);
+        assert_eq!(batches.iter().map(|(_, batch)| batch.record_count()).sum::<u32>(), 100);
+        for (_, batch) in batches {
+            assert_eq!(batch.compression(), codec);
+            assert!(batch.producer().is_some(), "the client gave up on idempotence");
+        }
+    }
+
+    let stored = connection.records("orders");
+    let messages = sent.iter().map(|(key, value)| message(key, value, HEADERS));
+    assert_eq!(by_key(stored.iter().map(|record| record.message.clone())), by_key(messages));
+    assert_eq!(client.consume(&node, "orders", "readers", sent.len()), stored);
+}
+
+fn a_group_resumes_from_its_committed_offsets_after_a_crash(client: Client) {
+    let mut node = Node::with_manifest(ORDERS);
+    client.produce(&node, "orders", "none", &orders(0..40));
+    let earlier = client.consume(&node, "orders", "billing", 40);
+    let committed = ends(&node, "orders");
+    client.produce(&node, "orders", "none", &orders(40..70));
+
+    node.kill();
+    node.restart();
+
+    assert_eq!(client.offsets(&node, "orders", "billing"), committed);
+    let mut later = node.connect().records("orders");
+    later.retain(|record| !earlier.contains(record));
+    assert_eq!(client.consume(&node, "orders", "billing", 30), later);
+    assert_eq!(client.offsets(&node, "orders", "billing"), ends(&node, "orders"));
+}
+
+fn two_members_share_the_partitions_and_one_takes_over(client: Client) {
+    let node = Node::with_manifest(ORDERS);
+    let mut connection = node.connect();
+    let mut one_on_each_partition = |value: &str| -> Vec<Stored> {
+        let message = Message::new(value).with_key("key");
+        let produce = |partition| connection.produce("orders", partition, std::slice::from_ref(&message));
+        let stored = |(partition, offset)| Stored { partition, offset, message: message.clone() };
+        (0..).zip((0..4).map(produce)).map(stored).collect()
+    };
+
+    let staying = client.join(&node, "orders", "packers");
+    assert_eq!(staying.await_partitions(4), [0, 1, 2, 3]);
+    let leaving = client.join(&node, "orders", "packers");
+    let shares = [staying.await_partitions(2), leaving.await_partitions(2)];
+    assert!(shares[0].iter().all(|partition| !shares[1].contains(partition)), "{shares:?} overlap");
+
+    let shared = one_on_each_partition("while there are two");
+    for (member, share) in [&staying, &leaving].into_iter().zip(shares) {
+        let owned: Vec<Stored> = share.iter().map(|&partition| shared[partition as usize].clone()).collect();
+        assert_eq!(member.take(2), owned);
+    }
+
+    leaving.leave();
+    assert_eq!(staying.await_partitions(4), [0, 1, 2, 3]);
+    let inherited = one_on_each_partition("after one has left");
+    assert_eq!(staying.take(4), inherited);
+    staying.leave();
+}
+
+fn producing_to_an_unknown_topic_creates_it(client: Client) {
+    let node = Node::start();
+    assert_eq!(client.topics(&node).get("fresh"), None);
+
+    client.produce(&node, "fresh", "none", &orders(0..3));
+
+    assert_eq!(client.topics(&node)["fresh"], 1);
+    assert_eq!(ends(&node, "fresh"), [3]);
+}
+
+fn a_topic_that_is_deleted_and_created_again_starts_empty(client: Client) {
+    let node = Node::start();
+    client.run(&node, &["create", "orders", "3"]).success();
+    assert_eq!(client.topics(&node)["orders"], 3);
+    client.produce(&node, "orders", "none", &orders(0..30));
+    assert_eq!(node.connect().count("orders"), 30);
+    let again = client.run(&node, &["create", "orders", "3"]);
+    assert!(again.stderr.to_lowercase().replace('_', "").contains("topicalreadyexists"), "{again:?}");
+
+    client.run(&node, &["delete", "orders"]).success();
+    assert_eq!(client.topics(&node).get("orders"), None);
+
+    client.run(&node, &["create", "orders", "2"]).success();
+    assert_eq!(ends(&node, "orders"), [0, 0]);
+}
+
+fn a_pipeline_answers_and_shows_its_progress_as_a_group(client: Client) {
+    let node = Node::with_manifest(&format!(
+        r#"
+        topics.reviews.partitions = 2
+        models.sentiment.source = "{}"
+        pipelines.mood = {{ input = "reviews", output = "labels", model = "sentiment", format = "text" }}
+        "#,
+        models::SENTIMENT
+    ));
+    let verdicts = [("A wonderful bicycle, I love it.", "POSITIVE"), ("A dreadful bicycle, I hate it.", "NEGATIVE")];
+    let reviews: Vec<_> = (0..12).map(|index| (index.to_string(), verdicts[index % 2].0.to_owned())).collect();
+    client.produce(&node, "reviews", "lz4", &reviews);
+
+    let answers = client.consume(&node, "labels", "readers", reviews.len());
+
+    let label = |answer: &Stored| (answer.key().parse().unwrap(), answer.json()["label"].clone());
+    let labels: BTreeMap<usize, Value> = answers.iter().map(label).collect();
+    assert_eq!(labels, (0..12).map(|index| (index, json!(verdicts[index % 2].1))).collect());
+    for answer in &answers {
+        let expected = message("", "", HEADERS).with_header("fatwood.id", answer.json()["id"].as_str().unwrap());
+        assert_eq!(answer.message.headers, expected.headers);
+    }
+    let ends = ends(&node, "reviews");
+    eventually(PATIENCE, "the pipeline's group to reach the end of its input", || {
+        (client.offsets(&node, "reviews", "fatwood.mood") == ends).then_some(())
+    });
+}
+
+/// Keys and values. Each value is repetitive, because clients do not compress a batch that would not shrink.
+fn orders(numbers: Range<usize>) -> Vec<(String, String)> {
+    numbers.map(|number| (format!("customer-{}", number % 20), format!("{number}: {}", "輪 🚲 ".repeat(40)))).collect()
+}
+
+fn message<S: AsRef<str>>(key: &str, value: &str, headers: impl IntoIterator<Item = (S, S)>) -> Message {
+    let bare = Message::new(value).with_key(key);
+    headers.into_iter().fold(bare, |message, (name, value)| message.with_header(name.as_ref(), value.as_ref()))
+}
+
+/// A stable sort, so two lists come out equal only if each key's messages were in the same order.
+fn by_key(messages: impl Iterator<Item = Message>) -> Vec<Message> {
+    let mut messages: Vec<Message> = messages.collect();
+    messages.sort_by(|a, b| a.key.cmp(&b.key));
+    messages
+}
+
+fn ends(node: &Node, topic: &str) -> Vec<i64> {
+    node.connect().bounds(topic).iter().map(|bounds| bounds.end.0).collect()
+}
+
+#[derive(Clone, Copy)]
+struct Client(&'static str);
+
+impl Client {
+    fn command(self, node: &Node, args: &[&str]) -> Command {
+        let mut command = script("driver.py");
+        command.args([self.0, &node.kafka()]).args(args);
+        command
+    }
+
+    fn run(self, node: &Node, args: &[&str]) -> Finished {
+        Finished::run(&mut self.command(node, args), b"")
+    }
+
+    #[track_caller]
+    fn produce(self, node: &Node, topic: &str, codec: &str, records: &[(String, String)]) {
+        let document = json!({ "headers": HEADERS, "records": records }).to_string();
+        Finished::run(&mut self.command(node, &["produce", topic, codec]), document.as_bytes()).success();
+    }
+
+    fn join(self, node: &Node, topic: &str, group: &str) -> Member {
+        Member(Dialogue::start(&mut self.command(node, &["consume", topic, group])))
+    }
+
+    /// Joins the group, reads exactly `count` records, commits and leaves.
+    #[track_caller]
+    fn consume(self, node: &Node, topic: &str, group: &str, count: usize) -> Vec<Stored> {
+        let member = self.join(node, topic, group);
+        let records = member.take(count);
+        member.leave();
+        records
+    }
+
+    #[track_caller]
+    fn offsets(self, node: &Node, topic: &str, group: &str) -> Vec<i64> {
+        self.run(node, &["offsets", topic, group]).json()
+    }
+
+    /// Each topic's partition count.
+    #[track_caller]
+    fn topics(self, node: &Node) -> BTreeMap<String, u32> {
+        self.run(node, &["topics"]).json()
+    }
+}
+
+/// A running member of a consumer group.
+struct Member(Dialogue<Event>);
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Event {
+    Assigned(Vec<u32>),
+    Consumed { partition: u32, offset: i64, key: String, value: String, headers: Vec<(String, String)> },
+}
+
+impl Member {
+    /// Waits until the member owns `count` partitions. It must be given no record meanwhile.
+    #[track_caller]
+    fn await_partitions(&self, count: usize) -> Vec<u32> {
+        loop {
+            match self.0.receive() {
+                Event::Assigned(partitions) if partitions.len() == count => return partitions,
+                Event::Assigned(_) => {}
+                record => panic!("unexpected {record:?}"),
+            }
+        }
+    }
+
+    /// The next `count` records, sorted by partition and otherwise in the order they came.
+    #[track_caller]
+    fn take(&self, count: usize) -> Vec<Stored> {
+        let mut records = Vec::new();
+        while records.len() < count {
+            if let Event::Consumed { partition, offset, key, value, headers } = self.0.receive() {
+                records.push(Stored { partition, offset, message: message(&key, &value, headers) });
+            }
+        }
+        records.sort_by_key(|record| record.partition);
+        records
+    }
+
+    /// Commits and leaves the group. The member must have been given no record beyond those taken.
+    #[track_caller]
+    fn leave(self) {
+        let surplus = self.0.finish().into_iter().find(|event| matches!(event, Event::Consumed { .. }));
+        assert!(surplus.is_none(), "unexpected {surplus:?}");
+    }
+}
