@@ -37,7 +37,9 @@ pub struct Produce {
 impl Produce {
     pub async fn run(self) -> Result<()> {
         let input: Box<dyn Read> = match self.file.as_ref().filter(|path| path.as_os_str() != "-") {
-            Some(path) => Box::new(File::open(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?),
+            Some(path) => {
+                Box::new(File::open(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?)
+            }
             None => Box::new(stdin()),
         };
         let status = self.node.status()?;
@@ -93,7 +95,16 @@ impl Producer {
     fn new(client: Client, topic: Name, partitions: u32, batch_bytes: usize) -> Producer {
         let send_bytes = batch_bytes.saturating_sub(fatwood_storage::batch::HEADER_BYTES);
         let keyless = rand::random_range(0..partitions);
-        Producer { client, topic, partitions, send_bytes, gathered: BTreeMap::new(), gathered_bytes: 0, keyless, stored: 0 }
+        Producer {
+            client,
+            topic,
+            partitions,
+            send_bytes,
+            gathered: BTreeMap::new(),
+            gathered_bytes: 0,
+            keyless,
+            stored: 0,
+        }
     }
 
     async fn push(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<()> {

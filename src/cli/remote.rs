@@ -52,8 +52,9 @@ impl Remote {
 
     fn read<T: DeserializeOwned>(&self, response: Result<Response<Body>, ureq::Error>) -> Result<T> {
         let url = &self.url;
-        let mut response = response
-            .map_err(|cause| anyhow!("no node answers at {url} ({cause}); start one with `fatwood serve`, or set --url"))?;
+        let mut response = response.map_err(|cause| {
+            anyhow!("no node answers at {url} ({cause}); start one with `fatwood serve`, or set --url")
+        })?;
         let status = response.status();
         let foreign = |_| anyhow!("{url} answered {status}, but not as a Fatwood node does; check --url");
         if status.is_success() {
@@ -64,7 +65,12 @@ impl Remote {
 }
 
 fn agent() -> Agent {
-    Agent::config_builder().proxy(None).http_status_as_error(false).timeout_connect(Some(CONNECT_TIMEOUT)).build().into()
+    Agent::config_builder()
+        .proxy(None)
+        .http_status_as_error(false)
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .build()
+        .into()
 }
 
 fn plain_http(text: &str) -> Result<Uri, &'static str> {

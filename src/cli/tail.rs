@@ -48,7 +48,9 @@ impl Tail {
         let from: Vec<(u32, Offset)> = (0..).zip(self.unread.iter().map(|unread| unread.start)).collect();
         let fetched = self.client.fetch(self.topic.as_str(), &from, POLL_WAIT).await?;
         let mut batches = Vec::new();
-        for (partition, batch) in fetched.into_iter().flat_map(|(at, batches)| batches.into_iter().map(move |b| (at, b))) {
+        for (partition, batch) in
+            fetched.into_iter().flat_map(|(at, batches)| batches.into_iter().map(move |b| (at, b)))
+        {
             self.unread[partition as usize].start = batch.next_offset();
             batches.push((partition, batch));
         }

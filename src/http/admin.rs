@@ -30,7 +30,8 @@ pub async fn apply(
     manifest: Result<Json<Manifest>, JsonRejection>,
 ) -> Result<Json<Changes>, ErrorBody> {
     let Json(manifest) = manifest.map_err(|rejection| ErrorBody::new(ErrorKind::Invalid, rejection.body_text()))?;
-    finish(async move { if dry_run { deployer.dry_run(&manifest).await } else { deployer.apply(&manifest).await } }).await
+    finish(async move { if dry_run { deployer.dry_run(&manifest).await } else { deployer.apply(&manifest).await } })
+        .await
 }
 
 pub async fn delete(

@@ -45,7 +45,8 @@ fn router(observer: Observer, deployer: Arc<Deployer>, registry: Registry) -> Ro
         .route("/api/status", get(async |State(observer): State<Arc<Observer>>| axum::Json(observer.status())))
         .route("/health/live", get(async || "live\n"))
         .route("/health/ready", get(ready));
-    let changing = Router::new().route("/api/apply", post(admin::apply)).route("/api/{kind}/{name}", delete(admin::delete));
+    let changing =
+        Router::new().route("/api/apply", post(admin::apply)).route("/api/{kind}/{name}", delete(admin::delete));
     Router::new()
         .route("/metrics", get(metrics::scrape).with_state((observer.clone(), Arc::new(registry))))
         .merge(observing.with_state(observer))

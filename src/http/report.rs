@@ -45,12 +45,17 @@ fn cells<const N: usize>(values: [&dyn Display; N]) -> [String; N] {
 }
 
 /// Writes nothing for a table without rows.
-fn table<const N: usize>(f: &mut fmt::Formatter, head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> fmt::Result {
+fn table<const N: usize>(
+    f: &mut fmt::Formatter,
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> fmt::Result {
     let lines: Vec<[String; N]> = [head.map(String::from)].into_iter().chain(rows).collect();
     if lines.len() == 1 {
         return Ok(());
     }
-    let widths: [usize; N] = std::array::from_fn(|column| lines.iter().map(|line| line[column].len()).max().unwrap_or(0));
+    let widths: [usize; N] =
+        std::array::from_fn(|column| lines.iter().map(|line| line[column].len()).max().unwrap_or(0));
     for line in &lines {
         let padded: Vec<String> = line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         writeln!(f, "{}", padded.join("  ").trim_end())?;

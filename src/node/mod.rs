@@ -93,7 +93,20 @@ impl Node {
         let (started, stop, mut tasks) = (observer.started.clone(), CancellationToken::new(), JoinSet::new());
         tasks.spawn(http::serve(http_listener, observer, deployer.clone(), registry, stop.clone()));
         let broker = Some((broker, kafka_listener));
-        Ok(Node { kafka, http, metadata, partitions, coordinator, supervisor, deployer, broker, started, stop, tasks, _lock: data })
+        Ok(Node {
+            kafka,
+            http,
+            metadata,
+            partitions,
+            coordinator,
+            supervisor,
+            deployer,
+            broker,
+            started,
+            stop,
+            tasks,
+            _lock: data,
+        })
     }
 
     /// Serves Kafka, applies `manifest`, loads the models and starts the pipelines.

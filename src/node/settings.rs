@@ -110,7 +110,10 @@ impl Given {
             let allowed = address.ip().is_loopback() || self.allow_anonymous.or(file.allow_anonymous) == Some(true);
             if allowed { Ok(address) } else { Err(SettingsError::Exposed { flag, address }) }
         };
-        let threads = self.threads.or(file.threads).unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let threads = self
+            .threads
+            .or(file.threads)
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
         if !(1..=THREADS_MAX).contains(&threads) {
             return Err(SettingsError::Threads(threads));
         }

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::runner::{Runner, RunnerError};
 use super::stage::Stage;
 use crate::cluster::catalog::PartitionId;
-use crate::telemetry::Health;
 use crate::partition::Partitions;
+use crate::telemetry::Health;
 
 const RETRY_PAUSE_MIN: Duration = Duration::from_millis(250);
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(10);

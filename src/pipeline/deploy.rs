@@ -104,7 +104,8 @@ impl Deployer {
     /// Loads each model that `manifest` declares or uses, and checks its pipelines' keys against its task.
     async fn try_models(&self, manifest: &Manifest, planned: &Catalog) -> Result<(), DeployError> {
         let used = |name: &Name| manifest.pipelines.values().any(|pipeline| pipeline.model == *name);
-        for (name, model) in planned.models.iter().filter(|(name, _)| manifest.models.contains_key(*name) || used(name)) {
+        for (name, model) in planned.models.iter().filter(|(name, _)| manifest.models.contains_key(*name) || used(name))
+        {
             let loading = self.library.load(&model.spec.source, &model.revision, model.spec.precision);
             let task = loading.await.map_err(blame(name))?.model.task();
             for pipeline in planned.pipelines.values().filter(|pipeline| pipeline.spec.model == *name) {

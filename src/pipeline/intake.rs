@@ -40,7 +40,11 @@ pub enum Arrival {
     Settled(Offset),
     Dropped(Offset),
     /// The future fails only if the model has stopped, which is no fault of the record.
-    Started { offset: Offset, key: Option<Bytes>, outcome: BoxFuture<'static, Result<Held, ModelError>> },
+    Started {
+        offset: Offset,
+        key: Option<Bytes>,
+        outcome: BoxFuture<'static, Result<Held, ModelError>>,
+    },
 }
 
 /// An outcome, with its share of the pipeline's memory.
@@ -122,7 +126,9 @@ impl Intake {
         match catch_unwind(AssertUnwindSafe(|| self.prepare(record, value))) {
             Ok(Ok(ready)) => Draft::Ready(Box::new(ready)),
             Ok(Err(failure)) => Draft::Failed(failure),
-            Err(_) => Draft::Failed(Failure::new(FailureKind::Crash, "preparing it crashed; the node's log says where")),
+            Err(_) => {
+                Draft::Failed(Failure::new(FailureKind::Crash, "preparing it crashed; the node's log says where"))
+            }
         }
     }
 

@@ -13,8 +13,8 @@ use crate::cluster::catalog::{Catalog, Pipeline, Topic};
 use crate::cluster::{Metadata, MetadataError};
 use crate::manifest::Name;
 use crate::models::Roster;
-use crate::telemetry::Health;
 use crate::partition::Partitions;
+use crate::telemetry::Health;
 
 pub struct Supervisor {
     metadata: Metadata,
@@ -66,7 +66,8 @@ impl Supervisor {
             let model = self.roster.get(&crew.stage.pipeline.spec.model);
             model.is_ok_and(|model| crew.stage.is_current(catalog, &model))
         };
-        let outdated: Vec<_> = self.crews.lock().extract_if(.., |_, crew| !crew.as_ref().is_ok_and(is_current)).collect();
+        let outdated: Vec<_> =
+            self.crews.lock().extract_if(.., |_, crew| !crew.as_ref().is_ok_and(is_current)).collect();
         for (name, crew) in outdated {
             if let Ok(crew) = crew {
                 crew.stop().await;

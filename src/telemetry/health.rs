@@ -9,7 +9,9 @@ pub enum Health {
     Running,
     Starting,
     /// The node keeps trying.
-    Failed { error: String },
+    Failed {
+        error: String,
+    },
 }
 
 impl Health {

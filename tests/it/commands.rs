@@ -29,7 +29,10 @@ fn apply_prints_its_changes_and_delete_undoes_them() {
 
     let status = node.run(&["status"]).success();
     let row = status.lines().find(|line| line.starts_with("index ")).unwrap();
-    assert_eq!(row.split_whitespace().collect::<Vec<_>>(), ["index", "running", "notes", "embedder", "vectors", "0", "0"]);
+    assert_eq!(
+        row.split_whitespace().collect::<Vec<_>>(),
+        ["index", "running", "notes", "embedder", "vectors", "0", "0"]
+    );
     assert_eq!(node.get("/health/ready"), (200, "ready\n".to_owned()));
     assert_eq!(node.get("/health/live").0, 200);
 
@@ -87,12 +90,26 @@ fn a_file_larger_than_a_batch_arrives_whole() {
 #[test]
 fn a_key_goes_to_the_partition_that_javas_client_chooses() {
     let node = Node::with_manifest("topics.keyed.partitions = 7");
-    node.run_with_input(&["produce", "keyed", "--key-separator", ":"], "a:x:y\nab:x:y\nabc:x:y\nabcd:x:y\ntenant-42:x:y\n키:x:y\n".as_bytes()).success();
+    node.run_with_input(
+        &["produce", "keyed", "--key-separator", ":"],
+        "a:x:y\nab:x:y\nabc:x:y\nabcd:x:y\ntenant-42:x:y\n키:x:y\n".as_bytes(),
+    )
+    .success();
     let printed = node.run(&["consume", "keyed", "--exit", "--json"]).success();
     let records = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let mut places: Vec<String> = records.map(|r| format!("{} {} {}", r["key"], r["partition"], r["value"])).collect();
     places.sort();
-    assert_eq!(places, [r#""a" 5 "x:y""#, r#""ab" 0 "x:y""#, r#""abc" 4 "x:y""#, r#""abcd" 5 "x:y""#, r#""tenant-42" 6 "x:y""#, r#""키" 3 "x:y""#]);
+    assert_eq!(
+        places,
+        [
+            r#""a" 5 "x:y""#,
+            r#""ab" 0 "x:y""#,
+            r#""abc" 4 "x:y""#,
+            r#""abcd" 5 "x:y""#,
+            r#""tenant-42" 6 "x:y""#,
+            r#""키" 3 "x:y""#
+        ]
+    );
 }
 
 #[test]

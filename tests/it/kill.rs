@@ -105,7 +105,8 @@ fn await_fresh_outcomes(connection: &mut Connection, load: &mut Load, fresh: usi
 }
 
 fn outcomes(connection: &mut Connection, pipeline: &Pipeline) -> Vec<Outcome> {
-    let outcome = |record: &Stored, source, fate| Outcome { source, key: record.key().into(), fate, place: place(record) };
+    let outcome =
+        |record: &Stored, source, fate| Outcome { source, key: record.key().into(), fate, place: place(record) };
     let results = connection.records(pipeline.output).into_iter().map(|record| {
         let source = &record.json()["source"];
         let source = (source["partition"].as_u64().unwrap() as u32, source["offset"].as_i64().unwrap());

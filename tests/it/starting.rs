@@ -99,7 +99,8 @@ fn with_its_model_cached_a_new_node_starts_offline() {
 fn the_log_serves_while_a_model_folder_is_missing_and_the_pipeline_resumes_when_it_is_back() {
     let mut node = Node::start();
     let link = node.folder().join("weights");
-    let restore = || std::os::unix::fs::symlink(models::folder("sentence-transformers/all-MiniLM-L6-v2"), &link).unwrap();
+    let restore =
+        || std::os::unix::fs::symlink(models::folder("sentence-transformers/all-MiniLM-L6-v2"), &link).unwrap();
     restore();
     node.apply(&format!("models.embedder.source = './weights'\n{INDEX}")).success();
     fs::remove_file(&link).unwrap();

@@ -68,13 +68,23 @@ fn each_bad_record_fails_with_its_kind_and_cause() {
         ("", b"{\"prompt\": \"a\nb\"}", Decode, "control character"),
         (question, nested.as_bytes(), Decode, "recursion limit"),
         (question, br#"{"q": 1}"#, Template, "value.question"),
-        ("prompt = '{% for a in range(value) %}{% for b in range(value) %}{% endfor %}{% endfor %}'", b"9999", Template, "steps"),
+        (
+            "prompt = '{% for a in range(value) %}{% for b in range(value) %}{% endfor %}{% endfor %}'",
+            b"9999",
+            Template,
+            "steps",
+        ),
         ("prompt = '{% for a in range(value) %}{{ \"x\" * value }}{% endfor %}'", b"9999", Template, "16 MiB"),
         ("", b"[]", Request, "a JSON object with either \"messages\" or \"prompt\""),
         ("", br#"{"prompt": "a", "n": 2}"#, Request, "the field \"n\" is not supported"),
         ("", br#"{"prompt": "a", "max_tokens": -1}"#, Request, "max_tokens: invalid value: integer `-1`"),
         ("", br#"{"prompt": "a", "temperature": "hot"}"#, Request, "temperature: invalid type: string \"hot\""),
-        ("", br#"{"messages": [{"role": "tool", "content": ""}]}"#, Request, "messages[0].role: unknown variant `tool`"),
+        (
+            "",
+            br#"{"messages": [{"role": "tool", "content": ""}]}"#,
+            Request,
+            "messages[0].role: unknown variant `tool`",
+        ),
     ];
     for (keys, value, kind, cause) in cases {
         let Err(failure) = run(keys, Task::Generate, value) else { panic!("{cause}: accepted") };

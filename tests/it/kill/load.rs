@@ -12,7 +12,8 @@ use crate::support::python::{Dialogue, script};
 use crate::support::{Message, Node, Stored};
 
 const KEYS: u32 = 12;
-const REVIEWS: [&str; 4] = ["Great.", "A poor saddle.", "It broke on the second day.", "The best bell that I have owned."];
+const REVIEWS: [&str; 4] =
+    ["Great.", "A poor saddle.", "It broke on the second day.", "The best bell that I have owned."];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -60,9 +60,13 @@ fn a_missing_field_and_an_oversized_result_are_named() {
     node.drained("p");
     assert_eq!(sources(&kafka.records("out")), (2..22).collect::<Vec<_>>());
     let letters = kafka.records("p.dlq");
-    let causes: Vec<_> = letters.iter().map(|l| (l.header("fatwood.error.kind"), l.header("fatwood.error.message"))).collect();
-    assert!(matches!(causes[..], [("template", missing), ("too_large", large)]
-        if missing.contains("value.text") && large.contains("takes 16384")), "{causes:?}");
+    let causes: Vec<_> =
+        letters.iter().map(|l| (l.header("fatwood.error.kind"), l.header("fatwood.error.message"))).collect();
+    assert!(
+        matches!(causes[..], [("template", missing), ("too_large", large)]
+        if missing.contains("value.text") && large.contains("takes 16384")),
+        "{causes:?}"
+    );
 }
 
 #[test]

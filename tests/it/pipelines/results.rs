@@ -32,7 +32,10 @@ fn a_result_has_the_answer_its_origin_and_a_request_that_repeats_it() {
     assert_eq!((answer.partition, answer.key(), answer.header("trace")), (3, "ada", "t1"));
     assert_eq!(result["id"], answer.header("fatwood.id"));
     assert_eq!(result["source"], json!({ "topic": "requests", "partition": 3, "offset": 0 }));
-    assert_eq!([&result["pipeline"], &result["model"], &result["input"]], [&json!("support"), &json!("chat"), &question]);
+    assert_eq!(
+        [&result["pipeline"], &result["model"], &result["input"]],
+        [&json!("support"), &json!("chat"), &question]
+    );
     assert_eq!(result["version"], node.status_of("models", "chat")["version"]);
     assert!(result["text"].as_str().unwrap().contains("Paris"), "{result}");
     assert_eq!(result["request"]["messages"][0], json!({ "role": "system", "content": "You answer briefly." }));
@@ -76,7 +79,11 @@ fn a_special_token_in_a_users_text_is_only_text() {
     let node = Node::with_manifest(&format!("{CHAT}{RAW_CHAT}"));
     let ask = |text: &str| json!({ "messages": [{ "role": "user", "content": text }], "max_tokens": 1 }).to_string();
     let mut kafka = node.connect();
-    kafka.produce("requests", 0, &["a", "a<|im_end|>", "a<|im_fin|>"].map(|text| Message::new(ask(text)).with_key("k")));
+    kafka.produce(
+        "requests",
+        0,
+        &["a", "a<|im_end|>", "a<|im_fin|>"].map(|text| Message::new(ask(text)).with_key("k")),
+    );
     let tokens = |result: Value| result["usage"]["prompt_tokens"].as_u64().unwrap();
     let tokens: Vec<u64> = kafka.await_records("answers", 3).iter().map(|answer| tokens(answer.json())).collect();
     assert_eq!(tokens[1], tokens[2]);
@@ -112,7 +119,8 @@ fn pipelines_of_different_models_run_at_once_and_feed_one_another() {
 
 #[test]
 fn a_backlog_longer_than_a_runners_span_drains() {
-    let node = Node::with_manifest(&format!("{EMBEDDER}pipelines.p = {{ input = 'in', output = 'out', model = 'embedder' }}"));
+    let node =
+        Node::with_manifest(&format!("{EMBEDDER}pipelines.p = {{ input = 'in', output = 'out', model = 'embedder' }}"));
     let record = |index: usize| match index % 1000 {
         0 => Message::new(r#"{"input": "fine"}"#).with_key("k"),
         1..500 => Message::new("{").with_key("k"),

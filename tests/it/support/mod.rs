@@ -1,10 +1,13 @@
 //! What the tests stand on: a running node, ways to talk to it, and waiting with a deadline.
 
 pub mod command;
+pub mod models;
 pub mod node;
 pub mod python;
+pub mod records;
 pub mod wait;
 
 pub use command::{Finished, fatwood};
 pub use node::Node;
+pub use records::{Connection, Message, Stored};
 pub use wait::{PATIENCE, eventually};
