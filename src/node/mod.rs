@@ -57,7 +57,7 @@ impl Node {
         let data = DataFolder::open(&settings.data)?;
         let metadata = Metadata::open(&data).await?;
         let partitions = Partitions::open(&data, metadata.clone()).await?;
-        let coordinator = Coordinator::open(metadata.clone(), partitions.clone()).await?;
+        let coordinator = Coordinator::open(metadata.clone(), partitions.clone()).await;
 
         let engine = match settings.device {
             Device::Auto | Device::Cpu => {
