@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::pipelines::EMBEDDER;
+use crate::pipelines::{EMBEDDER, INDEX};
 use crate::support::{Finished, Node, fatwood};
-
-const INDEX: &str = "pipelines.index = { input = 'notes', output = 'vectors', model = 'embedder', format = 'text' }\n";
 
 /// The one line that a failed command prints.
 #[track_caller]

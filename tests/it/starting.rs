@@ -6,11 +6,9 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use crate::commands::refusal;
-use crate::pipelines::EMBEDDER;
+use crate::pipelines::{EMBEDDER, INDEX};
 use crate::support::records::Message;
 use crate::support::{Finished, Node, PATIENCE, eventually, fatwood, models};
-
-const INDEX: &str = "pipelines.index = { input = 'notes', output = 'vectors', model = 'embedder', format = 'text' }\n";
 
 fn serve(node: &Node, flags: &[&str]) -> Finished {
     node.run(&[&["serve"], flags].concat())
@@ -82,12 +80,12 @@ fn an_unreachable_hub_is_named() {
     node.stop();
     let manifest = node.write("index.toml", format!("{EMBEDDER}{INDEX}"));
     let message = refusal(Finished::run(node.serve_command().arg("--apply").arg(manifest), b""), 1);
-    assert!(message.contains("cannot reach") && message.contains(&hub.url()), "{message}");
+    assert!(message.contains("cannot be reached") && message.contains(&hub.url()), "{message}");
 }
 
 #[test]
 fn with_its_model_cached_a_new_node_starts_offline() {
-    models::folder("sentence-transformers/all-MiniLM-L6-v2");
+    models::folder(models::EMBEDDER);
     let hub = dead_hub();
     let mut node = Node::options().env("HF_ENDPOINT", hub.url()).manifest(&format!("{EMBEDDER}{INDEX}")).start();
     node.restart();
@@ -99,8 +97,7 @@ fn with_its_model_cached_a_new_node_starts_offline() {
 fn the_log_serves_while_a_model_folder_is_missing_and_the_pipeline_resumes_when_it_is_back() {
     let mut node = Node::start();
     let link = node.folder().join("weights");
-    let restore =
-        || std::os::unix::fs::symlink(models::folder("sentence-transformers/all-MiniLM-L6-v2"), &link).unwrap();
+    let restore = || std::os::unix::fs::symlink(models::folder(models::EMBEDDER), &link).unwrap();
     restore();
     node.apply(&format!("models.embedder.source = './weights'\n{INDEX}")).success();
     fs::remove_file(&link).unwrap();

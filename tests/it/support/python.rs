@@ -62,11 +62,6 @@ impl<E: DeserializeOwned + Send + 'static> Dialogue<E> {
         }
     }
 
-    /// The events that have arrived, without waiting.
-    pub fn received(&self) -> impl Iterator<Item = E> {
-        self.events.try_iter()
-    }
-
     /// Ends the script's input, waits for it to succeed, and gives its remaining events.
     #[track_caller]
     pub fn finish(mut self) -> Vec<E> {
