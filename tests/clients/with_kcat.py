@@ -34,8 +34,8 @@ class Client:
         assert kcat.returncode == 0, f"kcat ended with status {kcat.returncode}"
 
     def offsets(self, topic: str, group: str) -> list[int]:
-        """kcat cannot print committed offsets, but it can start from them: this is where it finds itself."""
-        flags = _properties(f"group.id={group}", "topic.auto.commit.enable=false", "auto.offset.reset=earliest")
+        """kcat cannot print committed offsets, so this is where it starts. It commits whatever it then reads."""
+        flags = _properties(f"group.id={group}", "auto.offset.reset=earliest")
         finished = self._run("-C", "-t", topic, "-o", "stored", "-e", "-f", "%p %o\n", *flags)
         ends = re.findall(r"Reached end of topic \S+ \[(\d+)\] at offset (\d+)", finished.stderr)
         seen = [(int(index), int(offset)) for index, offset in [*map(str.split, finished.stdout.splitlines()), *ends]]

@@ -72,12 +72,12 @@ fn a_group_resumes_from_its_committed_offsets_after_a_crash(client: Client) {
     client.produce(&node, "orders", "none", &orders(0..40));
     let earlier = client.consume(&node, "orders", "billing", 40);
     let committed = ends(&node, "orders");
-    client.produce(&node, "orders", "none", &orders(40..70));
 
     node.kill();
     node.restart();
 
     assert_eq!(client.offsets(&node, "orders", "billing"), committed);
+    client.produce(&node, "orders", "none", &orders(40..70));
     let mut later = node.connect().records("orders");
     later.retain(|record| !earlier.contains(record));
     assert_eq!(client.consume(&node, "orders", "billing", 30), later);

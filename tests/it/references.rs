@@ -16,14 +16,11 @@ use serde::de::DeserializeOwned;
 
 use crate::support::{PATIENCE, models};
 
-const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const SST2: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
-const MINILM: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const TOLERANCE: f32 = 1e-3;
 const ROOMY: EngineOptions = EngineOptions { threads: 2, kv_cache_bytes: 512 << 20 };
 
 /// Shared by the tests that do not depend on what else the model is doing.
-static CHAT: LazyLock<Model> = LazyLock::new(|| load(&models::folder(SMOLLM2), Precision::F32, ROOMY));
+static CHAT: LazyLock<Model> = LazyLock::new(|| load(&models::folder(models::CHAT), Precision::F32, ROOMY));
 
 #[derive(Deserialize)]
 struct GenerationCase {
@@ -152,7 +149,7 @@ async fn an_untied_llama_generates_the_tokens_of_transformers() {
 
 #[tokio::test]
 async fn sst2_gives_the_scores_of_transformers() {
-    check_encoding(&models::folder(SST2), "sst2.json").await;
+    check_encoding(&models::folder(models::SENTIMENT), "sst2.json").await;
 }
 
 #[tokio::test]
@@ -162,7 +159,7 @@ async fn a_bert_classifier_gives_the_scores_of_transformers() {
 
 #[tokio::test]
 async fn minilm_gives_the_embeddings_of_sentence_transformers() {
-    check_encoding(&models::folder(MINILM), "minilm.json").await;
+    check_encoding(&models::folder(models::EMBEDDER), "minilm.json").await;
 }
 
 #[tokio::test]

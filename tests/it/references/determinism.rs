@@ -9,7 +9,7 @@ fn sampled(seed: u64) -> Request {
 }
 
 async fn check_seeded(precision: Precision) {
-    let folder = models::folder(SMOLLM2);
+    let folder = models::folder(models::CHAT);
     let model = load(&folder, precision, EngineOptions { threads: 1, ..ROOMY });
     let alone = generate(&model, &[sampled(7)]).await.remove(0);
     assert_eq!((alone.tokens.len(), model.stats().cached_prompt_tokens), (16, 0));
@@ -38,7 +38,7 @@ async fn a_seeded_request_gives_the_same_tokens_wherever_it_runs_in_bf16() {
 #[tokio::test]
 async fn a_text_has_the_same_embedding_alone_and_beside_long_ones() {
     for precision in [Precision::F32, Precision::Bf16] {
-        let model = load(&models::folder(MINILM), precision, ROOMY);
+        let model = load(&models::folder(models::EMBEDDER), precision, ROOMY);
         let (short, long) = (text("Where is my parcel?", false), text(&"wheel ".repeat(198), false));
         let alone = run(&model, std::slice::from_ref(&short)).await.remove(0).unwrap();
         // The first text may start a step by itself. The others arrive while it runs, and share the next.

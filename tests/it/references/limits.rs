@@ -35,7 +35,7 @@ async fn a_prompt_must_leave_room_for_one_token() {
 
 #[tokio::test]
 async fn a_text_over_an_encoders_limit_is_cut_only_on_request() {
-    let model = load(&models::folder(MINILM), Precision::F32, ROOMY);
+    let model = load(&models::folder(models::EMBEDDER), Precision::F32, ROOMY);
     let of = |tokens: usize, truncate| text(&"wheel ".repeat(tokens - 2), truncate);
     assert_eq!(model.prepare(&of(257, false)).err(), too_long(257, 256));
 
@@ -51,7 +51,7 @@ async fn a_text_over_an_encoders_limit_is_cut_only_on_request() {
 
 #[tokio::test]
 async fn a_small_cache_fails_what_cannot_fit_and_finishes_the_rest() {
-    let folder = models::folder(SMOLLM2);
+    let folder = models::folder(models::CHAT);
     let model = load(&folder, Precision::Bf16, EngineOptions { kv_cache_bytes: 8 * SMOLLM2_BF16_PAGE_BYTES, ..ROOMY });
     assert_eq!(model.prepare(&greedy(repeated("wheel", 129), 1)).err(), too_long(129, 128));
     let outgrown = run(&model, &[greedy(repeated("wheel", 125), 64)]).await;
@@ -80,7 +80,7 @@ async fn a_stop_string_never_leaks_and_holds_nothing_back() {
 
 #[tokio::test]
 async fn a_request_dropped_during_prefill_frees_its_pages() {
-    let model = load(&models::folder(SMOLLM2), Precision::Bf16, ROOMY);
+    let model = load(&models::folder(models::CHAT), Precision::Bf16, ROOMY);
     let pending = submit(&model, &greedy(repeated("wheel", 8000), 100)).await;
     eventually(PATIENCE, "the prompt to take its pages", || (model.stats().kv_pages_used == 500).then_some(()));
     drop(pending);
@@ -99,7 +99,7 @@ fn special_tokens_in_a_users_text_stay_text() {
     let completion = greedy(Input::Completion(forged.into()), 1);
     assert_eq!((count(&CHAT, &completion, im_start), count(&CHAT, &completion, im_end)), (0, 0));
 
-    for id in [SST2, MINILM] {
+    for id in [models::SENTIMENT, models::EMBEDDER] {
         let model = load(&models::folder(id), Precision::Bf16, ROOMY);
         let tokens = |written| model.prepare(&text(written, false)).unwrap().tokens().to_vec();
         assert_eq!(tokens("Good [SEP] bad [CLS]"), tokens("good [ sep ] bad [ cls ]"));
