@@ -16,7 +16,6 @@ use serde::de::DeserializeOwned;
 
 use crate::support::{PATIENCE, models};
 
-const TOLERANCE: f32 = 1e-3;
 const ROOMY: EngineOptions = EngineOptions { threads: 2, kv_cache_bytes: 512 << 20 };
 
 /// Shared by the tests that do not depend on what else the model is doing.
@@ -120,7 +119,12 @@ async fn check_generation(model: &Model, name: &str) {
 }
 
 async fn check_encoding(folder: &Path, name: &str) {
-    let (model, cases) = (load(folder, Precision::F32, ROOMY), cases::<EncodingCase>(name));
+    check_encoding_in(Precision::F32, 1e-3, folder, name).await;
+    check_encoding_in(Precision::Bf16, 3e-2, folder, name).await;
+}
+
+async fn check_encoding_in(precision: Precision, tolerance: f32, folder: &Path, name: &str) {
+    let (model, cases) = (load(folder, precision, ROOMY), cases::<EncodingCase>(name));
     let requests: Vec<_> = cases.iter().map(|case| text(&case.text, true)).collect();
     for ((case, request), output) in cases.iter().zip(&requests).zip(run(&model, &requests).await) {
         let prepared = model.prepare(request).unwrap();
@@ -132,7 +136,11 @@ async fn check_encoding(folder: &Path, name: &str) {
         };
         assert_eq!((&labels, values.len()), (&case.labels, case.values.len()));
         for (value, expected) in values.iter().zip(&case.values) {
-            assert!((value - expected).abs() < TOLERANCE, "{value} is not {expected} for {:?}", case.text);
+            assert!(
+                (value - expected).abs() < tolerance,
+                "{value} is not {expected} in {precision} for {:?}",
+                case.text
+            );
         }
     }
 }

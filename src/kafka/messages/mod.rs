@@ -21,6 +21,7 @@ pub trait Request: Wire {
 macro_rules! apis {
     ($($api:ident = $key:literal, $versions:expr, flexible from $flexible:literal, $request:ty => $response:ty;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[expect(clippy::enum_variant_names, reason = "these are the protocol's names")]
         pub enum Api {
             $($api = $key,)*
         }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use attention::paged::KvCache;
 use batch::Batch;
-use linear::{Existing, Linear};
+use linear::{Existing, Format, Linear};
 use matrix::{Matrix, SharedRows};
 use parking_lot::Mutex;
 use pool::Pool;
@@ -39,8 +39,10 @@ use crate::types::Precision;
 pub struct Cpu {
     instructions: Supported,
     pool: Arc<Pool>,
-    /// Where a layer's input is rounded to bf16, on a processor that multiplies bf16 directly.
-    rounded_inputs: Option<Arc<Mutex<Matrix>>>,
+    /// What layers are packed in for [`Precision::Bf16`].
+    sixteen_bits: Format,
+    /// Where a layer's input is rounded to 16 bits, in the formats that multiply them directly.
+    paired_inputs: Arc<Mutex<Matrix>>,
 }
 
 impl Cpu {
@@ -54,7 +56,8 @@ impl Cpu {
         Ok(Self {
             instructions: Supported::check(isa).ok_or_else(missing)?,
             pool: Arc::new(Pool::new(threads)?),
-            rounded_inputs: (isa == Isa::Avx512Bf16).then(Arc::default),
+            sixteen_bits: Format::for_sixteen_bits(isa),
+            paired_inputs: Arc::default(),
         })
     }
 
@@ -63,7 +66,7 @@ impl Cpu {
         format!("cpu ({}, {threads} thread{})", self.isa(), if threads == 1 { "" } else { "s" })
     }
 
-    /// bf16 halves the bytes that a small batch waits for, and a large batch widens each weight only once.
+    /// bf16 halves the bytes that a small batch waits for, and a large batch is never multiplied slower than in f32.
     pub fn fastest_precision(&self) -> Precision {
         Precision::Bf16
     }
@@ -95,7 +98,8 @@ impl Backend for Cpu {
     }
 
     fn new_linear(&self, layer: &LinearWeights, precision: Precision) -> Result<Linear, LoadError> {
-        Linear::pack(layer, precision, self.isa().lanes())
+        let format = if precision == Precision::F32 { Format::F32 } else { self.sixteen_bits };
+        Linear::pack(layer, format, self.isa().lanes())
     }
 
     fn new_kv_cache(

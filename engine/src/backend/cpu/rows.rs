@@ -96,12 +96,17 @@ impl RowKernel for LayerNorm<'_> {
 
 #[inline(always)]
 fn inverse_root_mean_square<V: Vector>(values: &[f32], epsilon: f32) -> f32 {
+    (sum_of_squares::<V>(values) / values.len() as f32 + epsilon).sqrt().recip()
+}
+
+#[inline(always)]
+pub fn sum_of_squares<V: Vector>(values: &[f32]) -> f32 {
     let mut squares = V::splat(0.0);
     for chunk in values.chunks(V::LANES) {
         let chunk = V::load(chunk);
         squares = chunk.mul_add(chunk, squares);
     }
-    (squares.sum_lanes() / values.len() as f32 + epsilon).sqrt().recip()
+    squares.sum_lanes()
 }
 
 pub struct Rotations<'a> {

@@ -4,21 +4,22 @@
 //! panels, and each panel is fetched from memory while the one before it is multiplied. Within a task, the rows go
 //! through the registers a *tile* at a time, and the activation or the residual is applied on the way out.
 
+mod format;
 mod packed;
 mod tile;
 
 use std::ops::Range;
 
+pub use format::Format;
 pub use packed::Linear;
 use tile::{Dot, MAX_ROWS, Plain, Tile, Widen};
 
 use super::buffer::Scratch;
 use super::matrix::{Matrix, SharedRows};
-use super::rows::RowKernel;
+use super::rows::{RowKernel, sum_of_squares};
 use super::simd::{Cache, Kernel, Vector, prefetch};
 use super::{Cpu, math};
 use crate::backend::Activation;
-use crate::types::Precision;
 
 /// The most input that a block holds. It has to share L2 with two panels.
 const BLOCK_BYTES: usize = 384 << 10;
@@ -41,12 +42,12 @@ pub fn multiply(cpu: &Cpu, input: &Matrix, layer: &Linear, existing: Existing, o
         return;
     }
 
-    let mut rounded = cpu.rounded_inputs.as_ref().filter(|_| layer.precision == Precision::Bf16).map(|m| m.lock());
-    if let Some(rounded) = &mut rounded {
-        rounded.reshape(input.rows(), layer.pairs());
-        cpu.for_each_row(rounded, &RoundToPairs(input));
+    let mut paired = layer.format.pairs_inputs().then(|| cpu.paired_inputs.lock());
+    if let Some(paired) = &mut paired {
+        paired.reshape(input.rows(), layer.pairs() + 1);
+        cpu.for_each_row(paired, &RoundToPairs { input, format: layer.format });
     }
-    let (input, pair_words) = rounded.as_deref().map_or((input, 2), |rounded| (rounded, 1));
+    let (input, pair_words) = paired.as_deref().map_or((input, 2), |paired| (paired, 1));
 
     // The passes depend on the layer alone, so a row's sum is split the same way in every batch.
     let passes = if existing == Existing::AddTo { layer.pairs().div_ceil(PASS_PAIRS) } else { 1 };
@@ -67,15 +68,28 @@ fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
     index * total / parts..(index + 1) * total / parts
 }
 
-struct RoundToPairs<'a>(&'a Matrix);
+/// Gives a word for each pair of inputs, and one more for the row's unit in [`Format::Fixed`].
+struct RoundToPairs<'a> {
+    input: &'a Matrix,
+    format: Format,
+}
 
 impl RowKernel for RoundToPairs<'_> {
     #[inline(always)]
     fn compute<V: Vector>(&self, row: usize, output: &mut [f32]) {
+        let [words @ .., unit] = output else { unreachable!("a row has room for its unit") };
         // An odd row is followed by a zero.
-        let (pairs, _) = self.0.words()[row * self.0.stride()..].as_chunks();
-        for (word, &[first, second]) in output.iter_mut().zip(pairs) {
-            *word = packed::round_pair(first, second);
+        let (pairs, _) = self.input.words()[row * self.input.stride()..].as_chunks();
+        if self.format == Format::Fixed {
+            *unit = format::unit(sum_of_squares::<V>(self.input.row(row)));
+            let units_in_one = unit.recip();
+            for (word, &pair) in words.iter_mut().zip(pairs) {
+                *word = format::fixed_pair(pair, units_in_one);
+            }
+        } else {
+            for (word, &pair) in words.iter_mut().zip(pairs) {
+                *word = format::bf16_pair(pair);
+            }
         }
     }
 }
@@ -83,7 +97,7 @@ impl RowKernel for RoundToPairs<'_> {
 /// One pass over a range of the layer's inputs.
 struct Multiply<'a> {
     input: &'a Matrix,
-    /// The words that `input` has for each pair: two of f32, or one once rounded to bf16.
+    /// The words that `input` has for each pair: two of f32, or one once rounded to 16 bits.
     pair_words: usize,
     layer: &'a Linear,
     pairs: Range<usize>,
@@ -113,7 +127,7 @@ impl Kernel for Multiply<'_> {
                 prefetch(self.output.address(row, columns.start), Cache::L2);
                 prefetch(self.output.address(row, columns.end - 1), Cache::L2);
             }
-            let reads_widened = layer.precision == Precision::Bf16 && self.pair_words == 2 && nth > 0;
+            let reads_widened = layer.format == Format::WidenedBf16 && nth > 0;
             let tile = Tile {
                 input: self.input.words()[rows.start * self.input.stride() + self.pairs.start * self.pair_words..]
                     .as_ptr(),
@@ -128,16 +142,16 @@ impl Kernel for Multiply<'_> {
             // SAFETY: `multiply` checked the shapes, each product gets the formats it names, and this task alone
             // writes these rows and columns.
             unsafe {
-                if layer.precision == Precision::F32 || reads_widened {
-                    tile.multiply::<V, Plain>(start, &mut sums);
-                } else if self.pair_words == 1 {
-                    tile.multiply::<V, Dot>(start, &mut sums);
-                } else if tiles.len() > 1 {
-                    tile.multiply::<V, Widen<true>>(start, &mut sums);
-                } else {
-                    tile.multiply::<V, Widen<false>>(start, &mut sums);
+                match layer.format {
+                    Format::F32 => tile.multiply::<V, Plain>(start, &mut sums),
+                    Format::WidenedBf16 if reads_widened => tile.multiply::<V, Plain>(start, &mut sums),
+                    Format::WidenedBf16 if tiles.len() > 1 => tile.multiply::<V, Widen<true>>(start, &mut sums),
+                    Format::WidenedBf16 => tile.multiply::<V, Widen<false>>(start, &mut sums),
+                    Format::Bf16 => tile.multiply::<V, Dot<false>>(start, &mut sums),
+                    Format::Fixed => tile.multiply::<V, Dot<true>>([V::splat(0.0); 2], &mut sums),
                 }
                 for (row, &sums) in rows.zip(&sums) {
+                    let sums = if layer.format == Format::Fixed { self.scale(sums, row, panel, start) } else { sums };
                     self.finish(sums, self.output.part(row, columns.clone()));
                 }
             }
@@ -158,6 +172,17 @@ impl Multiply<'_> {
     fn bias<V: Vector>(&self, panel: usize) -> [V; 2] {
         let bias = &self.layer.bias[panel * 2 * V::LANES..];
         if self.pairs.start == 0 { [V::load(bias), V::load(&bias[V::LANES..])] } else { [V::splat(0.0); 2] }
+    }
+
+    /// Turns the integer sums of [`Format::Fixed`] into the numbers that they stand for, plus `start`.
+    #[inline(always)]
+    fn scale<V: Vector>(&self, sums: [V; 2], row: usize, panel: usize, start: [V; 2]) -> [V; 2] {
+        let row_unit = V::splat(self.input.row(row)[self.layer.pairs()]);
+        let units = &self.layer.units[panel * 2 * V::LANES..];
+        [
+            (sums[0].integers_as_numbers() * row_unit).mul_add(V::load(units), start[0]),
+            (sums[1].integers_as_numbers() * row_unit).mul_add(V::load(&units[V::LANES..]), start[1]),
+        ]
     }
 
     #[inline(always)]

@@ -3,25 +3,27 @@
 //! Outputs are grouped into *panels* two vectors wide. A panel is contiguous, and runs through the inputs in pairs:
 //!
 //! ```text
-//! f32:   | input 0: 2 vectors | input 1: 2 vectors | input 2 ...
-//! bf16:  | inputs 0 and 1, sharing each word: 2 vectors | inputs 2 and 3 ...
+//! f32:      | input 0: 2 vectors | input 1: 2 vectors | input 2 ...
+//! 16 bits:  | inputs 0 and 1, sharing each word: 2 vectors | inputs 2 and 3 ...
 //! ```
 //!
-//! A word of bf16 widens with one shift or one mask, and is also what `vdpbf16ps` takes. For SwiGLU, a panel's first
+//! Such a word is what the 16-bit instructions take, and widens with one shift or one mask. For SwiGLU, a panel's first
 //! vector is from the gate and its second from up, so that they meet in registers. Padding is zero.
 
 use half::bf16;
 
+use super::format::{self, Format};
 use crate::backend::cpu::buffer::Buffer;
 use crate::backend::{Activation, LinearWeights};
 use crate::load_error::LoadError;
-use crate::types::Precision;
 
 pub struct Linear {
     pub(super) words: Buffer,
     /// Two vectors for each panel.
     pub(super) bias: Vec<f32>,
-    pub(super) precision: Precision,
+    /// Like `bias`, each output's unit in [`Format::Fixed`].
+    pub(super) units: Vec<f32>,
+    pub(super) format: Format,
     pub(super) activation: Activation,
     pub(super) lanes: usize,
     inputs: usize,
@@ -31,27 +33,31 @@ pub struct Linear {
 impl Linear {
     pub(in crate::backend::cpu) fn pack(
         layer: &LinearWeights,
-        precision: Precision,
+        format: Format,
         lanes: usize,
     ) -> Result<Self, LoadError> {
         let LinearWeights { inputs, activation, .. } = *layer;
         let rows = layer.weights.len() / inputs;
         let outputs = if activation == Activation::SwiGlu { rows / 2 } else { rows };
-        let mut packed =
-            Self { words: Buffer::default(), bias: Vec::new(), precision, activation, lanes, inputs, outputs };
+        let (words, bias, units) = Default::default();
+        let mut packed = Self { words, bias, units, format, activation, lanes, inputs, outputs };
         packed.words = Buffer::zeroed(packed.panels() * packed.panel_words())?;
         packed.bias = vec![0.0; packed.panels() * 2 * lanes];
+        packed.units = packed.bias.clone();
 
         let (panel_words, pair_words) = (packed.panel_words(), packed.pair_words());
         for (row, weights) in layer.weights.chunks_exact(inputs).enumerate() {
             let (panel, column) = packed.place(row);
             packed.bias[panel * 2 * lanes + column] = layer.bias.as_ref().map_or(0.0, |bias| bias[row]);
+            let unit = format::unit(weights.iter().map(|&weight| f64::from(weight).powi(2)).sum::<f64>() as f32);
+            packed.units[panel * 2 * lanes + column] = unit;
             let steps = packed.words[panel * panel_words..][..panel_words].chunks_exact_mut(pair_words);
             for (step, pair) in steps.zip(weights.chunks(2)) {
-                let (first, second) = (pair[0], pair.get(1).copied().unwrap_or(0.0));
-                match precision {
-                    Precision::F32 => (step[column], step[2 * lanes + column]) = (first, second),
-                    Precision::Bf16 => step[column] = round_pair(first, second),
+                let pair = [pair[0], pair.get(1).copied().unwrap_or(0.0)];
+                match format {
+                    Format::F32 => [step[column], step[2 * lanes + column]] = pair,
+                    Format::WidenedBf16 | Format::Bf16 => step[column] = format::bf16_pair(pair),
+                    Format::Fixed => step[column] = format::fixed_pair(pair, unit.recip()),
                 }
             }
         }
@@ -70,11 +76,13 @@ impl Linear {
         assert!(row < self.outputs, "row {row} is outside a table of {}", self.outputs);
         let (panel, column) = self.place(row);
         let steps = self.words[panel * self.panel_words()..].chunks_exact(self.pair_words());
+        let unit = self.units[panel * 2 * self.lanes + column];
         for (step, pair) in steps.zip(sum.chunks_mut(2)) {
-            let bits = step[column].to_bits();
-            let (first, second) = match self.precision {
-                Precision::F32 => (step[column], step[2 * self.lanes + column]),
-                Precision::Bf16 => (f32::from_bits(bits << 16), f32::from_bits(bits & 0xffff_0000)),
+            let halves = format::split(step[column]);
+            let [first, second] = match self.format {
+                Format::F32 => [step[column], step[2 * self.lanes + column]],
+                Format::WidenedBf16 | Format::Bf16 => halves.map(|bits| bf16::from_bits(bits).to_f32()),
+                Format::Fixed => halves.map(|bits| f32::from(bits.cast_signed()) * unit),
             };
             pair[0] += first;
             if let Some(next) = pair.get_mut(1) {
@@ -109,15 +117,6 @@ impl Linear {
 
     /// The words that a panel has for each pair of inputs.
     pub(super) fn pair_words(&self) -> usize {
-        match self.precision {
-            Precision::F32 => 4 * self.lanes,
-            Precision::Bf16 => 2 * self.lanes,
-        }
+        if self.format == Format::F32 { 4 * self.lanes } else { 2 * self.lanes }
     }
-}
-
-/// Rounds two numbers to bf16 and joins them in one word.
-#[inline(always)]
-pub(super) fn round_pair(first: f32, second: f32) -> f32 {
-    f32::from_bits(u32::from(bf16::from_f32(first).to_bits()) | u32::from(bf16::from_f32(second).to_bits()) << 16)
 }

@@ -2,10 +2,16 @@
 //!
 //! Each sum runs through the inputs in order, in a lane of its own, so it cannot depend on the rows beside it.
 
+use std::array;
+use std::hint::black_box;
+
 use crate::backend::cpu::simd::{Cache, Vector, prefetch};
 
 /// The most rows that any instruction set takes at once.
 pub const MAX_ROWS: usize = 12;
+
+/// The most rows whose addresses fit in the general registers.
+const ROWS_IN_REGISTERS: usize = 8;
 
 /// How far ahead of the multiplication weights are brought from L2 to L1, in words.
 const NEAR_WORDS: usize = 256;
@@ -26,11 +32,14 @@ pub struct Tile {
     pub upcoming_step: usize,
 }
 
+/// Where each row of a tile's input starts.
+type Rows<const R: usize> = [*const f32; R];
+
 /// A way to multiply one pair of inputs by its weights.
 pub trait Product {
     /// # Safety
     /// The tile's pointers must cover `R` rows and this pair, in the formats that the product names.
-    unsafe fn add<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], tile: &Tile, pair: usize);
+    unsafe fn add<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], rows: &Rows<R>, tile: &Tile, pair: usize);
 }
 
 /// f32 inputs and f32 weights.
@@ -40,22 +49,22 @@ pub struct Plain;
 /// stored, and the panel's other tiles take it through [`Plain`]. It is exact, so both give the same bits.
 pub struct Widen<const KEEP: bool>;
 
-/// Pairs of bf16 on both sides.
-pub struct Dot;
+/// Pairs on both sides: of bf16, or with `INTEGERS` of i16, whose sums are then i32.
+pub struct Dot<const INTEGERS: bool>;
 
 impl Product for Plain {
     #[inline(always)]
-    unsafe fn add<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], tile: &Tile, pair: usize) {
+    unsafe fn add<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], rows: &Rows<R>, tile: &Tile, pair: usize) {
         for index in [2 * pair, 2 * pair + 1] {
             // SAFETY: the caller vouches for the pair.
-            unsafe { add_column(sums, tile, index, read_weights(tile, index)) };
+            unsafe { add_column(sums, rows, index, read_weights(tile, index)) };
         }
     }
 }
 
 impl<const KEEP: bool> Product for Widen<KEEP> {
     #[inline(always)]
-    unsafe fn add<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], tile: &Tile, pair: usize) {
+    unsafe fn add<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], rows: &Rows<R>, tile: &Tile, pair: usize) {
         // SAFETY: the caller vouches for the pair, and for `widened` when it is kept.
         unsafe {
             let [left, right] = read_weights::<V>(tile, pair);
@@ -66,21 +75,25 @@ impl<const KEEP: bool> Product for Widen<KEEP> {
                     weights[0].write(tile.widened.add(2 * index * V::LANES));
                     weights[1].write(tile.widened.add((2 * index + 1) * V::LANES));
                 }
-                add_column(sums, tile, index, weights);
+                add_column(sums, rows, index, weights);
             }
         }
     }
 }
 
-impl Product for Dot {
+impl<const INTEGERS: bool> Product for Dot<INTEGERS> {
     #[inline(always)]
-    unsafe fn add<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], tile: &Tile, pair: usize) {
+    unsafe fn add<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], rows: &Rows<R>, tile: &Tile, pair: usize) {
         // SAFETY: the caller vouches for the pair.
         let [left, right] = unsafe { read_weights::<V>(tile, pair) };
-        for (row, sums) in sums.iter_mut().enumerate() {
+        for (sums, row) in sums.iter_mut().zip(rows) {
             // SAFETY: the caller vouches for the row.
-            let input = V::splat(unsafe { *tile.input.add(row * tile.input_stride + pair) });
-            *sums = [sums[0].add_dot_of_pairs(input, left), sums[1].add_dot_of_pairs(input, right)];
+            let input = V::splat(unsafe { *row.add(pair) });
+            *sums = if INTEGERS {
+                [sums[0].add_dot_of_integers(input, left), sums[1].add_dot_of_integers(input, right)]
+            } else {
+                [sums[0].add_dot_of_pairs(input, left), sums[1].add_dot_of_pairs(input, right)]
+            };
         }
     }
 }
@@ -101,10 +114,15 @@ unsafe fn read_weights<V: Vector>(tile: &Tile, index: usize) -> [V; 2] {
 /// # Safety
 /// The input must have `R` rows with this column.
 #[inline(always)]
-unsafe fn add_column<V: Vector, const R: usize>(sums: &mut [[V; 2]; R], tile: &Tile, column: usize, weights: [V; 2]) {
-    for (row, sums) in sums.iter_mut().enumerate() {
+unsafe fn add_column<V: Vector, const R: usize>(
+    sums: &mut [[V; 2]; R],
+    rows: &Rows<R>,
+    column: usize,
+    weights: [V; 2],
+) {
+    for (sums, row) in sums.iter_mut().zip(rows) {
         // SAFETY: the caller vouches for the row and the column.
-        let input = V::splat(unsafe { *tile.input.add(row * tile.input_stride + column) });
+        let input = V::splat(unsafe { *row.add(column) });
         *sums = [input.mul_add(weights[0], sums[0]), input.mul_add(weights[1], sums[1])];
     }
 }
@@ -131,10 +149,15 @@ impl Tile {
     #[inline(always)]
     unsafe fn multiply_rows<V: Vector, P: Product, const R: usize>(&self, start: [V; 2], out: &mut [[V; 2]; MAX_ROWS]) {
         let mut sums = [start; R];
+        let rows: Rows<R> = array::from_fn(|row| self.input.wrapping_add(row * self.input_stride));
+        // The compiler works each address out again for every pair. Hiding how they relate keeps them in registers.
+        let rows = if R <= ROWS_IN_REGISTERS { black_box(rows) } else { rows };
+        let mut upcoming = self.upcoming;
         for pair in 0..self.pairs {
-            prefetch(self.upcoming.wrapping_add(pair * self.upcoming_step), Cache::L2);
+            prefetch(upcoming, Cache::L2);
+            upcoming = upcoming.wrapping_add(self.upcoming_step);
             // SAFETY: passed on from the caller.
-            unsafe { P::add(&mut sums, self, pair) };
+            unsafe { P::add(&mut sums, &rows, self, pair) };
         }
         out[..R].copy_from_slice(&sums);
     }

@@ -104,7 +104,7 @@ impl Supported {
     }
 }
 
-/// A register of f32 lanes. Where noted, each lane holds the bits of a pair of bf16 instead.
+/// A register of f32 lanes. Where noted, each lane holds an i32, or a pair of 16-bit numbers, instead.
 pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
     const ISA: Isa;
     const LANES: usize = Self::ISA.lanes();
@@ -149,6 +149,18 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     #[inline(always)]
     fn add_dot_of_pairs(self, left: Self, right: Self) -> Self {
         model_dot_of_pairs(self, left, right)
+    }
+
+    /// Adds the dot product of each lane's two pairs of i16 to its i32. Only AVX2 gains by it, so only AVX2 has it.
+    #[inline(always)]
+    fn add_dot_of_integers(self, _left: Self, _right: Self) -> Self {
+        unreachable!("{} multiplies no integers", Self::ISA)
+    }
+
+    /// Converts each lane from the i32 of [`Vector::add_dot_of_integers`].
+    #[inline(always)]
+    fn integers_as_numbers(self) -> Self {
+        unreachable!("{} multiplies no integers", Self::ISA)
     }
 
     /// Reads the start of `from`. Lanes past its end are zero.

@@ -189,5 +189,12 @@ impl Vector for F32x8 {
         fn second_of_pairs(self) -> Self {
             Self(_mm256_castsi256_ps(_mm256_and_si256(_mm256_castps_si256(self.0), _mm256_set1_epi32(!0xffff))))
         }
+
+        fn add_dot_of_integers(self, left: Self, right: Self) -> Self {
+            let dot = _mm256_madd_epi16(_mm256_castps_si256(left.0), _mm256_castps_si256(right.0));
+            Self(_mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(self.0), dot)))
+        }
+
+        fn integers_as_numbers(self) -> Self { Self(_mm256_cvtepi32_ps(_mm256_castps_si256(self.0))) }
     }
 }

@@ -6,10 +6,15 @@ use crate::backend::Activation;
 const ACTIVATIONS: [Activation; 5] =
     [Activation::Identity, Activation::Gelu, Activation::Relu, Activation::Tanh, Activation::SwiGlu];
 
-/// Adds, for each instruction set without `vdpbf16ps`, a CPU that takes that path through a model of the instruction.
+/// Each instruction set in each format that it can run. Where it lacks `vdpbf16ps`, a model of that stands in.
 fn every_way_to_multiply() -> impl Iterator<Item = Cpu> {
-    let modelled = every_cpu().filter(|cpu| cpu.rounded_inputs.is_none());
-    every_cpu().chain(modelled.map(|cpu| Cpu { rounded_inputs: Some(Arc::default()), ..cpu }))
+    let in_bf16 =
+        |cpu: Cpu| [Format::WidenedBf16, Format::Bf16].map(|sixteen_bits| Cpu { sixteen_bits, ..cpu.clone() });
+    every_cpu().flat_map(in_bf16).chain(every_fixed_point_cpu())
+}
+
+fn every_fixed_point_cpu() -> impl Iterator<Item = Cpu> {
+    every_cpu().filter(|cpu| cpu.sixteen_bits == Format::Fixed)
 }
 
 fn layer(outputs: usize, inputs: usize, activation: Activation) -> LinearWeights {
@@ -26,7 +31,8 @@ fn phi(x: f64) -> f64 {
 }
 
 fn expected(cpu: &Cpu, input: &Rows, layer: &LinearWeights, precision: Precision) -> Vec<Vec<f64>> {
-    let input_precision = if cpu.rounded_inputs.is_some() { precision } else { Precision::F32 };
+    let precision = weight_precision(cpu, precision);
+    let input_precision = if cpu.sixteen_bits.pairs_inputs() { precision } else { Precision::F32 };
     let row = |input: &Vec<f32>| {
         let product = |(&x, &weight)| rounded(x, input_precision) * rounded(weight, precision);
         let dots =
@@ -64,7 +70,7 @@ fn layers_of_odd_sizes_match_plain_arithmetic_under_every_activation() {
                 let (input, layer) = (random(3, rows, inputs), layer(outputs, inputs, activation));
                 let found = apply(&cpu, &input, &cpu.new_linear(&layer, precision).unwrap());
                 let case = format!("{} {precision} {activation:?} {rows}×{inputs}×{outputs}", cpu.isa());
-                assert_close(&found, &expected(&cpu, &input, &layer, precision), 1e-5, &case);
+                assert_close(&found, &expected(&cpu, &input, &layer, precision), tolerance(&cpu, precision), &case);
             }
         }
     }
@@ -78,8 +84,50 @@ fn a_deep_layer_adds_to_the_residual_and_counts_its_bias_once() {
             let mut sums = expected(&cpu, &input, &layer, precision);
             sums.iter_mut().flatten().zip(residual.concat()).for_each(|(sum, old)| *sum += f64::from(old));
             let found = apply_onto(&cpu, &input, &cpu.new_linear(&layer, precision).unwrap(), &residual);
-            assert_close(&found, &sums, 2e-5, &format!("{} {precision}", cpu.isa()));
+            assert_close(&found, &sums, tolerance(&cpu, precision), &format!("{} {precision}", cpu.isa()));
         }
+    }
+}
+
+#[test]
+fn fixed_point_is_closer_to_exact_arithmetic_than_bf16_even_beside_outliers() {
+    for (cpu, inputs, outlier) in every_fixed_point_cpu().flat_map(|cpu| {
+        [(576, 1.0), (576, 1e2), (3072, 1.0), (3072, 1e4), (14_336, 1.0)].map(|(inputs, x)| (cpu.clone(), inputs, x))
+    }) {
+        let (mut input, layer) = (random(3, 8, inputs), layer(64, inputs, Activation::Identity));
+        input.iter_mut().for_each(|row| row[7] *= outlier);
+        let exact = expected(&cpu, &input, &layer, Precision::F32).concat();
+        let [fixed, bf16] = [Format::Fixed, Format::Bf16].map(|sixteen_bits| {
+            let cpu = Cpu { sixteen_bits, ..cpu.clone() };
+            let found = apply(&cpu, &input, &cpu.new_linear(&layer, Precision::Bf16).unwrap()).concat();
+            found.iter().zip(&exact).map(|(&found, exact)| (f64::from(found) - exact).powi(2)).sum::<f64>().sqrt()
+        });
+        assert!(fixed < bf16, "{inputs} inputs and an outlier of {outlier}: errors of {fixed} and {bf16}");
+    }
+}
+
+#[test]
+fn the_largest_sums_that_fixed_point_can_meet_do_not_overflow() {
+    // A sum is largest when the input is the weights again: spread evenly, or all in one number.
+    let spike = [vec![1.0], vec![0.0; 4095]].concat();
+    for (cpu, weights) in every_fixed_point_cpu().flat_map(|cpu| [(cpu.clone(), vec![1.0; 4096]), (cpu, spike.clone())])
+    {
+        let factors = [1.0, -1.0, 1e12, 1e-12, 1e-25, 0.0];
+        let input = factors.map(|factor| weights.iter().map(|weight| weight * factor).collect());
+        let sums = factors.map(|factor| vec![f64::from(factor * weights.iter().sum::<f32>())]);
+        let layer = LinearWeights { weights, inputs: 4096, bias: None, activation: Activation::Identity };
+        assert_close(&apply(&cpu, &input, &cpu.new_linear(&layer, Precision::Bf16).unwrap()), &sums, 1e-4, "");
+    }
+}
+
+#[test]
+fn an_input_that_is_not_finite_spoils_its_own_row_and_no_other() {
+    let (mut input, layer) = (random(3, 3, 20), layer(5, 20, Activation::Identity));
+    (input[0][3], input[2][19]) = (f32::NAN, f32::INFINITY);
+    for cpu in every_way_to_multiply() {
+        let found = apply(&cpu, &input, &cpu.new_linear(&layer, Precision::Bf16).unwrap());
+        let finite = found.iter().map(|row| row.iter().filter(|value| value.is_finite()).count());
+        assert_eq!(finite.collect::<Vec<_>>(), [0, 5, 0], "{} {:?}", cpu.isa(), cpu.sixteen_bits);
     }
 }
 

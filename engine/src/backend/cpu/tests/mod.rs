@@ -38,6 +38,15 @@ fn rounded(value: f32, precision: Precision) -> f64 {
     if precision == Precision::Bf16 { bf16::from_f32(value).into() } else { value.into() }
 }
 
+/// How a layer's weights are expected to be rounded. The finer rounding of fixed point is left to [`tolerance`].
+fn weight_precision(cpu: &Cpu, precision: Precision) -> Precision {
+    if cpu.sixteen_bits == Format::Fixed { Precision::F32 } else { precision }
+}
+
+fn tolerance(cpu: &Cpu, precision: Precision) -> f64 {
+    if weight_precision(cpu, precision) == precision { 2e-5 } else { 3e-3 }
+}
+
 #[track_caller]
 fn assert_close(found: &[Vec<f32>], expected: &[Vec<f64>], tolerance: f64, case: &str) {
     assert_eq!(found.len(), expected.len(), "{case}");

@@ -43,6 +43,7 @@ fn an_embedding_is_its_token_plus_its_position_in_the_sequence() {
     let (words, places) = (random(1, 70, 9), random(2, 3, 9));
     for cpu in every_cpu() {
         for precision in PRECISIONS {
+            let kept = |weight| rounded(weight, weight_precision(&cpu, precision));
             let table = |rows: &Rows| {
                 let layer =
                     LinearWeights { weights: rows.concat(), inputs: 9, bias: None, activation: Activation::Identity };
@@ -52,9 +53,14 @@ fn an_embedding_is_its_token_plus_its_position_in_the_sequence() {
             let mut output = Matrix::default();
             cpu.embed(&batch, &table(&words), Some(&table(&places)), &mut output);
             let expected = [(69, 0), (0, 1), (33, 2), (17, 0)].map(|(word, place): (usize, usize)| {
-                (0..9).map(|i| rounded(words[word][i], precision) + rounded(places[place][i], precision)).collect()
+                (0..9).map(|i| kept(words[word][i]) + kept(places[place][i])).collect()
             });
-            assert_close(&cpu.to_host(&output), &expected, 1e-7, &format!("{} {precision}", cpu.isa()));
+            assert_close(
+                &cpu.to_host(&output),
+                &expected,
+                tolerance(&cpu, precision),
+                &format!("{} {precision}", cpu.isa()),
+            );
         }
     }
 }
