@@ -78,6 +78,12 @@ impl Model {
         Slot { model: self.clone(), permit }
     }
 
+    /// Whether the engine has unloaded the model after a panic outside its forward pass. It then answers nothing.
+    pub fn is_stopped(&self) -> bool {
+        // The only other owner is the model's runner.
+        Arc::strong_count(&self.0.stats) == 1
+    }
+
     pub fn stats(&self) -> ModelStats {
         *self.0.stats.lock()
     }

@@ -24,7 +24,7 @@ impl Serve {
     }
 }
 
-/// Runs a node until a signal comes or `once_ready` ends.
+/// Runs a node until a signal comes, it fails, or `once_ready` ends.
 pub async fn serve(
     settings: &Settings,
     manifest: &Manifest,
@@ -33,6 +33,7 @@ pub async fn serve(
     telemetry::start_logging();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut node = Node::open(settings).await?;
+    let failure = node.failure();
     let work = async {
         node.start(manifest).await?;
         // A node serves whether or not anyone reads this.
@@ -41,6 +42,7 @@ pub async fn serve(
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
+        error = failure => Err(error.into()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };

@@ -25,6 +25,8 @@ pub enum MetadataError {
     Refused(#[from] CatalogError),
     #[error("the metadata cannot be changed: {0}")]
     Unavailable(#[from] GroupError),
+    #[error("the metadata has stopped taking writes, and a restart will recover it: {0}")]
+    Failed(String),
     #[error("cannot open the metadata in {}: {reason}", folder.display())]
     Open { folder: PathBuf, reason: StartError },
     #[error(transparent)]
@@ -101,6 +103,15 @@ impl Metadata {
                 Some(id) => return Ok(id),
                 None => *block = self.update(|catalog| Ok(catalog.reserve_producer_ids())).await?,
             }
+        }
+    }
+
+    /// Resolves if a write to the metadata's disk fails. No change can be made after that.
+    pub fn failure(&self) -> impl Future<Output = MetadataError> + use<> {
+        let group = self.group.clone();
+        async move {
+            group.stopped().await;
+            MetadataError::Failed(group.failure().unwrap_or_else(|| GroupError::Stopped.to_string()))
         }
     }
 

@@ -229,3 +229,22 @@ fn foreign_batch() -> fatwood_storage::batch::Batch {
     batch.push(0, Some(b"key"), Some(b"value"), &[]);
     batch.finish()
 }
+
+#[tokio::test]
+async fn a_damaged_commit_costs_only_itself() {
+    let node = Node::open().await;
+    let (caller, name) = (node.member("billing").await, "a group whose commit is damaged");
+    node.commit(caller.clone(), 0, 5).await.unwrap();
+    node.commit(node.member(name).await, 0, 6).await.unwrap();
+    node.commit(caller, 1, 7).await.unwrap();
+    let folder = node.log.data.path().join("partitions").join(node.log.partition(OFFSETS_TOPIC, 0).id().to_string());
+    let mut files = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
+    let segment = files.find(|file| file.extension().is_some_and(|extension| extension == "log")).unwrap();
+    let mut bytes = std::fs::read(&segment).unwrap();
+    let at = bytes.windows(name.len()).position(|window| window == name.as_bytes()).unwrap();
+    bytes[at] ^= 1;
+    std::fs::write(segment, bytes).unwrap();
+
+    let node = node.restart().await;
+    assert_eq!((node.offsets("billing").await, node.offsets(name).await), (vec![(0, 5), (1, 7)], vec![]));
+}

@@ -15,8 +15,8 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::Metadata;
 use crate::cluster::catalog::Change;
+use crate::cluster::{Metadata, MetadataError};
 use crate::coordinator::Coordinator;
 use crate::http::{self, NodeStatus, Observer};
 use crate::kafka::Broker;
@@ -71,6 +71,7 @@ impl Node {
 
         let mut registry = Registry::with_prefix("fatwood");
         let supervisor = Arc::new(Supervisor::new(metadata.clone(), partitions.clone(), roster.clone(), &mut registry));
+        supervisor.claim_inputs().await;
         let deployer = Arc::new(Deployer::new(metadata.clone(), partitions.clone(), library, supervisor.clone()));
         let advertised = settings.advertise_kafka.clone();
         let node = NodeStatus {
@@ -124,6 +125,11 @@ impl Node {
         self.tasks.spawn(keep_resuming(self.deployer.clone(), self.stop.clone()));
         let _ = self.started.set(());
         Ok(())
+    }
+
+    /// Resolves if the node cannot carry on, and must be started again.
+    pub fn failure(&self) -> impl Future<Output = MetadataError> + use<> {
+        self.metadata.failure()
     }
 
     /// Nothing depends on a clean stop. It only saves the next start some replay.

@@ -21,8 +21,7 @@ pub(super) struct Folders {
 impl Folders {
     /// Also returns the partitions that have a folder.
     ///
-    /// A folder that the catalog does not list gets deleted, so it must be the catalog that these folders were made
-    /// for. A metadata log that was lost comes back under a new cluster id, and is turned away here.
+    /// A metadata log that was lost comes back empty under a new cluster id, and is turned away here.
     pub fn open(data: &Path, cluster: Uuid) -> Result<(Folders, BTreeSet<PartitionId>), PartitionsError> {
         let root = data.join("partitions");
         let found = create_and_list(data, &root);

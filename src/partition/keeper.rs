@@ -122,6 +122,11 @@ impl Keeper {
     async fn remove_deleted(&mut self, wanted: &BTreeMap<PartitionId, Policy>) {
         let mut deleted = BTreeSet::from_iter(self.established.extract_if(.., |id| !wanted.contains_key(id)));
         deleted.extend(self.down.extract_if(.., |id, _| !wanted.contains_key(id)).map(|(id, _)| id));
+        let catalog = self.metadata.catalog();
+        for id in deleted.extract_if(.., |id| !catalog.has_deleted(id.topic)) {
+            let folder = self.folders.path(id);
+            tracing::error!(folder = %folder.display(), "keeping a partition that the metadata does not know; is it older?");
+        }
         let remove = |id| {
             let folders = self.folders.clone();
             async move {

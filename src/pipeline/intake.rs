@@ -23,6 +23,8 @@ const SPAN_RECORDS_MAX: i64 = 16_384;
 const READ_BYTES: usize = 256 << 10;
 /// Records are decoded and tokenised this many at a time, so that little is prepared ahead of the model.
 const CHUNK_RECORDS: usize = 32;
+/// How many records a runner hands on before it lets another partition have its turn to read.
+const TURN_RECORDS: i64 = 256;
 
 /// The threads on which all runners decode and tokenise, away from the ones that serve the log.
 static PREPARERS: Semaphore = Semaphore::const_new(4);
@@ -82,11 +84,14 @@ impl Intake {
         let mut end = self.input.watch_end();
         loop {
             end.wait_for(|&end| end > next).await.map_err(|_| PartitionError::Closed)?;
+            let _turn = self.stage.turn_to_read().await;
             let batches = self.input.read(next, READ_BYTES).await?;
             let from = next;
+            // A batch is decoded from its start. Going at least as far again keeps the work on a huge one linear.
+            let turn_records = batches.first().map_or(0, |batch| from - batch.base_offset()).max(TURN_RECORDS);
             let records = batches.into_iter().flat_map(|batch| batch.records());
             let mut records: Records = Box::new(records.filter(move |r| !matches!(r, Ok(r) if r.offset < from)));
-            loop {
+            while next - from < turn_records {
                 let chunk;
                 (records, chunk) = self.draft_chunk(records).await?;
                 if chunk.is_empty() {

@@ -1,7 +1,7 @@
 //! The record that settles an input: a result, or a dead letter.
 
-use std::fmt;
 use std::time::Instant;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use fatwood_engine::{FinishReason, Input, Message, Output, Response, Sampling};
@@ -61,16 +61,20 @@ pub struct Outcome {
 impl Outcome {
     /// The result for `record`, or a dead letter if the output topic has no room for it.
     pub fn answer(stage: &Stage, id: OutcomeId, record: Record, question: &Question, response: &Response) -> Outcome {
-        let value = serde_json::to_vec(&ResultValue::new(stage, id, question, response));
+        let output = stage.sink(Sink::Output);
+        // A larger record would leave no room for its headers, were it to become another pipeline's dead letter.
+        let limit = output.settings.max_batch_bytes.min(batch::MAX_RECORD_BYTES);
+        let mut value = Capped { kept: Vec::new(), limit, excess: 0 };
+        serde_json::to_writer(&mut value, &ResultValue::new(stage, id, question, response))
+            .expect("a result has only string keys");
         let kept = record.headers.iter().filter(|header| header.key != ID_HEADER).cloned();
         let result = Outcome {
             key: record.key.clone(),
-            value: Some(value.expect("a result has only string keys").into()),
+            value: Some(value.kept.into()),
             headers: kept.chain([header(ID_HEADER, id)]).collect(),
             failure: None,
         };
-        let output = stage.sink(Sink::Output);
-        let (bytes, limit) = (batch::HEADER_BYTES + result.bytes(), output.settings.max_batch_bytes);
+        let bytes = batch::HEADER_BYTES + result.bytes() + value.excess;
         if bytes <= limit {
             return result;
         }
@@ -101,6 +105,26 @@ impl Outcome {
     /// The most that this adds to a batch.
     pub fn bytes(&self) -> usize {
         batch::record_bytes_max(self.key.as_deref(), self.value.as_deref(), &self.headers)
+    }
+}
+
+/// Keeps what is written up to a limit, and counts the rest. Escaping can make a text six times as long.
+struct Capped {
+    kept: Vec<u8>,
+    limit: usize,
+    excess: usize,
+}
+
+impl io::Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (kept, excess) = bytes.split_at(bytes.len().min(self.limit - self.kept.len()));
+        self.kept.extend_from_slice(kept);
+        self.excess += excess.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -36,6 +36,11 @@ pub enum RunnerError {
     Intake(#[from] IntakeError),
     #[error(transparent)]
     Model(#[from] ModelError),
+    #[error(
+        "the input has lost records that were already answered, so new ones would be taken for them; \
+         restore its folder, or delete the pipeline and apply it again"
+    )]
+    InputRewound,
 }
 
 pub struct Runner {
@@ -66,11 +71,14 @@ impl Runner {
         let sinks = Sink::ALL.map(|sink| stage.sink(sink).sink_for(id));
         let state = input.start_runner(source.pipeline, stage.pipeline.start_of(id), sinks.to_vec()).await?;
 
-        let (mut settled, mut watermark) = (state.settled, state.watermark);
+        let (mut settled, watermark) = (state.settled, state.watermark);
         for &sink in &state.sinks {
             let known = open(sink)?.fence(source, state.epoch).await?;
+            // A sink hears only of watermarks and records that the input has committed.
+            if known.floor > watermark || known.offsets.iter().any(|offset| offset >= input.end_offset()) {
+                return Err(RunnerError::InputRewound);
+            }
             settled.union_with(&known.offsets);
-            watermark = watermark.max(known.floor);
         }
         let former: Vec<_> = state.sinks.into_iter().filter(|sink| !sinks.contains(sink)).collect();
         if !former.is_empty() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fatwood_storage::batch::Record;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::metrics::PipelineMetrics;
 use super::recipe::Recipe;
@@ -18,6 +18,8 @@ const MEMORY_BYTES_MAX: usize = 128 << 20;
 const RECORD_OVERHEAD_BYTES: usize = 8 << 10;
 /// A record's text is held as it came, decoded, in the request, and in the result.
 const RECORD_COPIES: usize = 4;
+/// A runner that is reading also holds batches and records that are not charged yet, so runners take turns.
+const READERS_MAX: usize = 8;
 
 pub struct Stage {
     pub pipeline: Pipeline,
@@ -27,6 +29,7 @@ pub struct Stage {
     pub metrics: PipelineMetrics,
     sinks: [Topic; 2],
     memory: Arc<Semaphore>,
+    readers: Semaphore,
 }
 
 impl Stage {
@@ -44,6 +47,7 @@ impl Stage {
             metrics,
             sinks: pipeline.sinks().map(|name| catalog.topics[name].clone()),
             memory: Arc::new(Semaphore::new(MEMORY_BYTES_MAX)),
+            readers: Semaphore::new(READERS_MAX),
         })
     }
 
@@ -54,10 +58,16 @@ impl Stage {
         catalog.pipelines.get(name).is_some_and(|now| now.id == *id && now.spec == *spec)
             && self.sinks.iter().chain([&self.input]).all(unchanged)
             && self.model.version == model.version
+            && !self.model.model.is_stopped()
     }
 
     pub fn sink(&self, sink: Sink) -> &Topic {
         &self.sinks[sink as usize]
+    }
+
+    /// First come, first served. No record that has been handed on needs a turn to finish, so turns always end.
+    pub async fn turn_to_read(&self) -> SemaphorePermit<'_> {
+        self.readers.acquire().await.expect("the semaphore is never closed")
     }
 
     /// Waits for room to hold `record` until its outcome commits. A runner asks in input order, and its oldest record

@@ -44,6 +44,7 @@ impl Supervisor {
     pub async fn reconcile(&self) -> Result<(), MetadataError> {
         let _turn = self.reconciling.lock().await;
         let catalog = self.metadata.catalog();
+        self.claim_inputs().await;
         self.roster.reconcile(&catalog).await;
         self.stop_outdated(&catalog).await;
         let starting: Vec<_> = catalog.pipelines.values().map(|pipeline| self.start(&catalog, pipeline)).collect();
@@ -55,6 +56,22 @@ impl Supervisor {
         }
         self.forget_deleted(&catalog).await;
         Ok(())
+    }
+
+    /// Fixes where each pipeline starts in its input's partitions, which also holds back their retention. Neither may
+    /// wait for a model to load.
+    pub async fn claim_inputs(&self) {
+        let catalog = self.metadata.catalog();
+        let mut claims = Vec::new();
+        for pipeline in catalog.pipelines.values() {
+            let inputs = catalog.topics[&pipeline.spec.input].partitions().filter_map(|id| self.partitions.get(id));
+            claims.extend(inputs.filter(|input| input.progress(pipeline.id).is_none()).map(|input| async move {
+                if let Err(error) = input.start_runner(pipeline.id, pipeline.start_of(input.id()), Vec::new()).await {
+                    tracing::warn!(pipeline = %pipeline.name, partition = %input.id(), "cannot fix its start yet: {error}");
+                }
+            }));
+        }
+        futures::future::join_all(claims).await;
     }
 
     pub async fn shutdown(&self) {

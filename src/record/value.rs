@@ -7,6 +7,9 @@ use serde_json::value::RawValue;
 
 use crate::manifest::Format;
 
+/// Once parsed, a value of two bytes can take a hundred.
+const JSON_VALUES_MAX: usize = 250_000;
+
 /// Serialises as the result's `input`.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
@@ -22,6 +25,8 @@ pub enum DecodeError {
     Utf8(#[from] Utf8Error),
     #[error("the value is not JSON: {0}")]
     Json(#[from] serde_json::Error),
+    #[error("the JSON has more than {JSON_VALUES_MAX} values")]
+    TooManyValues,
 }
 
 impl Decoded {
@@ -30,8 +35,11 @@ impl Decoded {
         Ok(match format {
             Format::Text => Decoded::Text(text.to_owned()),
             Format::Json => {
-                // In valid JSON a line break is only ever spacing. Without them, a result is one line.
                 let json: &RawValue = serde_json::from_str(text)?;
+                if text.len() > JSON_VALUES_MAX && count_values(json) > JSON_VALUES_MAX {
+                    return Err(DecodeError::TooManyValues);
+                }
+                // In valid JSON a line break is only ever spacing. Without them, a result is one line.
                 Decoded::Json(RawValue::from_string(json.get().replace(['\r', '\n'], ""))?)
             }
         })
@@ -44,4 +52,18 @@ impl Decoded {
             Decoded::Text(text) => text.as_str().into(),
         })
     }
+}
+
+/// Counts what is inside arrays and objects. An empty one counts as holding a value.
+fn count_values(json: &RawValue) -> usize {
+    let (mut bytes, mut in_string, mut values) = (json.get().bytes(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b',' | b'[' | b'{' if !in_string => values += 1,
+            _ => {}
+        }
+    }
+    values
 }

@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod damage;
 mod kill;
 mod pipelines;
 mod protocol;

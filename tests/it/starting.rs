@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::commands::refusal;
 use crate::pipelines::{EMBEDDER, INDEX};
+use crate::support::python::script;
 use crate::support::records::Message;
 use crate::support::{Finished, Node, PATIENCE, eventually, fatwood, models};
 
@@ -107,6 +108,12 @@ fn the_log_serves_while_a_model_folder_is_missing_and_the_pipeline_resumes_when_
     assert_eq!(node.get("/health/ready"), (503, "not ready: model \"embedder\" is not loaded\n".to_owned()));
     assert!(node.status_of("models", "embedder")["error"].as_str().unwrap().contains("weights"));
     assert_eq!(node.status_of("pipelines", "index")["lag"], 1);
+
+    // A partition that is added meanwhile gets its watermark, which keeps retention away from its records.
+    node.apply("topics.notes.partitions = 2").success();
+    let mut offsets = script("driver.py");
+    offsets.args(["confluent_kafka", &node.kafka(), "offsets", "notes", "fatwood.index"]);
+    assert_eq!(Finished::run(&mut offsets, b"").json::<Vec<i64>>(), [0, 0]);
 
     restore();
     eventually(PATIENCE, "the node to be ready", || (node.get("/health/ready").0 == 200).then_some(()));

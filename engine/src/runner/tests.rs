@@ -230,3 +230,13 @@ fn a_request_prepared_by_another_model_is_refused() {
     let prepared = one.prepare(&request(&one, "good", 1)).unwrap();
     assert_eq!(output(wait(another.reserve()).submit(prepared)), Err(ModelError::WrongModel));
 }
+
+#[test]
+fn a_model_whose_runner_is_gone_says_that_it_has_stopped() {
+    let (engine, runners) = spawn().unwrap().sibling();
+    let model = embedder(&engine);
+    assert!(!model.is_stopped());
+    drop(runners);
+    assert!(model.is_stopped());
+    assert_eq!(output(submit(&model, "a", 1)), Err(ModelError::Stopped));
+}

@@ -9,7 +9,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ pub use ids::{PartitionId, PipelineId, TopicId};
 pub use summary::{Action, Kind, Summary};
 
 pub const PARTITIONS_TOTAL_MAX: u64 = 10_000;
+/// Enough for every topic to be deleted before a node gets round to removing the first.
+const DELETED_TOPICS_MAX: usize = PARTITIONS_TOTAL_MAX as usize;
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +30,8 @@ pub struct Catalog {
     pub topics: BTreeMap<Name, Topic>,
     pub models: BTreeMap<Name, Model>,
     pub pipelines: BTreeMap<Name, Pipeline>,
+    /// The latest to be deleted. Only their records may be removed: any other topic may be newer than this catalog.
+    deleted_topics: VecDeque<TopicId>,
     producer_ids_reserved: i64,
 }
 
@@ -131,7 +135,10 @@ impl Catalog {
             Change::PutTopic(topic) => drop(self.topics.insert(topic.name.clone(), topic)),
             Change::PutModel(model) => drop(self.models.insert(model.name.clone(), model)),
             Change::PutPipeline(pipeline) => drop(self.pipelines.insert(pipeline.name.clone(), *pipeline)),
-            Change::Remove(Kind::Topic, name) => drop(self.topics.remove(&name)),
+            Change::Remove(Kind::Topic, name) => {
+                self.deleted_topics.extend(self.topics.remove(&name).map(|topic| topic.id));
+                self.deleted_topics.drain(..self.deleted_topics.len().saturating_sub(DELETED_TOPICS_MAX));
+            }
             Change::Remove(Kind::Model, name) => drop(self.models.remove(&name)),
             Change::Remove(Kind::Pipeline, name) => drop(self.pipelines.remove(&name)),
             Change::ReserveProducerIds { until } => self.producer_ids_reserved = until,
@@ -140,6 +147,10 @@ impl Catalog {
 
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Topic> {
         self.topics.values().find(|topic| topic.id == id)
+    }
+
+    pub fn has_deleted(&self, id: TopicId) -> bool {
+        self.deleted_topics.contains(&id)
     }
 
     /// Plans a topic that a user asked for.

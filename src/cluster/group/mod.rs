@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fatwood_storage::{Keep, Log, LogError, LogOptions, Offset, Retention, Slot};
+use fatwood_storage::{Damage, Keep, Log, LogError, LogOptions, Offset, Retention, Slot};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, LogIdOptionExt, Raft, RaftMetrics, SnapshotPolicy};
 
@@ -53,6 +53,12 @@ pub enum StartError {
     Decode(#[from] DecodeError),
     #[error("entry {index} is missing from the log, and with it acknowledged writes; restore the folder from a backup")]
     MissingEntry { index: u64 },
+    #[error(
+        "{} is damaged in entries {:?}, which say what has been written and answered since the last checkpoint; \
+         restore the file from a backup, or delete the topic",
+        .0.file.display(), .0.indexes
+    )]
+    CannotReplay(Damage),
     #[error("node {0} is not the only voter of this Raft group, and it has no peers; was the folder moved here?")]
     NotTheVoter(NodeId),
     #[error("the Raft group stopped while starting: {0}")]
@@ -216,9 +222,12 @@ fn recover(
     options: LogOptions,
     machine: Box<dyn StateMachine>,
 ) -> Result<(LogStore, Applier), StartError> {
-    let (log, _) = Log::open(folder, options)?;
+    let (log, recovery) = Log::open(folder, options)?;
     let checkpoint = checkpoint::recover(&log)?;
     let purged = checkpoint.as_ref().and_then(|checkpoint| checkpoint.meta.last_log_id);
+    if let Some(damage) = recovery.damage.into_iter().find(|damage| damage.indexes.end > purged.next_index()) {
+        return Err(StartError::CannotReplay(damage));
+    }
     let vote = log.load(Slot::Vote)?.as_deref().map(format::decode_vote).transpose()?;
     let store = LogStore::new(Disk::new(log), vote, purged);
     let applier = Applier::new(store.clone(), machine, checkpoint)?;

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, BatchBuilder, BatchError};
+use fatwood_storage::{LogError, Offset};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -151,11 +151,25 @@ impl Writer {
         }
         let Some(partition) = self.partition()? else { return Ok(()) };
         while self.next < partition.end_offset() {
-            for batch in partition.read(self.next, CHUNK_BYTES).await? {
-                self.apply(&batch)?;
+            match partition.read(self.next, CHUNK_BYTES).await {
+                Ok(batches) => batches.iter().try_for_each(|batch| self.apply(batch))?,
+                Err(error) => self.pass_damage(error)?,
             }
         }
         Ok(())
+    }
+
+    /// Most commits have been superseded, so damage to some must not stop every group.
+    fn pass_damage(&mut self, error: PartitionError) -> Result<(), PartitionError> {
+        if let PartitionError::Damaged(cause) = &error
+            && let LogError::Damaged(damage) = &**cause
+            && damage.offsets.end > self.next
+        {
+            tracing::error!("a group whose last commit is lost resumes from its one before: {damage}");
+            self.next = damage.offsets.end;
+            return Ok(());
+        }
+        Err(error)
     }
 
     fn apply(&mut self, batch: &Batch) -> Result<(), TopicError> {

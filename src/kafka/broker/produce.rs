@@ -14,6 +14,7 @@ use super::refusal::Refusal;
 use crate::cluster::catalog::Topic;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
+use crate::manifest::TopicSettings;
 use crate::partition::{Partition, PartitionError, Ticket};
 
 /// An uncompressed batch up to this size is checked in less time than it takes to hand it to another thread.
@@ -108,8 +109,8 @@ async fn append(
     }
     let partition = directory.partition(topic, data.index)?;
     let (bytes, limit) = (data.records.into_bytes(), topic.settings.max_batch_bytes);
-    // The partition would refuse it too, but only after the work of validation.
-    if bytes.len() > limit {
+    // The topic's own limit is left to the partition, which must still accept a retry of a batch that it has stored.
+    if bytes.len() > TopicSettings::BATCH_BYTES_MAX {
         return Err(PartitionError::TooLarge { bytes: bytes.len(), limit }.into());
     }
     let batch = validator.validate(bytes).await?;

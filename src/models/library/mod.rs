@@ -84,7 +84,7 @@ impl Library {
 
     fn find_or_start(&self, key: Key) -> Result<Job<LoadedModel>, ModelError> {
         let mut loads = self.loads.lock();
-        loads.retain(|_, job| !job.has_failed());
+        loads.retain(|_, job| !job.has_failed(|loaded| loaded.model.is_stopped()));
         if let Some(job) = loads.get(&key) {
             return Ok(job.clone());
         }
@@ -143,8 +143,8 @@ impl<T: Clone + Send + Sync + 'static> Job<T> {
         outcome.unwrap_or(Err(ModelError::Panicked))
     }
 
-    fn has_failed(&self) -> bool {
+    fn has_failed(&self, is_spoilt: impl Fn(&T) -> bool) -> bool {
         let has_ended = self.0.has_changed().is_err();
-        self.0.borrow().as_ref().map_or(has_ended, Result::is_err)
+        self.0.borrow().as_ref().map_or(has_ended, |outcome| outcome.as_ref().map_or(true, is_spoilt))
     }
 }

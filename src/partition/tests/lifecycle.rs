@@ -80,6 +80,24 @@ async fn without_its_metadata_a_node_refuses_to_start_and_deletes_nothing() {
 }
 
 #[tokio::test]
+async fn metadata_restored_from_an_older_backup_deletes_no_newer_partition() {
+    let folder = Fixture::open().await.shutdown().await;
+    let (metadata_folder, backup) = (folder.path().join("metadata"), folder.path().join("backup"));
+    fs::create_dir(&backup).unwrap();
+    for file in fs::read_dir(&metadata_folder).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), backup.join(file.file_name())).unwrap();
+    }
+    let node = Fixture::open_in(folder, LogOptions::default()).await;
+    let newer = folder_of(&node, &topic(&node, "newer").await);
+    let folder = node.shutdown().await;
+    fs::remove_dir_all(&metadata_folder).unwrap();
+    fs::rename(&backup, &metadata_folder).unwrap();
+
+    let node = Fixture::open_in(folder, LogOptions::default()).await;
+    assert!(node.metadata.catalog().topics.is_empty() && newer.join("vote").exists());
+}
+
+#[tokio::test]
 async fn a_damaged_partition_leaves_the_others_serving() {
     let node = Fixture::open().await;
     let damaged = topic(&node, "damaged").await;

@@ -49,6 +49,15 @@ fn a_records_sampling_overrides_the_pipelines_but_not_its_ceiling() {
 }
 
 #[test]
+fn json_is_limited_by_its_values_and_not_by_what_its_strings_hold() {
+    let with_zeros = |count: usize| format!(r#"{{"input": "\\", "metadata": [{}0]}}"#, "0,".repeat(count - 1));
+    assert!(run("", Task::Embed, with_zeros(249_998)).is_ok());
+    let failure = run("", Task::Embed, with_zeros(249_999)).unwrap_err();
+    assert_eq!((failure.kind, &*failure.message), (FailureKind::Decode, "the JSON has more than 250000 values"));
+    assert!(run("", Task::Embed, format!(r#"{{"input": "\"{}"}}"#, "[{,".repeat(250_000))).is_ok());
+}
+
+#[test]
 fn the_input_comes_back_as_written_on_one_line() {
     let value = "\u{feff}{\r\n\"input\": \"a\\nb\",\r\n\"metadata\": 123456789012345678901234567890}\r\n";
     let (decoded, request) = run("", Task::Embed, value).unwrap();

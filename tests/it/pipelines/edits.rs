@@ -61,3 +61,39 @@ fn a_partition_added_to_the_input_is_answered_in_the_same_partition_of_the_outpu
     kafka.produce("in", 2, &texts(0..1));
     assert_eq!(kafka.await_records("out", 1)[0].partition, 2);
 }
+
+#[test]
+fn swapping_the_model_under_load_answers_each_record_once_with_one_version() {
+    let in_precision = |name| format!("{}\nmodels.embedder.precision = '{name}'", manifest("output = 'out'"));
+    let node = Node::with_manifest(&in_precision("f32"));
+    let mut kafka = node.connect();
+    kafka.produce("in", 0, &texts(0..600));
+    kafka.await_records("out", 1);
+    std::fs::create_dir(node.folder().join("corrupt")).unwrap();
+    node.write("corrupt/config.json", "{");
+    assert_eq!(node.apply("models.embedder.source = './corrupt'").code, Some(1));
+    node.apply(&in_precision("bf16")).success();
+    kafka.produce("in", 0, &texts(600..610));
+
+    node.drained("p");
+    let results = kafka.records("out");
+    let mut answered = sources(&results);
+    answered.sort();
+    assert_eq!(answered, (0..610).collect::<Vec<_>>());
+    let mut versions: Vec<_> = results.iter().map(|result| result.json()["version"].to_string()).collect();
+    versions.dedup();
+    assert!(matches!(&versions[..], [old, new] if old.contains("-f32") && new.contains("-bf16")), "{versions:?}");
+}
+
+#[test]
+fn more_partitions_than_may_read_at_once_are_all_answered() {
+    let node = Node::with_manifest(&format!("topics.in.partitions = 12\n{}", manifest("output = 'out'")));
+    let mut kafka = node.connect();
+    // More than one turn's worth, in a single batch.
+    let records = [vec![Message::tombstone(); 1500], texts(0..2)].concat();
+    for partition in 0..12 {
+        kafka.produce("in", partition, &records);
+    }
+    assert_eq!(node.drained("p")["dropped"], 12 * 1500);
+    assert_eq!(kafka.count("out"), 12 * 2);
+}

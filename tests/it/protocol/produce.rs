@@ -151,3 +151,13 @@ fn retries_are_recognised_before_and_after_a_crash() {
     assert_eq!(connection.produce("t", 0, nth(7)), Ok(14));
     assert_eq!(connection.produce("t", 0, idempotent(7, 4, 0, &["a new epoch"])), Ok(16));
 }
+
+#[test]
+fn a_retry_of_a_stored_batch_succeeds_after_the_limit_is_lowered() {
+    let (node, mut connection) = node_with_topic(1);
+    let large = |sequence| idempotent(7, 0, sequence, &[&"x".repeat(2000)]);
+    assert_eq!(connection.produce("t", 0, large(0)), Ok(0));
+    node.apply("topics.t.max_batch_bytes = '1KiB'").success();
+    assert_eq!(connection.produce("t", 0, large(0)), Ok(0));
+    assert_eq!(connection.produce("t", 0, large(1)), Err(10));
+}

@@ -124,6 +124,12 @@ impl Node {
         assert!(status.success(), "the node did not stop cleanly: {status}");
     }
 
+    /// Waits for the node to end by itself, and gives its exit code.
+    #[track_caller]
+    pub fn await_exit(&mut self) -> Option<i32> {
+        self.process.take().expect("the node is not running").wait().code()
+    }
+
     /// Starts the node on the same folder and ports, after stopping it if it runs.
     #[track_caller]
     pub fn restart(&mut self) {
