@@ -25,7 +25,8 @@ impl Check {
                 fatwood_engine::inspect(folder).map_err(refused)?;
             }
         }
-        writeln!(stdout(), "{} is valid. On an empty node it makes:", self.manifest.display())?;
+        let effect = if changes.is_empty() { "It declares nothing." } else { "On an empty node it makes:" };
+        writeln!(stdout(), "{} is valid. {effect}", self.manifest.display())?;
         Ok(empty.summarise(&changes).iter().try_for_each(|change| writeln!(stdout(), "{change}"))?)
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use fatwood_storage::batch::BatchBuilder;
 use serde::Deserialize;
 
-use super::serve::serve;
+use super::serve::{serve, start};
 use super::tail::{Position, Tail};
+use crate::cluster::catalog::Catalog;
 use crate::cluster::now_ms;
 use crate::kafka::client::Client;
 use crate::manifest::{Manifest, PipelineSpec};
@@ -51,16 +52,29 @@ impl Demo {
         let settings = self.settings.resolve()?;
         let mut manifest = settings.apply.as_deref().map(Manifest::read).transpose()?.unwrap_or_default();
         let demo: Manifest = toml::from_str(MANIFEST)?;
-        manifest.models.extend(demo.models);
-        manifest.pipelines.extend(demo.pipelines);
-        let show = async |node: &Node| {
+        manifest.models.extend(demo.models.clone());
+        manifest.pipelines.extend(demo.pipelines.clone());
+        let show = async |node: &mut Node| {
+            check_harmless(&demo, &node.catalog())?;
+            start(node, &manifest).await?;
             show(node, &manifest.pipelines["chat"], QUESTIONS).await?;
             show(node, &manifest.pipelines["sentiment"], REVIEWS).await?;
             invite(node, self.exit)?;
             if self.exit { Ok(()) } else { std::future::pending().await }
         };
-        serve(&settings, &manifest, show).await
+        serve(&settings, show).await
     }
+}
+
+/// The demo must not redefine what a user has put in the same data folder.
+fn check_harmless(demo: &Manifest, catalog: &Catalog) -> Result<()> {
+    let models = catalog.models.values().filter(|own| demo.models.get(&own.name).is_some_and(|spec| *spec != own.spec));
+    let pipelines =
+        catalog.pipelines.values().filter(|own| demo.pipelines.get(&own.name).is_some_and(|spec| *spec != own.spec));
+    if let Some(name) = models.map(|model| &model.name).chain(pipelines.map(|pipeline| &pipeline.name)).next() {
+        bail!("the demo would replace this data folder's own {name:?}; give it another folder with --data");
+    }
+    Ok(())
 }
 
 /// Produces `samples` through the Kafka port, and prints their answers as they come.

@@ -10,6 +10,8 @@ pub enum LineError {
     Read(#[from] io::Error),
     #[error("line {0} is not UTF-8; save the file as UTF-8")]
     Encoding(u64),
+    #[error("line {0} has a carriage return inside it; save the file with LF or CRLF line endings")]
+    CarriageReturn(u64),
     #[error("line {number} is longer than the {bytes_max} bytes that the topic takes")]
     TooLong { number: u64, bytes_max: usize },
 }
@@ -49,7 +51,11 @@ impl<R: Read> Lines<R> {
             }
             let text = str::from_utf8(&self.line).map_err(|_| LineError::Encoding(number))?;
             let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-            if !text.trim().is_empty() {
+            if text.contains('\0') {
+                return Err(LineError::Encoding(number));
+            } else if text.trim().contains('\r') {
+                return Err(LineError::CarriageReturn(number));
+            } else if !text.trim().is_empty() {
                 return Ok(Some(text.to_owned()));
             }
         }

@@ -11,6 +11,7 @@ use fatwood_storage::batch::{BatchBuilder, record_bytes_max};
 use super::lines::Lines;
 use super::partitioner::partition_of;
 use super::remote::Remote;
+use crate::cluster::catalog::CatalogError;
 use crate::cluster::now_ms;
 use crate::kafka::client::Client;
 use crate::manifest::{Name, TopicSettings};
@@ -26,7 +27,7 @@ pub struct Produce {
     /// [default: standard input]
     file: Option<PathBuf>,
 
-    /// Take what comes before this on each line as the record's key
+    /// Take what comes before this on each line as the record's key. In bash, a tab is $'\t'
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
 
@@ -42,11 +43,17 @@ impl Produce {
             }
             None => Box::new(stdin()),
         };
+        if self.topic.is_internal() {
+            return Err(CatalogError::Internal(self.topic).into());
+        }
         let status = self.node.status()?;
         let known = status.topics.iter().find(|topic| topic.name == self.topic);
         let batch_bytes_max = known.map_or(TopicSettings::default(), |topic| topic.settings).max_batch_bytes;
         let mut client = self.node.kafka(&status).await?;
         let partitions = client.partitions(self.topic.as_str(), true).await?;
+        if known.is_none() {
+            eprintln!("Created the topic {}.", self.topic);
+        }
         let mut producer = Producer::new(client, self.topic.clone(), partitions, batch_bytes_max.min(SEND_BYTES));
 
         let copied = self.copy(Lines::new(input, batch_bytes_max), &mut producer).await;

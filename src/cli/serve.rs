@@ -20,32 +20,33 @@ impl Serve {
     pub async fn run(self) -> Result<()> {
         let settings = self.settings.resolve()?;
         let manifest = settings.apply.as_deref().map(Manifest::read).transpose()?.unwrap_or_default();
-        serve(&settings, &manifest, async |_| std::future::pending().await).await
+        let work = async |node: &mut Node| {
+            start(node, &manifest).await?;
+            std::future::pending().await
+        };
+        serve(&settings, work).await
     }
 }
 
-/// Runs a node until a signal comes, it fails, or `once_ready` ends.
-pub async fn serve(
-    settings: &Settings,
-    manifest: &Manifest,
-    once_ready: impl AsyncFnOnce(&Node) -> Result<()>,
-) -> Result<()> {
+/// Runs a node until a signal comes, it fails, or `work` ends.
+pub async fn serve(settings: &Settings, work: impl AsyncFnOnce(&mut Node) -> Result<()>) -> Result<()> {
     telemetry::start_logging();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut node = Node::open(settings).await?;
     let failure = node.failure();
-    let work = async {
-        node.start(manifest).await?;
-        // A node serves whether or not anyone reads this.
-        let _ = writeln!(stdout(), "Fatwood is ready: Kafka on {}, HTTP on http://{}", node.kafka, node.http);
-        once_ready(&node).await
-    };
     let outcome = tokio::select! {
-        outcome = work => outcome,
+        outcome = work(&mut node) => outcome,
         error = failure => Err(error.into()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
     node.shutdown().await;
     outcome
+}
+
+pub async fn start(node: &mut Node, manifest: &Manifest) -> Result<()> {
+    node.start(manifest).await?;
+    // A node serves whether or not anyone reads this.
+    let _ = writeln!(stdout(), "Fatwood is ready: Kafka on {}, HTTP on http://{}", node.kafka, node.http);
+    Ok(())
 }

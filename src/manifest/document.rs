@@ -41,16 +41,24 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, DocumentError> {
         let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
         DocumentError::Invalid { path: path.to_owned(), line, problem }
     };
-    let document =
-        toml::Deserializer::parse(&text).map_err(|error| invalid(&error, format!("not TOML: {}", error.message())))?;
-    serde_path_to_error::deserialize(document)
-        .map_err(|error| invalid(error.inner(), format!("{}: {}", error.path(), reword(error.inner().message()))))
+    let document = toml::Deserializer::parse(&text).map_err(|error| {
+        let line = text.get(error.span().map_or(0, |span| span.start)..).and_then(|rest| rest.lines().next());
+        let hint =
+            if line.is_some_and(|line| line.contains('\u{a0}')) { " (the line has a no-break space)" } else { "" };
+        invalid(&error, format!("not TOML: {}{hint}", error.message()))
+    })?;
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let path = error.path().to_string();
+        let is_header = text.contains(&format!("[{path}]")) && error.path().iter().len() > 2;
+        let hint = if is_header { "; a name with a dot needs quotes" } else { "" };
+        invalid(error.inner(), format!("{path}: {}{hint}", reword(error.inner().message())))
+    })
 }
 
 /// Puts serde's complaints in a manifest's terms. It quotes the unknown word first, then the known ones.
 fn reword(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let Some(given) = quoted.next() else { return message.to_owned() };
+    let Some(given) = quoted.next() else { return without_type_names(message) };
     let known: Vec<&str> = quoted.collect();
     let help = match Suggestion::among(given, known.iter().copied()) {
         near if near.is_some() => near.to_string(),
@@ -60,6 +68,18 @@ fn reword(message: &str) -> String {
         Some("unknown field") => format!("unknown key{help}"),
         Some("unknown variant") => format!("unknown value {given:?}{help}"),
         Some("missing field") => format!("the key {given:?} is missing"),
-        _ => message.to_owned(),
+        _ => without_type_names(message),
     }
+}
+
+/// Says what a number must be, where serde names its type in Rust.
+pub fn without_type_names(message: &str) -> String {
+    let meanings = [
+        ("u32", "a whole number from 0 to 4294967295"),
+        ("u64", "a whole number from 0"),
+        ("usize", "a whole number from 0"),
+        ("f64", "a number"),
+    ];
+    let reworded = |(name, meaning)| Some(format!("{}{meaning}", message.strip_suffix(name)?));
+    meanings.into_iter().find_map(reworded).unwrap_or_else(|| message.to_owned())
 }

@@ -16,7 +16,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 pub use address::HostPort;
-pub use document::{DocumentError, read_toml};
+pub use document::{DocumentError, read_toml, without_type_names};
 pub use model::{ModelSource, ModelSpec, Precision};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};

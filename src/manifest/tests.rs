@@ -77,6 +77,9 @@ fn each_mistake_is_named_with_its_line_and_key() {
         ("\"answers\"", "\"my answers\"", r#"pipelines.support.output: "my answers" is not a valid name"#),
         ("./weights", "a/../../b", r#"models.chat: source "a/../../b" is neither a hub id"#),
         ("./weights", "./chat.gguf", "is a GGUF file, which is not supported"),
+        ("= 4", "= -4", "partitions: invalid value: integer `-4`, expected a whole number from 0 to 4294967295"),
+        ("topics.requests", "topics.support.dlq", "; a name with a dot needs quotes"),
+        ("stop =", "stop\u{a0}=", "(the line has a no-break space)"),
         ("\"END\"", "END", "shop.toml:16: not TOML"),
     ];
     for (right, wrong, expected) in cases {

@@ -15,7 +15,7 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::catalog::Change;
+use crate::cluster::catalog::{Catalog, Change};
 use crate::cluster::{Metadata, MetadataError};
 use crate::coordinator::Coordinator;
 use crate::http::{self, NodeStatus, Observer};
@@ -125,6 +125,10 @@ impl Node {
         self.tasks.spawn(keep_resuming(self.deployer.clone(), self.stop.clone()));
         let _ = self.started.set(());
         Ok(())
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.metadata.catalog()
     }
 
     /// Resolves if the node cannot carry on, and must be started again.

@@ -57,11 +57,15 @@ impl Deployer {
         Deployer { metadata, partitions, library, supervisor, turn: Default::default() }
     }
 
-    /// What [`Deployer::apply`] would change. No model is downloaded.
+    /// What [`Deployer::apply`] would change. No model is downloaded, so only those that the node has are tried.
     pub async fn dry_run(&self, manifest: &Manifest) -> Result<Vec<Summary>, DeployError> {
         let catalog = self.metadata.catalog();
         let revisions = self.pin(manifest, &catalog).await?;
-        Ok(catalog.summarise(&catalog.plan(manifest, |name| revisions[name].clone())?))
+        let changes = catalog.plan(manifest, |name| revisions[name].clone())?;
+        let mut planned = catalog.after(changes.clone());
+        planned.models.retain(|name, model| catalog.models.get(name) == Some(model));
+        self.try_models(manifest, &planned).await?;
+        Ok(catalog.summarise(&changes))
     }
 
     /// Models are loaded before anything is stored, so one that cannot run changes nothing.
@@ -70,9 +74,7 @@ impl Deployer {
         let catalog = self.metadata.catalog();
         let revisions = self.pin(manifest, &catalog).await?;
         let plan = |catalog: &Catalog| catalog.plan(manifest, |name| revisions[name].clone());
-        let mut planned = Catalog::clone(&catalog);
-        plan(&catalog)?.into_iter().for_each(|change| planned.apply(change));
-        self.try_models(manifest, &planned).await?;
+        self.try_models(manifest, &catalog.after(plan(&catalog)?)).await?;
         self.commit(plan).await
     }
 

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::manifest::Stop;
+use crate::manifest::{Stop, without_type_names};
 
 /// Fields that have no bearing on the answer.
 const IGNORED: [&str; 9] = [
@@ -37,6 +37,8 @@ pub struct RequestBody {
 pub enum BodyError {
     #[error("the value must be a JSON object with {0}, since the pipeline has no prompt")]
     Shape(&'static str),
+    #[error("the value has both \"messages\" and \"prompt\"; give one")]
+    BothInputs,
     #[error("{field}: {problem}")]
     Field { field: String, problem: String },
     #[error("the field {0:?} is not supported here; fields of your own go under \"metadata\"")]
@@ -69,9 +71,10 @@ impl RequestBody {
 
 fn generation(fields: &mut Fields) -> Result<Option<RequestBody>, BodyError> {
     let input = match (fields.take::<Vec<WrittenMessage>>("messages")?, fields.take("prompt")?) {
-        (Some(messages), None) => Input::Chat(messages.into_iter().map(Message::from).collect()),
+        (Some(messages), None) => Input::Chat(messages.into_iter().map(Message::try_from).collect::<Result<_, _>>()?),
         (None, Some(prompt)) => Input::Completion(prompt),
-        _ => return Ok(None),
+        (None, None) => return Ok(None),
+        (Some(_), Some(_)) => return Err(BodyError::BothInputs),
     };
     let limits: [Option<u32>; 2] = [fields.take("max_tokens")?, fields.take("max_completion_tokens")?];
     Ok(Some(RequestBody {
@@ -113,17 +116,19 @@ impl Fields<'_> {
             let position = format!(" at line {} column {}", error.inner().line(), error.inner().column());
             BodyError::Field {
                 field: format!("{name}{}", within.trim_start_matches('.')),
-                problem: error.inner().to_string().replace(&position, ""),
+                problem: without_type_names(&error.inner().to_string().replace(&position, "")),
             }
         })
     }
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct WrittenMessage {
     role: WrittenRole,
     content: Content,
+    /// A reply that a client copies into its history has many, such as `tool_calls`, all null or empty.
+    #[serde(flatten)]
+    others: BTreeMap<String, serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -148,8 +153,13 @@ enum Part {
     Text { text: String },
 }
 
-impl From<WrittenMessage> for Message {
-    fn from(written: WrittenMessage) -> Message {
+impl TryFrom<WrittenMessage> for Message {
+    type Error = BodyError;
+
+    fn try_from(written: WrittenMessage) -> Result<Message, BodyError> {
+        if let Some((name, _)) = written.others.iter().find(|(_, value)| !value.is_null() && **value != json!([])) {
+            return Err(BodyError::Unsupported(format!("messages[].{name}")));
+        }
         let role = match written.role {
             WrittenRole::System => Role::System,
             WrittenRole::User => Role::User,
@@ -159,6 +169,6 @@ impl From<WrittenMessage> for Message {
             Content::Text(text) => text,
             Content::Parts(parts) => parts.into_iter().map(|Part::Text { text }| text).collect::<Vec<_>>().join("\n"),
         };
-        Message { role, content }
+        Ok(Message { role, content })
     }
 }

@@ -1,9 +1,10 @@
 //! A pipeline's `prompt`: Jinja over a record. The record's text is only ever data.
 
 use fatwood_storage::batch::Record;
+use minijinja::machinery::{Instruction, get_compiled_template};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
 
-use crate::manifest::Suggestion;
+use crate::manifest::{Format, Suggestion};
 
 const VARIABLES: [&str; 4] = ["value", "key", "headers", "timestamp"];
 const NAME: &str = "prompt";
@@ -18,10 +19,16 @@ pub enum TemplateError {
     Jinja(#[from] minijinja::Error),
     #[error("a template sees value, key, headers and timestamp, but not {0:?}{1}")]
     Variable(String, Suggestion),
+    #[error("there is no {0} {1:?}")]
+    Unknown(&'static str, String),
+    #[error("value.{0} needs format = \"json\": a text has no fields")]
+    FieldOfText(String),
+    #[error("this would be the same for every record; write two braces, as in {{{{ value }}}}")]
+    SingleBraces,
 }
 
 impl Template {
-    pub fn compile(source: &str) -> Result<Template, TemplateError> {
+    pub fn compile(source: &str, format: Format) -> Result<Template, TemplateError> {
         let mut environment = Environment::new();
         // Debug information is what lets an error name the field that is missing.
         environment.set_debug(true);
@@ -29,14 +36,25 @@ impl Template {
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.set_fuel(Some(STEPS_MAX));
+        environment.set_formatter(|output, state, value| {
+            if value.is_none() {
+                let problem = "a null cannot be printed; where one is allowed, add | default(\"\", true)";
+                return Err(minijinja::Error::new(ErrorKind::InvalidOperation, problem));
+            }
+            minijinja::escape_formatter(output, state, value)
+        });
         environment.add_template_owned(NAME, source.to_owned())?;
 
         let known = |name: &str| VARIABLES.contains(&name) || environment.globals().any(|(global, _)| global == name);
         let used = environment.get_template(NAME)?.undeclared_variables(false);
+        if used.is_empty() && ["{value", "{ value"].iter().any(|mistake| source.contains(mistake)) {
+            return Err(TemplateError::SingleBraces);
+        }
         if let Some(unknown) = used.into_iter().filter(|name| !known(name)).min() {
             let suggestion = Suggestion::among(&unknown, VARIABLES);
             return Err(TemplateError::Variable(unknown, suggestion));
         }
+        check_instructions(&environment, format)?;
         Ok(Template(environment))
     }
 
@@ -53,6 +71,29 @@ impl Template {
         self.0.get_template(NAME)?.render_captured_to(context, &mut output)?;
         Ok(String::from_utf8(output.0).expect("a template writes whole strings"))
     }
+}
+
+/// Finds the mistakes that MiniJinja would report only on a record, when it is too late for that record.
+fn check_instructions(environment: &Environment, format: Format) -> Result<(), TemplateError> {
+    let (template, state) = (environment.get_template(NAME)?, environment.empty_state());
+    let compiled = &get_compiled_template(&template).instructions;
+    let instructions: Vec<_> = (0..).map_while(|index| compiled.get(index)).collect();
+    let rebinds_value = instructions.iter().any(|instruction| matches!(instruction, Instruction::StoreLocal("value")));
+    for pair in instructions.windows(2) {
+        match pair {
+            [_, Instruction::ApplyFilter(name, ..)] if !minijinja::tests::is_filter(&state, name) => {
+                return Err(TemplateError::Unknown("filter", (*name).to_owned()));
+            }
+            [_, Instruction::PerformTest(name, ..)] if !minijinja::tests::is_test(&state, name) => {
+                return Err(TemplateError::Unknown("test", (*name).to_owned()));
+            }
+            [Instruction::Lookup("value"), Instruction::GetAttr(field)] if format == Format::Text && !rebinds_value => {
+                return Err(TemplateError::FieldOfText((*field).to_owned()));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn describe(error: &minijinja::Error) -> String {

@@ -66,13 +66,17 @@ fn a_mistyped_manifest_gets_one_message_and_changes_nothing() {
 fn lines_go_in_and_come_out_however_the_file_was_saved() {
     let node = Node::start();
     node.write("windows.txt", "\u{feff}first\r\n\r\n  둘째 🔥\r\n \r\nlast");
-    assert_eq!(node.run(&["produce", "lines", "windows.txt"]).stderr, "Produced 3 records to lines.\n");
+    let said = node.run(&["produce", "lines", "windows.txt"]).stderr;
+    assert_eq!(said, "Created the topic lines.\nProduced 3 records to lines.\n");
     assert_eq!(node.run(&["consume", "lines", "--exit"]).success(), "first\n  둘째 🔥\nlast\n");
     assert_eq!(node.run(&["consume", "lines", "--exit", "--from", "latest"]).success(), "");
 
     let message = refusal(node.run_with_input(&["produce", "lines"], b"kept\ncaf\xe9\nnot sent\n"), 1);
     assert_eq!(message, "error: line 2 is not UTF-8; save the file as UTF-8 (produced 1 record before that)");
     assert!(node.run(&["consume", "lines", "--exit"]).success().ends_with("last\nkept\n"));
+    for (file, cause) in [(&b"a\rb\r"[..], "carriage return"), (b"a\0\n\0", "not UTF-8")] {
+        assert!(refusal(node.run_with_input(&["produce", "lines"], file), 1).contains(cause), "{cause}");
+    }
     assert_eq!(refusal(node.run(&["consume", "absent", "--exit"]), 1), "error: no topic \"absent\"");
 }
 
@@ -129,4 +133,24 @@ fn the_demo_answers_its_samples_every_time_it_is_run() {
         }
         assert_eq!(printed.matches("\n  > ").count(), 5, "{printed}");
     }
+}
+
+#[test]
+fn the_demo_leaves_a_users_own_definitions_alone() {
+    let mut node = Node::start();
+    node.apply(&format!("{EMBEDDER}{}", INDEX.replace("pipelines.index", "pipelines.chat"))).success();
+    node.stop();
+    let demo = node.run(&["demo", "--exit", "--data", "data", "--kafka", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
+    assert!(refusal(demo, 1).contains("would replace this data folder's own \"chat\""));
+    node.restart();
+    assert_eq!(node.status_of("pipelines", "chat")["input"], "notes");
+}
+
+#[test]
+fn a_dry_run_checks_a_pipeline_against_a_model_that_the_node_has() {
+    let node = Node::with_manifest(&format!("{EMBEDDER}{INDEX}"));
+    node.write("edit.toml", INDEX.replace("format = 'text'", "max_tokens = 9"));
+    assert!(
+        refusal(node.run(&["apply", "edit.toml", "--dry-run"]), 2).contains("this key is for models that generate")
+    );
 }

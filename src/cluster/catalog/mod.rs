@@ -145,6 +145,13 @@ impl Catalog {
         }
     }
 
+    /// What this catalog would become.
+    pub fn after(&self, changes: Vec<Change>) -> Catalog {
+        let mut catalog = self.clone();
+        changes.into_iter().for_each(|change| catalog.apply(change));
+        catalog
+    }
+
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Topic> {
         self.topics.values().find(|topic| topic.id == id)
     }

@@ -26,7 +26,7 @@ impl Recipe {
             let problem = format!("this key is for models that generate, and the task of {:?} is {task}", spec.model);
             return Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
         }
-        let template = spec.prompt.as_deref().map(Template::compile).transpose();
+        let template = spec.prompt.as_deref().map(|prompt| Template::compile(prompt, spec.format)).transpose();
         let template = template.map_err(|error| KeyError::new(format!("pipelines.{name}.prompt"), error))?;
         let recipe = Recipe { spec: spec.clone(), template, task };
         let defaults = recipe.complete(RequestBody::of(Input::Text(String::new())), 0).sampling;

@@ -29,8 +29,15 @@ fn a_template_sees_the_whole_record_and_treats_its_text_as_data() {
 }
 
 #[test]
+fn a_template_may_call_a_texts_methods_and_give_a_null_a_default() {
+    let keys = r#"format = 'text'
+        prompt = '{{ value.upper() }}{{ none | default("!", true) }}'"#;
+    assert_eq!(turns(keys, "hi"), [(Role::User, "HI!".to_owned())]);
+}
+
+#[test]
 fn a_records_own_system_message_takes_the_place_of_the_pipelines() {
-    let value = r#"{"messages": [{"role": "developer", "content": "Rhyme."},
+    let value = r#"{"messages": [{"role": "developer", "content": "Rhyme.", "name": null, "tool_calls": []},
         {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}]}"#;
     assert_eq!(turns("system = 'Be brief.'", value), [(Role::System, "Rhyme.".into()), (Role::User, "a\nb".into())]);
 }
@@ -71,11 +78,14 @@ fn each_bad_record_fails_with_its_kind_and_cause() {
     use FailureKind::{Decode, Request, Template};
     let nested = format!("{}{}", "[".repeat(1000), "]".repeat(1000));
     let question = "prompt = '{{ value.question }}'";
-    let cases: [(&str, &[u8], _, _); 12] = [
+    let cases: [(&str, &[u8], _, _); 15] = [
         ("format = 'text'", b"caf\xe9", Decode, "not UTF-8"),
         ("", b"{", Decode, "not JSON: EOF while parsing"),
         ("", b"{\"prompt\": \"a\nb\"}", Decode, "control character"),
         (question, nested.as_bytes(), Decode, "recursion limit"),
+        (question, br#"{"question": null}"#, Template, "a null cannot be printed"),
+        ("", br#"{"prompt": "a", "messages": []}"#, Request, "has both"),
+        ("", br#"{"messages": [{"role": "user", "content": "", "name": "x"}]}"#, Request, "messages[].name"),
         (question, br#"{"q": 1}"#, Template, "value.question"),
         (
             "prompt = '{% for a in range(value) %}{% for b in range(value) %}{% endfor %}{% endfor %}'",
@@ -105,7 +115,10 @@ fn each_bad_record_fails_with_its_kind_and_cause() {
 fn a_failure_does_not_repeat_a_huge_value() {
     let value = format!(r#"{{"prompt": "a", "seed": "{}"}}"#, "한".repeat(100_000));
     let message = run("", Task::Generate, value).err().unwrap().message;
-    assert!(message.len() < 1024 && message.starts_with("seed: ") && message.ends_with("expected u64"), "{message}");
+    assert!(
+        message.len() < 1024 && message.starts_with("seed: ") && message.ends_with("a whole number from 0"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -113,6 +126,10 @@ fn a_pipeline_that_cannot_work_is_refused_by_key() {
     let cases = [
         ("prompt = '{{ value.q'", Task::Generate, "pipelines.p.prompt: syntax error"),
         ("prompt = '{{ vaule.q }}'", Task::Generate, r#"but not "vaule"; did you mean "value"?"#),
+        ("prompt = '{% if key %}{{ value | trimm }}{% endif %}'", Task::Generate, r#"no filter "trimm""#),
+        ("prompt = '{{ value is od }}'", Task::Generate, r#"no test "od""#),
+        ("format = 'text'\nprompt = '{{ value.q }}'", Task::Generate, r#"value.q needs format = "json""#),
+        ("prompt = '{value.q}'", Task::Generate, "write two braces, as in {{ value }}"),
         ("temperature = -1", Task::Generate, "temperature"),
         ("max_tokens = 5", Task::Classify, "pipelines.p.max_tokens: this key is for models that generate"),
     ];
