@@ -151,8 +151,11 @@ async fn smollm2_generates_the_tokens_of_transformers() {
 }
 
 #[tokio::test]
-async fn an_untied_llama_generates_the_tokens_of_transformers() {
-    check_generation(&load(&reference("tiny/llama"), Precision::F32, ROOMY), "tiny/llama.json").await;
+async fn each_decoder_architecture_generates_the_tokens_of_transformers() {
+    for name in ["llama", "llama3", "mistral", "qwen2", "qwen3"] {
+        let model = load(&reference(&format!("tiny/{name}")), Precision::F32, ROOMY);
+        check_generation(&model, &format!("tiny/{name}.json")).await;
+    }
 }
 
 #[tokio::test]

@@ -3,8 +3,8 @@
     pip install -r tests/references/requirements.txt
     python tests/references/generate.py
 
-Three models come from the hub. Three tiny ones with random weights, which are written to tiny/, cover what those do
-not: an untied Llama with a SentencePiece-style tokenizer, a BERT classifier and a DistilBERT embedder.
+Three models come from the hub. Tiny ones with random weights, which are written to tiny/, cover what those do not:
+the decoders in TINY_DECODERS, a BERT classifier and a DistilBERT embedder.
 """
 
 import json
@@ -71,6 +71,25 @@ TINY_CHAT_TEMPLATE = """{{ bos_token }}
 {{ message.role }}: {{ message.content | trim }}{{ eos_token }}
 {%- endfor %}
 assistant:"""
+TINY_QWEN_TEMPLATE = """{% for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content }}<|im_end|>
+{% endfor %}<|im_start|>assistant"""
+# With so short an original context, a head has rotations that are kept, slowed, and in between.
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+TINY_DECODERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "llama": ("llama", {}),
+    "llama3": ("llama", {"rope_parameters": LLAMA3_ROPE}),
+    "mistral": ("mistral", {"sliding_window": 100}),
+    "qwen2": ("qwen2", {}),
+    "qwen3": ("qwen3", {}),
+}
 
 
 def generate(source: str, prompts: Sequence[Prompt], max_tokens: int) -> Iterable[Case]:
@@ -130,7 +149,8 @@ def save_random(model: transformers.PreTrainedModel, folder: Path) -> None:
     model.save_pretrained(folder)
 
 
-def make_llama(folder: Path) -> None:
+def save_sentence_pieces(folder: Path) -> int:
+    """Writes a tokenizer like Llama 2's, and returns the size of its vocabulary."""
     special = ["<unk>", "<s>", "</s>"]
     merges = [("▁", "t"), ("h", "e"), ("▁t", "he"), ("i", "n"), ("▁", "a"), ("o", "n")]
     pieces = [*special, *"▁\n:<", *string.ascii_lowercase, *map("".join, merges)]
@@ -146,8 +166,29 @@ def make_llama(folder: Path) -> None:
         eos_token="</s>",
         chat_template=TINY_CHAT_TEMPLATE,
     ).save_pretrained(folder)
-    config = transformers.LlamaConfig(
-        vocab_size=len(pieces),
+    return len(pieces)
+
+
+def save_byte_pieces(folder: Path) -> int:
+    """Writes a tokenizer and a chat format like Qwen's, and returns the size of its vocabulary."""
+    merges = [("Ġ", "t"), ("h", "e"), ("Ġt", "he"), ("i", "n")]
+    pieces = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges), "<|endoftext|>"]
+    tokenizer = transformers.Qwen2Tokenizer(
+        vocab={piece: index for index, piece in enumerate(pieces)},
+        merges=merges,
+        eos_token="<|im_end|>",
+        extra_special_tokens=["<|im_start|>"],
+        chat_template=TINY_QWEN_TEMPLATE,
+    )
+    tokenizer.save_pretrained(folder)
+    return len(tokenizer)
+
+
+def make_decoder(folder: Path, kind: str, options: dict[str, Any]) -> None:
+    vocabulary = save_byte_pieces(folder) if kind.startswith("qwen") else save_sentence_pieces(folder)
+    config = transformers.AutoConfig.for_model(
+        kind,
+        vocab_size=vocabulary,
         hidden_size=32,
         intermediate_size=44,
         num_hidden_layers=2,
@@ -155,9 +196,9 @@ def make_llama(folder: Path) -> None:
         num_key_value_heads=2,
         head_dim=16,
         max_position_embeddings=128,
-        tie_word_embeddings=False,
+        **options,
     )
-    save_random(transformers.LlamaForCausalLM(config), folder)
+    save_random(transformers.AutoModelForCausalLM.from_config(config), folder)
 
 
 def save_word_pieces(folder: Path, context: int) -> int:
@@ -205,12 +246,13 @@ def write(name: str, cases: Iterable[Case]) -> None:
 
 
 def main() -> None:
-    torch.manual_seed(0)
     shutil.rmtree(TINY, ignore_errors=True)
-    make_llama(TINY / "llama")
+    for name, (kind, options) in TINY_DECODERS.items():
+        torch.manual_seed(0)
+        make_decoder(TINY / name, kind, options)
+        write(f"tiny/{name}", generate(str(TINY / name), TINY_PROMPTS, max_tokens=24))
     make_bert_classifier(TINY / "bert-classifier")
     make_distilbert_embedder(TINY / "distilbert-embedder")
-    write("tiny/llama", generate(str(TINY / "llama"), TINY_PROMPTS, max_tokens=24))
     write("tiny/bert-classifier", classify(str(TINY / "bert-classifier"), TINY_TEXTS))
     write("tiny/distilbert-embedder", embed(str(TINY / "distilbert-embedder"), TINY_TEXTS))
 

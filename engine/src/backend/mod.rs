@@ -48,6 +48,9 @@ pub trait Backend: Clone + Send + 'static {
 
     fn rms_norm(&self, input: &Self::Matrix, scale: &Self::Vector, epsilon: f32, output: &mut Self::Matrix);
 
+    /// Normalises each head in place, over as many of a row's first columns as `scale` has.
+    fn rms_norm_heads(&self, rows: &mut Self::Matrix, head_size: usize, scale: &Self::Vector, epsilon: f32);
+
     fn layer_norm(&self, rows: &mut Self::Matrix, scale: &Self::Vector, shift: &Self::Vector, epsilon: f32);
 
     /// `output = activation(input × weightsᵀ + bias)`.

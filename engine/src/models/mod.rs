@@ -10,7 +10,7 @@ mod weights;
 
 use std::path::Path;
 
-use bert::{Bert, Family};
+use bert::Bert;
 use config::ConfigFile;
 use llama::Llama;
 pub use network::{Decoder, Encoder, Network};
@@ -24,23 +24,26 @@ use crate::types::{Precision, Task};
 
 #[derive(Clone, Copy)]
 enum Architecture {
-    Llama,
-    Bert(Family, Task),
+    Llama(llama::Family),
+    Bert(bert::Family, Task),
 }
 
 /// By the name that `config.json` gives them.
-const ARCHITECTURES: [(&str, Architecture); 5] = [
-    ("LlamaForCausalLM", Architecture::Llama),
-    ("BertModel", Architecture::Bert(Family::Bert, Task::Embed)),
-    ("BertForSequenceClassification", Architecture::Bert(Family::Bert, Task::Classify)),
-    ("DistilBertModel", Architecture::Bert(Family::DistilBert, Task::Embed)),
-    ("DistilBertForSequenceClassification", Architecture::Bert(Family::DistilBert, Task::Classify)),
+const ARCHITECTURES: [(&str, Architecture); 8] = [
+    ("LlamaForCausalLM", Architecture::Llama(llama::Family::Llama)),
+    ("MistralForCausalLM", Architecture::Llama(llama::Family::Mistral)),
+    ("Qwen2ForCausalLM", Architecture::Llama(llama::Family::Qwen2)),
+    ("Qwen3ForCausalLM", Architecture::Llama(llama::Family::Qwen3)),
+    ("BertModel", Architecture::Bert(bert::Family::Bert, Task::Embed)),
+    ("BertForSequenceClassification", Architecture::Bert(bert::Family::Bert, Task::Classify)),
+    ("DistilBertModel", Architecture::Bert(bert::Family::DistilBert, Task::Embed)),
+    ("DistilBertForSequenceClassification", Architecture::Bert(bert::Family::DistilBert, Task::Classify)),
 ];
 
 /// Tells what the model in `folder` does. Reads only `config.json`, so it can be asked before the weights are fetched.
 pub fn inspect(folder: &Path) -> Result<Task, LoadError> {
     Ok(match architecture(&ConfigFile::read(folder.join("config.json"))?)? {
-        Architecture::Llama => Task::Generate,
+        Architecture::Llama(_) => Task::Generate,
         Architecture::Bert(_, task) => task,
     })
 }
@@ -56,7 +59,9 @@ pub fn load<B: Backend>(
     let architecture = architecture(&config)?;
     let weights = Weights::open(backend, folder, precision)?;
     Ok(match architecture {
-        Architecture::Llama => Network::Decoder(Box::new(Llama::load(&config, &weights, kv_cache_bytes)?)),
+        Architecture::Llama(family) => {
+            Network::Decoder(Box::new(Llama::load(family, &config, &weights, kv_cache_bytes)?))
+        }
         Architecture::Bert(family, task) => Network::Encoder(Box::new(Bert::load(family, task, &config, &weights)?)),
     })
 }

@@ -127,6 +127,11 @@ impl Backend for Cpu {
         self.for_each_row(output, &rows::RmsNorm { input, scale, epsilon });
     }
 
+    fn rms_norm_heads(&self, rows: &mut Matrix, head_size: usize, scale: &Vec<f32>, epsilon: f32) {
+        assert!(scale.len() <= rows.columns() && scale.len().is_multiple_of(head_size));
+        self.for_each_row(rows, &rows::RmsNormHeads { head_size, scale, epsilon });
+    }
+
     fn layer_norm(&self, rows: &mut Matrix, scale: &Vec<f32>, shift: &Vec<f32>, epsilon: f32) {
         assert_eq!((scale.len(), shift.len()), (rows.columns(), rows.columns()));
         self.for_each_row(rows, &rows::LayerNorm { scale, shift, epsilon });

@@ -70,6 +70,25 @@ impl RowKernel for RmsNorm<'_> {
 }
 
 /// Works in place.
+pub struct RmsNormHeads<'a> {
+    pub head_size: usize,
+    pub scale: &'a [f32],
+    pub epsilon: f32,
+}
+
+impl RowKernel for RmsNormHeads<'_> {
+    #[inline(always)]
+    fn compute<V: Vector>(&self, _row: usize, values: &mut [f32]) {
+        for (head, scale) in values.chunks_exact_mut(self.head_size).zip(self.scale.chunks_exact(self.head_size)) {
+            let factor = inverse_root_mean_square::<V>(head, self.epsilon);
+            for (value, scale) in head.iter_mut().zip(scale) {
+                *value = *value * factor * scale;
+            }
+        }
+    }
+}
+
+/// Works in place.
 pub struct LayerNorm<'a> {
     pub scale: &'a [f32],
     pub shift: &'a [f32],

@@ -41,7 +41,9 @@ fn the_task_follows_from_the_config_alone() {
 fn options_that_would_change_the_answer_are_refused_by_name() {
     let (llama, bert) = (Tiny::llama, || Tiny::bert("BertForSequenceClassification"));
     assert_refused(&llama().set("architectures", json!(["MambaForCausalLM"])), "\"MambaForCausalLM\" is not supported");
-    assert_refused(&llama().set("rope_scaling", json!({"factor": 8})), "rope_scaling to {\"factor\":8}");
+    assert_refused(&llama().set("rope_scaling", json!({"type": "linear", "factor": 8})), "rope_type to \"linear\"");
+    assert_refused(&llama().set("rope_scaling", json!({"rope_type": "llama3"})), "llama3 scaling needs");
+    assert_refused(&llama().set("use_sliding_window", json!(true)), "use_sliding_window to true");
     assert_refused(&llama().set("rope_parameters", json!({"rope_type": "yarn"})), "rope_type to \"yarn\"");
     assert_refused(&llama().set("attention_bias", json!(true)), "attention_bias to true");
     assert_refused(&llama().set("quantization_config", json!({"bits": 4})), "quantization_config");
@@ -86,6 +88,29 @@ fn the_rotary_base_is_read_from_old_and_new_configs() {
     let old = logits(&Tiny::llama().set("rope_theta", json!(50)));
     assert_eq!(logits(&Tiny::llama().set("rope_parameters", json!({"rope_type": "default", "rope_theta": 50.0}))), old);
     assert_ne!(logits(&Tiny::llama()), old);
+}
+
+#[test]
+fn llama_3s_scaling_is_read_from_old_and_new_configs() {
+    let mut scaling = json!({"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 32});
+    let unscaled = || Tiny::llama().set("rope_theta", json!(50));
+    let old = logits(&unscaled().set("rope_scaling", scaling.clone()));
+    scaling["rope_theta"] = json!(50);
+    assert_eq!(logits(&Tiny::llama().set("rope_parameters", scaling)), old);
+    assert_ne!(logits(&unscaled()), old);
+}
+
+#[test]
+fn mistrals_context_ends_where_its_window_would_start_to_slide() {
+    for (architecture, window, context) in [
+        ("MistralForCausalLM", json!(40), 40),
+        ("MistralForCausalLM", Value::Null, 128),
+        ("LlamaForCausalLM", json!(40), 128),
+    ] {
+        let tiny = Tiny::llama().set("architectures", json!([architecture])).set("sliding_window", window);
+        assert_eq!(tiny.decoder(&Cpu::new(1).unwrap(), Precision::F32).context_tokens(), context);
+    }
 }
 
 #[test]

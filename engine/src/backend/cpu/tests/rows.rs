@@ -39,6 +39,21 @@ fn norms_match_plain_arithmetic_at_any_width() {
 }
 
 #[test]
+fn each_head_is_normalised_alone_and_the_columns_after_them_stay() {
+    let (input, scale) = (random(1, 11, 4 * 18), random(2, 1, 3 * 18).concat());
+    let head = |index: usize| -> Rows { input.iter().map(|row| row[index * 18..][..18].to_vec()).collect() };
+    let heads: Vec<_> = (0..3).map(|index| normalized(&head(index), false, &scale[index * 18..], &[0.0; 18])).collect();
+    let row = |row: usize| {
+        heads.iter().flat_map(|head| head[row].clone()).chain(input[row][3 * 18..].iter().map(|&x| x.into())).collect()
+    };
+    for cpu in every_cpu() {
+        let mut rows = matrix(&input);
+        cpu.rms_norm_heads(&mut rows, 18, &scale, 0.125);
+        assert_close(&cpu.to_host(&rows), &(0..11).map(row).collect::<Vec<_>>(), 1e-6, &cpu.isa().to_string());
+    }
+}
+
+#[test]
 fn an_embedding_is_its_token_plus_its_position_in_the_sequence() {
     let (words, places) = (random(1, 70, 9), random(2, 3, 9));
     for cpu in every_cpu() {

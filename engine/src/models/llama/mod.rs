@@ -1,13 +1,17 @@
 //! The Llama decoder: pre-norm blocks of rotary, grouped-query attention and a SwiGLU feed-forward network.
+//! Mistral and Qwen are the same network, with the differences that [`Family`] lists.
+
+mod config;
+mod rope;
 
 use std::mem;
 
-use serde::Deserialize;
-
+use self::config::Config;
+pub use self::config::Family;
 use super::config::ConfigFile;
 use super::network::Decoder;
 use super::weights::{Bias, Weights};
-use crate::backend::{Activation, Backend, Heads, Span};
+use crate::backend::{Activation, Backend, Span};
 use crate::load_error::LoadError;
 
 pub struct Llama<B: Backend> {
@@ -27,6 +31,8 @@ pub struct Llama<B: Backend> {
 struct Layer<B: Backend> {
     attention_norm: B::Vector,
     qkv: B::Linear,
+    /// A scale for every number of the queries and keys.
+    head_norm: Option<B::Vector>,
     attention_out: B::Linear,
     feed_forward_norm: B::Vector,
     gate_up: B::Linear,
@@ -64,6 +70,9 @@ impl<B: Backend> Decoder for Llama<B> {
         for (index, layer) in self.layers.iter().enumerate() {
             backend.rms_norm(x, &layer.attention_norm, epsilon, normed);
             backend.linear(normed, &layer.qkv, qkv);
+            if let Some(scale) = &layer.head_norm {
+                backend.rms_norm_heads(qkv, self.config.heads.size, scale, epsilon);
+            }
             backend.rotate_and_cache(batch, qkv, rotations, &mut self.cache, index);
 
             // With the last keys and values cached, only the rows that want logits have anything left to do.
@@ -107,8 +116,13 @@ fn last_token<'a>(span: &Span<'a>) -> Span<'a> {
 }
 
 impl<B: Backend> Llama<B> {
-    pub fn load(file: &ConfigFile, weights: &Weights<B>, kv_cache_bytes: usize) -> Result<Self, LoadError> {
-        let (config, backend) = (Config::read(file)?, weights.backend);
+    pub fn load(
+        family: Family,
+        file: &ConfigFile,
+        weights: &Weights<B>,
+        kv_cache_bytes: usize,
+    ) -> Result<Self, LoadError> {
+        let (config, backend) = (Config::read(family, file)?, weights.backend);
         let table =
             |name| weights.linear(&[(name, config.vocabulary)], config.hidden, Bias::Without, Activation::Identity);
         let embeddings = table("model.embed_tokens")?;
@@ -118,7 +132,7 @@ impl<B: Backend> Llama<B> {
         Ok(Self {
             backend: backend.clone(),
             embeddings,
-            frequencies: backend.new_vector(config.frequencies())?,
+            frequencies: backend.new_vector(config.frequencies.clone())?,
             layers,
             final_norm: weights.vector("model.norm.weight", config.hidden)?,
             head,
@@ -144,88 +158,19 @@ impl<B: Backend> Layer<B> {
         let [q, k, v, o] = ["q", "k", "v", "o"].map(|part| name(&format!("self_attn.{part}_proj")));
         let [gate, up, down] = ["gate", "up", "down"].map(|part| name(&format!("mlp.{part}_proj")));
         let (queries, keys) = (heads.query_width(), heads.key_width());
+        let qkv_bias = if config.family == Family::Qwen2 { Bias::With } else { Bias::Without };
+        let head_norm = || {
+            let scale = |part| weights.tensor(&name(&format!("self_attn.{part}_norm.weight")), &[heads.size]);
+            weights.backend.new_vector([scale("q")?.repeat(heads.query), scale("k")?.repeat(heads.key_value)].concat())
+        };
         Ok(Self {
             attention_norm: weights.vector(&name("input_layernorm.weight"), hidden)?,
-            qkv: linear(&[(&q, queries), (&k, keys), (&v, keys)], hidden, Activation::Identity)?,
+            qkv: weights.linear(&[(&q, queries), (&k, keys), (&v, keys)], hidden, qkv_bias, Activation::Identity)?,
+            head_norm: (config.family == Family::Qwen3).then(head_norm).transpose()?,
             attention_out: linear(&[(&o, hidden)], queries, Activation::Identity)?,
             feed_forward_norm: weights.vector(&name("post_attention_layernorm.weight"), hidden)?,
             gate_up: linear(&[(&gate, intermediate), (&up, intermediate)], hidden, Activation::SwiGlu)?,
             down: linear(&[(&down, hidden)], intermediate, Activation::Identity)?,
         })
-    }
-}
-
-struct Config {
-    vocabulary: usize,
-    context_tokens: usize,
-    layers: usize,
-    hidden: usize,
-    intermediate: usize,
-    heads: Heads,
-    epsilon: f32,
-    rope_theta: f32,
-    tied_head: bool,
-}
-
-impl Config {
-    fn read(file: &ConfigFile) -> Result<Self, LoadError> {
-        #[derive(Deserialize)]
-        struct Options {
-            rms_norm_eps: Option<f32>,
-            tie_word_embeddings: Option<bool>,
-            /// Where `transformers` wrote the base before version 5.
-            rope_theta: Option<f32>,
-            rope_parameters: Option<Rope>,
-        }
-
-        #[derive(Deserialize)]
-        struct Rope {
-            rope_theta: Option<f32>,
-        }
-
-        for (option, supported) in [
-            ("hidden_act", "\"silu\""),
-            ("attention_bias", "false"),
-            ("mlp_bias", "false"),
-            ("rope_scaling", "null"),
-            ("rope_interleaved", "false"),
-            ("rope_parameters.rope_type", "\"default\""),
-            ("rope_parameters.type", "\"default\""),
-        ] {
-            file.require(option, supported)?;
-        }
-        let options: Options = file.parse()?;
-        let (hidden, query) = (file.size("hidden_size")?, file.size("num_attention_heads")?);
-        let key_value = file.optional_size("num_key_value_heads")?.unwrap_or(query);
-        let size = file.optional_size("head_dim")?.unwrap_or(hidden / query);
-        if !query.is_multiple_of(key_value) {
-            return Err(
-                file.invalid(format!("{query} attention heads cannot share {key_value} key-value heads evenly"))
-            );
-        }
-        if size == 0 || size % 2 == 1 {
-            return Err(file.invalid(format!("heads of size {size} cannot be rotated in pairs")));
-        }
-        Ok(Self {
-            vocabulary: file.size("vocab_size")?,
-            context_tokens: file.size("max_position_embeddings")?,
-            layers: file.size("num_hidden_layers")?,
-            hidden,
-            intermediate: file.size("intermediate_size")?,
-            heads: Heads { query, key_value, size },
-            epsilon: options.rms_norm_eps.unwrap_or(1e-6),
-            rope_theta: options
-                .rope_parameters
-                .and_then(|rope| rope.rope_theta)
-                .or(options.rope_theta)
-                .unwrap_or(10_000.0),
-            tied_head: options.tie_word_embeddings.unwrap_or(false),
-        })
-    }
-
-    /// The angle that each pair of a head's dimensions turns through from one position to the next.
-    fn frequencies(&self) -> Vec<f32> {
-        let size = self.heads.size;
-        (0..size).step_by(2).map(|dimension| self.rope_theta.powf(dimension as f32 / size as f32).recip()).collect()
     }
 }
