@@ -119,11 +119,11 @@ async fn check_generation(model: &Model, name: &str) {
 }
 
 async fn check_encoding(folder: &Path, name: &str) {
-    check_encoding_in(Precision::F32, 1e-3, folder, name).await;
-    check_encoding_in(Precision::Bf16, 3e-2, folder, name).await;
+    check_encoding_in(Precision::F32, folder, name).await;
+    check_encoding_in(Precision::Bf16, folder, name).await;
 }
 
-async fn check_encoding_in(precision: Precision, tolerance: f32, folder: &Path, name: &str) {
+async fn check_encoding_in(precision: Precision, folder: &Path, name: &str) {
     let (model, cases) = (load(folder, precision, ROOMY), cases::<EncodingCase>(name));
     let requests: Vec<_> = cases.iter().map(|case| text(&case.text, true)).collect();
     for ((case, request), output) in cases.iter().zip(&requests).zip(run(&model, &requests).await) {
@@ -135,6 +135,9 @@ async fn check_encoding_in(precision: Precision, tolerance: f32, folder: &Path, 
             other => panic!("expected numbers, got {other:?}"),
         };
         assert_eq!((&labels, values.len()), (&case.labels, case.values.len()));
+        // The rounding of bf16 grows with the numbers, and not every embedder normalises them.
+        let length = case.values.iter().map(|value| value * value).sum::<f32>().sqrt();
+        let tolerance = if precision == Precision::F32 { 1e-3 } else { 2e-2 * length };
         for (value, expected) in values.iter().zip(&case.values) {
             assert!(
                 (value - expected).abs() < tolerance,
