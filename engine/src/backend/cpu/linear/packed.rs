@@ -49,7 +49,8 @@ impl Linear {
         for (row, weights) in layer.weights.chunks_exact(inputs).enumerate() {
             let (panel, column) = packed.place(row);
             packed.bias[panel * 2 * lanes + column] = layer.bias.as_ref().map_or(0.0, |bias| bias[row]);
-            let unit = format::unit(weights.iter().map(|&weight| f64::from(weight).powi(2)).sum::<f64>() as f32);
+            let squares = weights.iter().map(|&weight| f64::from(weight).powi(2));
+            let unit = if format == Format::Fixed { format::unit(squares.sum::<f64>() as f32) } else { 1.0 };
             packed.units[panel * 2 * lanes + column] = unit;
             let steps = packed.words[panel * panel_words..][..panel_words].chunks_exact_mut(pair_words);
             for (step, pair) in steps.zip(weights.chunks(2)) {
