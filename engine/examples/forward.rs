@@ -16,7 +16,6 @@ use fatwood_engine::models::{self, Network, Span};
 use fatwood_engine::types::{PAGE_TOKENS, PageId, TokenId};
 
 const USAGE: &str = "usage: forward FOLDER f32|bf16 THREADS SEQUENCESxTOKENS[+CACHED]...";
-const KV_CACHE_BYTES: usize = 2 << 30;
 const TIME_PER_SHAPE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -32,7 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let cpu = Cpu::new(threads.parse()?)?;
     let precision = serde_json::from_value(precision.as_str().into())?;
     let start = Instant::now();
-    let mut network = models::load(&cpu, Path::new(folder), precision, KV_CACHE_BYTES)?;
+    let mut network = models::load(&cpu, Path::new(folder), precision, None)?;
     println!("{}, {precision}, loaded in {:.2?}", cpu.describe(), start.elapsed());
 
     for text in shapes {
@@ -57,15 +56,15 @@ fn time_steps(network: &mut Network, Shape { sequences, tokens, cached }: Shape)
     let pages_each = (cached + tokens).div_ceil(PAGE_TOKENS);
     let pages: Vec<_> = (0..(sequences * pages_each) as u32).map(PageId).collect();
     let texts: Vec<_> = ids.chunks(tokens).collect();
-    let span = |(&tokens, pages)| Span { tokens, position: cached, pages, wants_logits: true };
+    let span = |(&tokens, pages)| Span { position: cached, ..Span::whole(tokens, pages) };
     let spans: Vec<_> = texts.iter().zip(pages.chunks(pages_each)).map(span).collect();
 
     let mut times = Vec::new();
     while times.len() < 3 || times.iter().sum::<Duration>() < TIME_PER_SHAPE {
         let start = Instant::now();
         match network {
-            Network::Decoder(decoder) => _ = decoder.forward(&spans),
-            Network::Encoder(encoder) => _ = encoder.forward(&texts),
+            Network::Decoder(decoder) => _ = decoder.forward(&spans).wait(),
+            Network::Encoder(encoder) => _ = encoder.forward(&texts).wait(),
         }
         times.push(start.elapsed());
     }

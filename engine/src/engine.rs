@@ -2,13 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::{panic, thread};
 
-use crate::backend::cpu::Cpu;
+use crate::device::{self, Device, DeviceChoice, StartError};
 use crate::load_error::LoadError;
-use crate::model::Model;
-use crate::models;
-use crate::runner::{self, Mailbox, Runner};
-use crate::types::Precision;
+use crate::model::{Model, Placement};
+use crate::models::Network;
+use crate::selftest::Check;
+use crate::types::{PAGE_TOKENS, Precision};
 
 /// Every file that [`Engine::load`] reads if the folder has it, apart from the `*.safetensors` weights.
 pub const MODEL_FILES: &[&str] = &[
@@ -25,40 +26,60 @@ pub const MODEL_FILES: &[&str] = &[
 
 #[derive(Clone, Copy, Debug)]
 pub struct EngineOptions {
-    /// Threads that compute. All models share them.
+    /// Threads that compute, on the CPU. All models share them.
     pub threads: usize,
-    /// The most that each generating model's KV cache may take. Memory is used only as requests need it.
-    pub kv_cache_bytes: usize,
+    /// The most that each replica's KV cache may take. By default the device decides.
+    pub kv_cache_bytes: Option<usize>,
 }
 
-/// One thread that steps the models in turn, and the backend's workers, all at a lower priority than the caller's.
-/// They end when the engine and all its models are gone.
+/// Devices, and the threads that run models on them at a lower priority than the caller's. The threads end when the
+/// engine and all its models are gone.
 #[derive(Clone)]
 pub struct Engine {
-    backend: Cpu,
-    kv_cache_bytes: usize,
-    thread: Arc<Mailbox<Runner>>,
+    devices: Arc<[Box<dyn Device>]>,
+    reason: Option<String>,
+    kv_cache_bytes: Option<usize>,
 }
 
 impl Engine {
-    pub fn start(options: EngineOptions) -> Result<Self, LoadError> {
-        Ok(Self {
-            backend: Cpu::new(options.threads).map_err(LoadError::Threads)?,
-            kv_cache_bytes: options.kv_cache_bytes,
-            thread: Arc::new(runner::spawn().map_err(LoadError::Threads)?),
-        })
+    pub fn start(choice: &DeviceChoice, options: EngineOptions) -> Result<Self, StartError> {
+        let (devices, reason) = device::open(choice, options.threads)?;
+        Ok(Self { devices: devices.into(), reason, kv_cache_bytes: options.kv_cache_bytes })
     }
 
-    /// The device in words, such as `cpu (AVX-512, 2 threads)`.
+    /// The devices in words, such as `cpu (AVX-512, 2 threads)`.
     pub fn describe(&self) -> String {
-        self.backend.describe()
+        self.devices.iter().map(|device| device.describe()).collect::<Vec<_>>().join(" and ")
     }
 
-    /// Loads the model in `folder`, by default at the device's fastest precision. This blocks the calling thread, but
-    /// not the models that are running.
+    /// Why [`DeviceChoice::Auto`] chose as it did.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    /// Loads a replica of the model in `folder` onto each device. This blocks the calling thread, but not the models
+    /// that are running.
     pub fn load(&self, folder: &Path, precision: Option<Precision>) -> Result<Model, LoadError> {
-        let precision = precision.unwrap_or_else(|| self.backend.fastest_precision());
-        let network = models::load(&self.backend, folder, precision, self.kv_cache_bytes)?;
-        Model::start(&self.thread, folder, network, precision)
+        // On every device bf16 halves the bytes that a small batch waits for, and is never multiplied slower than f32.
+        let precision = precision.unwrap_or(Precision::Bf16);
+        let place = |device: &dyn Device| {
+            let network = device.load(folder, precision, self.kv_cache_bytes)?;
+            if let Network::Decoder(decoder) = &network {
+                let (folder, tokens) = (folder.display(), decoder.pages() * PAGE_TOKENS);
+                tracing::info!("the model in {folder} has a KV cache of {tokens} tokens on {}", device.name());
+            }
+            Ok(Placement { device: device.name(), network, thread: device.thread().map_err(LoadError::Threads)? })
+        };
+        let replicas = thread::scope(|scope| {
+            let loads: Vec<_> = self.devices.iter().map(|device| scope.spawn(|| place(device.as_ref()))).collect();
+            let loaded = loads.into_iter().map(|load| load.join().unwrap_or_else(|panic| panic::resume_unwind(panic)));
+            loaded.collect::<Result<_, LoadError>>()
+        })?;
+        Model::start(folder, replicas, precision)
+    }
+
+    /// Checks every kernel and whole models on each device against the CPU, and reports each check as it ends.
+    pub fn selftest(&self, mut report: impl FnMut(&str, Check)) -> Result<(), LoadError> {
+        self.devices.iter().try_for_each(|device| device.selftest(&mut |check| report(&device.name(), check)))
     }
 }

@@ -3,12 +3,15 @@
 //! A request goes through the modules in this order:
 //!
 //! - `model` is the caller's handle. `prepare` turns the request into tokens, with the help of `text`.
-//! - `runner` is the engine's thread, on which the models take turns.
+//! - `runner` holds it in the model's backlog until a replica on some `device` has room, and steps that replica.
 //! - `scheduler` chooses each step's batch, and keeps the books of the paged KV cache.
 //! - `models` are the architectures, written over the operations of a `backend`.
-//! - `sampling` picks each next token.
+//! - `sampling` says how the backend is to draw each next token.
+//!
+//! `selftest` checks a device's backend against the CPU's.
 
 pub mod backend;
+mod device;
 mod engine;
 mod load_error;
 mod model;
@@ -19,16 +22,19 @@ mod response;
 mod runner;
 mod sampling;
 mod scheduler;
+mod selftest;
 mod text;
 pub mod types;
 
+pub use device::{DeviceChoice, StartError};
 pub use engine::{Engine, EngineOptions, MODEL_FILES};
-pub use load_error::LoadError;
+pub use load_error::{DeviceError, LoadError};
 pub use model::{Model, Pending, Slot};
 pub use models::inspect;
 pub use prepare::Prepared;
 pub use request::{Input, InputSize, Message, Request, RequestError, Role};
 pub use response::{FinishReason, ModelError, Output, Response};
-pub use runner::ModelStats;
+pub use runner::{ModelStats, Replica};
 pub use sampling::{Sampling, SamplingOptions};
+pub use selftest::Check;
 pub use types::{PAGE_TOKENS, PageId, Precision, Task, TokenId};

@@ -1,12 +1,17 @@
-//! Why a model could not be loaded.
+//! Why a model could not be loaded, or cannot go on.
 
 use std::io;
 use std::path::PathBuf;
+
+use bytesize::ByteSize;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error("cannot read {}: {error}", path.display())]
     Read { path: PathBuf, error: io::Error },
+
+    #[error("cannot write a test model in {}: {error}", folder.display())]
+    Write { folder: PathBuf, error: io::Error },
 
     #[error("{} is not valid: {reason}", path.display())]
     Invalid { path: PathBuf, reason: String },
@@ -32,6 +37,35 @@ pub enum LoadError {
     #[error("cannot reserve {bytes} bytes of memory: {error}; use a smaller model or KV cache")]
     OutOfMemory { bytes: usize, error: io::Error },
 
+    #[error(
+        "it does not fit on {device}: {part} would take {needed}, and {free} of its {total} is free for that; use a \
+         smaller model or bf16, or make room with fewer models or a smaller --kv-cache"
+    )]
+    DoesNotFit { device: String, part: &'static str, needed: ByteSize, free: ByteSize, total: ByteSize },
+
+    #[error("its {dimension} is {found}, and on a GPU it must be {supported}; run this model with --device cpu")]
+    NoKernel { dimension: &'static str, found: usize, supported: &'static str },
+
+    #[error("cannot convert its weights: {0}")]
+    Convert(Box<candle_core::Error>),
+
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+
     #[error("cannot start the engine's threads: {0}")]
     Threads(io::Error),
+}
+
+impl From<candle_core::Error> for LoadError {
+    fn from(error: candle_core::Error) -> Self {
+        Self::Convert(Box::new(error))
+    }
+}
+
+/// A device has failed. That is no request's fault, and nothing more will run on it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{device} failed: {cause}")]
+pub struct DeviceError {
+    pub device: String,
+    pub cause: String,
 }

@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::load_error::LoadError;
@@ -13,11 +12,8 @@ use crate::models::Network;
 use crate::prepare::{Prepared, Preparer};
 use crate::request::{Request, RequestError};
 use crate::response::{ModelError, Response};
-use crate::runner::{Batcher, Decoding, Encoding, Job, Mailbox, ModelStats, Outcome, Reply, Runner};
+use crate::runner::{Backlog, Batcher, Decoding, Encoding, Job, Mailbox, ModelStats, Outcome, Replica, Reply, Runner};
 use crate::types::{Precision, Task};
-
-/// Requests inside a model at once: a full batch, and as many again to refill it without a pause.
-pub(crate) const SLOTS: usize = 256;
 
 /// The model is unloaded when the last clone and its last request are gone.
 #[derive(Clone)]
@@ -27,31 +23,38 @@ struct Loaded {
     preparer: Preparer,
     precision: Precision,
     slots: Arc<Semaphore>,
-    jobs: Mailbox<Job>,
-    stats: Arc<Mutex<ModelStats>>,
+    backlog: Backlog,
+}
+
+/// A network on a device, and the thread that is to run it.
+pub(crate) struct Placement {
+    pub device: String,
+    pub network: Network,
+    pub thread: Arc<Mailbox>,
 }
 
 impl Model {
-    /// Reads the text side of the model from `folder`, and hands the network to the engine's thread.
-    pub(crate) fn start(
-        engine: &Mailbox<Runner>,
-        folder: &Path,
-        network: Network,
-        precision: Precision,
-    ) -> Result<Self, LoadError> {
-        let preparer = Preparer::load(folder, &network)?;
-        let batcher: Box<dyn Batcher> = match network {
-            Network::Decoder(decoder) => {
-                let end_tokens = preparer.generation.iter().flat_map(|config| config.end_tokens()).copied().collect();
-                Box::new(Decoding::new(decoder, Arc::clone(&preparer.tokenizer), end_tokens))
-            }
-            Network::Encoder(encoder) => Box::new(Encoding::new(encoder)),
-        };
-        let (jobs, inbox) = engine.sibling();
-        let runner = Runner::new(batcher, inbox);
-        let stats = runner.stats();
-        engine.send(runner);
-        Ok(Self(Arc::new(Loaded { preparer, precision, slots: Arc::new(Semaphore::new(SLOTS)), jobs, stats })))
+    /// Reads the text side of the model from `folder`, and hands each network to its thread.
+    pub(crate) fn start(folder: &Path, replicas: Vec<Placement>, precision: Precision) -> Result<Self, LoadError> {
+        let networks = || replicas.iter().map(|replica| &replica.network);
+        // A prompt must fit whichever replica takes it.
+        let smallest = networks().min_by_key(|network| network.pages()).expect("an engine has a device");
+        let preparer = Preparer::load(folder, smallest)?;
+        // For each replica a full batch, and as many again to refill it without a pause.
+        let slots = Arc::new(Semaphore::new(networks().map(|network| 2 * network.step_size().sequences).sum()));
+
+        let backlog = Backlog::default();
+        for Placement { device, network, thread } in replicas {
+            let batcher: Box<dyn Batcher> = match network {
+                Network::Decoder(decoder) => {
+                    let end_tokens = preparer.generation.iter().flat_map(|config| config.end_tokens());
+                    Box::new(Decoding::new(decoder, Arc::clone(&preparer.tokenizer), end_tokens.copied().collect()))
+                }
+                Network::Encoder(encoder) => Box::new(Encoding::new(encoder)),
+            };
+            thread.send(Runner::new(batcher, backlog.tap(device, thread.thread())));
+        }
+        Ok(Self(Arc::new(Loaded { preparer, precision, slots, backlog })))
     }
 
     pub fn task(&self) -> Task {
@@ -78,14 +81,19 @@ impl Model {
         Slot { model: self.clone(), permit }
     }
 
-    /// Whether the engine has unloaded the model after a panic outside its forward pass. It then answers nothing.
+    /// Whether every replica has stopped, through a failed device or a panic outside its forward pass. The model then
+    /// answers nothing.
     pub fn is_stopped(&self) -> bool {
-        // The only other owner is the model's runner.
-        Arc::strong_count(&self.0.stats) == 1
+        self.0.backlog.is_stopped()
     }
 
+    /// The sum over its replicas, and the requests that none has taken yet.
     pub fn stats(&self) -> ModelStats {
-        *self.0.stats.lock()
+        self.0.backlog.stats()
+    }
+
+    pub fn replicas(&self) -> Vec<Replica> {
+        self.0.backlog.replicas()
     }
 }
 
@@ -99,7 +107,7 @@ impl Slot {
     pub fn submit(self, prepared: Prepared) -> Pending {
         let (reply, outcome) = Reply::new(self.permit);
         if self.model.0.preparer.made(&prepared) {
-            self.model.0.jobs.send(Job { prepared, reply });
+            self.model.0.backlog.push(Job { prepared, reply });
         } else {
             reply.send(Err(ModelError::WrongModel));
         }

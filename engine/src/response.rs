@@ -55,6 +55,7 @@ pub enum ModelError {
     #[error("the request was prepared by another model")]
     WrongModel,
 
-    #[error("the model has stopped; load it again")]
+    /// The request is not to blame. Another replica can answer it, or the model once it is loaded again.
+    #[error("the model stopped before it had answered")]
     Stopped,
 }

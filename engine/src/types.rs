@@ -9,6 +9,22 @@ use serde::{Deserialize, Serialize};
 #[serde(transparent)]
 pub struct TokenId(pub u32);
 
+impl TokenId {
+    /// Stands for the token that the step before this one draws for its span at `index`. The device fills it in, so
+    /// the host can queue a step without waiting for the last.
+    pub fn awaited(index: usize) -> Self {
+        Self(AWAITED | index as u32)
+    }
+
+    /// The index that [`TokenId::awaited`] was given, if this came from there.
+    pub fn awaits(self) -> Option<usize> {
+        (self.0 & AWAITED != 0).then_some((self.0 ^ AWAITED) as usize)
+    }
+}
+
+/// No vocabulary reaches this bit.
+const AWAITED: u32 = 1 << 31;
+
 /// A page of a decoder's KV cache. It holds the keys and values of [`PAGE_TOKENS`] tokens, for every layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PageId(pub u32);
@@ -22,6 +38,15 @@ pub const PAGE_TOKENS: usize = 16;
 pub enum Precision {
     F32,
     Bf16,
+}
+
+impl Precision {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::Bf16 => 2,
+        }
+    }
 }
 
 impl fmt::Display for Precision {

@@ -9,6 +9,7 @@ mod lines;
 mod partitioner;
 mod produce;
 mod remote;
+mod selftest;
 mod serve;
 mod status;
 mod tail;
@@ -45,6 +46,8 @@ enum Command {
     Produce(produce::Produce),
     /// Print a topic's records, one on each line
     Consume(consume::Consume),
+    /// Check each kernel and whole models on this machine's device against the CPU, with no download
+    Selftest(selftest::Selftest),
 }
 
 pub fn main() -> ExitCode {
@@ -67,6 +70,7 @@ fn run(command: Command) -> Result<()> {
         Command::Status(status) => status.run(),
         Command::Produce(produce) => block_on(produce.run()),
         Command::Consume(consume) => block_on(consume.run()),
+        Command::Selftest(selftest) => selftest.run(),
     }
 }
 

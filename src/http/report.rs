@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use bytesize::ByteSize;
 
-use super::status::Status;
+use super::status::{ReplicaStatus, Status};
 use crate::telemetry::Health;
 
 impl Display for Status {
@@ -21,22 +21,36 @@ impl Display for Status {
 
         let models = self.models.iter().map(|m| {
             let task = m.task.map_or("-".to_owned(), |task| task.to_string());
-            cells([&m.name, &m.health.state(), &task, &m.version.as_deref().unwrap_or("-"), &m.source])
+            let devices: Vec<_> = m.replicas.iter().map(replica).collect();
+            let devices = if devices.is_empty() { "-".to_owned() } else { devices.join(", ") };
+            cells([&m.name, &m.health.state(), &task, &m.version.as_deref().unwrap_or("-"), &devices, &m.source])
         });
-        table(f, ["MODEL", "STATE", "TASK", "VERSION", "SOURCE"], models)?;
+        table(f, ["MODEL", "STATE", "TASK", "VERSION", "REPLICAS", "SOURCE"], models)?;
 
         let pipelines = self.pipelines.iter();
         let pipelines =
             pipelines.map(|p| cells([&p.name, &p.health.state(), &p.input, &p.model, &p.output, &p.lag, &p.dropped]));
         table(f, ["PIPELINE", "STATE", "INPUT", "MODEL", "OUTPUT", "LAG", "DROPPED"], pipelines)?;
 
-        let models = self.models.iter().map(|model| ("model", &model.name, &model.health));
+        let models = self.models.iter().flat_map(|model| {
+            let unloaded = model.replicas.is_empty().then_some(&model.health);
+            let healths = model.replicas.iter().map(|replica| &replica.health).chain(unloaded);
+            healths.map(|health| ("model", &model.name, health))
+        });
         for (kind, name, health) in models.chain(self.pipelines.iter().map(|p| ("pipeline", &p.name, &p.health))) {
             if let Health::Failed { error } = health {
                 writeln!(f, "{kind} {name}: {error}")?;
             }
         }
         Ok(())
+    }
+}
+
+fn replica(ReplicaStatus { device, health, kv_cache_tokens, .. }: &ReplicaStatus) -> String {
+    match (health, kv_cache_tokens) {
+        (Health::Running, 0) => device.clone(),
+        (Health::Running, tokens) => format!("{device} ({tokens} KV tokens)"),
+        _ => format!("{device} ({})", health.state()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fatwood_engine::{ModelStats, Task};
+use fatwood_engine::{ModelStats, PAGE_TOKENS, Replica, Task};
 use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
@@ -51,8 +51,27 @@ pub struct ModelStatus {
     pub health: Health,
     pub task: Option<Task>,
     pub version: Option<String>,
+    pub replicas: Vec<ReplicaStatus>,
     #[serde(skip)]
     pub stats: ModelStats,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReplicaStatus {
+    pub device: String,
+    #[serde(flatten)]
+    pub health: Health,
+    /// 0 unless the model generates.
+    pub kv_cache_tokens: u64,
+    #[serde(skip)]
+    pub stats: ModelStats,
+}
+
+impl From<Replica> for ReplicaStatus {
+    fn from(Replica { device, failure, stats }: Replica) -> Self {
+        let health = failure.map_or(Health::Running, |error| Health::Failed { error });
+        Self { device, health, kv_cache_tokens: stats.kv_pages_total * PAGE_TOKENS as u64, stats }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,13 +138,18 @@ impl Observer {
     fn model(&self, model: &Model) -> ModelStatus {
         let found = self.roster.get(&model.name);
         let loaded = found.as_ref().ok();
+        let replicas: Vec<_> =
+            loaded.iter().flat_map(|loaded| loaded.model.replicas()).map(ReplicaStatus::from).collect();
+        // A model serves as long as any of its replicas does.
+        let healthiest = replicas.iter().map(|replica| replica.health.clone()).min();
         ModelStatus {
             name: model.name.clone(),
             source: model.spec.source.to_string(),
             task: loaded.map(|loaded| loaded.model.task()),
             version: loaded.map(|loaded| loaded.version.to_string()),
             stats: loaded.map(|loaded| loaded.model.stats()).unwrap_or_default(),
-            health: found.err().unwrap_or(Health::Running),
+            health: healthiest.or(found.err()).unwrap_or(Health::Starting),
+            replicas,
         }
     }
 

@@ -24,7 +24,6 @@ use crate::manifest::Manifest;
 use crate::models::{Hub, Library, Roster};
 use crate::partition::Partitions;
 use crate::pipeline::{self, Deployer, Supervisor};
-use settings::Device;
 pub use settings::{Given, Settings, SettingsError};
 
 /// How often a model or a pipeline that failed to start is tried again.
@@ -49,23 +48,21 @@ pub struct Node {
 }
 
 impl Node {
-    /// Takes the ports and the data folder, recovers the log, and serves HTTP.
+    /// Takes the ports, the devices and the data folder, recovers the log, and serves HTTP.
     pub async fn open(settings: &Settings) -> Result<Node> {
         let (kafka_listener, kafka) = listen("kafka", settings.kafka).await?;
         let (http_listener, http) = listen("http", settings.http).await?;
         raise_open_file_limit();
+        let options = EngineOptions { threads: settings.threads, kv_cache_bytes: settings.kv_cache_bytes };
+        let engine = Engine::start(&settings.device, options)?;
         let data = DataFolder::open(&settings.data)?;
         let metadata = Metadata::open(&data).await?;
         let partitions = Partitions::open(&data, metadata.clone()).await?;
         let coordinator = Coordinator::open(metadata.clone(), partitions.clone()).await;
 
-        let engine = match settings.device {
-            Device::Auto | Device::Cpu => {
-                Engine::start(EngineOptions { threads: settings.threads, kv_cache_bytes: settings.kv_cache_bytes })?
-            }
-        };
         let device = engine.describe();
-        tracing::info!("the log is in {}, and models run on {device}", settings.data.display());
+        let reason = engine.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
+        tracing::info!("the log is in {}, and models run on {device}{reason}", settings.data.display());
         let library = Library::new(engine, Hub::from_env());
         let roster = Arc::new(Roster::new(library.clone()));
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use bytesize::ByteSize;
+use fatwood_engine::DeviceChoice;
 use serde::{Deserialize, Deserializer};
 
 use crate::manifest::{DocumentError, HostPort, read_toml};
@@ -41,15 +42,17 @@ pub struct Given {
     #[serde(alias = "allow-anonymous")]
     allow_anonymous: Option<bool>,
 
-    /// Where models run [default: auto]
+    /// Where models run: auto, cpu, or GPUs like cuda:0,cuda:1, of which each gets a replica [default: auto]
     #[arg(long, env = "FATWOOD_DEVICE")]
-    device: Option<Device>,
+    #[serde(deserialize_with = "parsed")]
+    device: Option<DeviceChoice>,
 
-    /// Threads for inference [default: one for each core]
+    /// Threads for inference on the CPU [default: one for each core]
     #[arg(long, env = "FATWOOD_THREADS", value_name = "N")]
     threads: Option<usize>,
 
-    /// The most memory that each generating model's KV cache takes [default: 2GiB]
+    /// The most memory that each generating model's KV cache takes on a device [default: 2GiB on the CPU, and 80%
+    /// of what is free on a GPU]
     #[arg(long, env = "FATWOOD_KV_CACHE", value_name = "SIZE")]
     #[serde(alias = "kv-cache", deserialize_with = "parsed")]
     kv_cache: Option<ByteSize>,
@@ -64,13 +67,6 @@ pub struct Given {
     config: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Device {
-    Auto,
-    Cpu,
-}
-
 #[derive(Clone, Copy, Debug)]
 struct ListenAddress(SocketAddr);
 
@@ -80,9 +76,9 @@ pub struct Settings {
     pub kafka: SocketAddr,
     pub http: SocketAddr,
     pub advertise_kafka: Option<HostPort>,
-    pub device: Device,
+    pub device: DeviceChoice,
     pub threads: usize,
-    pub kv_cache_bytes: usize,
+    pub kv_cache_bytes: Option<usize>,
     pub apply: Option<PathBuf>,
 }
 
@@ -122,9 +118,9 @@ impl Given {
             http: listener("http", self.http.or(file.http), 8092)?,
             data: self.data.or(file.data.map(beside_file)).unwrap_or_else(|| "./fatwood-data".into()),
             advertise_kafka: self.advertise_kafka.or(file.advertise_kafka),
-            device: self.device.or(file.device).unwrap_or(Device::Auto),
+            device: self.device.or(file.device).unwrap_or_default(),
             threads,
-            kv_cache_bytes: self.kv_cache.or(file.kv_cache).unwrap_or(ByteSize::gib(2)).as_u64() as usize,
+            kv_cache_bytes: self.kv_cache.or(file.kv_cache).map(|size| size.as_u64() as usize),
             apply: self.apply.or(file.apply.map(beside_file)),
         })
     }

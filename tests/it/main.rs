@@ -3,6 +3,8 @@
 mod clients;
 mod commands;
 mod damage;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod kill;
 mod pipelines;
 mod protocol;

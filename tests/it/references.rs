@@ -2,21 +2,25 @@
 //! sentence-transformers.
 
 mod determinism;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod limits;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use fatwood_engine::{
-    Engine, EngineOptions, FinishReason, Input, Message, Model, ModelError, Output, Pending, Precision, Request, Role,
-    SamplingOptions, TokenId,
+    DeviceChoice, Engine, EngineOptions, FinishReason, Input, Message, Model, ModelError, Output, Pending, Precision,
+    Request, Role, SamplingOptions, TokenId,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::support::{PATIENCE, models};
 
-const ROOMY: EngineOptions = EngineOptions { threads: 2, kv_cache_bytes: 512 << 20 };
+const ROOMY: EngineOptions = EngineOptions { threads: 2, kv_cache_bytes: Some(512 << 20) };
+
+const TINY_DECODERS: [&str; 5] = ["llama", "llama3", "mistral", "qwen2", "qwen3"];
 
 /// Shared by the tests that do not depend on what else the model is doing.
 static CHAT: LazyLock<Model> = LazyLock::new(|| load(&models::folder(models::CHAT), Precision::F32, ROOMY));
@@ -54,7 +58,7 @@ struct Generated {
     finish_reason: FinishReason,
 }
 
-fn reference(name: &str) -> PathBuf {
+pub fn reference(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/references").join(name)
 }
 
@@ -65,7 +69,7 @@ fn cases<T: DeserializeOwned>(name: &str) -> Vec<T> {
 }
 
 fn load(folder: &Path, precision: Precision, options: EngineOptions) -> Model {
-    Engine::start(options).unwrap().load(folder, Some(precision)).unwrap()
+    Engine::start(&DeviceChoice::Cpu, options).unwrap().load(folder, Some(precision)).unwrap()
 }
 
 fn user(content: &str) -> Input {
@@ -119,14 +123,15 @@ async fn check_generation(model: &Model, name: &str) {
 }
 
 async fn check_encoding(folder: &Path, name: &str) {
-    check_encoding_in(Precision::F32, folder, name).await;
-    check_encoding_in(Precision::Bf16, folder, name).await;
+    for precision in [Precision::F32, Precision::Bf16] {
+        check_encoding_by(&load(folder, precision, ROOMY), name).await;
+    }
 }
 
-async fn check_encoding_in(precision: Precision, folder: &Path, name: &str) {
-    let (model, cases) = (load(folder, precision, ROOMY), cases::<EncodingCase>(name));
+async fn check_encoding_by(model: &Model, name: &str) {
+    let (precision, cases) = (model.precision(), cases::<EncodingCase>(name));
     let requests: Vec<_> = cases.iter().map(|case| text(&case.text, true)).collect();
-    for ((case, request), output) in cases.iter().zip(&requests).zip(run(&model, &requests).await) {
+    for ((case, request), output) in cases.iter().zip(&requests).zip(run(model, &requests).await) {
         let prepared = model.prepare(request).unwrap();
         assert_eq!((prepared.tokens(), prepared.truncated()), (&case.prompt_tokens[..], case.truncated), "{request:?}");
         let (labels, values): (Vec<String>, Vec<f32>) = match output {
@@ -155,7 +160,7 @@ async fn smollm2_generates_the_tokens_of_transformers() {
 
 #[tokio::test]
 async fn each_decoder_architecture_generates_the_tokens_of_transformers() {
-    for name in ["llama", "llama3", "mistral", "qwen2", "qwen3"] {
+    for name in TINY_DECODERS {
         let model = load(&reference(&format!("tiny/{name}")), Precision::F32, ROOMY);
         check_generation(&model, &format!("tiny/{name}.json")).await;
     }

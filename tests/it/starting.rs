@@ -41,6 +41,37 @@ fn a_listener_beyond_loopback_needs_consent() {
 }
 
 #[test]
+#[cfg(not(feature = "cuda"))]
+fn a_build_without_cuda_says_so_when_it_chooses_the_cpu_or_is_asked_for_a_gpu() {
+    let node = Node::start();
+    let reason = "this build has no CUDA support, which takes `--features cuda`";
+    assert!(node.log().lines().any(|line| line.contains("models run on cpu (") && line.ends_with(reason)));
+    let elsewhere = ["--kafka", "127.0.0.1:0", "--http", "127.0.0.1:0", "--device", "cuda:0"];
+    for refused in [serve(&node, &elsewhere), node.run(&["selftest", "--device", "cuda:0"])] {
+        assert_eq!(refusal(refused, 1), format!("error: cannot use cuda:0: {reason}"));
+    }
+    assert!(!node.folder().join("fatwood-data").exists());
+}
+
+#[test]
+fn a_device_that_is_written_wrongly_is_wrong_usage() {
+    let node = Node::start();
+    node.write("device.toml", "device = 'gpu'");
+    let expected =
+        r#"error: device.toml:1: device: "gpu" is not "auto", "cpu", or GPUs like "cuda:0" or "cuda:0,cuda:1""#;
+    assert_eq!(refusal(serve(&node, &["--config", "device.toml"]), 2), expected);
+}
+
+#[test]
+fn the_selftest_passes_on_the_cpu_and_prints_each_check() {
+    let checked = Finished::run(fatwood().args(["selftest", "--device", "cpu"]), b"");
+    let (summary, table) = (checked.stderr.clone(), checked.success());
+    assert!(table.lines().all(|line| line.starts_with("ok      cpu  ")), "{table}");
+    assert!(table.contains("bf16  model: Qwen3ForCausalLM"), "{table}");
+    assert!(summary.ends_with(&format!("All {} checks passed.\n", table.lines().count())), "{summary}");
+}
+
+#[test]
 fn a_flag_beats_a_variable_which_beats_the_config_file() {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("fatwood.toml");

@@ -190,11 +190,11 @@ def make_decoder(folder: Path, kind: str, options: dict[str, Any]) -> None:
         kind,
         vocab_size=vocabulary,
         hidden_size=32,
-        intermediate_size=44,
+        intermediate_size=40,
         num_hidden_layers=2,
         num_attention_heads=4,
         num_key_value_heads=2,
-        head_dim=16,
+        head_dim=32,
         max_position_embeddings=128,
         **options,
     )
@@ -213,8 +213,8 @@ def save_word_pieces(folder: Path, context: int) -> int:
 def make_bert_classifier(folder: Path) -> None:
     config = transformers.BertConfig(
         vocab_size=save_word_pieces(folder, 48),
-        hidden_size=32,
-        intermediate_size=44,
+        hidden_size=64,
+        intermediate_size=40,
         num_hidden_layers=2,
         num_attention_heads=2,
         max_position_embeddings=48,
@@ -228,8 +228,8 @@ def make_distilbert_embedder(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as bare:
         config = transformers.DistilBertConfig(
             vocab_size=save_word_pieces(Path(bare), 48),
-            dim=32,
-            hidden_dim=44,
+            dim=64,
+            hidden_dim=40,
             n_layers=2,
             n_heads=2,
             max_position_embeddings=48,
@@ -248,7 +248,7 @@ def write(name: str, cases: Iterable[Case]) -> None:
 def main() -> None:
     shutil.rmtree(TINY, ignore_errors=True)
     for name, (kind, options) in TINY_DECODERS.items():
-        torch.manual_seed(0)
+        torch.manual_seed(1)
         make_decoder(TINY / name, kind, options)
         write(f"tiny/{name}", generate(str(TINY / name), TINY_PROMPTS, max_tokens=24))
     make_bert_classifier(TINY / "bert-classifier")

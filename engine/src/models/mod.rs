@@ -6,6 +6,7 @@ mod llama;
 mod network;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tiny;
 mod weights;
 
 use std::path::Path;
@@ -48,12 +49,13 @@ pub fn inspect(folder: &Path) -> Result<Task, LoadError> {
     })
 }
 
-/// Reads the model in `folder` onto `backend`. Only a decoder uses `kv_cache_bytes`.
+/// Reads the model in `folder` onto `backend`. Only a decoder has a KV cache, whose size is by default the backend's
+/// choice.
 pub fn load<B: Backend>(
     backend: &B,
     folder: &Path,
     precision: Precision,
-    kv_cache_bytes: usize,
+    kv_cache_bytes: Option<usize>,
 ) -> Result<Network, LoadError> {
     let config = ConfigFile::read(folder.join("config.json"))?;
     let architecture = architecture(&config)?;

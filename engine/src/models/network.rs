@@ -1,11 +1,28 @@
 //! What a loaded model looks like to the scheduler, whatever its architecture and device.
 
-use crate::backend::Span;
+use crate::backend::{Later, Sampled, Span, StepSize};
 use crate::types::{Task, TokenId};
 
 pub enum Network {
     Decoder(Box<dyn Decoder>),
     Encoder(Box<dyn Encoder>),
+}
+
+impl Network {
+    pub fn step_size(&self) -> StepSize {
+        match self {
+            Self::Decoder(decoder) => decoder.step_size(),
+            Self::Encoder(encoder) => encoder.step_size(),
+        }
+    }
+
+    /// How many pages its KV cache has.
+    pub fn pages(&self) -> usize {
+        match self {
+            Self::Decoder(decoder) => decoder.pages(),
+            Self::Encoder(_) => 0,
+        }
+    }
 }
 
 /// A model that generates text. It owns its KV cache, and the caller decides what each page holds.
@@ -14,14 +31,23 @@ pub trait Decoder: Send {
 
     fn vocabulary(&self) -> usize;
 
+    fn step_size(&self) -> StepSize;
+
     /// How many pages the KV cache has.
     fn pages(&self) -> usize;
 
-    /// Runs one step, and returns a row of `vocabulary()` logits for each span that wants one, in order.
+    /// Whether pages take memory even if they are never used.
+    fn cache_is_resident(&self) -> bool;
+
+    /// Starts one step, which draws a token to follow each span. Until those are ready, the next step may refer to
+    /// them as [`TokenId::awaited`].
     ///
     /// Each layer writes the keys and values of all spans before it attends, so a span may read prefix pages that
     /// another span fills in the same step.
-    fn forward(&mut self, spans: &[Span]) -> &[f32];
+    fn forward(&mut self, spans: &[Span]) -> Later<Sampled>;
+
+    /// What the last step drew its tokens from: a row for each span.
+    fn logits(&self) -> Later<Vec<Vec<f32>>>;
 }
 
 /// A model that classifies or embeds whole texts.
@@ -32,9 +58,12 @@ pub trait Encoder: Send {
 
     fn vocabulary(&self) -> usize;
 
+    /// A step may also be one sequence of more tokens than this.
+    fn step_size(&self) -> StepSize;
+
     /// A classifier's labels, in the order of its probabilities. Empty for an embedder.
     fn labels(&self) -> &[String];
 
-    /// Returns the probabilities or the embedding of each sequence. None may be empty or exceed the context.
-    fn forward(&mut self, sequences: &[&[TokenId]]) -> Vec<Vec<f32>>;
+    /// Starts on the probabilities or the embedding of each sequence. None may be empty or exceed the context.
+    fn forward(&mut self, sequences: &[&[TokenId]]) -> Later<Vec<Vec<f32>>>;
 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use candle_core::safetensors::MmapedSafetensors;
-use candle_core::{DType, Device};
+use candle_core::{DType, Device, Tensor};
 
-use crate::backend::{Activation, Backend, LinearWeights};
+use crate::backend::{Activation, Backend, Heads, LinearWeights, Outline};
 use crate::load_error::LoadError;
 use crate::types::Precision;
 
@@ -39,8 +39,20 @@ impl<'a, B: Backend> Weights<'a, B> {
         self.files.get(name).is_ok()
     }
 
-    /// Reads a tensor of any floating-point type as f32, in row-major order.
-    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, LoadError> {
+    /// Asks the backend whether it can run a model of these sizes, and hold all that the files have.
+    pub fn check_fit(&self, hidden: usize, intermediate: usize, heads: Heads) -> Result<(), LoadError> {
+        let parameters: usize =
+            self.files.tensors().iter().map(|(_, view)| view.shape().iter().product::<usize>()).sum();
+        self.backend.check_fit(Outline {
+            weight_bytes: parameters * self.precision.bytes(),
+            hidden,
+            intermediate,
+            heads,
+        })
+    }
+
+    /// Reads a tensor of any floating-point type into the host's memory, as it is.
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor, LoadError> {
         let view = self.files.get(name).map_err(|_| LoadError::MissingTensor { name: name.to_owned() })?;
         if view.shape() != shape {
             let (found, expected) = (view.shape().to_vec(), shape.to_vec());
@@ -50,12 +62,15 @@ impl<'a, B: Backend> Weights<'a, B> {
             let reason = format!("the tensor {name:?} holds {:?}; use weights that are not quantised", view.dtype());
             return Err(LoadError::Invalid { path: self.folder.to_owned(), reason });
         }
-        let read = || self.files.load(name, &Device::Cpu)?.to_dtype(DType::F32)?.flatten_all()?.to_vec1();
-        read().map_err(|error| unreadable(self.folder, &error))
+        self.files.load(name, &Device::Cpu).map_err(|error| unreadable(self.folder, &error))
+    }
+
+    pub fn numbers(&self, name: &str, len: usize) -> Result<Vec<f32>, LoadError> {
+        Ok(self.tensor(name, &[len])?.to_dtype(DType::F32)?.to_vec1()?)
     }
 
     pub fn vector(&self, name: &str, len: usize) -> Result<B::Vector, LoadError> {
-        self.backend.new_vector(self.tensor(name, &[len])?)
+        self.backend.new_vector(self.numbers(name, len)?)
     }
 
     /// Reads layers that take the same input, given by name and number of outputs, and joins them into one.
@@ -66,13 +81,14 @@ impl<'a, B: Backend> Weights<'a, B> {
         bias: Bias,
         activation: Activation,
     ) -> Result<B::Linear, LoadError> {
-        let mut layer = LinearWeights { weights: Vec::new(), inputs, bias: None, activation };
+        let (mut weights, mut biases) = (Vec::new(), None::<Vec<f32>>);
         for &(name, outputs) in parts {
-            layer.weights.extend(self.tensor(&format!("{name}.weight"), &[outputs, inputs])?);
+            weights.push(self.tensor(&format!("{name}.weight"), &[outputs, inputs])?);
             if bias == Bias::With {
-                layer.bias.get_or_insert_default().extend(self.tensor(&format!("{name}.bias"), &[outputs])?);
+                biases.get_or_insert_default().extend(self.numbers(&format!("{name}.bias"), outputs)?);
             }
         }
+        let layer = LinearWeights { weights: Tensor::cat(&weights, 0)?, bias: biases, activation };
         self.backend.new_linear(&layer, self.precision)
     }
 }

@@ -1,21 +1,22 @@
-//! Runs a decoder: the scheduler plans a step, the network gives logits, and each request samples its next token.
+//! Runs a decoder: the scheduler plans a step, the network draws a token for each sequence, and the answers grow.
+//!
+//! On a device that works by itself, a step is started before the tokens of the last one are read, so the device never
+//! waits for the host. A sequence that turns out to have ended has then run one token too many, which is ignored.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::generation::Generation;
-use super::{Batcher, Job, ModelStats, Outcome, Reply, contain_panic};
+use super::{Batcher, Finished, Job, ModelStats, Outcome, Reply, contain_panic};
+use crate::backend::{Draw, Later, Sampled};
+use crate::load_error::DeviceError;
 use crate::models::Decoder;
-use crate::sampling::Scratch;
+use crate::response::ModelError;
 use crate::scheduler::{Chunk, Limits, Scheduler, SequenceId};
 use crate::text::Tokenizer;
 use crate::types::TokenId;
-
-/// A step reads all the weights however few sequences it has, so throughput rises with their number up to about here.
-const RUNNING_MAX: usize = 128;
-/// Bounds how long a step takes, and so how long a new prompt can hold up the answers under way.
-const STEP_TOKENS: usize = 512;
 
 pub struct Decoding {
     decoder: Box<dyn Decoder>,
@@ -25,59 +26,97 @@ pub struct Decoding {
     /// One for each sequence in the scheduler.
     requests: BTreeMap<SequenceId, (Generation, Reply)>,
     planned: Vec<Chunk>,
-    scratch: Scratch,
+    under_way: Option<Step>,
+    finished: Finished,
     totals: ModelStats,
+}
+
+struct Step {
+    chunks: Vec<Chunk>,
+    tokens: Later<Sampled>,
 }
 
 impl Decoding {
     pub fn new(decoder: Box<dyn Decoder>, tokenizer: Arc<Tokenizer>, end_tokens: Vec<TokenId>) -> Self {
-        let limits = Limits { pages: decoder.pages(), running: RUNNING_MAX, step_tokens: STEP_TOKENS };
+        let (step, pages, resident) = (decoder.step_size(), decoder.pages(), decoder.cache_is_resident());
         Self {
             decoder,
             tokenizer,
             end_tokens,
-            scheduler: Scheduler::new(limits),
+            scheduler: Scheduler::new(Limits { pages, resident, running: step.sequences, step_tokens: step.tokens }),
             requests: BTreeMap::new(),
             planned: Vec::new(),
-            scratch: Scratch::default(),
+            under_way: None,
+            finished: Vec::new(),
             totals: ModelStats::default(),
         }
     }
 
-    /// Runs the step, and gives the outcomes of the sequences that end with it.
-    fn forward(&mut self, step: &[Chunk]) -> Vec<(SequenceId, Outcome)> {
-        let vocabulary = self.decoder.vocabulary();
-        let (decoder, spans) = (&mut self.decoder, self.scheduler.spans(step));
-        let logits = match contain_panic(move || { decoder }.forward(&spans)) {
-            Ok(logits) => logits,
+    /// Starts the planned step, unless it is empty or panics.
+    fn start(&mut self) -> Option<Step> {
+        let chunks = Some(mem::take(&mut self.planned)).filter(|chunks| !chunks.is_empty())?;
+        self.totals.steps += 1;
+        let spans = self.scheduler.spans(&chunks, |chunk| {
+            let (generation, _) = self.requests.get_mut(&chunk.id).expect("every sequence has a request");
+            if chunk.samples { generation.draw(chunk.tokens.end) } else { Draw::GREEDY }
+        });
+        let tokens = match contain_panic(|| self.decoder.forward(&spans)) {
+            Ok(tokens) => tokens,
             Err(error) => {
-                self.scheduler.roll_back(step);
-                return if let [culprit] = step { vec![(culprit.id, Err(error))] } else { Vec::new() };
+                self.scheduler.roll_back(&chunks);
+                if let [culprit] = &chunks[..] {
+                    self.end(culprit.id, Err(error));
+                }
+                return None;
             }
         };
-        self.scheduler.commit(step);
+        self.scheduler.commit(&chunks);
+        for (index, chunk) in chunks.iter().enumerate() {
+            if chunk.samples && self.requests[&chunk.id].0.may_go_on_after(chunk.tokens.end) {
+                self.scheduler.anticipate(chunk.id, index);
+            }
+        }
+        Some(Step { chunks, tokens })
+    }
 
-        let mut ended = Vec::new();
-        for (chunk, logits) in step.iter().filter(|chunk| chunk.samples).zip(logits.chunks_exact(vocabulary)) {
-            let (generation, _) = self.requests.get_mut(&chunk.id).expect("every sequence has a request");
-            let response = generation.sample(logits, &mut self.scratch).and_then(|token| {
+    fn finish(&mut self, Step { chunks, tokens }: Step) -> Result<(), DeviceError> {
+        for (chunk, token) in chunks.iter().zip(tokens.wait()?).filter(|(chunk, _)| chunk.samples) {
+            let Some((generation, _)) = self.requests.get_mut(&chunk.id) else { continue };
+            let response = token.ok_or(ModelError::NotFinite).and_then(|token| {
                 self.totals.generated_tokens += 1;
                 match generation.accept(token, self.end_tokens.contains(&token), &self.tokenizer)? {
                     None => self.scheduler.extend(chunk.id, token).map(|()| None),
                     response => Ok(response),
                 }
             });
-            ended.extend(response.transpose().map(|outcome| (chunk.id, outcome)));
+            if let Some(outcome) = response.transpose() {
+                self.end(chunk.id, outcome);
+            }
         }
-        ended
+        Ok(())
+    }
+
+    fn end(&mut self, id: SequenceId, outcome: Outcome) {
+        self.scheduler.remove(id);
+        let (_, reply) = self.requests.remove(&id).expect("every sequence has a request");
+        self.finished.push((reply, outcome));
     }
 }
 
 impl Batcher for Decoding {
+    fn room(&self) -> usize {
+        // While a request waits for pages, more would only wait behind it, and another replica may have pages to spare.
+        if self.scheduler.is_short_of_pages() { 0 } else { self.decoder.step_size().sequences - self.requests.len() }
+    }
+
     fn add(&mut self, Job { prepared, reply }: Job) {
         let sampling = prepared.sampling.expect("a decoder's requests are prepared with sampling");
         let generation = Generation::new(sampling, prepared.tokens.len());
         self.requests.insert(self.scheduler.add(prepared.tokens), (generation, reply));
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.requests.is_empty() || self.under_way.is_some()
     }
 
     fn plan(&mut self) {
@@ -96,19 +135,13 @@ impl Batcher for Decoding {
         }
     }
 
-    fn step(&mut self) -> Vec<(Reply, Outcome)> {
-        let step = std::mem::take(&mut self.planned);
-        if step.is_empty() {
-            return Vec::new();
+    fn step(&mut self) -> Result<Finished, DeviceError> {
+        let started = self.start();
+        let earlier = mem::replace(&mut self.under_way, started);
+        for step in [earlier, self.under_way.take_if(|step| step.tokens.is_ready())].into_iter().flatten() {
+            self.finish(step)?;
         }
-        self.totals.steps += 1;
-        let ended = self.forward(&step);
-        let finish = |(id, outcome)| {
-            self.scheduler.remove(id);
-            let (_, reply) = self.requests.remove(&id).expect("every sequence has a request");
-            (reply, outcome)
-        };
-        ended.into_iter().map(finish).collect()
+        Ok(mem::take(&mut self.finished))
     }
 
     fn stats(&self) -> ModelStats {

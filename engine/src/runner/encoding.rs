@@ -1,37 +1,59 @@
 //! Runs an encoder: whole texts, in order of arrival, as many to a step as its token budget allows.
+//!
+//! On a device that works by itself, a step is started before the results of the last one are read.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::time::Instant;
 
-use super::{Batcher, Job, ModelStats, Outcome, Reply, contain_panic};
+use super::{Batcher, Finished, Job, ModelStats, contain_panic};
+use crate::backend::Later;
+use crate::load_error::DeviceError;
 use crate::models::Encoder;
 use crate::response::{ModelError, Output, Response};
 use crate::types::Task;
 
-/// Enough rows to keep the matmuls busy, and few enough that other models soon get their turn.
-const STEP_TOKENS: usize = 512;
-
 pub struct Encoding {
     encoder: Box<dyn Encoder>,
     waiting: VecDeque<Job>,
-    batch: Vec<Job>,
+    planned: Vec<Job>,
+    under_way: Vec<Step>,
+    finished: Finished,
     totals: ModelStats,
+}
+
+struct Step {
+    jobs: Vec<Job>,
+    started: Instant,
+    rows: Later<Vec<Vec<f32>>>,
 }
 
 impl Encoding {
     pub fn new(encoder: Box<dyn Encoder>) -> Self {
-        Self { encoder, waiting: VecDeque::new(), batch: Vec::new(), totals: ModelStats::default() }
+        let (waiting, planned, under_way, finished, totals) = Default::default();
+        Self { encoder, waiting, planned, under_way, finished, totals }
     }
 
-    /// One result for each job. If the batch panics, each is run alone so that only the guilty fail.
-    fn forward(&mut self, jobs: &[Job]) -> Vec<Result<Output, ModelError>> {
+    /// If the step panics, each job is run alone so that only the guilty fail.
+    fn start(&mut self, mut jobs: Vec<Job>) {
         let sequences: Vec<_> = jobs.iter().map(|job| job.prepared.tokens.as_slice()).collect();
+        let started = Instant::now();
         self.totals.steps += 1;
         match contain_panic(|| self.encoder.forward(&sequences)) {
-            Ok(rows) => rows.into_iter().map(|row| self.output(row)).collect(),
-            Err(error) if jobs.len() == 1 => vec![Err(error)],
-            Err(_) => jobs.chunks(1).flat_map(|job| self.forward(job)).collect(),
+            Ok(rows) => self.under_way.push(Step { jobs, started, rows }),
+            Err(error) if jobs.len() == 1 => self.finished.push((jobs.remove(0).reply, Err(error))),
+            Err(_) => jobs.into_iter().for_each(|job| self.start(vec![job])),
         }
+    }
+
+    fn finish(&mut self, Step { jobs, started, rows }: Step) -> Result<(), DeviceError> {
+        let (rows, first_token) = (rows.wait()?, Instant::now());
+        for (job, row) in jobs.into_iter().zip(rows) {
+            let prompt_tokens = job.prepared.prompt_tokens();
+            let outcome = self.output(row).map(|output| Response { output, prompt_tokens, started, first_token });
+            self.finished.push((job.reply, outcome));
+        }
+        Ok(())
     }
 
     fn output(&self, row: Vec<f32>) -> Result<Output, ModelError> {
@@ -46,39 +68,43 @@ impl Encoding {
 }
 
 impl Batcher for Encoding {
+    fn room(&self) -> usize {
+        self.encoder.step_size().sequences - self.waiting.len()
+    }
+
     fn add(&mut self, job: Job) {
         self.waiting.push_back(job);
     }
 
+    fn is_busy(&self) -> bool {
+        !self.waiting.is_empty() || !self.under_way.is_empty()
+    }
+
     fn plan(&mut self) {
         self.waiting.retain(|job| !job.reply.is_cancelled());
-        let mut tokens = 0;
+        let (budget, mut tokens) = (self.encoder.step_size().tokens, 0);
         // The first text goes in even if it is over the budget alone.
         while let Some(job) =
-            self.waiting.pop_front_if(|job| tokens == 0 || tokens + job.prepared.prompt_tokens() <= STEP_TOKENS)
+            self.waiting.pop_front_if(|job| tokens == 0 || tokens + job.prepared.prompt_tokens() <= budget)
         {
             tokens += job.prepared.prompt_tokens();
-            self.batch.push(job);
+            self.planned.push(job);
         }
         self.totals.prompt_tokens += tokens as u64;
     }
 
-    fn step(&mut self) -> Vec<(Reply, Outcome)> {
-        let batch = std::mem::take(&mut self.batch);
-        if batch.is_empty() {
-            return Vec::new();
+    fn step(&mut self) -> Result<Finished, DeviceError> {
+        let (mut due, planned) = (mem::take(&mut self.under_way), mem::take(&mut self.planned));
+        if !planned.is_empty() {
+            self.start(planned);
         }
-        let started = Instant::now();
-        let outputs = self.forward(&batch);
-        let first_token = Instant::now();
-        let respond = |(job, output): (Job, Result<Output, ModelError>)| {
-            let prompt_tokens = job.prepared.prompt_tokens();
-            (job.reply, output.map(|output| Response { output, prompt_tokens, started, first_token }))
-        };
-        batch.into_iter().zip(outputs).map(respond).collect()
+        due.extend(self.under_way.extract_if(.., |step| step.rows.is_ready()));
+        due.into_iter().try_for_each(|step| self.finish(step))?;
+        Ok(mem::take(&mut self.finished))
     }
 
     fn stats(&self) -> ModelStats {
-        ModelStats { running: self.batch.len() as u64, waiting: self.waiting.len() as u64, ..self.totals }
+        let running = self.planned.len() + self.under_way.iter().map(|step| step.jobs.len()).sum::<usize>();
+        ModelStats { running: running as u64, waiting: self.waiting.len() as u64, ..self.totals }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use crate::backend::Draw;
 use crate::response::{FinishReason, ModelError, Output, Response};
-use crate::sampling::{Sampler, Sampling, Scratch};
+use crate::sampling::{Sampler, Sampling};
 use crate::text::{Answer, Tokenizer};
 use crate::types::TokenId;
 
@@ -30,8 +31,14 @@ impl Generation {
         }
     }
 
-    pub fn sample(&mut self, logits: &[f32], scratch: &mut Scratch) -> Result<TokenId, ModelError> {
-        self.sampler.sample(logits, scratch)
+    /// How to choose the token at `position` of the sequence.
+    pub fn draw(&mut self, position: usize) -> Draw {
+        self.sampler.draw(position - self.prompt_tokens)
+    }
+
+    /// Whether the answer has room for more after the token at `position`.
+    pub fn may_go_on_after(&self, position: usize) -> bool {
+        position + 1 < self.prompt_tokens + self.max_tokens
     }
 
     /// Adds a token to the answer, and gives the response if it was the last.

@@ -1,12 +1,14 @@
-//! A channel into the engine's thread, which listens to several and so sleeps by parking.
+//! The way to hand a model to one of the engine's threads, which waits for several things and so sleeps by parking.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::Sender;
 use std::thread::Thread;
 
-/// Wakes the thread for each message, and once more when it is dropped.
-pub struct Mailbox<T> {
+use super::Runner;
+
+/// Wakes the thread for each model, and once more when it is dropped.
+pub struct Mailbox {
     // Fields drop in order, so the thread is woken to a channel that is already closed.
-    sender: Sender<T>,
+    sender: Sender<Runner>,
     thread: WakeOnDrop,
 }
 
@@ -18,20 +20,18 @@ impl Drop for WakeOnDrop {
     }
 }
 
-impl<T> Mailbox<T> {
-    pub fn new(sender: Sender<T>, thread: Thread) -> Self {
+impl Mailbox {
+    pub fn new(sender: Sender<Runner>, thread: Thread) -> Self {
         Self { sender, thread: WakeOnDrop(thread) }
     }
 
-    /// Another channel into the same thread.
-    pub fn sibling<U>(&self) -> (Mailbox<U>, Receiver<U>) {
-        let (sender, receiver) = mpsc::channel();
-        (Mailbox::new(sender, self.thread.0.clone()), receiver)
+    pub fn thread(&self) -> Thread {
+        self.thread.0.clone()
     }
 
-    /// If the receiver is gone the message is dropped, which whoever waits on it sees as a stopped model.
-    pub fn send(&self, message: T) {
-        if self.sender.send(message).is_ok() {
+    /// If the thread is gone the runner is dropped, which shows as a stopped replica.
+    pub fn send(&self, runner: Runner) {
+        if self.sender.send(runner).is_ok() {
             self.thread.0.unpark();
         }
     }

@@ -1,96 +1,84 @@
-//! The engine's thread. Models that have work take turns on it, a step at a time, and it sleeps when none has.
+//! An engine's thread. Models that have work take turns on it, a step at a time, and it sleeps when none has.
 
+mod backlog;
 mod decoding;
 mod encoding;
 mod generation;
 mod job;
 mod mailbox;
+mod stats;
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+pub use backlog::{Backlog, Tap};
 pub use decoding::Decoding;
 pub use encoding::Encoding;
 pub use job::{Job, Outcome, Reply};
 pub use mailbox::Mailbox;
-use parking_lot::Mutex;
+pub use stats::{ModelStats, Replica};
 
 use crate::backend::cpu::lower_thread_priority;
+use crate::load_error::DeviceError;
 use crate::response::ModelError;
 
-/// A model's load now, and its totals since it was loaded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ModelStats {
-    pub running: u64,
-    pub waiting: u64,
-    /// Pages that running requests hold. Those that only cache a prefix do not count.
-    pub kv_pages_used: u64,
-    pub kv_pages_total: u64,
-    pub steps: u64,
-    pub prompt_tokens: u64,
-    /// The part of `prompt_tokens` that was found in the prefix cache.
-    pub cached_prompt_tokens: u64,
-    pub generated_tokens: u64,
-    pub preemptions: u64,
-}
+pub type Finished = Vec<(Reply, Outcome)>;
 
 /// A network with its requests, which it runs in batches.
 pub trait Batcher: Send {
+    /// How many more requests it can start on soon.
+    fn room(&self) -> usize;
+
     fn add(&mut self, job: Job);
+
+    /// Whether it has requests, or a step under way.
+    fn is_busy(&self) -> bool;
 
     /// Drops the requests that nobody waits for any more, and chooses the next batch.
     fn plan(&mut self);
 
-    /// Runs the planned batch, and gives the requests that it finished.
-    fn step(&mut self) -> Vec<(Reply, Outcome)>;
+    /// Starts the planned batch, waits for the one before it, and gives the requests that have finished.
+    fn step(&mut self) -> Result<Finished, DeviceError>;
 
     fn stats(&self) -> ModelStats;
 }
 
-/// A loaded model as the engine's thread sees it.
+/// A replica of a model as its thread sees it.
 pub struct Runner {
     batcher: Box<dyn Batcher>,
-    jobs: Receiver<Job>,
-    stats: Arc<Mutex<ModelStats>>,
+    tap: Tap,
     /// The time its steps have taken. One model's step can be many times another's, so turns go by time.
     served: Duration,
-    /// Whether every handle on the model is gone.
-    closed: bool,
 }
 
 impl Runner {
-    pub fn new(batcher: Box<dyn Batcher>, jobs: Receiver<Job>) -> Self {
-        let stats = Arc::new(Mutex::new(batcher.stats()));
-        Self { batcher, jobs, stats, served: Duration::ZERO, closed: false }
+    pub fn new(batcher: Box<dyn Batcher>, tap: Tap) -> Self {
+        tap.report(batcher.stats());
+        Self { batcher, tap, served: Duration::ZERO }
     }
 
-    pub fn stats(&self) -> Arc<Mutex<ModelStats>> {
-        Arc::clone(&self.stats)
+    fn pull(&mut self) {
+        self.tap.pull(self.batcher.room()).into_iter().for_each(|job| self.batcher.add(job));
     }
 
-    fn has_work(&self) -> bool {
-        let stats = self.batcher.stats();
-        stats.running + stats.waiting > 0
-    }
-
-    fn take_turn(&mut self) {
+    fn take_turn(&mut self) -> Result<(), DeviceError> {
         let start = Instant::now();
         self.batcher.plan();
-        *self.stats.lock() = self.batcher.stats();
-        let finished = self.batcher.step();
+        self.tap.report(self.batcher.stats());
+        let finished = self.batcher.step()?;
         // Whoever gets an answer finds it already counted.
-        *self.stats.lock() = self.batcher.stats();
+        self.tap.report(self.batcher.stats());
         finished.into_iter().for_each(|(reply, outcome)| reply.send(outcome));
         self.served += start.elapsed();
+        Ok(())
     }
 }
 
-/// Starts the thread. It ends once the mailbox is dropped and every model is unloaded.
-pub fn spawn() -> io::Result<Mailbox<Runner>> {
+/// Starts a thread. It ends once the mailbox is dropped and every model is unloaded.
+pub fn spawn() -> io::Result<Mailbox> {
     let (sender, arrivals) = mpsc::channel();
     let handle = thread::Builder::new().name("engine".into()).spawn(move || {
         lower_thread_priority();
@@ -104,21 +92,25 @@ fn run(arrivals: &Receiver<Runner>) {
     let mut pace = Duration::ZERO;
     loop {
         let engine_closed = drain(arrivals, |runner| runners.push(runner));
-        for runner in &mut runners {
-            runner.closed = drain(&runner.jobs, |job| runner.batcher.add(job));
-        }
-        runners.retain(|runner| !runner.closed || runner.has_work());
+        runners.iter_mut().for_each(Runner::pull);
+        runners.retain(|runner| runner.batcher.is_busy() || !runner.tap.is_dry());
 
-        match next_turn(&mut runners, &mut pace) {
-            Some(index) => {
-                if let Err(error) = contain_panic(|| runners[index].take_turn()) {
-                    tracing::error!(%error, "unloading a model that failed outside its forward pass");
-                    runners.swap_remove(index);
-                }
+        let Some(index) = next_turn(&mut runners, &mut pace) else {
+            if engine_closed && runners.is_empty() {
+                return;
             }
-            None if engine_closed && runners.is_empty() => return,
-            None => thread::park(),
-        }
+            thread::park();
+            continue;
+        };
+        let failure = match contain_panic(|| runners[index].take_turn()) {
+            Ok(Ok(())) => continue,
+            Ok(Err(device)) => device.to_string(),
+            Err(panic) => panic.to_string(),
+        };
+        tracing::error!("unloading a model, whose requests will be run again: {failure}");
+        // Whoever hears that a request was dropped finds the replica already stopped.
+        runners[index].tap.stop(&failure);
+        runners.swap_remove(index);
     }
 }
 
@@ -126,7 +118,7 @@ fn run(arrivals: &Receiver<Runner>) {
 /// counts as behind that, so one that was idle or has just been loaded has no time saved up to spend.
 fn next_turn(runners: &mut [Runner], pace: &mut Duration) -> Option<usize> {
     runners.iter_mut().for_each(|runner| runner.served = runner.served.max(*pace));
-    let busy = runners.iter().enumerate().filter(|(_, runner)| runner.has_work());
+    let busy = runners.iter().enumerate().filter(|(_, runner)| runner.batcher.is_busy());
     let (index, runner) = busy.min_by_key(|(_, runner)| runner.served)?;
     *pace = runner.served;
     Some(index)

@@ -1,7 +1,7 @@
-//! From a row of logits to the next token, and the settings that steer the choice.
+//! The settings that steer the choice of each token, and the random numbers that make it.
 
 mod sampler;
 mod settings;
 
-pub use sampler::{Sampler, Scratch};
+pub use sampler::Sampler;
 pub use settings::{GenerationConfig, Sampling, SamplingOptions};

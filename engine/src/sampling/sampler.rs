@@ -1,247 +1,55 @@
-//! Picks the next token from a row of logits: temperature, then top-k, then top-p.
-//!
-//! A row has tens of thousands of entries and is read once per generated token, so the passes over it are written
-//! for the compiler to vectorise, and only the few likeliest entries are ever sorted.
+//! One request's draws.
 
-use rand::{Rng, SeedableRng};
+use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::Sampling;
-use crate::response::ModelError;
-use crate::types::TokenId;
+use crate::backend::Draw;
 
 /// Below this temperature the choice is greedy in all but name, and dividing by it could overflow.
 const GREEDY_BELOW: f64 = 1e-5;
-/// How many tokens top-p looks at first. It looks at eight times as many whenever they fall short.
-const NUCLEUS_FIRST_GUESS: usize = 64;
-const LANES: usize = 16;
-const BLOCK: usize = 32 * LANES;
 
-/// One request's sampler. It draws one number per token from its own generator, so what else runs cannot affect it.
 pub struct Sampler {
-    temperature: f64,
-    top_k: usize,
-    top_p: f64,
+    settings: Draw,
     random: ChaCha8Rng,
-}
-
-/// Buffers of at most a vocabulary's length, which all of a model's samplers share.
-#[derive(Default)]
-pub struct Scratch {
-    weights: Vec<f32>,
-    candidates: Vec<Candidate>,
-}
-
-#[derive(Clone, Copy)]
-struct Candidate {
-    token: TokenId,
-    weight: f32,
 }
 
 impl Sampler {
     pub fn new(sampling: &Sampling) -> Self {
-        Self {
-            temperature: sampling.temperature,
-            top_k: sampling.top_k as usize,
-            top_p: sampling.top_p,
-            random: ChaCha8Rng::seed_from_u64(sampling.seed),
-        }
+        let Sampling { temperature, top_k, top_p, seed, .. } = *sampling;
+        let drawn = Draw { temperature: temperature as f32, top_k, top_p: top_p as f32, point: 0 };
+        let settings = if temperature < GREEDY_BELOW { Draw::GREEDY } else { drawn };
+        Self { settings, random: ChaCha8Rng::seed_from_u64(seed) }
     }
 
-    pub fn sample(&mut self, logits: &[f32], scratch: &mut Scratch) -> Result<TokenId, ModelError> {
-        let (best, peak) = argmax(logits).ok_or(ModelError::NotFinite)?;
-        if self.temperature < GREEDY_BELOW {
-            return Ok(best);
-        }
-        let Scratch { weights, candidates } = scratch;
-        let scale = (std::f64::consts::LOG2_E / self.temperature) as f32;
-        weights.clear();
-        weights.extend(logits.iter().map(|logit| exp2((logit - peak) * scale)));
-
-        let drawn = if self.top_k == 0 && self.top_p >= 1.0 {
-            draw(all_candidates(weights), self.random.random::<f64>() * sum(weights))
-        } else {
-            let mass = self.shortlist(weights, candidates);
-            draw(candidates.iter().copied(), self.random.random::<f64>() * mass)
-        };
-        // Rounding can leave the draw a hair past the last candidate.
-        Ok(drawn.unwrap_or(best))
+    /// The draw for the answer's token at `index`. It follows from the seed alone, so a step may be run again.
+    pub fn draw(&mut self, index: usize) -> Draw {
+        self.random.set_word_pos(index as u128);
+        Draw { point: self.random.next_u32(), ..self.settings }
     }
-
-    /// Leaves in `candidates` the tokens that top-k and top-p allow, and returns their total weight.
-    fn shortlist(&self, weights: &[f32], candidates: &mut Vec<Candidate>) -> f64 {
-        let wanted = if self.top_k > 0 {
-            heaviest(weights, self.top_k, candidates);
-            self.top_p * mass(candidates)
-        } else {
-            let wanted = self.top_p * sum(weights);
-            let mut count = NUCLEUS_FIRST_GUESS;
-            heaviest(weights, count, candidates);
-            while candidates.len() == count && mass(candidates) < wanted {
-                count *= 8;
-                heaviest(weights, count, candidates);
-            }
-            wanted
-        };
-        let mut kept = 0.0;
-        candidates.retain(|candidate| {
-            let needed = kept < wanted;
-            if needed {
-                kept += f64::from(candidate.weight);
-            }
-            needed
-        });
-        kept
-    }
-}
-
-/// The first of the largest logits, unless it is infinite or any logit is NaN.
-fn argmax(logits: &[f32]) -> Option<(TokenId, f32)> {
-    if logits.iter().fold(false, |found, logit| found | logit.is_nan()) {
-        return None;
-    }
-    let blocks = logits.chunks(BLOCK).map(maximum).enumerate();
-    let (block, peak) = blocks.reduce(|best, next| if next.1 > best.1 { next } else { best })?;
-    let index = block * BLOCK + logits[block * BLOCK..].iter().position(|&logit| logit == peak)?;
-    peak.is_finite().then_some((TokenId(index as u32), peak))
-}
-
-fn maximum(values: &[f32]) -> f32 {
-    let larger = |a: f32, b: f32| if a > b { a } else { b };
-    fold_lanes(values, f32::NEG_INFINITY, larger).into_iter().fold(f32::NEG_INFINITY, larger)
-}
-
-fn sum(values: &[f32]) -> f64 {
-    values.chunks(BLOCK).flat_map(|block| fold_lanes(block, 0.0, |a, b| a + b)).map(f64::from).sum()
-}
-
-/// Folds every `LANES`th value together. The lanes are independent, which is what lets this vectorise.
-fn fold_lanes(values: &[f32], identity: f32, combine: impl Fn(f32, f32) -> f32) -> [f32; LANES] {
-    let (rows, rest) = values.as_chunks::<LANES>();
-    let mut lanes = [identity; LANES];
-    lanes[..rest.len()].copy_from_slice(rest);
-    rows.iter().fold(lanes, |lanes, row| std::array::from_fn(|lane| combine(lanes[lane], row[lane])))
-}
-
-/// 2^x for x ≤ 0, to six digits, and 0 below 2^-100. Unlike the C library's it vectorises, and gives the same bits
-/// on every machine.
-fn exp2(x: f32) -> f32 {
-    /// Adding this rounds to a whole number, which is then found in the low bits.
-    const ROUND: f32 = (3 << 22) as f32;
-    let rounded = x + ROUND;
-    let whole = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    let y = (x - (rounded - ROUND)) * std::f32::consts::LN_2;
-    let taylor = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
-    let fraction = taylor.into_iter().fold(0.0, |sum, coefficient| sum * y + coefficient);
-    if x < -100.0 { 0.0 } else { whole * fraction }
-}
-
-fn all_candidates(weights: &[f32]) -> impl Iterator<Item = Candidate> {
-    weights.iter().zip(0..).map(|(&weight, id)| Candidate { token: TokenId(id), weight })
-}
-
-/// Leaves in `kept` the `count` heaviest tokens that have any weight, heaviest first, with ties going to the lower id.
-fn heaviest(weights: &[f32], count: usize, kept: &mut Vec<Candidate>) {
-    let order = |a: &Candidate, b: &Candidate| b.weight.total_cmp(&a.weight).then(a.token.cmp(&b.token));
-    let mut floor = 0.0;
-    kept.clear();
-    for candidate in all_candidates(weights) {
-        if candidate.weight > floor {
-            kept.push(candidate);
-            if kept.len() / 2 == count {
-                floor = kept.select_nth_unstable_by(count - 1, order).1.weight;
-                kept.truncate(count);
-            }
-        }
-    }
-    kept.sort_unstable_by(order);
-    kept.truncate(count);
-}
-
-fn mass(candidates: &[Candidate]) -> f64 {
-    candidates.iter().map(|candidate| f64::from(candidate.weight)).sum()
-}
-
-/// The candidate that covers `point` when their weights are laid end to end.
-fn draw(mut candidates: impl Iterator<Item = Candidate>, mut point: f64) -> Option<TokenId> {
-    candidates.find_map(|candidate| {
-        point -= f64::from(candidate.weight);
-        (point < 0.0).then_some(candidate.token)
-    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn sampler(temperature: f64, top_k: u32, top_p: f64) -> Sampler {
-        Sampler::new(&Sampling { max_tokens: 1, temperature, top_p, top_k, seed: 7, stop: Vec::new() })
+    fn sampler(temperature: f64, seed: u64) -> Sampler {
+        Sampler::new(&Sampling { max_tokens: 1, temperature, top_p: 0.5, top_k: 3, seed, stop: Vec::new() })
     }
 
     #[test]
-    fn greedy_takes_the_first_of_the_largest_wherever_it_is() {
-        for index in [0, 15, 511, 512, 1040, 1042] {
-            let mut logits = vec![f32::NEG_INFINITY; 1043];
-            logits[index] = -3.0;
-            logits[1042] = -3.0;
-            assert_eq!(sampler(0.0, 0, 1.0).sample(&logits, &mut Scratch::default()), Ok(TokenId(index as u32)));
-        }
+    fn a_draw_depends_on_the_seed_and_the_index_and_not_on_earlier_draws() {
+        let [first, _, third, again] = {
+            let mut sampler = sampler(1.0, 7);
+            [0, 1, 2, 0].map(|index| sampler.draw(index))
+        };
+        assert_eq!((again, sampler(1.0, 7).draw(2)), (first, third));
+        assert!(first != third && first != sampler(1.0, 8).draw(0));
+        assert_eq!((first.temperature, first.top_k, first.top_p), (1.0, 3, 0.5));
     }
 
     #[test]
-    fn logits_that_are_not_numbers_fail() {
-        for logits in [[1.0, f32::NAN], [1.0, f32::INFINITY], [f32::NEG_INFINITY; 2]] {
-            assert_eq!(sampler(1.0, 0, 1.0).sample(&logits, &mut Scratch::default()), Err(ModelError::NotFinite));
-        }
-    }
-
-    #[test]
-    fn tokens_are_drawn_as_often_as_the_settings_say() {
-        const DRAWS: usize = 20_000;
-        let logits = [0.1_f32, 0.4, 0.0, 0.2, 0.3].map(f32::ln);
-        for (mut sampler, expected) in [
-            (sampler(1.0, 0, 1.0), [1.0, 4.0, 0.0, 2.0, 3.0]),
-            (sampler(0.5, 0, 1.0), [1.0, 16.0, 0.0, 4.0, 9.0]),
-            (sampler(1.0, 2, 1.0), [0.0, 4.0, 0.0, 0.0, 3.0]),
-            (sampler(1.0, u32::MAX, 1.0), [1.0, 4.0, 0.0, 2.0, 3.0]),
-            (sampler(1.0, 0, 0.75), [0.0, 4.0, 0.0, 2.0, 3.0]),
-            (sampler(1.0, 3, 0.75), [0.0, 4.0, 0.0, 0.0, 3.0]),
-            (sampler(1.0, 0, 1e-9), [0.0, 1.0, 0.0, 0.0, 0.0]),
-        ] {
-            let (mut shares, mut scratch) = ([0.0; 5], Scratch::default());
-            for _ in 0..DRAWS {
-                shares[sampler.sample(&logits, &mut scratch).unwrap().0 as usize] += 1.0 / DRAWS as f64;
-            }
-            let total: f64 = expected.iter().sum();
-            for (share, weight) in shares.iter().zip(expected) {
-                let tolerance = if weight == 0.0 { 0.0 } else { 0.015 };
-                assert!((share - weight / total).abs() <= tolerance, "{shares:?} is not like {expected:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn the_shortlist_is_the_head_of_a_full_sort() {
-        let mut random = ChaCha8Rng::seed_from_u64(1);
-        let weights: Vec<f32> = (0..5000).map(|_| f32::from(random.random_range(1..200_u8))).collect();
-        let mut sorted: Vec<Candidate> = all_candidates(&weights).collect();
-        sorted.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-        let nucleus = (1..).find(|&count| mass(&sorted[..count]) >= 0.5 * mass(&sorted)).unwrap();
-
-        for (sampler, count) in
-            [(sampler(1.0, 1, 1.0), 1), (sampler(1.0, 40, 1.0), 40), (sampler(1.0, 0, 0.5), nucleus)]
-        {
-            let mut shortlist = Vec::new();
-            assert_eq!(sampler.shortlist(&weights, &mut shortlist), mass(&sorted[..count]));
-            assert!(shortlist.iter().map(|kept| kept.token).eq(sorted[..count].iter().map(|kept| kept.token)));
-        }
-    }
-
-    #[test]
-    fn exp2_has_six_digits() {
-        for x in (0..10_000_i16).map(|step| f32::from(step) * -0.01) {
-            assert!((exp2(x) / x.exp2() - 1.0).abs() < 1e-6, "2^{x}");
-        }
-        assert_eq!(exp2(f32::NEG_INFINITY), 0.0);
+    fn a_temperature_too_small_to_divide_by_is_greedy() {
+        assert_eq!(sampler(1e-40, 7).draw(0).temperature, 0.0);
     }
 }

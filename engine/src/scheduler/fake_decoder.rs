@@ -2,13 +2,17 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::models::{Decoder, Span};
+use crate::backend::{Later, Sampled, Span, StepSize};
+use crate::load_error::DeviceError;
+use crate::models::Decoder;
 use crate::types::{PAGE_TOKENS, TokenId};
 
 /// A step that runs this token panics.
 pub const POISON: TokenId = TokenId(b'!' as u32);
 /// A sequence that ends with this token gets NaN logits.
 pub const NOT_A_NUMBER: TokenId = TokenId(b'?' as u32);
+/// A step that runs this token takes the device down.
+pub const FAULT: TokenId = TokenId(b'#' as u32);
 const VOCABULARY: usize = 300;
 
 /// A token, and the hash of its sequence up to and including it.
@@ -16,7 +20,9 @@ type Entry = Option<(TokenId, u64)>;
 
 pub struct FakeDecoder {
     cache: Vec<Entry>,
-    logits: Vec<f32>,
+    drawn: Sampled,
+    /// Whether its tokens come later, as a GPU's do.
+    queues: bool,
     before_step: Box<dyn FnMut() + Send>,
 }
 
@@ -26,7 +32,16 @@ impl FakeDecoder {
     }
 
     pub fn with_hook(pages: usize, before_step: impl FnMut() + Send + 'static) -> Self {
-        Self { cache: vec![None; pages * PAGE_TOKENS], logits: Vec::new(), before_step: Box::new(before_step) }
+        Self {
+            cache: vec![None; pages * PAGE_TOKENS],
+            drawn: Vec::new(),
+            queues: false,
+            before_step: Box::new(before_step),
+        }
+    }
+
+    pub fn queueing(self, queues: bool) -> Self {
+        Self { queues, ..self }
     }
 
     /// What it generates after `prompt`, worked out with no cache. There are only two letters, so that sequences often
@@ -35,6 +50,11 @@ impl FakeDecoder {
         let first = prompt.iter().fold(0, |hash, &token| chain(hash, token));
         let hashes = std::iter::successors(Some(first), |&hash| Some(chain(hash, next_token(hash))));
         hashes.map(next_token).take(count).collect()
+    }
+
+    fn awaited(&self, index: usize) -> TokenId {
+        assert!(self.queues, "a token was awaited although it was ready");
+        self.drawn[index].unwrap_or(TokenId(0))
     }
 
     fn entry(&mut self, span: &Span, position: usize) -> &mut Entry {
@@ -60,16 +80,25 @@ impl Decoder for FakeDecoder {
         VOCABULARY
     }
 
+    fn step_size(&self) -> StepSize {
+        StepSize { tokens: 512, sequences: 128 }
+    }
+
+    fn cache_is_resident(&self) -> bool {
+        false
+    }
+
     fn pages(&self) -> usize {
         self.cache.len() / PAGE_TOKENS
     }
 
-    fn forward(&mut self, spans: &[Span]) -> &[f32] {
+    fn forward(&mut self, spans: &[Span]) -> Later<Sampled> {
         (self.before_step)();
         let poisoned = spans.iter().any(|span| span.tokens.contains(&POISON));
         for span in spans {
             let mut hash = if poisoned { 0 } else { self.read(span, span.position) };
             for (position, &token) in (span.position..).zip(span.tokens) {
+                let token = token.awaits().map_or(token, |index| self.awaited(index));
                 hash = chain(hash, token);
                 *self.entry(span, position) = (!poisoned).then_some((token, hash));
             }
@@ -78,13 +107,22 @@ impl Decoder for FakeDecoder {
             // Unlike `panic!`, this prints nothing.
             std::panic::resume_unwind(Box::new("poison"));
         }
-        self.logits.clear();
-        for span in spans.iter().filter(|span| span.wants_logits) {
-            let next = next_token(self.read(span, span.position + span.tokens.len()));
-            let peak = if span.tokens.ends_with(&[NOT_A_NUMBER]) { f32::NAN } else { 1.0 };
-            self.logits.extend((0..VOCABULARY as u32).map(|id| if id == next.0 { peak } else { 0.0 }));
+        let mut draw = |span: &Span| {
+            let next = next_token(self.read(span, span.end()));
+            (!span.tokens.ends_with(&[NOT_A_NUMBER])).then_some(next)
+        };
+        let drawn: Sampled = spans.iter().map(&mut draw).collect();
+        self.drawn.clone_from(&drawn);
+        if spans.iter().any(|span| span.tokens.contains(&FAULT)) {
+            return Later::Queued(Box::new(|| Err(DeviceError { device: "fake".into(), cause: "a fault".into() })));
         }
-        &self.logits
+        if self.queues { Later::Queued(Box::new(|| Ok(drawn))) } else { Later::Ready(drawn) }
+    }
+
+    fn logits(&self) -> Later<Vec<Vec<f32>>> {
+        let one_hot =
+            |token: &Option<TokenId>| (0..VOCABULARY as u32).map(|id| f32::from(*token == Some(TokenId(id)))).collect();
+        Later::Ready(self.drawn.iter().map(one_hot).collect())
     }
 }
 

@@ -5,6 +5,8 @@
 //!
 //! A round is [`Scheduler::plan`], the model's forward pass, then [`Scheduler::commit`] or [`Scheduler::roll_back`].
 //! Sequences are added, extended and removed only between rounds.
+//!
+//! A round may be planned before the tokens of the last one are known: [`Scheduler::anticipate`] holds their places.
 
 mod page_pool;
 mod sequence;
@@ -16,13 +18,15 @@ use page_pool::PagePool;
 use sequence::Sequence;
 pub use sequence::SequenceId;
 
-use crate::models::Span;
+use crate::backend::{Draw, Span};
 use crate::response::ModelError;
 use crate::types::{PAGE_TOKENS, TokenId};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub pages: usize,
+    /// Whether a page takes memory even if it is never used, so that there is no gain in leaving any untouched.
+    pub resident: bool,
     /// Sequences that hold pages at once.
     pub running: usize,
     /// Tokens in one step. A longer prompt is run in chunks.
@@ -49,6 +53,8 @@ pub struct Scheduler {
     running: usize,
     /// The sequences of a failed step that have yet to be tried alone.
     suspects: VecDeque<SequenceId>,
+    /// Whether the last plan left a sequence waiting for pages.
+    short_of_pages: bool,
     arrivals: u64,
     preemptions: u64,
 }
@@ -57,10 +63,11 @@ impl Scheduler {
     pub fn new(limits: Limits) -> Self {
         Self {
             limits,
-            pool: PagePool::new(limits.pages),
+            pool: PagePool::new(limits.pages, limits.resident),
             sequences: VecDeque::new(),
             running: 0,
             suspects: VecDeque::new(),
+            short_of_pages: false,
             arrivals: 0,
             preemptions: 0,
         }
@@ -72,6 +79,10 @@ impl Scheduler {
 
     pub fn waiting(&self) -> usize {
         self.sequences.len() - self.running
+    }
+
+    pub fn is_short_of_pages(&self) -> bool {
+        self.short_of_pages && self.waiting() > 0
     }
 
     pub fn pages_held(&self) -> usize {
@@ -94,14 +105,25 @@ impl Scheduler {
         id
     }
 
-    /// Adds the token that was sampled for a sequence, unless the whole pool is too small to go on with it.
+    /// Lets the next step go on from a token that is still being drawn, for the chunk at `index` of the last one.
+    pub fn anticipate(&mut self, id: SequenceId, index: usize) {
+        let (place, cache_tokens) = (self.index_of(id), self.cache_tokens());
+        let tokens = &mut self.sequences[place].tokens;
+        if tokens.len() < cache_tokens {
+            tokens.push(TokenId::awaited(index));
+        }
+    }
+
+    /// Adds the token that was drawn for a sequence, unless the whole pool is too small to go on with it.
     pub fn extend(&mut self, id: SequenceId, token: TokenId) -> Result<(), ModelError> {
         let (index, cache_tokens) = (self.index_of(id), self.cache_tokens());
-        let tokens = &mut self.sequences[index].tokens;
-        if tokens.len() == cache_tokens {
-            return Err(ModelError::OutgrewCache { cache_tokens });
+        let Sequence { tokens, known, .. } = &mut self.sequences[index];
+        match tokens.get_mut(*known) {
+            Some(anticipated) => *anticipated = token,
+            None if *known == cache_tokens => return Err(ModelError::OutgrewCache { cache_tokens }),
+            None => tokens.push(token),
         }
-        tokens.push(token);
+        *known += 1;
         Ok(())
     }
 
@@ -113,7 +135,7 @@ impl Scheduler {
         self.running -= usize::from(index < self.running);
     }
 
-    /// The next step. It is empty only if there are no sequences.
+    /// The next step. It is empty only if there are no sequences, or they wait for the step before.
     pub fn plan(&mut self) -> Vec<Chunk> {
         while let Some(suspect) = self.suspects.pop_front() {
             let step = self.plan_among(|id| id == suspect);
@@ -124,20 +146,21 @@ impl Scheduler {
         self.plan_among(|_| true)
     }
 
-    pub fn spans(&self, step: &[Chunk]) -> Vec<Span<'_>> {
+    pub fn spans(&self, step: &[Chunk], mut draw: impl FnMut(&Chunk) -> Draw) -> Vec<Span<'_>> {
         let span = |chunk: &Chunk| {
             let sequence = &self.sequences[self.index_of(chunk.id)];
             Span {
                 tokens: &sequence.tokens[chunk.tokens.clone()],
                 position: chunk.tokens.start,
                 pages: &sequence.pages[..chunk.tokens.end.div_ceil(PAGE_TOKENS)],
-                wants_logits: chunk.samples,
+                draw: draw(chunk),
             }
         };
         step.iter().map(span).collect()
     }
 
-    /// Records that the step ran. Each sequence that samples must now be extended or removed.
+    /// Records that the step has started. Each sequence that samples must be extended or removed, before the step
+    /// after the next is planned.
     pub fn commit(&mut self, step: &[Chunk]) {
         for chunk in step {
             let index = self.index_of(chunk.id);
@@ -163,13 +186,18 @@ impl Scheduler {
     fn plan_among(&mut self, eligible: impl Fn(SequenceId) -> bool) -> Vec<Chunk> {
         let mut step = Vec::new();
         let mut budget = self.limits.step_tokens;
+        self.short_of_pages = false;
         for index in 0..self.sequences.len() {
-            let id = self.sequences[index].id;
-            if !eligible(id) {
+            let Sequence { id, computed, ref tokens, .. } = self.sequences[index];
+            if !eligible(id) || computed == tokens.len() {
                 continue;
             }
             let admitted = index >= self.running;
-            if budget == 0 || !(if admitted { self.admit(index) } else { self.make_room(index) }) {
+            if budget == 0 {
+                break;
+            }
+            if !(if admitted { self.admit(index) } else { self.make_room(index) }) {
+                self.short_of_pages = true;
                 break;
             }
             let sequence = &mut self.sequences[index];

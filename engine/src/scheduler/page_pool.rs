@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::types::{PAGE_TOKENS, PageId, TokenId};
 
-/// How many idle pages stay cached when an untouched page could be used in their place. A page takes memory only once
-/// it is touched, so these bound how far a long backlog can grow the process beyond what its running requests need.
+/// How many idle pages stay cached when an untouched page could be used in their place. Unless the cache is resident, a
+/// page takes memory only once it is touched. So these bound how far a long backlog can grow the process beyond what
+/// its running requests need.
 const IDLE_UNSHARED_MAX: usize = 64;
 const IDLE_SHARED_MAX: usize = 256;
 
@@ -33,6 +34,7 @@ struct Page {
 
 pub struct PagePool {
     capacity: usize,
+    resident: bool,
     /// The pages touched so far.
     pages: Vec<Page>,
     held: usize,
@@ -47,9 +49,10 @@ pub struct PagePool {
 }
 
 impl PagePool {
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(capacity: usize, resident: bool) -> Self {
         Self {
             capacity,
+            resident,
             pages: Vec::new(),
             held: 0,
             free: Vec::new(),
@@ -81,7 +84,7 @@ impl PagePool {
         let id = self
             .free
             .pop()
-            .or_else(|| self.evict(IDLE_UNSHARED_MAX, IDLE_SHARED_MAX))
+            .or_else(|| if self.resident { None } else { self.evict(IDLE_UNSHARED_MAX, IDLE_SHARED_MAX) })
             .or_else(|| self.touch())
             .or_else(|| self.evict(0, 0))?;
         *self.page(id) = Page { holders: 1, ..Page::default() };

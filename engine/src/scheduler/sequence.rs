@@ -11,6 +11,8 @@ pub struct Sequence {
     pub id: SequenceId,
     /// The prompt, then what has been generated.
     pub tokens: Vec<TokenId>,
+    /// How many of `tokens` are real. The rest are [`TokenId::awaited`].
+    pub known: usize,
     /// How many of `tokens` have their keys and values in `pages`.
     pub computed: usize,
     /// Empty while the sequence waits.
@@ -21,7 +23,7 @@ pub struct Sequence {
 
 impl Sequence {
     pub fn new(id: SequenceId, prompt: Vec<TokenId>) -> Self {
-        Self { id, tokens: prompt, computed: 0, pages: Vec::new(), prefixes: Vec::new() }
+        Self { id, known: prompt.len(), tokens: prompt, computed: 0, pages: Vec::new(), prefixes: Vec::new() }
     }
 
     pub fn missing_pages(&self) -> usize {
@@ -47,9 +49,9 @@ impl Sequence {
         self.missing_pages() == 0
     }
 
-    /// Offers the pages that will be full once `end` tokens are computed.
+    /// Offers the pages that will be full once `end` tokens are computed, as far as their tokens are known.
     pub fn publish(&mut self, end: usize, pool: &mut PagePool) {
-        let full_pages = self.tokens[..end].as_chunks().0.iter().zip(&self.pages);
+        let full_pages = self.tokens[..end.min(self.known)].as_chunks().0.iter().zip(&self.pages);
         for (&tokens, &page) in full_pages.skip(self.prefixes.len()) {
             self.prefixes.push(pool.publish(page, Content { after: self.prefixes.last().copied(), tokens }));
         }

@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::fake_decoder::{FakeDecoder, POISON};
 use super::*;
+use crate::backend::Sampled;
 use crate::models::Decoder;
 
 /// A scheduler on a fake decoder, with every answer and the scheduler's own books checked as it goes.
@@ -15,6 +16,11 @@ struct Rig {
     decoder: FakeDecoder,
     /// The tokens that each unfinished sequence has yet to generate.
     expected: BTreeMap<SequenceId, VecDeque<TokenId>>,
+    /// Whether each step is started before the tokens of the last are read.
+    runs_ahead: bool,
+    unread: Vec<(SequenceId, TokenId)>,
+    /// How long each sequence is once it has all its answer.
+    lengths: BTreeMap<SequenceId, usize>,
     crashed: Vec<SequenceId>,
     tokens_run: usize,
     highest_page: u32,
@@ -23,18 +29,28 @@ struct Rig {
 impl Rig {
     fn new(pages: usize, running: usize, step_tokens: usize) -> Self {
         Self {
-            scheduler: Scheduler::new(Limits { pages, running, step_tokens }),
+            scheduler: Scheduler::new(Limits { pages, resident: false, running, step_tokens }),
             decoder: FakeDecoder::new(pages),
             expected: BTreeMap::new(),
+            runs_ahead: false,
+            unread: Vec::new(),
+            lengths: BTreeMap::new(),
             crashed: Vec::new(),
             tokens_run: 0,
             highest_page: 0,
         }
     }
 
+    fn running_ahead(self, runs_ahead: bool) -> Self {
+        Self { runs_ahead, decoder: self.decoder.queueing(runs_ahead), ..self }
+    }
+
     fn add(&mut self, prompt: Vec<TokenId>, answer_tokens: usize) -> SequenceId {
         let answer = FakeDecoder::continuation(&prompt, answer_tokens);
+        let length = prompt.len() + answer_tokens;
         let id = self.scheduler.add(prompt);
+        // Every other answer ends as if at an end token, which cannot be foreseen.
+        self.lengths.insert(id, length + id.0 as usize % 2);
         self.expected.insert(id, answer.into());
         id
     }
@@ -47,16 +63,13 @@ impl Rig {
     fn step(&mut self) -> Vec<Chunk> {
         let step = self.scheduler.plan();
         self.check_plan(&step);
-        let (vocabulary, spans) = (self.decoder.vocabulary(), self.scheduler.spans(&step));
+        let spans = self.scheduler.spans(&step, |_| Draw::GREEDY);
         self.tokens_run += spans.iter().map(|span| span.tokens.len()).sum::<usize>();
         self.highest_page = spans.iter().flat_map(|span| span.pages).fold(self.highest_page, |a, page| a.max(page.0));
-        match catch_unwind(AssertUnwindSafe(|| self.decoder.forward(&spans).to_vec())) {
-            Ok(logits) => {
-                self.scheduler.commit(&step);
-                for (chunk, row) in step.iter().filter(|chunk| chunk.samples).zip(logits.chunks(vocabulary)) {
-                    self.accept(chunk.id, TokenId(row.iter().position(|&logit| logit > 0.0).unwrap() as u32));
-                }
-            }
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.decoder.forward(&spans).wait().unwrap()));
+        let mut due = std::mem::take(&mut self.unread);
+        match outcome {
+            Ok(tokens) => self.commit(&step, tokens),
             Err(payload) => {
                 assert_eq!(payload.downcast_ref::<&str>(), Some(&"poison"));
                 self.scheduler.roll_back(&step);
@@ -66,12 +79,26 @@ impl Rig {
                 }
             }
         }
+        if !self.runs_ahead {
+            due.append(&mut self.unread);
+        }
+        due.into_iter().for_each(|(id, token)| self.accept(id, token));
         step
+    }
+
+    fn commit(&mut self, step: &[Chunk], tokens: Sampled) {
+        self.scheduler.commit(step);
+        for (index, (chunk, token)) in step.iter().zip(tokens).enumerate().filter(|(_, (chunk, _))| chunk.samples) {
+            if chunk.tokens.end + 1 < self.lengths[&chunk.id] {
+                self.scheduler.anticipate(chunk.id, index);
+            }
+            self.unread.push((chunk.id, token.unwrap()));
+        }
     }
 
     fn check_plan(&self, step: &[Chunk]) {
         let Scheduler { limits, sequences, running, pool, .. } = &self.scheduler;
-        assert_eq!(step.is_empty(), sequences.is_empty());
+        assert!(!step.is_empty() || sequences.is_empty() || !self.unread.is_empty());
         assert!(step.iter().all(|chunk| !chunk.tokens.is_empty()));
         assert!(step.iter().map(|chunk| chunk.tokens.len()).sum::<usize>() <= limits.step_tokens);
         assert!(*running <= limits.running);
@@ -82,13 +109,16 @@ impl Rig {
     }
 
     fn accept(&mut self, id: SequenceId, token: TokenId) {
-        let expected = self.expected.get_mut(&id).unwrap();
+        let Some(expected) = self.expected.get_mut(&id) else { return };
         assert_eq!(expected.pop_front(), Some(token));
         if expected.is_empty() { self.remove(id) } else { self.scheduler.extend(id, token).unwrap() }
     }
 
     fn finish(&mut self) {
-        assert!((0..100_000).any(|_| self.step().is_empty()), "the scheduler makes no progress");
+        assert!(
+            (0..100_000).any(|_| self.step().is_empty() && self.expected.is_empty()),
+            "the scheduler makes no progress"
+        );
         assert_eq!((self.scheduler.pages_held(), self.scheduler.running(), self.scheduler.waiting()), (0, 0, 0));
     }
 
@@ -169,6 +199,25 @@ fn a_long_backlog_reuses_pages_and_keeps_the_shared_ones() {
 }
 
 #[test]
+fn a_resident_cache_keeps_every_prefix_that_it_has_room_for() {
+    for (resident, cost) in [(false, 33), (true, 1)] {
+        let scheduler = Scheduler::new(Limits { pages: 1000, resident, running: 4, step_tokens: 512 });
+        let mut rig = Rig { scheduler, ..Rig::new(1000, 4, 512) };
+        (0..300).for_each(|question| _ = rig.cost(prompt(&[(question, 33)])));
+        assert_eq!(rig.cost(prompt(&[(0, 33)])), cost);
+    }
+}
+
+#[test]
+fn a_page_that_an_awaited_token_fills_is_shared_under_its_real_token() {
+    let mut rig = Rig::new(100, 8, 512).running_ahead(true);
+    let start = prompt(&[(0, 15)]);
+    rig.add(start.clone(), 4);
+    rig.finish();
+    assert_eq!(rig.cost([start.clone(), FakeDecoder::continuation(&start, 3)].concat()), 2);
+}
+
+#[test]
 fn sequences_that_oversubscribe_the_pool_are_preempted_and_all_finish() {
     let mut rig = Rig::new(12, 128, 512);
     for question in 0..16 {
@@ -180,7 +229,7 @@ fn sequences_that_oversubscribe_the_pool_are_preempted_and_all_finish() {
 
 #[test]
 fn a_sequence_may_fill_the_whole_pool_and_no_more() {
-    let mut scheduler = Scheduler::new(Limits { pages: 2, running: 8, step_tokens: 512 });
+    let mut scheduler = Scheduler::new(Limits { pages: 2, resident: false, running: 8, step_tokens: 512 });
     let id = scheduler.add(prompt(&[(0, 31)]));
     for expected in [Ok(()), Err(ModelError::OutgrewCache { cache_tokens: 32 })] {
         let step = scheduler.plan();
@@ -225,9 +274,10 @@ proptest! {
     #[test]
     fn any_history_gives_the_right_tokens_and_fails_only_the_poisoned(
         (pages, running, step_tokens) in (6..30_usize, 1..10_usize, 1..150_usize),
+        runs_ahead in any::<bool>(),
         events in vec(event(), 0..100),
     ) {
-        let mut rig = Rig::new(pages, running, step_tokens);
+        let mut rig = Rig::new(pages, running, step_tokens).running_ahead(runs_ahead);
         let mut guilty = Vec::new();
         for event in events {
             match event {

@@ -4,14 +4,17 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use fatwood_engine::{EngineOptions, Task};
+use fatwood_engine::{DeviceChoice, EngineOptions, Task};
 
 use super::*;
 
 const MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 
 fn library() -> Library {
-    Library::new(Engine::start(EngineOptions { threads: 1, kv_cache_bytes: 1 << 20 }).unwrap(), Hub::from_env())
+    Library::new(
+        Engine::start(&DeviceChoice::Cpu, EngineOptions { threads: 1, kv_cache_bytes: Some(1 << 20) }).unwrap(),
+        Hub::from_env(),
+    )
 }
 
 fn fill_with_model(folder: &Path) {

@@ -52,7 +52,8 @@ async fn a_text_over_an_encoders_limit_is_cut_only_on_request() {
 #[tokio::test]
 async fn a_small_cache_fails_what_cannot_fit_and_finishes_the_rest() {
     let folder = models::folder(models::CHAT);
-    let model = load(&folder, Precision::Bf16, EngineOptions { kv_cache_bytes: 8 * SMOLLM2_BF16_PAGE_BYTES, ..ROOMY });
+    let model =
+        load(&folder, Precision::Bf16, EngineOptions { kv_cache_bytes: Some(8 * SMOLLM2_BF16_PAGE_BYTES), ..ROOMY });
     assert_eq!(model.prepare(&greedy(repeated("wheel", 129), 1)).err(), too_long(129, 128));
     let outgrown = run(&model, &[greedy(repeated("wheel", 125), 64)]).await;
     assert_eq!(outgrown, [Err(ModelError::OutgrewCache { cache_tokens: 128 })]);

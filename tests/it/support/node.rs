@@ -149,6 +149,12 @@ impl Node {
         self.process = Some(process);
     }
 
+    /// Takes effect at the next start.
+    #[cfg(feature = "cuda")]
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.options.env.push((name.into(), value.into()));
+    }
+
     /// The command that starts this node, for tests of a start that must fail.
     pub fn serve_command(&self) -> Command {
         let mut command = fatwood();

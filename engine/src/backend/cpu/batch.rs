@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::backend::Span;
+use crate::backend::{Draw, Queries, Span};
 use crate::types::{PAGE_TOKENS, PageId, TokenId};
 
 /// The most tokens of one sequence that a task of attention takes, so that a long prompt is shared among threads.
@@ -14,8 +14,11 @@ pub struct Batch {
     pub(super) positions: Vec<usize>,
     /// The rows of each sequence.
     pub(super) sequences: Vec<Range<usize>>,
+    pub(super) draws: Vec<Draw>,
     /// The sequences that have pages, cut into pieces. Together they cover each such row once.
     pub(super) pieces: Vec<Piece>,
+    /// For each of those sequences its last token, in a matrix that has only such rows.
+    pub(super) ends: Vec<Piece>,
     /// Where each row that has pages is cached: a page, and a token within it. No two are the same.
     pub(super) slots: Vec<(PageId, usize)>,
     pages: Vec<PageId>,
@@ -24,18 +27,22 @@ pub struct Batch {
 
 pub(super) struct Piece {
     pub rows: Range<usize>,
+    /// That of its first row.
+    pub position: usize,
     pages: Range<usize>,
 }
 
 impl Batch {
-    pub(super) fn lay_out<'a>(&mut self, spans: impl Iterator<Item = Span<'a>>) {
+    pub(super) fn lay_out(&mut self, spans: &[Span]) {
         self.tokens.clear();
         self.positions.clear();
         self.sequences.clear();
+        self.draws.clear();
         self.pieces.clear();
+        self.ends.clear();
         self.slots.clear();
         self.pages.clear();
-        spans.for_each(|span| self.push(span));
+        spans.iter().for_each(|span| self.push(span));
 
         self.sorted_slots.clone_from(&self.slots);
         self.sorted_slots.sort_unstable();
@@ -45,27 +52,34 @@ impl Batch {
         }
     }
 
-    fn push(&mut self, span: Span) {
+    fn push(&mut self, span: &Span) {
         assert!(!span.tokens.is_empty(), "a span has no tokens");
         let rows = self.rows()..self.rows() + span.tokens.len();
-        let positions = span.position..span.position + span.tokens.len();
+        let positions = span.position..span.end();
         self.tokens.extend(span.tokens);
         self.positions.extend(positions.clone());
         self.sequences.push(rows.clone());
+        self.draws.push(span.draw);
         if span.pages.is_empty() {
             return;
         }
         let first_page = self.pages.len();
         self.pages.extend(&span.pages[..positions.end.div_ceil(PAGE_TOKENS)]);
         self.slots.extend(positions.map(|position| (span.pages[position / PAGE_TOKENS], position % PAGE_TOKENS)));
+        let (pages, sequence) = (first_page..self.pages.len(), self.ends.len());
         for start in rows.clone().step_by(PIECE_TOKENS) {
             let rows = start..rows.end.min(start + PIECE_TOKENS);
-            self.pieces.push(Piece { rows, pages: first_page..self.pages.len() });
+            self.pieces.push(Piece { rows, position: self.positions[start], pages: pages.clone() });
         }
+        self.ends.push(Piece { rows: sequence..sequence + 1, position: span.end() - 1, pages });
     }
 
     pub(super) fn rows(&self) -> usize {
         self.tokens.len()
+    }
+
+    pub(super) fn query_rows(&self, which: Queries) -> usize {
+        if which == Queries::EveryToken { self.rows() } else { self.sequences.len() }
     }
 
     /// The pages of the piece's whole sequence.

@@ -12,6 +12,7 @@ mod math;
 mod matrix;
 mod pool;
 mod rows;
+pub(crate) mod sample;
 mod simd;
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 use attention::paged::KvCache;
 use batch::Batch;
 use linear::{Existing, Format, Linear};
-use matrix::{Matrix, SharedRows};
+use matrix::Matrix;
 use parking_lot::Mutex;
 use pool::Pool;
 pub use pool::lower_thread_priority;
@@ -30,9 +31,11 @@ use rows::{EachRow, RowKernel};
 pub use simd::Isa;
 use simd::{Kernel, Supported};
 
-use super::{Backend, Heads, LinearWeights, Pooling, Queries, Span};
+use super::{
+    Backend, Bounds, CacheShape, Heads, Later, LinearWeights, Norm, Outline, Pooling, Queries, Sampled, Span, StepSize,
+};
 use crate::load_error::LoadError;
-use crate::types::Precision;
+use crate::types::{Precision, Task};
 
 /// Clones share their threads.
 #[derive(Clone)]
@@ -43,6 +46,7 @@ pub struct Cpu {
     sixteen_bits: Format,
     /// Where a layer's input is rounded to 16 bits, in the formats that multiply them directly.
     paired_inputs: Arc<Mutex<Matrix>>,
+    sampling: Arc<Mutex<sample::Scratch>>,
 }
 
 impl Cpu {
@@ -58,17 +62,13 @@ impl Cpu {
             pool: Arc::new(Pool::new(threads)?),
             sixteen_bits: Format::for_sixteen_bits(isa),
             paired_inputs: Arc::default(),
+            sampling: Arc::default(),
         })
     }
 
     pub fn describe(&self) -> String {
         let threads = self.pool.threads();
         format!("cpu ({}, {threads} thread{})", self.isa(), if threads == 1 { "" } else { "s" })
-    }
-
-    /// bf16 halves the bytes that a small batch waits for, and a large batch is never multiplied slower than in f32.
-    pub fn fastest_precision(&self) -> Precision {
-        Precision::Bf16
     }
 
     fn isa(&self) -> Isa {
@@ -93,6 +93,18 @@ impl Backend for Cpu {
     type KvCache = KvCache;
     type Batch = Batch;
 
+    const CACHE_IS_RESIDENT: bool = false;
+
+    /// A step reads all the weights however few sequences it has, so throughput rises with their number up to about
+    /// here. The tokens are enough to keep the matmuls busy.
+    fn step_size(&self, _task: Task) -> StepSize {
+        StepSize { tokens: 512, sequences: 128 }
+    }
+
+    fn check_fit(&self, _outline: Outline) -> Result<(), LoadError> {
+        Ok(())
+    }
+
     fn new_vector(&self, values: Vec<f32>) -> Result<Vec<f32>, LoadError> {
         Ok(values)
     }
@@ -102,18 +114,25 @@ impl Backend for Cpu {
         Linear::pack(layer, format, self.isa().lanes())
     }
 
-    fn new_kv_cache(
-        &self,
-        layers: usize,
-        heads: Heads,
-        precision: Precision,
-        bytes: usize,
-    ) -> Result<(KvCache, usize), LoadError> {
-        KvCache::new(layers, heads, precision, bytes)
+    /// It grows as steps need, so a model that is seldom busy stays small.
+    fn new_matrix(&self, _rows: usize, _columns: usize, _precision: Precision) -> Result<Matrix, LoadError> {
+        Ok(Matrix::default())
     }
 
-    fn lay_out<'a>(&self, spans: impl Iterator<Item = Span<'a>>, batch: &mut Batch) {
+    fn new_batch(&self, _bounds: Bounds) -> Result<Batch, LoadError> {
+        Ok(Batch::default())
+    }
+
+    fn new_kv_cache(&self, shape: CacheShape) -> Result<(KvCache, usize), LoadError> {
+        KvCache::new(shape)
+    }
+
+    fn lay_out(&self, spans: &[Span], batch: &mut Batch) {
         batch.lay_out(spans);
+    }
+
+    fn run_step(&self, _batch: &Batch, output: &mut Matrix, operations: impl FnOnce(&mut Matrix)) {
+        operations(output);
     }
 
     fn embed(&self, batch: &Batch, tokens: &Linear, positions: Option<&Linear>, output: &mut Matrix) {
@@ -121,20 +140,14 @@ impl Backend for Cpu {
         self.for_each_row(output, &rows::Embed { batch, tokens, positions });
     }
 
-    fn rms_norm(&self, input: &Matrix, scale: &Vec<f32>, epsilon: f32, output: &mut Matrix) {
-        assert_eq!(scale.len(), input.columns());
+    fn norm(&self, input: &Matrix, norm: &Norm<Vec<f32>>, output: &mut Matrix) {
+        let Norm { scale, shift, epsilon } = norm;
+        assert!(shift.iter().chain([scale]).all(|vector| vector.len() == input.columns()));
         output.reshape(input.rows(), input.columns());
-        self.for_each_row(output, &rows::RmsNorm { input, scale, epsilon });
-    }
-
-    fn rms_norm_heads(&self, rows: &mut Matrix, head_size: usize, scale: &Vec<f32>, epsilon: f32) {
-        assert!(scale.len() <= rows.columns() && scale.len().is_multiple_of(head_size));
-        self.for_each_row(rows, &rows::RmsNormHeads { head_size, scale, epsilon });
-    }
-
-    fn layer_norm(&self, rows: &mut Matrix, scale: &Vec<f32>, shift: &Vec<f32>, epsilon: f32) {
-        assert_eq!((scale.len(), shift.len()), (rows.columns(), rows.columns()));
-        self.for_each_row(rows, &rows::LayerNorm { scale, shift, epsilon });
+        match shift {
+            None => self.for_each_row(output, &rows::RmsNorm { input, scale, epsilon: *epsilon }),
+            Some(shift) => self.for_each_row(output, &rows::LayerNorm { input, scale, shift, epsilon: *epsilon }),
+        }
     }
 
     fn linear(&self, input: &Matrix, layer: &Linear, output: &mut Matrix) {
@@ -142,13 +155,16 @@ impl Backend for Cpu {
         linear::multiply(self, input, layer, Existing::Replace, output.share());
     }
 
-    fn add_linear(&self, input: &Matrix, layer: &Linear, residual: &mut Matrix) {
+    fn add_and_norm(
+        &self,
+        input: &Matrix,
+        layer: &Linear,
+        residual: &mut Matrix,
+        norm: &Norm<Vec<f32>>,
+        normed: &mut Matrix,
+    ) {
         linear::multiply(self, input, layer, Existing::AddTo, residual.share());
-    }
-
-    fn linear_to_host(&self, input: &Matrix, layer: &Linear, output: &mut [f32]) {
-        let output = SharedRows::new(output, layer.outputs(), layer.outputs());
-        linear::multiply(self, input, layer, Existing::Replace, output);
+        self.norm(residual, norm, normed);
     }
 
     fn rotations(&self, batch: &Batch, frequencies: &Vec<f32>, output: &mut Matrix) {
@@ -156,12 +172,30 @@ impl Backend for Cpu {
         self.for_each_row(output, &rows::Rotations { batch, frequencies });
     }
 
-    fn rotate_and_cache(&self, batch: &Batch, qkv: &mut Matrix, rotations: &Matrix, cache: &mut KvCache, layer: usize) {
+    fn rotate_and_cache(
+        &self,
+        batch: &Batch,
+        qkv: &mut Matrix,
+        head_norm: Option<&Norm<Vec<f32>>>,
+        rotations: &Matrix,
+        cache: &mut KvCache,
+        layer: usize,
+    ) {
+        if let Some(Norm { scale, epsilon, .. }) = head_norm {
+            self.for_each_row(qkv, &rows::RmsNormHeads { head_size: rotations.columns(), scale, epsilon: *epsilon });
+        }
         attention::paged::rotate_and_cache(self, batch, qkv, rotations, cache, layer);
     }
 
-    fn paged_attention(&self, batch: &Batch, qkv: &Matrix, cache: &KvCache, layer: usize, output: &mut Matrix) {
-        attention::paged::attend(self, batch, qkv, cache, layer, output);
+    fn paged_attention(
+        &self,
+        batch: &Batch,
+        queries: (&Matrix, Queries),
+        cache: &KvCache,
+        layer: usize,
+        output: &mut Matrix,
+    ) {
+        attention::paged::attend(self, batch, queries, cache, layer, output);
     }
 
     fn full_attention(
@@ -175,19 +209,19 @@ impl Backend for Cpu {
         attention::full::attend(self, batch, queries, keys_values, heads, output);
     }
 
-    fn gather(&self, input: &Matrix, rows: &[usize], output: &mut Matrix) {
-        output.reshape(rows.len(), input.columns());
-        for (to, &from) in rows.iter().enumerate() {
-            output.row_mut(to).copy_from_slice(input.row(from));
-        }
-    }
-
     fn pool(&self, batch: &Batch, input: &Matrix, pooling: Pooling, output: &mut Matrix) {
         output.reshape(batch.sequences.len(), input.columns());
         self.for_each_row(output, &rows::PoolSequences { batch, input, pooling });
     }
 
-    fn to_host(&self, input: &Matrix) -> Vec<Vec<f32>> {
-        (0..input.rows()).map(|row| input.row(row).to_vec()).collect()
+    fn sample(&self, batch: &Batch, logits: &Matrix) -> Later<Sampled> {
+        assert_eq!(logits.rows(), batch.draws.len());
+        let mut scratch = self.sampling.lock();
+        let draws = batch.draws.iter().enumerate();
+        Later::Ready(draws.map(|(row, &draw)| sample::sample(logits.row(row), draw, &mut scratch)).collect())
+    }
+
+    fn to_host(&self, input: &Matrix) -> Later<Vec<Vec<f32>>> {
+        Later::Ready((0..input.rows()).map(|row| input.row(row).to_vec()).collect())
     }
 }

@@ -88,8 +88,8 @@ impl RowKernel for RmsNormHeads<'_> {
     }
 }
 
-/// Works in place.
 pub struct LayerNorm<'a> {
+    pub input: &'a Matrix,
     pub scale: &'a [f32],
     pub shift: &'a [f32],
     pub epsilon: f32,
@@ -97,14 +97,15 @@ pub struct LayerNorm<'a> {
 
 impl RowKernel for LayerNorm<'_> {
     #[inline(always)]
-    fn compute<V: Vector>(&self, _row: usize, values: &mut [f32]) {
+    fn compute<V: Vector>(&self, row: usize, values: &mut [f32]) {
+        let input = self.input.row(row);
         let mut sum = V::splat(0.0);
-        for chunk in values.chunks(V::LANES) {
+        for chunk in input.chunks(V::LANES) {
             sum = sum + V::load(chunk);
         }
         let mean = sum.sum_lanes() / values.len() as f32;
-        for value in values.iter_mut() {
-            *value -= mean;
+        for (value, input) in values.iter_mut().zip(input) {
+            *value = input - mean;
         }
         let factor = inverse_root_mean_square::<V>(values, self.epsilon);
         for ((value, scale), shift) in values.iter_mut().zip(self.scale).zip(self.shift) {
@@ -158,6 +159,7 @@ impl RowKernel for PoolSequences<'_> {
         let others = rows.clone().skip(1).map(|row| self.input.row(row));
         match self.pooling {
             Pooling::First => {}
+            Pooling::Last => output.copy_from_slice(self.input.row(rows.end - 1)),
             Pooling::Mean => {
                 others.for_each(|row| output.iter_mut().zip(row).for_each(|(sum, value)| *sum += value));
                 output.iter_mut().for_each(|sum| *sum /= rows.len() as f32);

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::config::Config;
-use crate::backend::{Activation, Backend, Pooling};
+use crate::backend::{Activation, Backend, Later, Pooling};
 use crate::load_error::LoadError;
 use crate::models::config::ConfigFile;
 use crate::models::weights::{Bias, Weights};
@@ -114,22 +114,27 @@ impl<B: Backend> Head<B> {
         }
     }
 
-    /// Takes one pooled row per sequence. Both matrices are overwritten.
-    pub fn finish(&self, backend: &B, pooled: &mut B::Matrix, spare: &mut B::Matrix) -> Vec<Vec<f32>> {
-        if let Self::Classifier { pooler, scorer, .. } = self {
-            backend.linear(pooled, pooler, spare);
-            backend.linear(spare, scorer, pooled);
-        }
-        let mut answers = backend.to_host(pooled);
-        for answer in &mut answers {
-            match self {
-                Self::Classifier { independent: true, .. } => sigmoid(answer),
-                Self::Classifier { independent: false, .. } => softmax(answer),
-                Self::Embedder { normalize: true, .. } => scale_to_unit_length(answer),
-                Self::Embedder { normalize: false, .. } => {}
+    /// Takes one pooled row per sequence. The other two matrices are working space.
+    pub fn finish(
+        &self,
+        backend: &B,
+        pooled: &B::Matrix,
+        spare: &mut B::Matrix,
+        scores: &mut B::Matrix,
+    ) -> Later<Vec<Vec<f32>>> {
+        let (rows, convert): (_, fn(&mut [f32])) = match self {
+            Self::Classifier { pooler, scorer, independent, .. } => {
+                backend.linear(pooled, pooler, spare);
+                backend.linear(spare, scorer, scores);
+                (&*scores, if *independent { sigmoid } else { softmax })
             }
-        }
-        answers
+            Self::Embedder { normalize: true, .. } => (pooled, scale_to_unit_length),
+            Self::Embedder { normalize: false, .. } => return backend.to_host(pooled),
+        };
+        backend.to_host(rows).map(move |mut answers| {
+            answers.iter_mut().for_each(|answer| convert(answer));
+            answers
+        })
     }
 }
 

@@ -11,8 +11,9 @@ pub use self::config::Family;
 use super::config::ConfigFile;
 use super::network::Decoder;
 use super::weights::{Bias, Weights};
-use crate::backend::{Activation, Backend, Span};
+use crate::backend::{Activation, Backend, Bounds, CacheShape, Later, Norm, Pooling, Queries, Sampled, Span, StepSize};
 use crate::load_error::LoadError;
+use crate::types::{Precision, Task};
 
 pub struct Llama<B: Backend> {
     backend: B,
@@ -20,31 +21,35 @@ pub struct Llama<B: Backend> {
     embeddings: B::Linear,
     frequencies: B::Vector,
     layers: Vec<Layer<B>>,
-    final_norm: B::Vector,
+    final_norm: Norm<B::Vector>,
     /// `None` when the head is tied to the embeddings.
     head: Option<B::Linear>,
     cache: B::KvCache,
     pages: usize,
-    step: Step<B>,
+    batch: B::Batch,
+    matrices: Matrices<B::Matrix>,
 }
 
 struct Layer<B: Backend> {
-    attention_norm: B::Vector,
+    attention_norm: Norm<B::Vector>,
     qkv: B::Linear,
-    /// A scale for every number of the queries and keys.
-    head_norm: Option<B::Vector>,
+    /// Has a scale for every number of the queries and keys.
+    head_norm: Option<Norm<B::Vector>>,
     attention_out: B::Linear,
-    feed_forward_norm: B::Vector,
+    feed_forward_norm: Norm<B::Vector>,
     gate_up: B::Linear,
     down: B::Linear,
 }
 
 /// Working space that each step reuses.
-struct Step<B: Backend> {
-    batch: B::Batch,
-    matrices: [B::Matrix; 5],
-    scored_rows: Vec<usize>,
-    logits: Vec<f32>,
+struct Matrices<M> {
+    x: M,
+    normed: M,
+    rotations: M,
+    qkv: M,
+    last_qkv: M,
+    inner: M,
+    logits: M,
 }
 
 impl<B: Backend> Decoder for Llama<B> {
@@ -56,63 +61,58 @@ impl<B: Backend> Decoder for Llama<B> {
         self.config.vocabulary
     }
 
+    fn step_size(&self) -> StepSize {
+        self.backend.step_size(Task::Generate)
+    }
+
     fn pages(&self) -> usize {
         self.pages
     }
 
-    fn forward(&mut self, spans: &[Span]) -> &[f32] {
-        let (backend, epsilon) = (&self.backend, self.config.epsilon);
-        let Step { batch, matrices: [x, rotations, normed, qkv, inner], scored_rows, logits } = &mut self.step;
-        backend.lay_out(spans.iter().copied(), batch);
-        backend.embed(batch, &self.embeddings, None, x);
-        backend.rotations(batch, &self.frequencies, rotations);
-
-        for (index, layer) in self.layers.iter().enumerate() {
-            backend.rms_norm(x, &layer.attention_norm, epsilon, normed);
-            backend.linear(normed, &layer.qkv, qkv);
-            if let Some(scale) = &layer.head_norm {
-                backend.rms_norm_heads(qkv, self.config.heads.size, scale, epsilon);
-            }
-            backend.rotate_and_cache(batch, qkv, rotations, &mut self.cache, index);
-
-            // With the last keys and values cached, only the rows that want logits have anything left to do.
-            if index + 1 == self.layers.len() {
-                find_scored_rows(spans, scored_rows);
-                backend.lay_out(spans.iter().filter(|span| span.wants_logits).map(last_token), batch);
-                for matrix in [&mut *x, &mut *qkv] {
-                    backend.gather(matrix, scored_rows, inner);
-                    mem::swap(matrix, inner);
-                }
-            }
-
-            backend.paged_attention(batch, qkv, &self.cache, index, inner);
-            backend.add_linear(inner, &layer.attention_out, x);
-
-            backend.rms_norm(x, &layer.feed_forward_norm, epsilon, normed);
-            backend.linear(normed, &layer.gate_up, inner);
-            backend.add_linear(inner, &layer.down, x);
-        }
-
-        let len = scored_rows.len() * self.config.vocabulary;
-        logits.resize(len.max(logits.len()), 0.0);
-        backend.rms_norm(x, &self.final_norm, epsilon, normed);
-        backend.linear_to_host(normed, self.head.as_ref().unwrap_or(&self.embeddings), &mut logits[..len]);
-        &logits[..len]
+    fn cache_is_resident(&self) -> bool {
+        B::CACHE_IS_RESIDENT
     }
-}
 
-fn find_scored_rows(spans: &[Span], rows: &mut Vec<usize>) {
-    rows.clear();
-    let mut end = 0;
-    for span in spans {
-        end += span.tokens.len();
-        rows.extend(span.wants_logits.then_some(end - 1));
+    fn forward(&mut self, spans: &[Span]) -> Later<Sampled> {
+        let (backend, batch) = (&self.backend, &mut self.batch);
+        let Matrices { x, normed, rotations, qkv, last_qkv, inner, logits } = &mut self.matrices;
+        backend.lay_out(spans, batch);
+        backend.run_step(batch, logits, |logits| {
+            backend.embed(batch, &self.embeddings, None, x);
+            backend.rotations(batch, &self.frequencies, rotations);
+            backend.norm(x, &self.layers[0].attention_norm, normed);
+
+            for (index, layer) in self.layers.iter().enumerate() {
+                let next = self.layers.get(index + 1);
+                backend.linear(normed, &layer.qkv, qkv);
+                backend.rotate_and_cache(batch, qkv, layer.head_norm.as_ref(), rotations, &mut self.cache, index);
+
+                // With the last keys and values cached, only each span's last row has anything left to do.
+                let queries = if next.is_none() && spans.iter().any(|span| span.tokens.len() > 1) {
+                    backend.pool(batch, x, Pooling::Last, normed);
+                    mem::swap(x, normed);
+                    backend.pool(batch, qkv, Pooling::Last, last_qkv);
+                    (&*last_qkv, Queries::OnePerSequence)
+                } else {
+                    (&*qkv, Queries::EveryToken)
+                };
+
+                backend.paged_attention(batch, queries, &self.cache, index, inner);
+                backend.add_and_norm(inner, &layer.attention_out, x, &layer.feed_forward_norm, normed);
+
+                backend.linear(normed, &layer.gate_up, inner);
+                let next_norm = next.map_or(&self.final_norm, |next| &next.attention_norm);
+                backend.add_and_norm(inner, &layer.down, x, next_norm, normed);
+            }
+
+            backend.linear(normed, self.head.as_ref().unwrap_or(&self.embeddings), logits);
+        });
+        backend.sample(batch, logits)
     }
-}
 
-fn last_token<'a>(span: &Span<'a>) -> Span<'a> {
-    let skipped = span.tokens.len() - 1;
-    Span { tokens: &span.tokens[skipped..], position: span.position + skipped, ..*span }
+    fn logits(&self) -> Later<Vec<Vec<f32>>> {
+        self.backend.to_host(&self.matrices.logits)
+    }
 }
 
 impl<B: Backend> Llama<B> {
@@ -120,38 +120,40 @@ impl<B: Backend> Llama<B> {
         family: Family,
         file: &ConfigFile,
         weights: &Weights<B>,
-        kv_cache_bytes: usize,
+        kv_cache_bytes: Option<usize>,
     ) -> Result<Self, LoadError> {
-        let (config, backend) = (Config::read(family, file)?, weights.backend);
-        let table =
-            |name| weights.linear(&[(name, config.vocabulary)], config.hidden, Bias::Without, Activation::Identity);
+        let (config, backend, precision) = (Config::read(family, file)?, weights.backend, weights.precision);
+        let Config { vocabulary, context_tokens, hidden, heads, .. } = config;
+        weights.check_fit(hidden, config.intermediate, heads)?;
+        let table = |name| weights.linear(&[(name, vocabulary)], hidden, Bias::Without, Activation::Identity);
         let embeddings = table("model.embed_tokens")?;
         let head = (!config.tied_head).then(|| table("lm_head")).transpose()?;
         let layers = (0..config.layers).map(|index| Layer::load(&config, weights, index)).collect::<Result<_, _>>()?;
-        let (cache, pages) = backend.new_kv_cache(config.layers, config.heads, weights.precision, kv_cache_bytes)?;
+        let step = backend.step_size(Task::Generate);
+        let matrices = Matrices::new(backend, &config, step, precision)?;
+
+        // The cache comes after all that is large, because it may be sized from the memory that remains.
+        let shape = CacheShape { layers: config.layers, heads, precision, context_tokens, bytes_max: kv_cache_bytes };
+        let (cache, pages) = backend.new_kv_cache(shape)?;
         Ok(Self {
             backend: backend.clone(),
             embeddings,
             frequencies: backend.new_vector(config.frequencies.clone())?,
             layers,
-            final_norm: weights.vector("model.norm.weight", config.hidden)?,
+            final_norm: load_norm(&config, weights, "model.norm.weight")?,
             head,
             cache,
             pages,
+            batch: backend.new_batch(Bounds { step, vocabulary, context_tokens, pages })?,
+            matrices,
             config,
-            step: Step {
-                batch: B::Batch::default(),
-                matrices: Default::default(),
-                scored_rows: Vec::new(),
-                logits: Vec::new(),
-            },
         })
     }
 }
 
 impl<B: Backend> Layer<B> {
     fn load(config: &Config, weights: &Weights<B>, index: usize) -> Result<Self, LoadError> {
-        let Config { hidden, intermediate, heads, .. } = *config;
+        let Config { hidden, intermediate, heads, epsilon, .. } = *config;
         let name = |part: &str| format!("model.layers.{index}.{part}");
         let linear =
             |parts: &[(&str, usize)], inputs, activation| weights.linear(parts, inputs, Bias::Without, activation);
@@ -160,17 +162,42 @@ impl<B: Backend> Layer<B> {
         let (queries, keys) = (heads.query_width(), heads.key_width());
         let qkv_bias = if config.family == Family::Qwen2 { Bias::With } else { Bias::Without };
         let head_norm = || {
-            let scale = |part| weights.tensor(&name(&format!("self_attn.{part}_norm.weight")), &[heads.size]);
-            weights.backend.new_vector([scale("q")?.repeat(heads.query), scale("k")?.repeat(heads.key_value)].concat())
+            let scale = |part| weights.numbers(&name(&format!("self_attn.{part}_norm.weight")), heads.size);
+            let scales = [scale("q")?.repeat(heads.query), scale("k")?.repeat(heads.key_value)].concat();
+            weights.backend.new_vector(scales).map(|scale| Norm { scale, shift: None, epsilon })
         };
         Ok(Self {
-            attention_norm: weights.vector(&name("input_layernorm.weight"), hidden)?,
+            attention_norm: load_norm(config, weights, &name("input_layernorm.weight"))?,
             qkv: weights.linear(&[(&q, queries), (&k, keys), (&v, keys)], hidden, qkv_bias, Activation::Identity)?,
             head_norm: (config.family == Family::Qwen3).then(head_norm).transpose()?,
             attention_out: linear(&[(&o, hidden)], queries, Activation::Identity)?,
-            feed_forward_norm: weights.vector(&name("post_attention_layernorm.weight"), hidden)?,
+            feed_forward_norm: load_norm(config, weights, &name("post_attention_layernorm.weight"))?,
             gate_up: linear(&[(&gate, intermediate), (&up, intermediate)], hidden, Activation::SwiGlu)?,
             down: linear(&[(&down, hidden)], intermediate, Activation::Identity)?,
+        })
+    }
+}
+
+fn load_norm<B: Backend>(config: &Config, weights: &Weights<B>, name: &str) -> Result<Norm<B::Vector>, LoadError> {
+    Ok(Norm { scale: weights.vector(name, config.hidden)?, shift: None, epsilon: config.epsilon })
+}
+
+impl<M> Matrices<M> {
+    fn new(
+        backend: &impl Backend<Matrix = M>,
+        config: &Config,
+        step: StepSize,
+        precision: Precision,
+    ) -> Result<Self, LoadError> {
+        let Config { hidden, intermediate, heads, .. } = *config;
+        Ok(Self {
+            x: backend.new_matrix(step.tokens, hidden, precision)?,
+            normed: backend.new_matrix(step.tokens, hidden, precision)?,
+            rotations: backend.new_matrix(step.tokens, heads.size, Precision::F32)?,
+            qkv: backend.new_matrix(step.tokens, heads.qkv_width(), precision)?,
+            last_qkv: backend.new_matrix(step.sequences, heads.qkv_width(), precision)?,
+            inner: backend.new_matrix(step.tokens, heads.query_width().max(2 * intermediate), precision)?,
+            logits: backend.new_matrix(step.sequences, config.vocabulary, Precision::F32)?,
         })
     }
 }

@@ -20,13 +20,13 @@ fn logits_do_not_depend_on_neighbours_chunks_pages_or_threads() {
     let (plain_pages, pages, neighbour_pages) =
         ([0, 1, 2, 3, 4].map(PageId), [9, 3, 7, 1, 5].map(PageId), [0, 2, 4].map(PageId));
     for (single, several, precision) in every_setting() {
-        let (mut alone, mut crowded) = (tiny.decoder(&single, precision), tiny.decoder(&several, precision));
+        let (mut alone, mut crowded) = (tiny.load_decoder(&single, precision), tiny.load_decoder(&several, precision));
         for chunk in [0..1, 1..16, 16..17, 17..60, 60..61, 61..75] {
-            let expected = bits(alone.forward(&[prompt(&text[..chunk.end], &plain_pages)]));
-            let beside = Span { wants_logits: false, ..prompt(&neighbour[..chunk.end % 40 + 1], &neighbour_pages) };
-            let span = Span { position: chunk.start, ..prompt(&text[chunk], &pages) };
+            let expected = bits(&step(&mut alone, &[Span::whole(&text[..chunk.end], &plain_pages)])[0]);
+            let beside = Span::whole(&neighbour[..chunk.end % 40 + 1], &neighbour_pages);
+            let span = Span { position: chunk.start, ..Span::whole(&text[chunk], &pages) };
             assert_eq!(expected.len(), VOCABULARY);
-            assert_eq!(bits(crowded.forward(&[beside, span])), expected, "{} {precision}", single.describe());
+            assert_eq!(bits(&step(&mut crowded, &[beside, span])[1]), expected, "{} {precision}", single.describe());
         }
     }
 }
@@ -36,20 +36,11 @@ fn a_span_reads_the_prefix_that_another_writes_in_the_same_step() {
     let (tiny, text) = (Tiny::llama(), tokens(1, 45));
     let (pages, shared_pages) = ([0, 1, 2].map(PageId), [5, 6, 7].map(PageId));
     for (_, cpu, precision) in every_setting() {
-        let mut decoder = tiny.decoder(&cpu, precision);
-        let expected = [45, 32].map(|len| bits(decoder.forward(&[prompt(&text[..len], &pages)]))).concat();
-        let reader = Span { position: 32, ..prompt(&text[32..], &shared_pages) };
-        assert_eq!(bits(decoder.forward(&[reader, prompt(&text[..32], &shared_pages)])), expected);
+        let mut decoder = tiny.load_decoder(&cpu, precision);
+        let expected = [45, 32].map(|len| bits(&step(&mut decoder, &[Span::whole(&text[..len], &pages)])[0])).concat();
+        let reader = Span { position: 32, ..Span::whole(&text[32..], &shared_pages) };
+        assert_eq!(bits(&step(&mut decoder, &[reader, Span::whole(&text[..32], &shared_pages)]).concat()), expected);
     }
-}
-
-#[test]
-fn a_step_that_wants_no_logits_still_fills_the_cache() {
-    let (text, pages, other_pages) = (tokens(1, 20), [0, 1].map(PageId), [2, 3].map(PageId));
-    let mut decoder = Tiny::llama().decoder(&Cpu::new(2).unwrap(), Precision::Bf16);
-    let expected = bits(decoder.forward(&[prompt(&text, &other_pages)]));
-    assert!(decoder.forward(&[Span { wants_logits: false, ..prompt(&text[..19], &pages) }]).is_empty());
-    assert_eq!(bits(decoder.forward(&[Span { position: 19, ..prompt(&text[19..], &pages) }])), expected);
 }
 
 #[test]
@@ -58,10 +49,13 @@ fn scores_and_embeddings_do_not_depend_on_neighbours_or_threads() {
     let texts = texts.each_ref().map(Vec::as_slice);
     for tiny in [Tiny::bert("BertModel"), Tiny::bert("BertForSequenceClassification")] {
         for (single, several, precision) in every_setting() {
-            let mut alone = tiny.encoder(&single, precision);
-            let expected = texts.map(|text| alone.forward(&[text]).concat());
+            let mut alone = tiny.load_encoder(&single, precision);
+            let expected = texts.map(|text| alone.forward(&[text]).wait().unwrap().concat());
             assert_ne!(expected[0], expected[1]);
-            assert_eq!(bits(&tiny.encoder(&several, precision).forward(&texts).concat()), bits(&expected.concat()));
+            assert_eq!(
+                bits(&tiny.load_encoder(&several, precision).forward(&texts).wait().unwrap().concat()),
+                bits(&expected.concat())
+            );
         }
     }
 }

@@ -3,11 +3,12 @@
 use super::*;
 
 fn logits(tiny: &Tiny) -> Vec<f32> {
-    tiny.decoder(&Cpu::new(1).unwrap(), Precision::F32).forward(&[prompt(&tokens(1, 9), &[PageId(0)])]).to_vec()
+    let mut decoder = tiny.load_decoder(&Cpu::new(1).unwrap(), Precision::F32);
+    step(&mut decoder, &[Span::whole(&tokens(1, 9), &[PageId(0)])]).concat()
 }
 
 fn answer(tiny: &Tiny, len: usize) -> Vec<f32> {
-    tiny.encoder(&Cpu::new(1).unwrap(), Precision::F32).forward(&[&tokens(1, len)]).concat()
+    tiny.load_encoder(&Cpu::new(1).unwrap(), Precision::F32).forward(&[&tokens(1, len)]).wait().unwrap().concat()
 }
 
 fn embedder(modules: &[(&str, &str)], pooling: Value) -> Tiny {
@@ -33,7 +34,7 @@ fn the_task_follows_from_the_config_alone() {
         ("BertForSequenceClassification", Task::Classify),
     ] {
         let tiny = Tiny { shards: 0, ..Tiny::new(json!({"architectures": [architecture]})) };
-        assert_eq!(inspect(tiny.write().path()).unwrap(), task);
+        assert_eq!(inspect(tiny.write().unwrap().path()).unwrap(), task);
     }
 }
 
@@ -67,7 +68,7 @@ fn impossible_sizes_are_refused() {
 fn weights_that_do_not_fit_the_config_are_named() {
     assert_refused(&Tiny { shards: 0, ..Tiny::llama() }, "no *.safetensors");
     assert_refused(&Tiny::llama().set("num_hidden_layers", json!(3)), "no tensor \"model.layers.2.");
-    assert_refused(&Tiny::llama().set("intermediate_size", json!(64)), "[70, 48], but config.json implies [64, 48]");
+    assert_refused(&Tiny::llama().set("intermediate_size", json!(64)), "[72, 64], but config.json implies [64, 64]");
     assert_refused(&Tiny::llama().with_file("model.safetensors", json!("cut short")), "weights cannot be read");
 }
 
@@ -109,14 +110,14 @@ fn mistrals_context_ends_where_its_window_would_start_to_slide() {
         ("LlamaForCausalLM", json!(40), 128),
     ] {
         let tiny = Tiny::llama().set("architectures", json!([architecture])).set("sliding_window", window);
-        assert_eq!(tiny.decoder(&Cpu::new(1).unwrap(), Precision::F32).context_tokens(), context);
+        assert_eq!(tiny.load_decoder(&Cpu::new(1).unwrap(), Precision::F32).context_tokens(), context);
     }
 }
 
 #[test]
 fn labels_share_one_probability_unless_the_model_is_multi_label() {
     let tiny = Tiny::bert("BertForSequenceClassification");
-    assert_eq!(tiny.encoder(&Cpu::new(1).unwrap(), Precision::F32).labels(), ["low", "middle", "high"]);
+    assert_eq!(tiny.load_encoder(&Cpu::new(1).unwrap(), Precision::F32).labels(), ["low", "middle", "high"]);
     let shares = answer(&tiny, 9);
     let independent = answer(&tiny.set("problem_type", json!("multi_label_classification")), 9);
     let odds: Vec<_> = independent.iter().map(|probability| probability / (1.0 - probability)).collect();
@@ -146,6 +147,6 @@ fn an_embedder_follows_its_pooling_and_normalisation() {
 fn an_embedders_own_limit_cannot_exceed_its_positions() {
     for (limit, expected) in [(20, 20), (500, 64)] {
         let tiny = Tiny::bert("BertModel").with_file("sentence_bert_config.json", json!({"max_seq_length": limit}));
-        assert_eq!(tiny.encoder(&Cpu::new(1).unwrap(), Precision::F32).context_tokens(), expected);
+        assert_eq!(tiny.load_encoder(&Cpu::new(1).unwrap(), Precision::F32).context_tokens(), expected);
     }
 }

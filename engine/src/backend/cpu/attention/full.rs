@@ -18,7 +18,7 @@ pub fn attend(
     heads: Heads,
     output: &mut Matrix,
 ) {
-    let rows = if which == Queries::EveryToken { batch.rows() } else { batch.sequences.len() };
+    let rows = batch.query_rows(which);
     assert_eq!((queries.rows(), queries.columns()), (rows, heads.query_width()));
     assert_eq!((keys_values.rows(), keys_values.columns()), (batch.rows(), 2 * heads.key_width()));
     output.reshape(rows, heads.query_width());

@@ -10,15 +10,18 @@ use half::bf16;
 
 use super::sheet::{Element, Sheet};
 use super::{Attend, score_words};
-use crate::backend::Heads;
 use crate::backend::cpu::Cpu;
-use crate::backend::cpu::batch::Batch;
+use crate::backend::cpu::batch::{Batch, Piece};
 use crate::backend::cpu::buffer::{Buffer, Scratch};
 use crate::backend::cpu::matrix::{Matrix, SharedRows};
 use crate::backend::cpu::rows::RowKernel;
 use crate::backend::cpu::simd::{Cache, Kernel, Vector, prefetch};
+use crate::backend::{CacheShape, Heads, Queries};
 use crate::load_error::LoadError;
 use crate::types::{PAGE_TOKENS, PageId, Precision};
+
+/// The size of a cache when none is given.
+const DEFAULT_BYTES: usize = 2 << 30;
 
 pub struct KvCache {
     words: Buffer,
@@ -48,14 +51,10 @@ impl Shape {
 }
 
 impl KvCache {
-    pub(in crate::backend::cpu) fn new(
-        layers: usize,
-        heads: Heads,
-        precision: Precision,
-        bytes: usize,
-    ) -> Result<(Self, usize), LoadError> {
-        let element_bytes = if precision == Precision::F32 { size_of::<f32>() } else { size_of::<bf16>() };
-        let page_bytes = layers * heads.key_value * Sheet { head_size: heads.size }.elements() * element_bytes;
+    pub(in crate::backend::cpu) fn new(shape: CacheShape) -> Result<(Self, usize), LoadError> {
+        let CacheShape { layers, heads, precision, bytes_max, .. } = shape;
+        let bytes = bytes_max.unwrap_or(DEFAULT_BYTES);
+        let page_bytes = layers * heads.key_value * Sheet { head_size: heads.size }.elements() * precision.bytes();
         let pages = (bytes / page_bytes).min(u32::MAX as usize);
         if pages == 0 {
             return Err(LoadError::CacheTooSmall { bytes, page_bytes });
@@ -74,7 +73,7 @@ pub fn rotate_and_cache(
     layer: usize,
 ) {
     let heads = cache.shape.heads;
-    assert_eq!((qkv.rows(), qkv.columns()), (batch.slots.len(), heads.query_width() + 2 * heads.key_width()));
+    assert_eq!((qkv.rows(), qkv.columns()), (batch.slots.len(), heads.qkv_width()));
     assert_eq!((rotations.rows(), rotations.columns()), (qkv.rows(), heads.size));
     let (start, shape) = (cache.words.as_mut_ptr(), cache.shape);
     match cache.precision {
@@ -119,17 +118,27 @@ impl<E: Element> RowKernel for RotateAndCache<'_, E> {
     }
 }
 
-pub fn attend(cpu: &Cpu, batch: &Batch, queries: &Matrix, cache: &KvCache, layer: usize, output: &mut Matrix) {
+pub fn attend(
+    cpu: &Cpu,
+    batch: &Batch,
+    (queries, which): (&Matrix, Queries),
+    cache: &KvCache,
+    layer: usize,
+    output: &mut Matrix,
+) {
     let heads = cache.shape.heads;
-    assert!(queries.rows() == batch.rows() && batch.slots.len() == batch.rows());
-    output.reshape(batch.rows(), heads.query_width());
-    let (tasks, output) = (batch.pieces.len() * heads.key_value, output.share());
+    let pieces = if which == Queries::EveryToken { &batch.pieces } else { &batch.ends };
+    assert!(queries.rows() == batch.query_rows(which) && batch.slots.len() == batch.rows());
+    output.reshape(queries.rows(), heads.query_width());
+    let (tasks, output) = (pieces.len() * heads.key_value, output.share());
     match cache.precision {
         Precision::F32 => {
-            cpu.run(tasks, &PagedAttention::<f32> { batch, queries, cache, layer, output, element: PhantomData })
+            let element = PhantomData::<f32>;
+            cpu.run(tasks, &PagedAttention { batch, pieces, queries, cache, layer, output, element })
         }
         Precision::Bf16 => {
-            cpu.run(tasks, &PagedAttention::<bf16> { batch, queries, cache, layer, output, element: PhantomData })
+            let element = PhantomData::<bf16>;
+            cpu.run(tasks, &PagedAttention { batch, pieces, queries, cache, layer, output, element })
         }
     }
 }
@@ -137,6 +146,7 @@ pub fn attend(cpu: &Cpu, batch: &Batch, queries: &Matrix, cache: &KvCache, layer
 /// A task is one key-value head of one piece of a sequence.
 struct PagedAttention<'a, E> {
     batch: &'a Batch,
+    pieces: &'a [Piece],
     queries: &'a Matrix,
     cache: &'a KvCache,
     layer: usize,
@@ -152,7 +162,7 @@ impl<E: Element> Kernel for PagedAttention<'_, E> {
         // SAFETY: an element is an f32 or half of one, and any bits are a valid element.
         let elements =
             unsafe { slice::from_raw_parts(words.as_ptr().cast::<E>(), size_of_val(words) / size_of::<E>()) };
-        let (piece, key_value_head) = (&self.batch.pieces[task / shape.heads.key_value], task % shape.heads.key_value);
+        let (piece, key_value_head) = (&self.pieces[task / shape.heads.key_value], task % shape.heads.key_value);
         let pages = self.batch.pages(piece);
         let attend = Attend {
             heads: shape.heads,
@@ -162,7 +172,7 @@ impl<E: Element> Kernel for PagedAttention<'_, E> {
             sheets: |page: usize| {
                 &elements[shape.offset(pages[page], self.layer, key_value_head)..][..shape.sheet().elements()]
             },
-            visible: |row: usize| self.batch.positions[row] + 1,
+            visible: |row: usize| piece.position + (row - piece.rows.start) + 1,
             output: &self.output,
         };
         if piece.rows.len() == 1 {

@@ -10,6 +10,7 @@
 //! Such a word is what the 16-bit instructions take, and widens with one shift or one mask. For SwiGLU, a panel's first
 //! vector is from the gate and its second from up, so that they meet in registers. Padding is zero.
 
+use candle_core::DType;
 use half::bf16;
 
 use super::format::{self, Format};
@@ -36,8 +37,8 @@ impl Linear {
         format: Format,
         lanes: usize,
     ) -> Result<Self, LoadError> {
-        let LinearWeights { inputs, activation, .. } = *layer;
-        let rows = layer.weights.len() / inputs;
+        let (rows, inputs) = layer.weights.dims2()?;
+        let (activation, weights) = (layer.activation, layer.weights.to_dtype(DType::F32)?);
         let outputs = if activation == Activation::SwiGlu { rows / 2 } else { rows };
         let (words, bias, units) = Default::default();
         let mut packed = Self { words, bias, units, format, activation, lanes, inputs, outputs };
@@ -46,7 +47,8 @@ impl Linear {
         packed.units = packed.bias.clone();
 
         let (panel_words, pair_words) = (packed.panel_words(), packed.pair_words());
-        for (row, weights) in layer.weights.chunks_exact(inputs).enumerate() {
+        for row in 0..rows {
+            let weights: Vec<f32> = weights.get(row)?.to_vec1()?;
             let (panel, column) = packed.place(row);
             packed.bias[panel * 2 * lanes + column] = layer.bias.as_ref().map_or(0.0, |bias| bias[row]);
             let squares = weights.iter().map(|&weight| f64::from(weight).powi(2));

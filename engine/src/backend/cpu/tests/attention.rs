@@ -30,6 +30,10 @@ fn attended(heads: Heads, queries: &[f32], keys_values: &[&[f32]], precision: Pr
     (0..heads.query).flat_map(head).collect()
 }
 
+fn two_layers(heads: Heads, precision: Precision, bytes: usize) -> CacheShape {
+    CacheShape { layers: 2, heads, precision, context_tokens: TOKENS.len(), bytes_max: Some(bytes) }
+}
+
 /// A cache of two layers, of which the steps use the second.
 struct Paged<'a> {
     cpu: &'a Cpu,
@@ -39,7 +43,7 @@ struct Paged<'a> {
 
 impl<'a> Paged<'a> {
     fn new(cpu: &'a Cpu, heads: Heads, precision: Precision) -> Self {
-        let (cache, _) = cpu.new_kv_cache(2, heads, precision, 1 << 20).unwrap();
+        let (cache, _) = cpu.new_kv_cache(two_layers(heads, precision, 1 << 20)).unwrap();
         Self { cpu, cache, frequencies: random(9, 1, heads.size / 2).concat() }
     }
 
@@ -47,22 +51,17 @@ impl<'a> Paged<'a> {
     fn step(&mut self, sequence: &Rows, positions: Range<usize>, pages: [u32; 5]) -> (Rows, Rows) {
         let (cpu, mut batch, mut qkv) = (self.cpu, Batch::default(), matrix(&sequence[positions.clone()]));
         let (mut rotations, mut output) = (Matrix::default(), Matrix::default());
-        let span = Span {
-            position: positions.start,
-            tokens: &TOKENS[positions],
-            pages: &pages.map(PageId),
-            wants_logits: false,
-        };
-        cpu.lay_out([span].into_iter(), &mut batch);
+        let pages = pages.map(PageId);
+        cpu.lay_out(&[Span { position: positions.start, ..Span::whole(&TOKENS[positions], &pages) }], &mut batch);
         cpu.rotations(&batch, &self.frequencies, &mut rotations);
-        cpu.rotate_and_cache(&batch, &mut qkv, &rotations, &mut self.cache, 1);
-        cpu.paged_attention(&batch, &qkv, &self.cache, 1, &mut output);
-        (cpu.to_host(&qkv), cpu.to_host(&output))
+        cpu.rotate_and_cache(&batch, &mut qkv, None, &rotations, &mut self.cache, 1);
+        cpu.paged_attention(&batch, (&qkv, Queries::EveryToken), &self.cache, 1, &mut output);
+        (read(&qkv), read(&output))
     }
 }
 
 fn sequence(heads: Heads) -> Rows {
-    random(1, TOKENS.len(), heads.query_width() + 2 * heads.key_width())
+    random(1, TOKENS.len(), heads.qkv_width())
 }
 
 #[test]
@@ -114,8 +113,7 @@ fn chunks_across_page_edges_on_pages_full_of_nan_give_the_same_bits() {
 #[test]
 fn full_attention_sees_all_of_its_own_sequence_and_no_other() {
     let sequences = [0..1, 1..17, 17..34, 34..69];
-    let spans =
-        sequences.clone().map(|rows| Span { tokens: &TOKENS[rows], position: 0, pages: &[], wants_logits: false });
+    let spans = sequences.clone().map(|rows| Span::whole(&TOKENS[rows], &[]));
     for (cpu, heads) in every_cpu().flat_map(|cpu| SHAPES.map(|heads| (cpu.clone(), heads))) {
         let (queries, keys_values) = (random(1, 69, heads.query_width()), random(2, 69, 2 * heads.key_width()));
         let mut expected = Vec::new();
@@ -124,25 +122,25 @@ fn full_attention_sees_all_of_its_own_sequence_and_no_other() {
             expected.extend(queries[rows].iter().map(|query| attended(heads, query, &own, Precision::F32)));
         }
         let (mut batch, mut output) = (Batch::default(), Matrix::default());
-        cpu.lay_out(spans.into_iter(), &mut batch);
+        cpu.lay_out(&spans, &mut batch);
         cpu.full_attention(&batch, (&matrix(&queries), Queries::EveryToken), &matrix(&keys_values), heads, &mut output);
-        let every_token = cpu.to_host(&output);
+        let every_token = read(&output);
         assert_close(&every_token, &expected, 2e-6, &format!("{} {heads:?}", cpu.isa()));
 
         let firsts = |all: &Rows| sequences.clone().map(|rows| all[rows.start].clone());
         cpu.full_attention(
             &batch,
-            (&matrix(&firsts(&queries)), Queries::FirstTokens),
+            (&matrix(&firsts(&queries)), Queries::OnePerSequence),
             &matrix(&keys_values),
             heads,
             &mut output,
         );
-        assert_eq!(bits(&cpu.to_host(&output)), bits(&firsts(&every_token)));
+        assert_eq!(bits(&read(&output)), bits(&firsts(&every_token)));
     }
 }
 
 #[test]
 fn a_cache_smaller_than_a_page_is_refused_with_both_sizes() {
-    let error = Cpu::new(1).unwrap().new_kv_cache(2, SHAPES[1], Precision::Bf16, 1000).err().unwrap();
+    let error = Cpu::new(1).unwrap().new_kv_cache(two_layers(SHAPES[1], Precision::Bf16, 1000)).err().unwrap();
     assert!(matches!(error, LoadError::CacheTooSmall { bytes: 1000, page_bytes: 24_576 }), "{error}");
 }

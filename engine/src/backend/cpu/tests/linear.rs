@@ -1,7 +1,6 @@
 use std::f64::consts::PI;
 
 use super::*;
-use crate::backend::Activation;
 
 const ACTIVATIONS: [Activation; 5] =
     [Activation::Identity, Activation::Gelu, Activation::Relu, Activation::Tanh, Activation::SwiGlu];
@@ -19,8 +18,8 @@ fn every_fixed_point_cpu() -> impl Iterator<Item = Cpu> {
 
 fn layer(outputs: usize, inputs: usize, activation: Activation) -> LinearWeights {
     let rows = if activation == Activation::SwiGlu { 2 * outputs } else { outputs };
-    let weights = random(1, rows, inputs).concat().iter().map(|weight| weight * 3.0 / (inputs as f32).sqrt()).collect();
-    LinearWeights { weights, inputs, bias: random(2, 1, rows).pop(), activation }
+    let scaled = |row: &Vec<f32>| row.iter().map(|weight| weight * 3.0 / (inputs as f32).sqrt()).collect();
+    weights(random(1, rows, inputs).iter().map(scaled).collect(), random(2, 1, rows).pop(), activation)
 }
 
 /// The normal distribution function, by its series.
@@ -33,10 +32,10 @@ fn phi(x: f64) -> f64 {
 fn expected(cpu: &Cpu, input: &Rows, layer: &LinearWeights, precision: Precision) -> Vec<Vec<f64>> {
     let precision = weight_precision(cpu, precision);
     let input_precision = if cpu.sixteen_bits.pairs_inputs() { precision } else { Precision::F32 };
+    let rows: Rows = layer.weights.to_vec2().unwrap();
     let row = |input: &Vec<f32>| {
         let product = |(&x, &weight)| rounded(x, input_precision) * rounded(weight, precision);
-        let dots =
-            layer.weights.chunks(layer.inputs).map(|weights| input.iter().zip(weights).map(product).sum::<f64>());
+        let dots = rows.iter().map(|weights| input.iter().zip(weights).map(product).sum::<f64>());
         let sums: Vec<_> = dots.zip(layer.bias.iter().flatten()).map(|(dot, &bias)| dot + f64::from(bias)).collect();
         let (gates, ups) = sums.split_at(sums.len() / 2);
         match layer.activation {
@@ -53,13 +52,13 @@ fn expected(cpu: &Cpu, input: &Rows, layer: &LinearWeights, precision: Precision
 fn apply(cpu: &Cpu, input: &[Vec<f32>], layer: &Linear) -> Rows {
     let mut output = Matrix::default();
     cpu.linear(&matrix(input), layer, &mut output);
-    cpu.to_host(&output)
+    read(&output)
 }
 
 fn apply_onto(cpu: &Cpu, input: &[Vec<f32>], layer: &Linear, residual: &[Vec<f32>]) -> Rows {
     let mut residual = matrix(residual);
-    cpu.add_linear(&matrix(input), layer, &mut residual);
-    cpu.to_host(&residual)
+    super::super::linear::multiply(cpu, &matrix(input), layer, Existing::AddTo, residual.share());
+    read(&residual)
 }
 
 #[test]
@@ -115,7 +114,7 @@ fn the_largest_sums_that_fixed_point_can_meet_do_not_overflow() {
         let factors = [1.0, -1.0, 1e12, 1e-12, 1e-25, 0.0];
         let input = factors.map(|factor| weights.iter().map(|weight| weight * factor).collect());
         let sums = factors.map(|factor| vec![f64::from(factor * weights.iter().sum::<f32>())]);
-        let layer = LinearWeights { weights, inputs: 4096, bias: None, activation: Activation::Identity };
+        let layer = super::weights(vec![weights], None, Activation::Identity);
         assert_close(&apply(&cpu, &input, &cpu.new_linear(&layer, Precision::Bf16).unwrap()), &sums, 1e-4, "");
     }
 }
@@ -148,26 +147,16 @@ fn a_row_has_the_same_bits_in_a_batch_of_any_size() {
 }
 
 #[test]
-fn rows_sent_to_the_host_lie_end_to_end() {
-    let (input, layer) = (random(3, 14, 20), layer(37, 20, Activation::Identity));
-    for cpu in every_cpu() {
-        let (layer, mut output) = (cpu.new_linear(&layer, Precision::Bf16).unwrap(), vec![f32::NAN; 14 * 37]);
-        cpu.linear_to_host(&matrix(&input), &layer, &mut output);
-        assert_eq!(output, apply(&cpu, &input, &layer).concat());
-    }
-}
-
-#[test]
 fn activations_are_accurate_to_a_millionth_over_the_whole_range() {
     let input: Rows =
         (-1200..=1200).map(|step| step as f32 / 100.0).chain([-1e4, -90.0, 90.0, 1e4]).map(|x| vec![x]).collect();
     for cpu in every_cpu() {
         for activation in ACTIVATIONS {
-            let (weights, bias) = match activation {
-                Activation::SwiGlu => (vec![1.0, 0.0], vec![0.0, 1.0]),
-                _ => (vec![1.0], vec![0.0]),
+            let (rows, bias) = match activation {
+                Activation::SwiGlu => (vec![vec![1.0], vec![0.0]], vec![0.0, 1.0]),
+                _ => (vec![vec![1.0]], vec![0.0]),
             };
-            let layer = LinearWeights { weights, inputs: 1, bias: Some(bias), activation };
+            let layer = weights(rows, Some(bias), activation);
             let found = apply(&cpu, &input, &cpu.new_linear(&layer, Precision::F32).unwrap());
             let case = format!("{} {activation:?}", cpu.isa());
             assert_close(&found, &expected(&cpu, &input, &layer, Precision::F32), 1e-6, &case);

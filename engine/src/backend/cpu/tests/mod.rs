@@ -4,11 +4,13 @@ mod attention;
 mod linear;
 mod rows;
 
+use candle_core::{Device, Tensor};
 use half::bf16;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
+use crate::backend::Activation;
 
 type Rows = Vec<Vec<f32>>;
 
@@ -32,6 +34,14 @@ fn matrix(rows: &[Vec<f32>]) -> Matrix {
     matrix.reshape(rows.len(), rows[0].len());
     rows.iter().enumerate().for_each(|(index, row)| matrix.row_mut(index).copy_from_slice(row));
     matrix
+}
+
+fn read(matrix: &Matrix) -> Rows {
+    (0..matrix.rows()).map(|row| matrix.row(row).to_vec()).collect()
+}
+
+fn weights(rows: Rows, bias: Option<Vec<f32>>, activation: Activation) -> LinearWeights {
+    LinearWeights { weights: Tensor::new(rows, &Device::Cpu).unwrap(), bias, activation }
 }
 
 fn rounded(value: f32, precision: Precision) -> f64 {

@@ -1,13 +1,10 @@
 use super::*;
-use crate::backend::Activation;
+use crate::backend::cpu::rows::RmsNormHeads;
 use crate::types::TokenId;
 
 fn batch_of(cpu: &Cpu, sequences: &[&[TokenId]]) -> Batch {
     let mut batch = Batch::default();
-    cpu.lay_out(
-        sequences.iter().map(|tokens| Span { tokens, position: 0, pages: &[], wants_logits: false }),
-        &mut batch,
-    );
+    cpu.lay_out(&sequences.iter().map(|tokens| Span::whole(tokens, &[])).collect::<Vec<_>>(), &mut batch);
     batch
 }
 
@@ -29,11 +26,12 @@ fn norms_match_plain_arithmetic_at_any_width() {
         for width in [1, 15, 16, 50, 576] {
             let (input, parameters) = (random(1, 19, width), random(2, 2, width));
             let (scale, shift, case) = (&parameters[0], &parameters[1], format!("{} {width}", cpu.isa()));
-            let (mut rows, mut output) = (matrix(&input), Matrix::default());
-            cpu.rms_norm(&rows, scale, 0.125, &mut output);
-            assert_close(&cpu.to_host(&output), &normalized(&input, false, scale, &vec![0.0; width]), 1e-6, &case);
-            cpu.layer_norm(&mut rows, scale, shift, 0.125);
-            assert_close(&cpu.to_host(&rows), &normalized(&input, true, scale, shift), 1e-6, &case);
+            let (rows, mut output) = (matrix(&input), Matrix::default());
+            let norm = Norm { scale: scale.clone(), shift: None, epsilon: 0.125 };
+            cpu.norm(&rows, &norm, &mut output);
+            assert_close(&read(&output), &normalized(&input, false, scale, &vec![0.0; width]), 1e-6, &case);
+            cpu.norm(&rows, &Norm { shift: Some(shift.clone()), ..norm }, &mut output);
+            assert_close(&read(&output), &normalized(&input, true, scale, shift), 1e-6, &case);
         }
     }
 }
@@ -48,8 +46,8 @@ fn each_head_is_normalised_alone_and_the_columns_after_them_stay() {
     };
     for cpu in every_cpu() {
         let mut rows = matrix(&input);
-        cpu.rms_norm_heads(&mut rows, 18, &scale, 0.125);
-        assert_close(&cpu.to_host(&rows), &(0..11).map(row).collect::<Vec<_>>(), 1e-6, &cpu.isa().to_string());
+        cpu.for_each_row(&mut rows, &RmsNormHeads { head_size: 18, scale: &scale, epsilon: 0.125 });
+        assert_close(&read(&rows), &(0..11).map(row).collect::<Vec<_>>(), 1e-6, &cpu.isa().to_string());
     }
 }
 
@@ -59,39 +57,32 @@ fn an_embedding_is_its_token_plus_its_position_in_the_sequence() {
     for cpu in every_cpu() {
         for precision in PRECISIONS {
             let kept = |weight| rounded(weight, weight_precision(&cpu, precision));
-            let table = |rows: &Rows| {
-                let layer =
-                    LinearWeights { weights: rows.concat(), inputs: 9, bias: None, activation: Activation::Identity };
-                cpu.new_linear(&layer, precision).unwrap()
-            };
+            let table =
+                |rows: &Rows| cpu.new_linear(&weights(rows.clone(), None, Activation::Identity), precision).unwrap();
             let batch = batch_of(&cpu, &[&[69, 0, 33].map(TokenId), &[TokenId(17)]]);
             let mut output = Matrix::default();
             cpu.embed(&batch, &table(&words), Some(&table(&places)), &mut output);
             let expected = [(69, 0), (0, 1), (33, 2), (17, 0)].map(|(word, place): (usize, usize)| {
                 (0..9).map(|i| kept(words[word][i]) + kept(places[place][i])).collect()
             });
-            assert_close(
-                &cpu.to_host(&output),
-                &expected,
-                tolerance(&cpu, precision),
-                &format!("{} {precision}", cpu.isa()),
-            );
+            assert_close(&read(&output), &expected, tolerance(&cpu, precision), &format!("{} {precision}", cpu.isa()));
         }
     }
 }
 
 #[test]
-fn pooling_and_gathering_keep_sequences_apart() {
+fn pooling_keeps_sequences_apart() {
     let input = matrix(&[vec![1.0, -2.0], vec![3.0, -4.0], vec![-7.0, 8.0]]);
     for cpu in every_cpu() {
         let (batch, mut output) = (batch_of(&cpu, &[&[TokenId(0); 2], &[TokenId(0)]]), Matrix::default());
-        for (pooling, first) in
-            [(Pooling::First, [1.0, -2.0]), (Pooling::Mean, [2.0, -3.0]), (Pooling::Max, [3.0, -2.0])]
-        {
+        for (pooling, first) in [
+            (Pooling::First, [1.0, -2.0]),
+            (Pooling::Last, [3.0, -4.0]),
+            (Pooling::Mean, [2.0, -3.0]),
+            (Pooling::Max, [3.0, -2.0]),
+        ] {
             cpu.pool(&batch, &input, pooling, &mut output);
-            assert_eq!(cpu.to_host(&output), [first, [-7.0, 8.0]]);
+            assert_eq!(read(&output), [first, [-7.0, 8.0]]);
         }
-        cpu.gather(&input, &[2, 0], &mut output);
-        assert_eq!(cpu.to_host(&output), [[-7.0, 8.0], [1.0, -2.0]]);
     }
 }

@@ -1,12 +1,16 @@
 //! The engine's thread and the handles on it, with fake networks.
 
+mod replicas;
+
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use tokio::sync::Semaphore;
 
 use super::*;
-use crate::model::{Model, Pending, SLOTS};
+use crate::backend::{Later, StepSize};
+use crate::model::{Model, Pending, Placement};
 use crate::models::{Encoder, Network};
 use crate::request::{Input, Request};
 use crate::response::{FinishReason, Output};
@@ -18,7 +22,9 @@ use crate::types::{Precision, Task, TokenId};
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Embeds a text as its length. It panics on `!`, and gives NaN for an unknown word.
-struct FakeEncoder;
+struct FakeEncoder {
+    queues: bool,
+}
 
 impl Encoder for FakeEncoder {
     fn task(&self) -> Task {
@@ -33,16 +39,21 @@ impl Encoder for FakeEncoder {
         9
     }
 
+    fn step_size(&self) -> StepSize {
+        StepSize { tokens: 512, sequences: 128 }
+    }
+
     fn labels(&self) -> &[String] {
         &[]
     }
 
-    fn forward(&mut self, sequences: &[&[TokenId]]) -> Vec<Vec<f32>> {
+    fn forward(&mut self, sequences: &[&[TokenId]]) -> Later<Vec<Vec<f32>>> {
         let embed = |tokens: &&[TokenId]| {
             assert!(!tokens.contains(&TokenId(8)), "poison");
             vec![if tokens.contains(&TokenId(0)) { f32::NAN } else { tokens.len() as f32 }]
         };
-        sequences.iter().map(embed).collect()
+        let rows = sequences.iter().map(embed).collect();
+        if self.queues { Later::Queued(Box::new(|| Ok(rows))) } else { Later::Ready(rows) }
     }
 }
 
@@ -63,17 +74,34 @@ fn wait<F: Future>(future: F) -> F::Output {
     }
 }
 
-fn generator(engine: &Mailbox<Runner>, decoder: FakeDecoder) -> Model {
-    Model::start(engine, fixture::chat_model("").path(), Network::Decoder(Box::new(decoder)), Precision::F32).unwrap()
+fn start() -> Arc<Mailbox> {
+    Arc::new(spawn().unwrap())
 }
 
-fn embedder(engine: &Mailbox<Runner>) -> Model {
-    let network = Network::Encoder(Box::new(FakeEncoder));
-    Model::start(engine, fixture::word_piece_model().path(), network, Precision::F32).unwrap()
+fn place(thread: &Arc<Mailbox>, network: Network) -> Placement {
+    Placement { device: "fake".into(), network, thread: thread.clone() }
+}
+
+fn generator(engine: &Arc<Mailbox>, decoder: FakeDecoder) -> Model {
+    replicated([(engine, decoder)])
+}
+
+fn replicated<const N: usize>(replicas: [(&Arc<Mailbox>, FakeDecoder); N]) -> Model {
+    let replicas = replicas.map(|(thread, decoder)| place(thread, Network::Decoder(Box::new(decoder))));
+    Model::start(fixture::chat_model("").path(), replicas.into(), Precision::F32).unwrap()
+}
+
+fn embedder(engine: &Arc<Mailbox>) -> Model {
+    embedder_that(engine, false)
+}
+
+fn embedder_that(engine: &Arc<Mailbox>, queues: bool) -> Model {
+    let replica = place(engine, Network::Encoder(Box::new(FakeEncoder { queues })));
+    Model::start(fixture::word_piece_model().path(), vec![replica], Precision::F32).unwrap()
 }
 
 /// Holds the engine's thread inside a step until the result is dropped, so that requests arrive together.
-fn hold(engine: &Mailbox<Runner>) -> impl Sized + use<> {
+fn hold(engine: &Arc<Mailbox>) -> impl Sized + use<> {
     let ((entered, has_entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
     let decoder = FakeDecoder::with_hook(1, move || _ = (entered.send(()), released.recv()));
     let pending = submit(&generator(engine, decoder), "hold", 1);
@@ -102,37 +130,41 @@ fn expected(prompt: &str, count: usize) -> Result<Output, ModelError> {
 
 #[test]
 fn a_panic_or_nan_in_a_decoder_fails_only_the_request_that_caused_it() {
-    let engine = spawn().unwrap();
-    let model = generator(&engine, FakeDecoder::new(64));
-    let prompts = ["!", "x", "?", "y"].map(|end| format!("a prefix that takes up more than two pages{end}"));
-    let held = hold(&engine);
-    let pending = prompts.each_ref().map(|prompt| submit(&model, prompt, 20));
-    drop(held);
+    for queues in [false, true] {
+        let engine = start();
+        let model = generator(&engine, FakeDecoder::new(64).queueing(queues));
+        let prompts = ["!", "x", "?", "y"].map(|end| format!("a prefix that takes up more than two pages{end}"));
+        let held = hold(&engine);
+        let pending = prompts.each_ref().map(|prompt| submit(&model, prompt, 20));
+        drop(held);
 
-    let panicked = Err(ModelError::Panicked("poison".into()));
-    let outputs = [panicked, expected(&prompts[1], 20), Err(ModelError::NotFinite), expected(&prompts[3], 20)];
-    assert_eq!(pending.map(output), outputs);
-    assert_eq!((model.stats().kv_pages_used, model.stats().generated_tokens), (0, 40));
+        let panicked = Err(ModelError::Panicked("poison".into()));
+        let outputs = [panicked, expected(&prompts[1], 20), Err(ModelError::NotFinite), expected(&prompts[3], 20)];
+        assert_eq!(pending.map(output), outputs);
+        assert_eq!((model.stats().kv_pages_used, model.stats().generated_tokens), (0, 40));
+    }
 }
 
 #[test]
 fn a_panic_or_nan_in_an_encoder_fails_only_the_request_that_caused_it() {
-    let engine = spawn().unwrap();
-    let model = embedder(&engine);
-    let held = hold(&engine);
-    let pending = ["good", "good!", "unknown", "goodness"].map(|text| submit(&model, text, 1));
-    drop(held);
+    for queues in [false, true] {
+        let engine = start();
+        let model = embedder_that(&engine, queues);
+        let held = hold(&engine);
+        let pending = ["good", "good!", "unknown", "goodness"].map(|text| submit(&model, text, 1));
+        drop(held);
 
-    let embedding = |length| Ok(Output::Embedding(vec![length]));
-    let outputs =
-        [embedding(3.0), Err(ModelError::Panicked("poison".into())), Err(ModelError::NotFinite), embedding(4.0)];
-    assert_eq!(pending.map(output), outputs);
-    assert_eq!(model.stats().steps, 1 + 4);
+        let embedding = |length| Ok(Output::Embedding(vec![length]));
+        let outputs =
+            [embedding(3.0), Err(ModelError::Panicked("poison".into())), Err(ModelError::NotFinite), embedding(4.0)];
+        assert_eq!(pending.map(output), outputs);
+        assert_eq!(model.stats().steps, 1 + 4);
+    }
 }
 
 #[test]
 fn an_encoder_fills_each_step_up_to_its_budget() {
-    let engine = spawn().unwrap();
+    let engine = start();
     let model = embedder(&engine);
     let lengths = [200, 200, 200, 900, 10, 10];
     let held = hold(&engine);
@@ -144,7 +176,7 @@ fn an_encoder_fills_each_step_up_to_its_budget() {
 
 #[test]
 fn a_busy_model_does_not_keep_another_waiting() {
-    let engine = spawn().unwrap();
+    let engine = start();
     let (log, turns) = mpsc::channel();
     let models = ["first", "second"].map(|name| {
         let log = log.clone();
@@ -159,13 +191,13 @@ fn a_busy_model_does_not_keep_another_waiting() {
 
 #[test]
 fn turns_go_by_time_and_a_newcomer_has_none_saved_up() {
-    let engine = spawn().unwrap();
+    let engine = start();
     let model = embedder(&engine);
     let busy_runner = || {
         let slot = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-        let mut batcher = Box::new(Encoding::new(Box::new(FakeEncoder)));
+        let mut batcher = Box::new(Encoding::new(Box::new(FakeEncoder { queues: false })));
         batcher.add(Job { prepared: model.prepare(&request(&model, "good", 1)).unwrap(), reply: Reply::new(slot).0 });
-        Runner::new(batcher, mpsc::channel().1)
+        Runner::new(batcher, Backlog::default().tap(String::new(), thread::current()))
     };
     let step_seconds = [1, 3];
     let mut pace = Duration::ZERO;
@@ -182,10 +214,10 @@ fn turns_go_by_time_and_a_newcomer_has_none_saved_up() {
 
 #[test]
 fn slots_run_out_and_come_back_when_requests_are_cancelled() {
-    let engine = spawn().unwrap();
+    let engine = start();
     let model = generator(&engine, FakeDecoder::new(64));
     let held = hold(&engine);
-    let pending: Vec<_> = (0..SLOTS).map(|_| submit(&model, "hello", 200)).collect();
+    let pending: Vec<_> = (0..256).map(|_| submit(&model, "hello", 200)).collect();
     let mut next = pin!(model.reserve());
     assert!(next.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
 
@@ -197,7 +229,7 @@ fn slots_run_out_and_come_back_when_requests_are_cancelled() {
 
 #[test]
 fn a_model_outlives_its_handles_until_its_last_request_ends() {
-    let engine = spawn().unwrap();
+    let engine = start();
     let (alive, unloaded) = mpsc::channel();
     let model = generator(&engine, FakeDecoder::with_hook(64, move || alive.send(()).unwrap()));
     let held = hold(&engine);
@@ -215,7 +247,7 @@ fn the_thread_ends_with_the_engine_and_its_idle_models() {
         run(&arrivals);
         ended.send(())
     });
-    let engine = Mailbox::new(sender, handle.thread().clone());
+    let engine = Arc::new(Mailbox::new(sender, handle.thread().clone()));
     let model = embedder(&engine);
     drop(engine);
     assert_eq!(output(submit(&model, "good", 1)), Ok(Output::Embedding(vec![3.0])));
@@ -225,7 +257,7 @@ fn the_thread_ends_with_the_engine_and_its_idle_models() {
 
 #[test]
 fn a_request_prepared_by_another_model_is_refused() {
-    let engine = spawn().unwrap();
+    let engine = start();
     let (one, another) = (embedder(&engine), generator(&engine, FakeDecoder::new(1)));
     let prepared = one.prepare(&request(&one, "good", 1)).unwrap();
     assert_eq!(output(wait(another.reserve()).submit(prepared)), Err(ModelError::WrongModel));
@@ -233,8 +265,8 @@ fn a_request_prepared_by_another_model_is_refused() {
 
 #[test]
 fn a_model_whose_runner_is_gone_says_that_it_has_stopped() {
-    let (engine, runners) = spawn().unwrap().sibling();
-    let model = embedder(&engine);
+    let (sender, runners) = mpsc::channel();
+    let model = embedder(&Arc::new(Mailbox::new(sender, thread::current())));
     assert!(!model.is_stopped());
     drop(runners);
     assert!(model.is_stopped());

@@ -1,0 +1,69 @@
+//! A model's stream of work on its GPU, and the first thing that went wrong in it.
+
+use std::error::Error;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use super::card::Card;
+use super::cudarc::driver::{CudaStream, result};
+use crate::load_error::DeviceError;
+
+pub struct Queue {
+    pub card: &'static Card,
+    pub stream: Arc<CudaStream>,
+    failure: OnceLock<DeviceError>,
+}
+
+/// A value that is laid out as the kernels' parameter of the same name is.
+pub trait Argument {}
+
+impl Argument for u32 {}
+impl Argument for f32 {}
+
+/// The blocks of a launch, and the threads of each.
+pub struct Grid {
+    pub blocks: [usize; 3],
+    pub threads: usize,
+}
+
+impl Grid {
+    /// Each thread takes eight columns of a row.
+    pub fn eights(rows: usize, columns: usize) -> Self {
+        const THREADS: usize = 128;
+        Self { blocks: [rows, columns.div_ceil(8 * THREADS), 1], threads: THREADS }
+    }
+
+    pub fn per_row(rows: usize, threads: usize) -> Self {
+        Self { blocks: [rows, 1, 1], threads }
+    }
+}
+
+impl Queue {
+    pub fn new(card: &'static Card) -> Result<Self, DeviceError> {
+        let stream = card.stream.context().new_stream().map_err(|error| card.failure(&error))?;
+        Ok(Self { card, stream, failure: OnceLock::new() })
+    }
+
+    /// Makes a call on this thread, unless one has failed. A failure stands for good, since it leaves the stream's
+    /// results unknown. So a caller that has nobody to tell may ignore it.
+    pub fn attempt<T, E: Error + 'static>(&self, call: impl FnOnce() -> Result<T, E>) -> Result<T, DeviceError> {
+        let fail = |error: &(dyn Error + 'static)| self.failure.get_or_init(|| self.card.failure(error)).clone();
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
+        self.stream.context().bind_to_thread().map_err(|error| fail(&error))?;
+        call().map_err(|error| fail(&error))
+    }
+
+    /// # Safety
+    /// The arguments must be those that the kernel declares, and the memory that it reaches through them must be
+    /// within buffers of this queue.
+    pub unsafe fn launch(&self, kernel: &str, grid: Grid, arguments: &[&dyn Argument]) {
+        let (kernel, stream) = (self.card.kernel(kernel).cu_function(), self.stream.cu_stream());
+        let (blocks, threads) = (grid.blocks.map(|count| count as u32).into(), (grid.threads as u32, 1, 1));
+        let mut places: Vec<*mut c_void> = arguments.iter().map(|&one| ptr::from_ref(one).cast_mut().cast()).collect();
+        // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
+        _ = self.attempt(|| unsafe { result::launch_kernel(kernel, blocks, threads, 0, stream, &mut places) });
+    }
+}

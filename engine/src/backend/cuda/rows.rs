@@ -1,0 +1,88 @@
+//! Launches the kernels that take a row at a time, once their shapes are known to fit.
+
+use super::batch::Batch;
+use super::linear::Linear;
+use super::memory::{ALIGNMENT, Address, Buffer, Matrix, padded};
+use super::queue::{Grid, Queue};
+use crate::backend::{Norm, Pooling};
+use crate::types::Precision;
+
+const WARP: usize = 32;
+const BLOCK_THREADS_MAX: usize = 1024;
+/// What `NORM_ROUNDS` in `rows.cuh` allows.
+pub const NORM_COLUMNS_MAX: usize = 2 * BLOCK_THREADS_MAX * ALIGNMENT;
+
+pub fn embed(queue: &Queue, batch: &Batch, words: &Linear, places: Option<&Linear>, output: &mut Matrix) {
+    let (layout, bounds) = (batch.layout(), batch.bounds);
+    assert!(bounds.vocabulary <= words.outputs && words.precision == output.precision);
+    assert!(places.is_none_or(|places| {
+        bounds.context_tokens <= places.outputs && (places.inputs, places.precision) == (words.inputs, Precision::F32)
+    }));
+    output.reshape(layout.rows(), words.inputs);
+    let places = Address::of(places.map(|places| &places.weights));
+    // SAFETY: the batch's tokens and positions are within its bounds, and those within the tables.
+    unsafe {
+        queue.launch(
+            &format!("embed_{}", output.precision),
+            Grid::eights(padded(output.rows()), output.columns()),
+            &[
+                &output.argument(),
+                &layout.tokens.address,
+                &layout.positions.address,
+                &batch.drawn.address,
+                &words.weights.address,
+                &places,
+            ],
+        );
+    }
+}
+
+/// If it `adds`, then `normed` holds what to add to `residual` first.
+pub fn norm(queue: &Queue, residual: &Matrix, adds: bool, norm: &Norm<Buffer>, normed: &Matrix) {
+    let (rows, columns) = (residual.rows(), residual.columns());
+    assert_eq!((normed.rows(), normed.columns(), normed.precision), (rows, columns, residual.precision));
+    assert!(columns.is_multiple_of(ALIGNMENT) && columns <= NORM_COLUMNS_MAX);
+    assert!(norm.shift.iter().chain([&norm.scale]).all(|vector| vector.len == columns));
+    let threads = (columns / ALIGNMENT).next_multiple_of(WARP).min(BLOCK_THREADS_MAX);
+    let (adds, shift) = (u32::from(adds), Address::of(norm.shift.as_ref()));
+    // SAFETY: the matrices and the vectors have the same width.
+    unsafe {
+        queue.launch(
+            &format!("add_and_norm_{}", residual.precision),
+            Grid::per_row(padded(rows), threads),
+            &[&residual.argument(), &normed.argument(), &adds, &norm.scale.address, &shift, &norm.epsilon],
+        );
+    }
+}
+
+pub fn rotations(queue: &Queue, batch: &Batch, frequencies: &Buffer, output: &mut Matrix) {
+    let layout = batch.layout();
+    assert_eq!(output.precision, Precision::F32);
+    output.reshape(layout.rows(), 2 * frequencies.len);
+    let grid = Grid::per_row(padded(output.rows()), frequencies.len);
+    // SAFETY: there is a position for each row, and a frequency for each thread.
+    unsafe { queue.launch("rotations", grid, &[&output.argument(), &layout.positions.address, &frequencies.address]) };
+}
+
+pub fn pool(queue: &Queue, batch: &Batch, input: &Matrix, pooling: Pooling, output: &mut Matrix) {
+    let layout = batch.layout();
+    assert_eq!((input.rows(), input.precision), (layout.rows(), output.precision));
+    output.reshape(layout.sequences(), input.columns());
+    // SAFETY: the input has the batch's rows. `rows.cuh` lists the poolings in the same order.
+    unsafe {
+        queue.launch(
+            &format!("pool_{}", output.precision),
+            Grid::eights(padded(output.rows()), output.columns()),
+            &[&input.argument(), &output.argument(), &layout.starts.address, &(pooling as u32)],
+        );
+    }
+}
+
+/// Leaves the tokens in the batch's `drawn`.
+pub fn sample(queue: &Queue, batch: &Batch, logits: &Matrix) {
+    let layout = batch.layout();
+    assert_eq!((logits.rows(), logits.precision), (layout.sequences(), Precision::F32));
+    let grid = Grid::per_row(logits.rows(), BLOCK_THREADS_MAX);
+    // SAFETY: there is a draw, and room for a token, for each row.
+    unsafe { queue.launch("sample", grid, &[&logits.argument(), &layout.draws.address, &batch.drawn.address]) };
+}

@@ -1,0 +1,30 @@
+//! A result that a device may still be working on.
+
+use crate::load_error::DeviceError;
+
+#[must_use]
+pub enum Later<T> {
+    Ready(T),
+    /// Calling it blocks until the device has caught up.
+    Queued(Box<dyn FnOnce() -> Result<T, DeviceError> + Send>),
+}
+
+impl<T: 'static> Later<T> {
+    pub fn is_ready(&self) -> bool {
+        matches!(self, Self::Ready(_))
+    }
+
+    pub fn wait(self) -> Result<T, DeviceError> {
+        match self {
+            Self::Ready(value) => Ok(value),
+            Self::Queued(wait) => wait(),
+        }
+    }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Later<U> {
+        match self {
+            Self::Ready(value) => Later::Ready(convert(value)),
+            Self::Queued(wait) => Later::Queued(Box::new(|| wait().map(convert))),
+        }
+    }
+}

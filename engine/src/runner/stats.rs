@@ -1,0 +1,47 @@
+//! What a model reports about itself.
+
+use std::ops::Add;
+
+/// A model's load now, and its totals since it was loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ModelStats {
+    pub running: u64,
+    pub waiting: u64,
+    /// Pages that running requests hold. Those that only cache a prefix do not count.
+    pub kv_pages_used: u64,
+    pub kv_pages_total: u64,
+    pub steps: u64,
+    pub prompt_tokens: u64,
+    /// The part of `prompt_tokens` that was found in the prefix cache.
+    pub cached_prompt_tokens: u64,
+    pub generated_tokens: u64,
+    pub preemptions: u64,
+}
+
+impl Add for ModelStats {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            running: self.running + other.running,
+            waiting: self.waiting + other.waiting,
+            kv_pages_used: self.kv_pages_used + other.kv_pages_used,
+            kv_pages_total: self.kv_pages_total + other.kv_pages_total,
+            steps: self.steps + other.steps,
+            prompt_tokens: self.prompt_tokens + other.prompt_tokens,
+            cached_prompt_tokens: self.cached_prompt_tokens + other.cached_prompt_tokens,
+            generated_tokens: self.generated_tokens + other.generated_tokens,
+            preemptions: self.preemptions + other.preemptions,
+        }
+    }
+}
+
+/// A model's copy on one device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replica {
+    /// Such as `cpu` or `cuda:0`.
+    pub device: String,
+    /// Why it has stopped, if it has.
+    pub failure: Option<String>,
+    pub stats: ModelStats,
+}

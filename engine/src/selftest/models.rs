@@ -1,0 +1,106 @@
+//! Whole forward passes of tiny random models.
+
+use std::fmt;
+
+use super::Case;
+use super::rig::{Rig, Rows};
+use crate::backend::{Backend, Heads, Later, Sampled, Span};
+use crate::load_error::LoadError;
+use crate::models::Network;
+use crate::models::tiny::{Tiny, tokens};
+use crate::types::{PageId, TokenId};
+
+/// Rounding adds up over the layers.
+const MODEL_TOLERANCES: &[f64] = &[1e-4, 5e-2];
+
+pub struct Decoder(&'static str, Heads);
+
+pub fn decoders() -> [Decoder; 3] {
+    [
+        Decoder("LlamaForCausalLM", Heads { query: 6, key_value: 2, size: 32 }),
+        Decoder("Qwen2ForCausalLM", Heads { query: 7, key_value: 1, size: 64 }),
+        Decoder("Qwen3ForCausalLM", Heads { query: 4, key_value: 1, size: 128 }),
+    ]
+}
+
+impl fmt::Display for Decoder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "model: {}, prompts and decode steps", self.0)
+    }
+}
+
+impl Case for Decoder {
+    const TOLERANCES: &[f64] = MODEL_TOLERANCES;
+
+    /// Gives the logits of every step. No step is waited for until all are queued, and there are enough of one size for
+    /// a GPU to record the step and then replay it.
+    fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError> {
+        /// How many tokens of each sequence are computed after each step.
+        const ENDS: [[usize; 4]; 9] = [
+            [0, 0, 0, 0],
+            [45, 14, 1, 0],
+            [61, 15, 2, 33],
+            [62, 16, 3, 34],
+            [63, 17, 4, 35],
+            [64, 18, 4, 36],
+            [65, 19, 5, 37],
+            [66, 19, 5, 37],
+            [67, 20, 6, 37],
+        ];
+        let Network::Decoder(mut decoder) = Tiny::decoder(self.0, self.1).load(rig.backend, rig.precision)? else {
+            unreachable!("the architecture generates")
+        };
+        let texts = [1, 2, 3, 4].map(|seed| tokens(seed, 67));
+        let pages = [0, 1, 2, 3].map(|sequence| [9, 1, 13, 5, 17].map(|page| PageId(page + sequence)));
+        let mut queued = Vec::new();
+        for [starts, ends] in ENDS.array_windows() {
+            let span = |i: usize| Span { position: starts[i], ..Span::whole(&texts[i][starts[i]..ends[i]], &pages[i]) };
+            let spans: Vec<_> = (0..4).map(span).filter(|span| !span.tokens.is_empty()).collect();
+            queued.push((decoder.forward(&spans), decoder.logits()));
+        }
+
+        let mut rows = Vec::new();
+        for (drawn, logits) in queued {
+            let logits = logits.wait()?;
+            rows.push(likeliest_were_drawn(drawn, &logits)?);
+            rows.extend(logits);
+        }
+        Ok(rows)
+    }
+}
+
+/// A 1 for each row whose token has its largest logit. Two devices may round a near tie differently, so their tokens
+/// cannot be compared with each other.
+fn likeliest_were_drawn(drawn: Later<Sampled>, logits: &Rows) -> Result<Vec<f32>, LoadError> {
+    let is_likeliest = |(token, row): (Option<TokenId>, &Vec<f32>)| {
+        let own = token.and_then(|token| row.get(token.0 as usize));
+        f32::from(own.is_some_and(|own| row.iter().all(|other| other <= own)))
+    };
+    Ok(drawn.wait()?.into_iter().zip(logits).map(is_likeliest).collect())
+}
+
+pub struct Encoder(&'static str);
+
+pub fn encoders() -> [Encoder; 2] {
+    ["BertForSequenceClassification", "BertModel"].map(Encoder)
+}
+
+impl fmt::Display for Encoder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "model: {}", self.0)
+    }
+}
+
+impl Case for Encoder {
+    const TOLERANCES: &[f64] = MODEL_TOLERANCES;
+
+    fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError> {
+        let Network::Encoder(mut encoder) = Tiny::bert(self.0).load(rig.backend, rig.precision)? else {
+            unreachable!("the architecture encodes")
+        };
+        let texts = [tokens(1, 1), tokens(2, 64), tokens(3, 17), tokens(4, 33)];
+        let texts = texts.each_ref().map(Vec::as_slice);
+        let (all, some) = (encoder.forward(&texts), encoder.forward(&texts[1..]));
+        Ok([all.wait()?, some.wait()?].concat())
+    }
+}
