@@ -1,8 +1,9 @@
 //! Identifies the model in a folder by what its files hold.
 
 use std::fs::{self, File};
-use std::io;
+use std::num::NonZero;
 use std::path::Path;
+use std::{io, thread};
 
 use fatwood_engine::{LoadError, MODEL_FILES};
 use sha2::{Digest, Sha256};
@@ -18,15 +19,21 @@ pub fn digest(folder: &Path) -> Result<String, LoadError> {
     names.extend(weights.iter().map(String::as_str));
     names.sort_unstable();
 
-    let mut whole = Sha256::new();
-    for name in names {
-        let path = folder.join(name);
-        let mut content = Sha256::new();
-        let copied = File::open(&path).and_then(|mut file| io::copy(&mut file, &mut content));
-        copied.map_err(|error| LoadError::Read { path, error })?;
-        whole.update(format!("{:x}  {name}\n", content.finalize()));
-    }
-    Ok(format!("{:x}", whole.finalize()))
+    // A large model's shards take many seconds each on one core.
+    let per_thread = names.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get));
+    let lines = |names: &[&str]| names.iter().map(|name| line(folder, name)).collect::<Result<String, _>>();
+    let listing: Result<String, LoadError> = thread::scope(|scope| {
+        let threads: Vec<_> = names.chunks(per_thread).map(|names| scope.spawn(|| lines(names))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("hashing does not panic")).collect()
+    });
+    Ok(format!("{:x}", Sha256::digest(listing?)))
+}
+
+fn line(folder: &Path, name: &str) -> Result<String, LoadError> {
+    let (path, mut content) = (folder.join(name), Sha256::new());
+    let copied = File::open(&path).and_then(|mut file| io::copy(&mut file, &mut content));
+    copied.map_err(|error| LoadError::Read { path, error })?;
+    Ok(format!("{:x}  {name}\n", content.finalize()))
 }
 
 /// The names of the folder's safetensors files.
