@@ -3,6 +3,7 @@
 import argparse
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 import torch
 
 from benches.gpu import checks, classification, generation
-from benches.gpu.setup import FULL, SMALL, Setup
+from benches.gpu.setup import FULL, SMALL, Failure, Setup
 
 STAGES: dict[str, Callable[[Setup], None]] = {
     "selftest": checks.selftest,
@@ -63,11 +64,14 @@ def _run(stages: list[str], setup: Setup) -> int:
         print(f"\n== {name} (at {time.monotonic() - started:.0f} s)")
         try:
             STAGES[name](setup)
+        except (Failure, subprocess.CalledProcessError) as error:
+            print(f"FAILED: {error}")
+            failed.append(name)
         except Exception:
             traceback.print_exc()
             failed.append(name)
         if "selftest" in failed:
-            print("Figures from kernels that give wrong results would mean nothing, so the rest is left out.")
+            print("The rest is left out, since figures mean nothing until the selftest passes.")
             break
     print(f"\nIt took {time.monotonic() - started:.0f} s." + (f" Failed: {', '.join(failed)}." if failed else ""))
     return int(bool(failed))

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 
-from benches.gpu.setup import Setup
+from benches.gpu.setup import Failure, Setup
 
 OUR_KERNELS = "regex=^(embed|add_and_norm|activate|pool|rotat|sample|(decode|prefill|encoder)_attention)"
 # cuBLASLt's kernels synchronise in ways that the last two tools do not follow.
@@ -18,27 +18,31 @@ def selftest(setup: Setup) -> None:
     run = subprocess.run(_selftest_command(setup), stdout=subprocess.PIPE, check=False)
     for check in map(json.loads, run.stdout.splitlines()):
         if not check["passed"]:
-            print(f"FAILED in {check['precision']}, with an error of {check['error'] or 'infinity'}: {check['check']}")
+            outcome = check["fault"] or f"an error of {check['error'] or 'infinity'}"
+            print(f"FAILED in {check['precision']}: {check['check']}: {outcome}")
     run.check_returncode()
 
 
 def sanitizer(setup: Setup) -> None:
-    program = shutil.which("compute-sanitizer")
+    program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
     if program is None or setup.device == "cpu":
         print("Left out: " + ("there is no compute-sanitizer on the PATH." if program is None else "it needs a GPU."))
         return
     failed = []
     for tool, flags in TOOLS.items():
         code, output = _run_briefly([program, "--tool", tool, "--error-exitcode", "1", *flags], setup)
-        findings = [line for line in output if line.startswith("=========") and "COMPUTE-SANITIZER" not in line]
+        findings = [line for line in output if line.startswith("=========")]
+        if any("Device not supported" in line for line in findings):
+            print("Left out: compute-sanitizer does not support this device.")
+            return
         checks = sum(line.startswith("{") for line in output)
-        verdict = {0: "clean", None: f"unfinished after {TOOL_TIME_LIMIT_S} s"}.get(code, "FAILED")
+        verdict = {0: "clean", None: f"UNFINISHED after {TOOL_TIME_LIMIT_S} s"}.get(code, "FAILED")
         print(f"{tool}: {verdict}, over {checks} checks")
-        if code or (code is None and findings):
+        if code != 0:
             print("\n".join(dict.fromkeys(findings[:20] + output[-3:])))
             failed.append(tool)
     if failed:
-        raise RuntimeError(f"{' and '.join(failed)} did not come out clean")
+        raise Failure(f"{' and '.join(failed)} did not finish clean")
 
 
 def _selftest_command(setup: Setup) -> list[str]:

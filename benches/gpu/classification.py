@@ -10,7 +10,7 @@ import torch
 
 from benches.gpu import node, pytorch
 from benches.gpu.distilbert import CLS, PAD, SEP, SPECIAL_TOKENS, DistilBert
-from benches.gpu.setup import Setup
+from benches.gpu.setup import Failure, Setup
 
 TOKENS_MIN, TOKENS_MAX = 12, 32
 PARTITIONS = 8
@@ -51,7 +51,7 @@ def run(setup: Setup) -> None:
     difference = max(abs(ours - theirs) for ours, theirs in scores)
     print(f"The sides' probabilities differ by at most {difference:.3f}, over {len(results)} texts.")
     if difference > DIFFERENCE_MAX:
-        raise RuntimeError("the sides disagree, so the comparison is void")
+        raise Failure("the sides disagree, so the comparison is void")
 
 
 @torch.inference_mode()  # type: ignore[untyped-decorator]

@@ -11,7 +11,7 @@ import torch
 from benches.gpu import node, pytorch
 from benches.gpu.pytorch import Tensor
 from benches.gpu.qwen import Qwen, StaticBatch, word
-from benches.gpu.setup import Setup, Sizes
+from benches.gpu.setup import Failure, Setup, Sizes
 
 BATCH_SIZES = [1, 64, 256]
 ROUNDS = 3
@@ -56,7 +56,7 @@ def run(setup: Setup) -> None:
     agreed = sum(a == b for a, b in zip(our_words, their_words, strict=True))
     print(f"The sides chose the same first token for {agreed} of {len(our_words)} prompts.")
     if agreed < AGREEMENT_MIN * len(our_words):
-        raise RuntimeError("the sides disagree on too many tokens, so the comparison is void")
+        raise Failure("the sides disagree on too many tokens, so the comparison is void")
 
 
 @torch.inference_mode()  # type: ignore[untyped-decorator]
@@ -103,5 +103,5 @@ def _ask(pipeline: node.Pipeline, prompts: Tensor, answer_tokens: int) -> tuple[
     seconds, results = pipeline.burst(node.encode(requests))
     usage = {"prompt_tokens": prompts.shape[1], "completion_tokens": answer_tokens}
     if any(result["usage"] != usage for result in results):
-        raise RuntimeError(f"Fatwood did other work than {usage}, so the comparison is void")
+        raise Failure(f"Fatwood did other work than {usage}, so the comparison is void")
     return seconds, [result["text"].split()[0] for result in results]

@@ -60,3 +60,7 @@ class Setup:
     device: str
     peer_device: str
     sizes: Sizes
+
+
+class Failure(Exception):
+    """A stage has found something wrong, and its message says all there is to say."""

@@ -73,7 +73,6 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice) {
     std::snprintf(name, length, "Emulated GPU");
     return CUDA_SUCCESS;
 }
-CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return give(bytes, gpus().at(device).bytes); }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     switch (attribute) {
@@ -220,7 +219,9 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     if (!std::exchange(is_capturing, false)) return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
-    return give(graph, new Graph(*std::exchange(stream_of(stream).recording, std::nullopt)));
+    static std::atomic<long> to_spoil = std::atol(std::getenv("EMULATOR_SPOIL") ?: "0");
+    const Graph recorded = *std::exchange(stream_of(stream).recording, std::nullopt);
+    return to_spoil-- > 0 ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : give(graph, new Graph(recorded));
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *instance, CUgraph graph, unsigned long long) {

@@ -5,6 +5,7 @@
 //
 //   EMULATOR_GPUS    each GPU's compute capability and MiB, as in "9.0:2048,7.5:1024"
 //   EMULATOR_FAULT   "1:500" makes GPU 1 fail for good at the 500th piece of work that it runs
+//   EMULATOR_SPOIL   "2" makes the first two captures fail, as another thread can
 //   EMULATOR_TRACE   a file that gets a line for each allocation, launch, plan, graph and wait
 #pragma once
 

@@ -51,6 +51,7 @@ template <typename T> T atomicAdd(T *place, T amount) { return std::exchange(*pl
 inline unsigned atomicInc(unsigned *place, unsigned last) {
     return std::exchange(*place, *place >= last ? 0 : *place + 1);
 }
+inline void __syncwarp() { exchange_in_warp(0, 0); }
 inline void __threadfence() {}
 template <typename T> T __ldcg(const T *place) { return *place; }
 

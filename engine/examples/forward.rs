@@ -11,6 +11,7 @@ use std::error::Error;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use fatwood_engine::backend::CacheBudget;
 use fatwood_engine::backend::cpu::Cpu;
 use fatwood_engine::models::{self, Network, Span};
 use fatwood_engine::types::{PAGE_TOKENS, PageId, TokenId};
@@ -31,7 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let cpu = Cpu::new(threads.parse()?)?;
     let precision = serde_json::from_value(precision.as_str().into())?;
     let start = Instant::now();
-    let mut network = models::load(&cpu, Path::new(folder), precision, None)?;
+    let mut network = models::load(&cpu, Path::new(folder), precision, &CacheBudget::default())?;
     println!("{}, {precision}, loaded in {:.2?}", cpu.describe(), start.elapsed());
 
     for text in shapes {

@@ -1,13 +1,14 @@
 //! Starts the engine and loads models into it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{panic, thread};
 
+use crate::backend::CacheBudget;
 use crate::device::{self, Device, DeviceChoice, StartError};
 use crate::load_error::LoadError;
 use crate::model::{Model, Placement};
-use crate::models::Network;
+use crate::models::{self, Network};
 use crate::selftest::Check;
 use crate::types::{PAGE_TOKENS, Precision};
 
@@ -24,6 +25,9 @@ pub const MODEL_FILES: &[&str] = &[
     "1_Pooling/config.json",
 ];
 
+/// On every device it halves the bytes that a small batch waits for, and is never multiplied slower than f32.
+const FASTEST: Precision = Precision::Bf16;
+
 #[derive(Clone, Copy, Debug)]
 pub struct EngineOptions {
     /// Threads that compute, on the CPU. All models share them.
@@ -32,7 +36,7 @@ pub struct EngineOptions {
     pub kv_cache_bytes: Option<usize>,
 }
 
-/// Devices, and the threads that run models on them at a lower priority than the caller's. The threads end when the
+/// Devices, and the threads that run models on them. The threads end when the
 /// engine and all its models are gone.
 #[derive(Clone)]
 pub struct Engine {
@@ -57,17 +61,36 @@ impl Engine {
         self.reason.as_deref()
     }
 
+    /// As a user would write them.
+    pub fn device_names(&self) -> Vec<String> {
+        self.devices.iter().map(|device| device.name()).collect()
+    }
+
+    pub fn runs_on_gpus(&self) -> bool {
+        self.devices.iter().all(|device| device.is_gpu())
+    }
+
     /// Loads a replica of the model in `folder` onto each device. This blocks the calling thread, but not the models
     /// that are running.
     pub fn load(&self, folder: &Path, precision: Option<Precision>) -> Result<Model, LoadError> {
-        // On every device bf16 halves the bytes that a small batch waits for, and is never multiplied slower than f32.
-        let precision = precision.unwrap_or(Precision::Bf16);
+        self.load_before(folder, precision, &[])
+    }
+
+    /// Like [`Engine::load`], but on a GPU its KV cache leaves room for the models that will be loaded `later`.
+    pub fn load_before(
+        &self,
+        folder: &Path,
+        precision: Option<Precision>,
+        later: &[(PathBuf, Option<Precision>)],
+    ) -> Result<Model, LoadError> {
+        // One that cannot be read will take no room.
+        let later =
+            later.iter().flat_map(|(folder, precision)| models::footprint(folder, precision.unwrap_or(FASTEST)));
+        let budget = CacheBudget { bytes_max: self.kv_cache_bytes, later: later.collect() };
+        let precision = precision.unwrap_or(FASTEST);
         let place = |device: &dyn Device| {
-            let network = device.load(folder, precision, self.kv_cache_bytes)?;
-            if let Network::Decoder(decoder) = &network {
-                let (folder, tokens) = (folder.display(), decoder.pages() * PAGE_TOKENS);
-                tracing::info!("the model in {folder} has a KV cache of {tokens} tokens on {}", device.name());
-            }
+            let network = device.load(folder, precision, &budget)?;
+            log_cache(folder, &network, device);
             Ok(Placement { device: device.name(), network, thread: device.thread().map_err(LoadError::Threads)? })
         };
         let replicas = thread::scope(|scope| {
@@ -81,5 +104,16 @@ impl Engine {
     /// Checks every kernel and whole models on each device against the CPU, and reports each check as it ends.
     pub fn selftest(&self, mut report: impl FnMut(&str, Check)) -> Result<(), LoadError> {
         self.devices.iter().try_for_each(|device| device.selftest(&mut |check| report(&device.name(), check)))
+    }
+}
+
+fn log_cache(folder: &Path, network: &Network, device: &dyn Device) {
+    let Network::Decoder(decoder) = network else { return };
+    let (tokens, context) = (decoder.pages() * PAGE_TOKENS, decoder.context_tokens());
+    let size = format!("the model in {} has a KV cache of {tokens} tokens on {}", folder.display(), device.name());
+    if tokens < context {
+        tracing::warn!("{size}, so a request is too long past that, although its context is {context}");
+    } else {
+        tracing::info!("{size}");
     }
 }

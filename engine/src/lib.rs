@@ -12,6 +12,7 @@
 
 pub mod backend;
 mod device;
+mod device_error;
 mod engine;
 mod load_error;
 mod model;
@@ -27,10 +28,11 @@ mod text;
 pub mod types;
 
 pub use device::{DeviceChoice, StartError};
+pub use device_error::DeviceError;
 pub use engine::{Engine, EngineOptions, MODEL_FILES};
-pub use load_error::{DeviceError, LoadError};
+pub use load_error::LoadError;
 pub use model::{Model, Pending, Slot};
-pub use models::inspect;
+pub use models::{inspect, weight_files};
 pub use prepare::Prepared;
 pub use request::{Input, InputSize, Message, Request, RequestError, Role};
 pub use response::{FinishReason, ModelError, Output, Response};

@@ -1,9 +1,11 @@
-//! Why a model could not be loaded, or cannot go on.
+//! Why a model could not be loaded.
 
 use std::io;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+
+use crate::device_error::DeviceError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -31,19 +33,21 @@ pub enum LoadError {
     #[error("the tensor {name:?} has shape {found:?}, but config.json implies {expected:?}")]
     WrongShape { name: String, found: Vec<usize>, expected: Vec<usize> },
 
-    #[error("a KV cache of {bytes} bytes is smaller than one page of this model ({page_bytes} bytes); raise it")]
+    #[error(
+        "a KV cache of {bytes} bytes is smaller than one page of this model ({page_bytes} bytes); raise --kv-cache"
+    )]
     CacheTooSmall { bytes: usize, page_bytes: usize },
 
     #[error("cannot reserve {bytes} bytes of memory: {error}; use a smaller model or KV cache")]
     OutOfMemory { bytes: usize, error: io::Error },
 
     #[error(
-        "it does not fit on {device}: {part} would take {needed}, and {free} of its {total} is free for that; use a \
-         smaller model or bf16, or make room with fewer models or a smaller --kv-cache"
+        "it does not fit on {device}: {part} would take {needed}, and {free} of its {total} is free beyond what is kept \
+         for the driver; use a smaller model or precision, or leave more free with fewer models or with --kv-cache"
     )]
     DoesNotFit { device: String, part: &'static str, needed: ByteSize, free: ByteSize, total: ByteSize },
 
-    #[error("its {dimension} is {found}, and on a GPU it must be {supported}; run this model with --device cpu")]
+    #[error("its {dimension} is {found}, and on a GPU it must be {supported}; a node with --device cpu can run it")]
     NoKernel { dimension: &'static str, found: usize, supported: &'static str },
 
     #[error("cannot convert its weights: {0}")]
@@ -60,12 +64,4 @@ impl From<candle_core::Error> for LoadError {
     fn from(error: candle_core::Error) -> Self {
         Self::Convert(Box::new(error))
     }
-}
-
-/// A device has failed. That is no request's fault, and nothing more will run on it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{device} failed: {cause}")]
-pub struct DeviceError {
-    pub device: String,
-    pub cause: String,
 }

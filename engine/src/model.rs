@@ -52,7 +52,7 @@ impl Model {
                 }
                 Network::Encoder(encoder) => Box::new(Encoding::new(encoder)),
             };
-            thread.send(Runner::new(batcher, backlog.tap(device, thread.thread())));
+            thread.send(Runner::new(batcher, backlog.tap(device, thread.thread()), folder.display().to_string()));
         }
         Ok(Self(Arc::new(Loaded { preparer, precision, slots, backlog })))
     }

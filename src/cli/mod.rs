@@ -14,7 +14,7 @@ mod serve;
 mod status;
 mod tail;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -26,9 +26,12 @@ use crate::manifest::DocumentError;
 use crate::node::SettingsError;
 use crate::pipeline::DeployError;
 
+const VERSION: &str =
+    if cfg!(feature = "cuda") { concat!(env!("CARGO_PKG_VERSION"), " (CUDA)") } else { env!("CARGO_PKG_VERSION") };
+
 /// A Kafka-compatible log whose topics are answered by models, exactly once.
 #[derive(Parser)]
-#[command(name = "fatwood", version)]
+#[command(name = "fatwood", version = VERSION)]
 enum Command {
     /// Run a node
     Serve(serve::Serve),
@@ -51,13 +54,23 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Err(error) = run(Command::parse()) else { return ExitCode::SUCCESS };
+    let status = run(Command::parse()).map_or_else(|error| report(&error), |()| 0);
+    if cfg!(feature = "cuda") {
+        let _ = io::stdout().flush();
+        // SAFETY: nothing is left to write. CUDA's exit handlers can crash while a model's thread is still unloading.
+        unsafe { libc::_exit(status.into()) }
+    }
+    ExitCode::from(status)
+}
+
+/// Prints the error, and gives the exit status.
+fn report(error: &anyhow::Error) -> u8 {
     // Whoever was reading our output has seen enough, as with `fatwood consume answers | head`.
     if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
-    eprintln!("error: {error}");
-    ExitCode::from(if is_wrong_usage(&error) { 2 } else { 1 })
+    let _ = writeln!(io::stderr(), "error: {error}");
+    if is_wrong_usage(error) { 2 } else { 1 }
 }
 
 fn run(command: Command) -> Result<()> {

@@ -40,7 +40,7 @@ fn snapshot(status: &Status) -> Registry {
     pipelines.counter("pipeline_dropped", "Input records that needed no outcome", |p| p.dropped);
 
     let mut models = Rows::new(&mut registry, &status.models, |m| vec![("model", m.name.to_string())]);
-    models.gauge("model_up", "1 if the model is loaded", |m| up(&m.health));
+    models.gauge("model_up", "1 if a replica of the model runs", |m| up(&m.health));
     models.gauge("num_requests_running", "Requests in the batch", |m| m.stats.running);
     models.gauge("num_requests_waiting", "Requests that wait to join the batch", |m| m.stats.waiting);
     models.gauge("kv_cache_pages_used", "KV cache pages that requests hold", |m| m.stats.kv_pages_used);

@@ -22,7 +22,7 @@ impl Display for Status {
         let models = self.models.iter().map(|m| {
             let task = m.task.map_or("-".to_owned(), |task| task.to_string());
             let devices: Vec<_> = m.replicas.iter().map(replica).collect();
-            let devices = if devices.is_empty() { "-".to_owned() } else { devices.join(", ") };
+            let devices = devices.join(", ");
             cells([&m.name, &m.health.state(), &task, &m.version.as_deref().unwrap_or("-"), &devices, &m.source])
         });
         table(f, ["MODEL", "STATE", "TASK", "VERSION", "REPLICAS", "SOURCE"], models)?;
@@ -33,9 +33,9 @@ impl Display for Status {
         table(f, ["PIPELINE", "STATE", "INPUT", "MODEL", "OUTPUT", "LAG", "DROPPED"], pipelines)?;
 
         let models = self.models.iter().flat_map(|model| {
-            let unloaded = model.replicas.is_empty().then_some(&model.health);
-            let healths = model.replicas.iter().map(|replica| &replica.health).chain(unloaded);
-            healths.map(|health| ("model", &model.name, health))
+            let mut healths: Vec<_> = model.replicas.iter().map(|replica| &replica.health).collect();
+            healths.dedup();
+            healths.into_iter().map(|health| ("model", &model.name, health))
         });
         for (kind, name, health) in models.chain(self.pipelines.iter().map(|p| ("pipeline", &p.name, &p.health))) {
             if let Health::Failed { error } = health {

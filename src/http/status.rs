@@ -67,6 +67,12 @@ pub struct ReplicaStatus {
     pub stats: ModelStats,
 }
 
+impl ReplicaStatus {
+    fn absent(device: &str, health: &Health) -> Self {
+        Self { device: device.to_owned(), health: health.clone(), kv_cache_tokens: 0, stats: ModelStats::default() }
+    }
+}
+
 impl From<Replica> for ReplicaStatus {
     fn from(Replica { device, failure, stats }: Replica) -> Self {
         let health = failure.map_or(Health::Running, |error| Health::Failed { error });
@@ -90,6 +96,8 @@ pub struct PipelineStatus {
 
 pub struct Observer {
     pub node: NodeStatus,
+    /// The names of the engine's devices.
+    pub devices: Vec<String>,
     pub metadata: Metadata,
     pub partitions: Partitions,
     pub roster: Arc<Roster>,
@@ -138,8 +146,10 @@ impl Observer {
     fn model(&self, model: &Model) -> ModelStatus {
         let found = self.roster.get(&model.name);
         let loaded = found.as_ref().ok();
-        let replicas: Vec<_> =
-            loaded.iter().flat_map(|loaded| loaded.model.replicas()).map(ReplicaStatus::from).collect();
+        let replicas: Vec<_> = match &found {
+            Ok(loaded) => loaded.model.replicas().into_iter().map(ReplicaStatus::from).collect(),
+            Err(health) => self.devices.iter().map(|device| ReplicaStatus::absent(device, health)).collect(),
+        };
         // A model serves as long as any of its replicas does.
         let healthiest = replicas.iter().map(|replica| replica.health.clone()).min();
         ModelStatus {
@@ -148,7 +158,7 @@ impl Observer {
             task: loaded.map(|loaded| loaded.model.task()),
             version: loaded.map(|loaded| loaded.version.to_string()),
             stats: loaded.map(|loaded| loaded.model.stats()).unwrap_or_default(),
-            health: healthiest.or(found.err()).unwrap_or(Health::Starting),
+            health: healthiest.unwrap_or(Health::Starting),
             replicas,
         }
     }

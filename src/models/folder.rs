@@ -1,6 +1,6 @@
 //! Identifies the model in a folder by what its files hold.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::num::NonZero;
 use std::path::Path;
 use std::{io, thread};
@@ -36,11 +36,8 @@ fn line(folder: &Path, name: &str) -> Result<String, LoadError> {
     Ok(format!("{:x}  {name}\n", content.finalize()))
 }
 
-/// The names of the folder's safetensors files.
+/// The names of the files that the engine reads the weights from.
 pub fn weights(folder: &Path) -> io::Result<Vec<String>> {
-    let mut names = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        names.extend(entry?.file_name().into_string().ok().filter(|name| name.ends_with(".safetensors")));
-    }
-    Ok(names)
+    let paths = fatwood_engine::weight_files(folder)?;
+    Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
 }

@@ -6,5 +6,5 @@ mod library;
 mod roster;
 
 pub use hub::{Hub, HubError};
-pub use library::{Library, LoadedModel, ModelError};
+pub use library::{Key, Library, LoadedModel, ModelError};
 pub use roster::Roster;

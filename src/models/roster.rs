@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use super::{Library, LoadedModel};
-use crate::cluster::catalog::{Catalog, Model};
+use super::{Key, Library, LoadedModel};
+use crate::cluster::catalog::Catalog;
 use crate::manifest::Name;
 use crate::telemetry::Health;
 
@@ -25,8 +25,9 @@ impl Roster {
 
     /// Loads the models of `catalog`, also those that failed before, and unloads all others.
     pub async fn reconcile(&self, catalog: &Catalog) {
-        for Model { name, spec, revision } in catalog.models.values() {
-            let loaded = self.library.load(&spec.source, revision, spec.precision).await;
+        let wanted = Key::all_of(catalog);
+        for (name, model) in &catalog.models {
+            let loaded = self.library.load(model.into(), &wanted).await;
             let loaded = loaded.map_err(|error| {
                 let health = Health::Failed { error: error.to_string() };
                 if self.get(name).err().as_ref() != Some(&health) {
@@ -37,11 +38,6 @@ impl Roster {
             self.models.lock().insert(name.clone(), loaded);
         }
         self.models.lock().retain(|name, _| catalog.models.contains_key(name));
-        self.library.retain(|source, revision, precision| {
-            let wanted = |model: &Model| {
-                (&model.spec.source, model.revision.as_str(), model.spec.precision) == (source, revision, precision)
-            };
-            catalog.models.values().any(wanted)
-        });
+        self.library.retain(&wanted);
     }
 }

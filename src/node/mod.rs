@@ -60,7 +60,7 @@ impl Node {
         let partitions = Partitions::open(&data, metadata.clone()).await?;
         let coordinator = Coordinator::open(metadata.clone(), partitions.clone()).await;
 
-        let device = engine.describe();
+        let (device, devices) = (engine.describe(), engine.device_names());
         let reason = engine.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
         tracing::info!("the log is in {}, and models run on {device}{reason}", settings.data.display());
         let library = Library::new(engine, Hub::from_env());
@@ -81,6 +81,7 @@ impl Node {
         let broker = Broker::new(metadata.clone(), partitions.clone(), coordinator.clone(), advertised, &mut registry);
         let observer = Observer {
             node,
+            devices,
             metadata: metadata.clone(),
             partitions: partitions.clone(),
             roster,

@@ -10,7 +10,7 @@ use super::supervisor::Supervisor;
 use crate::cluster::catalog::{Catalog, CatalogError, Change, Kind, Summary};
 use crate::cluster::{Metadata, MetadataError};
 use crate::manifest::{Manifest, ModelSource, Name};
-use crate::models::{Library, ModelError};
+use crate::models::{Key, Library, ModelError};
 use crate::partition::Partitions;
 
 #[derive(Debug, thiserror::Error)]
@@ -105,10 +105,11 @@ impl Deployer {
 
     /// Loads each model that `manifest` declares or uses, and checks its pipelines' keys against its task.
     async fn try_models(&self, manifest: &Manifest, planned: &Catalog) -> Result<(), DeployError> {
+        let wanted = Key::all_of(planned);
         let used = |name: &Name| manifest.pipelines.values().any(|pipeline| pipeline.model == *name);
         for (name, model) in planned.models.iter().filter(|(name, _)| manifest.models.contains_key(*name) || used(name))
         {
-            let loading = self.library.load(&model.spec.source, &model.revision, model.spec.precision);
+            let loading = self.library.load(model.into(), &wanted);
             let task = loading.await.map_err(blame(name))?.model.task();
             for pipeline in planned.pipelines.values().filter(|pipeline| pipeline.spec.model == *name) {
                 Recipe::new(&pipeline.name, &pipeline.spec, task).map_err(CatalogError::from)?;

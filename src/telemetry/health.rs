@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub enum Health {
     Running,
     Starting,
-    /// The node keeps trying.
+    /// The node keeps trying, except for one replica of a model that has others.
     Failed {
         error: String,
     },

@@ -68,7 +68,7 @@ fn the_selftest_passes_on_the_cpu_and_prints_each_check() {
     let (summary, table) = (checked.stderr.clone(), checked.success());
     assert!(table.lines().all(|line| line.starts_with("ok      cpu  ")), "{table}");
     assert!(table.contains("bf16  model: Qwen3ForCausalLM"), "{table}");
-    assert!(summary.ends_with(&format!("All {} checks passed.\n", table.lines().count())), "{summary}");
+    assert!(summary.ends_with(&format!("All {} checks passed on cpu.\n", table.lines().count())), "{summary}");
 }
 
 #[test]

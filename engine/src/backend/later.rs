@@ -1,6 +1,6 @@
 //! A result that a device may still be working on.
 
-use crate::load_error::DeviceError;
+use crate::device_error::DeviceError;
 
 #[must_use]
 pub enum Later<T> {

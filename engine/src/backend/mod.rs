@@ -49,14 +49,14 @@ pub trait Backend: Clone + Send + 'static {
     fn new_batch(&self, bounds: Bounds) -> Result<Self::Batch, LoadError>;
 
     /// Makes a cache, and returns its number of pages too.
-    fn new_kv_cache(&self, shape: CacheShape) -> Result<(Self::KvCache, usize), LoadError>;
+    fn new_kv_cache(&self, shape: CacheShape, budget: &CacheBudget) -> Result<(Self::KvCache, usize), LoadError>;
 
     /// Lays `spans` end to end, one row per token.
     fn lay_out(&self, spans: &[Span], batch: &mut Self::Batch);
 
     /// Runs `operations`, or else repeats what they did for an earlier batch of the same size. So for one `batch` they
     /// must always be the same operations on the same things, and only `output` may be read afterwards.
-    fn run_step(&self, batch: &Self::Batch, output: &mut Self::Matrix, operations: impl FnOnce(&mut Self::Matrix));
+    fn run_step(&self, batch: &Self::Batch, output: &mut Self::Matrix, operations: impl FnMut(&mut Self::Matrix));
 
     /// Looks up each row's token in the weights of `tokens`, and adds its position's row of the f32 `positions`.
     fn embed(

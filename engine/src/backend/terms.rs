@@ -82,8 +82,27 @@ pub struct CacheShape {
     pub heads: Heads,
     pub precision: Precision,
     pub context_tokens: usize,
+}
+
+/// What a KV cache may take.
+#[derive(Clone, Debug, Default)]
+pub struct CacheBudget {
     /// `None` leaves the size to the device.
     pub bytes_max: Option<usize>,
+    /// The models that will be loaded onto the device after this one, and need room too.
+    pub later: Vec<Footprint>,
+}
+
+impl CacheBudget {
+    pub fn of(bytes: usize) -> Self {
+        Self { bytes_max: Some(bytes), later: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    pub weight_bytes: usize,
+    pub has_kv_cache: bool,
 }
 
 /// A linear layer as it is read from a file.

@@ -19,6 +19,7 @@ impl FromStr for DeviceChoice {
         match text {
             "auto" => return Ok(Self::Auto),
             "cpu" => return Ok(Self::Cpu),
+            "cuda" => return Ok(Self::Cuda(vec![0])),
             _ => {}
         }
         let mut ordinals = Vec::new();
@@ -43,12 +44,13 @@ mod tests {
     fn devices_are_read_in_the_order_given() {
         assert_eq!("auto".parse(), Ok(DeviceChoice::Auto));
         assert_eq!("cpu".parse(), Ok(DeviceChoice::Cpu));
+        assert_eq!("cuda".parse(), Ok(DeviceChoice::Cuda(vec![0])));
         assert_eq!("cuda:3, cuda:0".parse(), Ok(DeviceChoice::Cuda(vec![3, 0])));
     }
 
     #[test]
     fn anything_else_is_refused_with_what_would_do() {
-        for text in ["", "gpu", "cuda", "cuda:", "cuda:-1", "cuda:0,", "cuda:0,1", "cpu,cuda:0", "cuda:99999999999"] {
+        for text in ["", "gpu", "cuda:", "cuda:-1", "cuda:0,", "cuda:0,1", "cpu,cuda:0", "cuda:99999999999"] {
             assert!(text.parse::<DeviceChoice>().unwrap_err().ends_with("\"cuda:0,cuda:1\""), "{text}");
         }
         assert_eq!("cuda:1,cuda:01".parse::<DeviceChoice>().unwrap_err(), "\"cuda:1,cuda:01\" names cuda:1 twice");

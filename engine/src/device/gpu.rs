@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Device;
+use crate::backend::CacheBudget;
 pub use crate::backend::cuda::count;
 use crate::backend::cuda::{Card, Cuda};
 use crate::load_error::LoadError;
@@ -30,13 +31,18 @@ impl Device for Gpu {
         self.card.describe()
     }
 
-    fn load(&self, folder: &Path, precision: Precision, kv_cache_bytes: Option<usize>) -> Result<Network, LoadError> {
-        let _turn = self.card.loading.lock();
-        models::load(&Cuda::new(self.card)?, folder, precision, kv_cache_bytes)
+    fn is_gpu(&self) -> bool {
+        true
     }
 
+    fn load(&self, folder: &Path, precision: Precision, budget: &CacheBudget) -> Result<Network, LoadError> {
+        let _turn = self.card.loading.lock();
+        models::load(&Cuda::new(self.card)?, folder, precision, budget)
+    }
+
+    /// It mostly sleeps, and the GPU stands idle whenever it is late. So it keeps its priority.
     fn thread(&self) -> io::Result<Arc<Mailbox>> {
-        runner::spawn().map(Arc::new)
+        runner::spawn(|| ()).map(Arc::new)
     }
 
     fn selftest(&self, report: &mut dyn FnMut(Check)) -> Result<(), LoadError> {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub use choice::DeviceChoice;
 use processor::Processor;
 
+use crate::backend::CacheBudget;
 use crate::load_error::LoadError;
 use crate::models::Network;
 use crate::runner::Mailbox;
@@ -24,7 +25,9 @@ pub trait Device: Send + Sync {
 
     fn describe(&self) -> String;
 
-    fn load(&self, folder: &Path, precision: Precision, kv_cache_bytes: Option<usize>) -> Result<Network, LoadError>;
+    fn is_gpu(&self) -> bool;
+
+    fn load(&self, folder: &Path, precision: Precision, budget: &CacheBudget) -> Result<Network, LoadError>;
 
     /// The thread that is to run a newly loaded model.
     fn thread(&self) -> io::Result<Arc<Mailbox>>;

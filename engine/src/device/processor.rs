@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Device;
-use crate::backend::cpu::Cpu;
+use crate::backend::CacheBudget;
+use crate::backend::cpu::{Cpu, lower_thread_priority};
 use crate::load_error::LoadError;
 use crate::models::{self, Network};
 use crate::runner::{self, Mailbox};
@@ -19,7 +20,7 @@ pub struct Processor {
 
 impl Processor {
     pub fn start(threads: usize) -> io::Result<Self> {
-        Ok(Self { backend: Cpu::new(threads)?, thread: Arc::new(runner::spawn()?) })
+        Ok(Self { backend: Cpu::new(threads)?, thread: Arc::new(runner::spawn(lower_thread_priority)?) })
     }
 }
 
@@ -32,8 +33,12 @@ impl Device for Processor {
         self.backend.describe()
     }
 
-    fn load(&self, folder: &Path, precision: Precision, kv_cache_bytes: Option<usize>) -> Result<Network, LoadError> {
-        models::load(&self.backend, folder, precision, kv_cache_bytes)
+    fn is_gpu(&self) -> bool {
+        false
+    }
+
+    fn load(&self, folder: &Path, precision: Precision, budget: &CacheBudget) -> Result<Network, LoadError> {
+        models::load(&self.backend, folder, precision, budget)
     }
 
     fn thread(&self) -> io::Result<Arc<Mailbox>> {

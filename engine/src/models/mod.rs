@@ -16,10 +16,11 @@ use config::ConfigFile;
 use llama::Llama;
 pub use network::{Decoder, Encoder, Network};
 use serde::Deserialize;
-use weights::Weights;
+pub use weights::weight_files;
+use weights::{Files, Weights};
 
-use crate::backend::Backend;
 pub use crate::backend::Span;
+use crate::backend::{Backend, CacheBudget, Footprint};
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task};
 
@@ -49,21 +50,24 @@ pub fn inspect(folder: &Path) -> Result<Task, LoadError> {
     })
 }
 
-/// Reads the model in `folder` onto `backend`. Only a decoder has a KV cache, whose size is by default the backend's
-/// choice.
+/// About how much of a device the model in `folder` will take. Reads only the headers of its weights.
+pub fn footprint(folder: &Path, precision: Precision) -> Result<Footprint, LoadError> {
+    let weight_bytes = Files::open(folder)?.parameters(None) * precision.bytes();
+    Ok(Footprint { weight_bytes, has_kv_cache: inspect(folder)? == Task::Generate })
+}
+
+/// Reads the model in `folder` onto `backend`. Only a decoder has a KV cache.
 pub fn load<B: Backend>(
     backend: &B,
     folder: &Path,
     precision: Precision,
-    kv_cache_bytes: Option<usize>,
+    budget: &CacheBudget,
 ) -> Result<Network, LoadError> {
     let config = ConfigFile::read(folder.join("config.json"))?;
     let architecture = architecture(&config)?;
     let weights = Weights::open(backend, folder, precision)?;
     Ok(match architecture {
-        Architecture::Llama(family) => {
-            Network::Decoder(Box::new(Llama::load(family, &config, &weights, kv_cache_bytes)?))
-        }
+        Architecture::Llama(family) => Network::Decoder(Box::new(Llama::load(family, &config, &weights, budget)?)),
         Architecture::Bert(family, task) => Network::Encoder(Box::new(Bert::load(family, task, &config, &weights)?)),
     })
 }

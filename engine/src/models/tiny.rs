@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Network;
-use crate::backend::{Backend, Heads};
+use crate::backend::{Backend, CacheBudget, Heads};
 use crate::load_error::LoadError;
 use crate::types::{Precision, TokenId};
 
@@ -118,7 +118,7 @@ impl Tiny {
 
     pub fn load(&self, backend: &impl Backend, precision: Precision) -> Result<Network, LoadError> {
         let folder = self.write().map_err(|error| LoadError::Write { folder: std::env::temp_dir(), error })?;
-        super::load(backend, folder.path(), precision, Some(KV_CACHE_BYTES))
+        super::load(backend, folder.path(), precision, &CacheBudget::of(KV_CACHE_BYTES))
     }
 }
 

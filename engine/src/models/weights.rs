@@ -14,7 +14,25 @@ pub struct Weights<'a, B> {
     pub backend: &'a B,
     pub folder: &'a Path,
     pub precision: Precision,
-    files: MmapedSafetensors,
+    files: Files,
+}
+
+pub struct Files(MmapedSafetensors);
+
+impl Files {
+    pub fn open(folder: &Path) -> Result<Self, LoadError> {
+        let paths = weight_files(folder).map_err(|error| LoadError::Read { path: folder.to_owned(), error })?;
+        if paths.is_empty() {
+            return Err(LoadError::NoWeights { folder: folder.to_owned() });
+        }
+        // SAFETY: the files are mapped only while the model loads, and must not be rewritten in that time.
+        unsafe { MmapedSafetensors::multi(&paths) }.map(Self).map_err(|error| unreadable(folder, &error))
+    }
+
+    pub fn parameters(&self, unused: Option<&str>) -> usize {
+        let used = self.0.tensors().into_iter().filter(|(name, _)| Some(name.as_str()) != unused);
+        used.map(|(_, view)| view.shape().iter().product::<usize>()).sum()
+    }
 }
 
 /// Whether a linear layer has a bias.
@@ -26,34 +44,28 @@ pub enum Bias {
 
 impl<'a, B: Backend> Weights<'a, B> {
     pub fn open(backend: &'a B, folder: &'a Path, precision: Precision) -> Result<Self, LoadError> {
-        let paths = weight_files(folder).map_err(|error| LoadError::Read { path: folder.to_owned(), error })?;
-        if paths.is_empty() {
-            return Err(LoadError::NoWeights { folder: folder.to_owned() });
-        }
-        // SAFETY: the files are mapped only while the model loads, and must not be rewritten in that time.
-        let files = unsafe { MmapedSafetensors::multi(&paths) }.map_err(|error| unreadable(folder, &error))?;
-        Ok(Self { backend, folder, precision, files })
+        Ok(Self { backend, folder, precision, files: Files::open(folder)? })
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.files.get(name).is_ok()
+        self.files.0.get(name).is_ok()
     }
 
-    /// Asks the backend whether it can run a model of these sizes, and hold all that the files have.
-    pub fn check_fit(&self, hidden: usize, intermediate: usize, heads: Heads) -> Result<(), LoadError> {
-        let parameters: usize =
-            self.files.tensors().iter().map(|(_, view)| view.shape().iter().product::<usize>()).sum();
-        self.backend.check_fit(Outline {
-            weight_bytes: parameters * self.precision.bytes(),
-            hidden,
-            intermediate,
-            heads,
-        })
+    /// Asks the backend whether it can run a model of these sizes, and hold every tensor but an `unused` one.
+    pub fn check_fit(
+        &self,
+        hidden: usize,
+        intermediate: usize,
+        heads: Heads,
+        unused: Option<&str>,
+    ) -> Result<(), LoadError> {
+        let weight_bytes = self.files.parameters(unused) * self.precision.bytes();
+        self.backend.check_fit(Outline { weight_bytes, hidden, intermediate, heads })
     }
 
     /// Reads a tensor of any floating-point type into the host's memory, as it is.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor, LoadError> {
-        let view = self.files.get(name).map_err(|_| LoadError::MissingTensor { name: name.to_owned() })?;
+        let view = self.files.0.get(name).map_err(|_| LoadError::MissingTensor { name: name.to_owned() })?;
         if view.shape() != shape {
             let (found, expected) = (view.shape().to_vec(), shape.to_vec());
             return Err(LoadError::WrongShape { name: name.to_owned(), found, expected });
@@ -62,7 +74,7 @@ impl<'a, B: Backend> Weights<'a, B> {
             let reason = format!("the tensor {name:?} holds {:?}; use weights that are not quantised", view.dtype());
             return Err(LoadError::Invalid { path: self.folder.to_owned(), reason });
         }
-        self.files.load(name, &Device::Cpu).map_err(|error| unreadable(self.folder, &error))
+        self.files.0.load(name, &Device::Cpu).map_err(|error| unreadable(self.folder, &error))
     }
 
     pub fn numbers(&self, name: &str, len: usize) -> Result<Vec<f32>, LoadError> {
@@ -93,14 +105,16 @@ impl<'a, B: Backend> Weights<'a, B> {
     }
 }
 
-/// `model.safetensors`, or else every shard in the folder.
-fn weight_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+/// The files that a model's weights are read from: `model.safetensors`, or else every shard in the folder.
+pub fn weight_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let whole = folder.join("model.safetensors");
     if whole.exists() {
         return Ok(vec![whole]);
     }
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "safetensors"));
+    // Mistral publishes its weights a second time in these, under its own names.
+    paths.retain(|path| !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"consolidated")));
     paths.sort();
     Ok(paths)
 }

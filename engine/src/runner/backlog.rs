@@ -1,7 +1,7 @@
 //! The requests that wait for a model. Each of its replicas pulls from here as it has room.
 //!
-//! A replica takes no more than its share of all the requests there are, so a burst that one could hold alone is still
-//! spread over all of them.
+//! A replica takes no more than its share of the requests among those that have room, so a burst that one could hold
+//! alone is still spread over all of them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,6 +25,8 @@ pub struct Tap {
 struct Shared {
     jobs: VecDeque<Job>,
     replicas: Vec<Replica>,
+    /// For each replica, whether it had room when it last pulled.
+    has_room: Vec<bool>,
     /// The threads that run the replicas, and sleep by parking.
     threads: Vec<Thread>,
     closed: bool,
@@ -44,6 +46,7 @@ impl Backlog {
     pub fn tap(&self, device: String, thread: Thread) -> Tap {
         let mut shared = self.0.lock();
         shared.replicas.push(Replica { device, failure: None, stats: ModelStats::default() });
+        shared.has_room.push(true);
         shared.threads.push(thread);
         Tap { shared: Arc::clone(&self.0), index: shared.replicas.len() - 1 }
     }
@@ -85,8 +88,12 @@ impl Tap {
     pub fn pull(&self, room: usize) -> Vec<Job> {
         let mut shared = self.shared.lock();
         shared.jobs.retain(|job| !job.reply.is_cancelled());
+        shared.has_room[self.index] = room > 0;
         let load = |replica: &Replica| (replica.stats.running + replica.stats.waiting) as usize;
-        let share = (shared.jobs.len() + shared.live().map(load).sum::<usize>()).div_ceil(shared.live().count());
+        let open =
+            shared.replicas.iter().zip(&shared.has_room).filter(|&(replica, &room)| room && replica.failure.is_none());
+        let share = (shared.jobs.len() + open.clone().map(|(replica, _)| load(replica)).sum::<usize>())
+            .div_ceil(open.count().max(1));
         let count = share.saturating_sub(load(&shared.replicas[self.index])).min(room).min(shared.jobs.len());
         shared.replicas[self.index].stats.waiting += count as u64;
         shared.jobs.drain(..count).collect()

@@ -11,7 +11,7 @@ use std::time::Instant;
 use super::generation::Generation;
 use super::{Batcher, Finished, Job, ModelStats, Outcome, Reply, contain_panic};
 use crate::backend::{Draw, Later, Sampled};
-use crate::load_error::DeviceError;
+use crate::device_error::DeviceError;
 use crate::models::Decoder;
 use crate::response::ModelError;
 use crate::scheduler::{Chunk, Limits, Scheduler, SequenceId};

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::{Batcher, Finished, Job, ModelStats, contain_panic};
 use crate::backend::Later;
-use crate::load_error::DeviceError;
+use crate::device_error::DeviceError;
 use crate::models::Encoder;
 use crate::response::{ModelError, Output, Response};
 use crate::types::Task;

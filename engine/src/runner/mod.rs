@@ -21,8 +21,7 @@ pub use job::{Job, Outcome, Reply};
 pub use mailbox::Mailbox;
 pub use stats::{ModelStats, Replica};
 
-use crate::backend::cpu::lower_thread_priority;
-use crate::load_error::DeviceError;
+use crate::device_error::DeviceError;
 use crate::response::ModelError;
 
 pub type Finished = Vec<(Reply, Outcome)>;
@@ -50,14 +49,16 @@ pub trait Batcher: Send {
 pub struct Runner {
     batcher: Box<dyn Batcher>,
     tap: Tap,
+    /// For the log.
+    model: String,
     /// The time its steps have taken. One model's step can be many times another's, so turns go by time.
     served: Duration,
 }
 
 impl Runner {
-    pub fn new(batcher: Box<dyn Batcher>, tap: Tap) -> Self {
+    pub fn new(batcher: Box<dyn Batcher>, tap: Tap, model: String) -> Self {
         tap.report(batcher.stats());
-        Self { batcher, tap, served: Duration::ZERO }
+        Self { batcher, tap, model, served: Duration::ZERO }
     }
 
     fn pull(&mut self) {
@@ -77,11 +78,11 @@ impl Runner {
     }
 }
 
-/// Starts a thread. It ends once the mailbox is dropped and every model is unloaded.
-pub fn spawn() -> io::Result<Mailbox> {
+/// Starts a thread, which calls `prepare` first. It ends once the mailbox is dropped and every model is unloaded.
+pub fn spawn(prepare: fn()) -> io::Result<Mailbox> {
     let (sender, arrivals) = mpsc::channel();
     let handle = thread::Builder::new().name("engine".into()).spawn(move || {
-        lower_thread_priority();
+        prepare();
         run(&arrivals);
     })?;
     Ok(Mailbox::new(sender, handle.thread().clone()))
@@ -104,10 +105,13 @@ fn run(arrivals: &Receiver<Runner>) {
         };
         let failure = match contain_panic(|| runners[index].take_turn()) {
             Ok(Ok(())) => continue,
-            Ok(Err(device)) => device.to_string(),
+            Ok(Err(device)) => format!("{device}; restart the node to use it again"),
             Err(panic) => panic.to_string(),
         };
-        tracing::error!("unloading a model, whose requests will be run again: {failure}");
+        tracing::error!(
+            "a replica of {} has stopped, and its requests will be run again: {failure}",
+            runners[index].model
+        );
         // Whoever hears that a request was dropped finds the replica already stopped.
         runners[index].tap.stop(&failure);
         runners.swap_remove(index);

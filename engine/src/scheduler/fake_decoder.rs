@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::backend::{Later, Sampled, Span, StepSize};
-use crate::load_error::DeviceError;
+use crate::device_error::DeviceError;
 use crate::models::Decoder;
 use crate::types::{PAGE_TOKENS, TokenId};
 

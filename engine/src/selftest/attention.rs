@@ -9,7 +9,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::Case;
 use super::rig::{Rig, Rows, random};
-use crate::backend::{Backend, CacheShape, Heads, Norm, Pooling, Queries, Span};
+use crate::backend::{Backend, CacheBudget, CacheShape, Heads, Norm, Pooling, Queries, Span};
 use crate::load_error::LoadError;
 use crate::types::{PAGE_TOKENS, PageId, TokenId};
 
@@ -42,13 +42,14 @@ impl<'a, B: Backend> Sequences<'a, B> {
         let mut unused: Vec<_> = (0..counts.clone().sum::<usize>() as u32).map(PageId).collect();
         unused.shuffle(&mut ChaCha8Rng::seed_from_u64(1));
         let (context_tokens, layers) = (unused.len() * PAGE_TOKENS, 2);
-        let bytes_max = Some(context_tokens * layers * 2 * heads.key_width() * rig.precision.bytes());
-        let shape = CacheShape { layers, heads, precision: rig.precision, context_tokens, bytes_max };
+        let budget = CacheBudget::of(context_tokens * layers * 2 * heads.key_width() * rig.precision.bytes());
+        let shape = CacheShape { layers, heads, precision: rig.precision, context_tokens };
         let pages: Vec<Vec<_>> = counts.map(|count| unused.drain(..count).collect()).collect();
         let whole: Vec<_> = pages.iter().map(|pages| 0..pages.len() * PAGE_TOKENS).collect();
 
         let mut qkv = rig.blank(context_tokens, heads.qkv_width())?;
-        let mut sequences = Self { cache: rig.backend.new_kv_cache(shape)?.0, rig, heads, pages, head_norm: None };
+        let mut sequences =
+            Self { cache: rig.backend.new_kv_cache(shape, &budget)?.0, rig, heads, pages, head_norm: None };
         sequences.write(&whole, &mut qkv)?;
         Ok(sequences)
     }
@@ -113,7 +114,8 @@ pub fn paged() -> impl Iterator<Item = Paged> {
         ("decode in splits", newest(&[1031])),
         ("prefill beside decode", vec![0..33, 16..17, 15..17, 0..32, 70..71, 29..100]),
     ];
-    let crowd = Paged { heads: SHAPES[0], kind: "decode in a crowd", spans: newest(&[&[3; 139], &[777][..]].concat()) };
+    let crowd =
+        Paged { heads: SHAPES[0], kind: "decode in a crowd", spans: newest(&[&[3; 139], &[2100][..]].concat()) };
     let cases = move |heads| steps.clone().map(|(kind, spans)| Paged { heads, kind, spans });
     SHAPES.into_iter().flat_map(cases).chain([crowd])
 }

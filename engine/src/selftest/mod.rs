@@ -24,6 +24,8 @@ pub struct Check {
     /// The largest, over all rows, of ‖found − expected‖ / ‖expected‖.
     pub error: f64,
     pub tolerance: f64,
+    /// Why it could not run to its end, in which case the error is infinite.
+    pub fault: Option<String>,
 }
 
 impl Check {
@@ -41,10 +43,10 @@ trait Case: Display {
     fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError>;
 }
 
-/// Stops early only if the device itself fails.
+/// Ends at the first check that cannot run, since a device that has failed would fail all the rest.
 pub fn run(backend: &impl Backend, report: &mut dyn FnMut(Check)) -> Result<(), LoadError> {
     let reference = Cpu::with_isa(1, Isa::Portable).map_err(LoadError::Threads)?;
-    let mut suite = Suite { backend, reference: &reference, report };
+    let mut suite = Suite { backend, reference: &reference, report, has_fault: false };
     suite.check(rows::embeddings())?;
     suite.check(rows::layers())?;
     suite.check(rows::norms())?;
@@ -53,8 +55,8 @@ pub fn run(backend: &impl Backend, report: &mut dyn FnMut(Check)) -> Result<(), 
     suite.check(attention::paged())?;
     suite.check(attention::full())?;
     suite.check(sampling::cases())?;
-    suite.check([sampling::Feedback])?;
     suite.check(models::decoders())?;
+    suite.check([models::RunningAhead])?;
     suite.check(models::encoders())
 }
 
@@ -62,6 +64,7 @@ struct Suite<'a, B> {
     backend: &'a B,
     reference: &'a Cpu,
     report: &'a mut dyn FnMut(Check),
+    has_fault: bool,
 }
 
 impl<B: Backend> Suite<'_, B> {
@@ -69,8 +72,14 @@ impl<B: Backend> Suite<'_, B> {
         for case in cases {
             let expected = case.run(Rig { backend: self.reference, precision: Precision::F32 })?;
             for (precision, &tolerance) in [Precision::F32, Precision::Bf16].into_iter().zip(C::TOLERANCES) {
-                let error = largest_error(&case.run(Rig { backend: self.backend, precision })?, &expected);
-                (self.report)(Check { name: case.to_string(), precision, error, tolerance });
+                if self.has_fault {
+                    return Ok(());
+                }
+                let found = case.run(Rig { backend: self.backend, precision });
+                let error = found.as_ref().map_or(f64::INFINITY, |found| largest_error(found, &expected));
+                let fault = found.err().map(|fault| fault.to_string());
+                self.has_fault = fault.is_some();
+                (self.report)(Check { name: case.to_string(), precision, error, tolerance, fault });
             }
         }
         Ok(())

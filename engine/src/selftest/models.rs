@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Case;
 use super::rig::{Rig, Rows};
-use crate::backend::{Backend, Heads, Later, Sampled, Span};
+use crate::backend::{Backend, Draw, Heads, Later, Sampled, Span};
 use crate::load_error::LoadError;
 use crate::models::Network;
 use crate::models::tiny::{Tiny, tokens};
@@ -36,7 +36,7 @@ impl Case for Decoder {
     /// a GPU to record the step and then replay it.
     fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError> {
         /// How many tokens of each sequence are computed after each step.
-        const ENDS: [[usize; 4]; 9] = [
+        const ENDS: [[usize; 4]; 11] = [
             [0, 0, 0, 0],
             [45, 14, 1, 0],
             [61, 15, 2, 33],
@@ -46,11 +46,13 @@ impl Case for Decoder {
             [65, 19, 5, 37],
             [66, 19, 5, 37],
             [67, 20, 6, 37],
+            [67, 29, 7, 38],
+            [68, 30, 8, 39],
         ];
         let Network::Decoder(mut decoder) = Tiny::decoder(self.0, self.1).load(rig.backend, rig.precision)? else {
             unreachable!("the architecture generates")
         };
-        let texts = [1, 2, 3, 4].map(|seed| tokens(seed, 67));
+        let texts = [1, 2, 3, 4].map(|seed| tokens(seed, 68));
         let pages = [0, 1, 2, 3].map(|sequence| [9, 1, 13, 5, 17].map(|page| PageId(page + sequence)));
         let mut queued = Vec::new();
         for [starts, ends] in ENDS.array_windows() {
@@ -77,6 +79,49 @@ fn likeliest_were_drawn(drawn: Later<Sampled>, logits: &Rows) -> Result<Vec<f32>
         f32::from(own.is_some_and(|own| row.iter().all(|other| other <= own)))
     };
     Ok(drawn.wait()?.into_iter().zip(logits).map(is_likeliest).collect())
+}
+
+/// Steps that each go on from tokens that the host has not seen must give what they do when it waits for every one.
+pub struct RunningAhead;
+
+impl fmt::Display for RunningAhead {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("model: the same tokens when steps are queued ahead")
+    }
+}
+
+impl Case for RunningAhead {
+    const TOLERANCES: &[f64] = &[0.0; 2];
+
+    /// Gives a 1 for each step whose tokens are the same both ways.
+    fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError> {
+        let [Decoder(architecture, heads), ..] = decoders();
+        let Network::Decoder(mut decoder) = Tiny::decoder(architecture, heads).load(rig.backend, rig.precision)? else {
+            unreachable!("the architecture generates")
+        };
+        let pages = [0, 1, 2].map(|page| [PageId(page)]);
+        let mut generate = |waits: bool| -> Result<Vec<Sampled>, LoadError> {
+            let (mut next, mut steps) = (tokens(1, pages.len()), Vec::new());
+            for position in 0..8 {
+                let draw = Draw { temperature: 2.0, point: (position as u32) << 29, ..Draw::GREEDY };
+                let spans = next.chunks(1).zip(&pages).map(|(tokens, pages)| Span { tokens, position, pages, draw });
+                let drawn = decoder.forward(&spans.collect::<Vec<_>>());
+                let drawn = if waits { Later::Ready(drawn.wait()?) } else { drawn };
+                next = (0..pages.len()).map(|index| token_for_next_step(&drawn, index)).collect();
+                steps.push(drawn);
+            }
+            Ok(steps.into_iter().map(Later::wait).collect::<Result<_, _>>()?)
+        };
+        let (ahead, waited) = (generate(false)?, generate(true)?);
+        Ok(vec![ahead.iter().zip(&waited).map(|(ahead, waited)| f32::from(ahead == waited)).collect()])
+    }
+}
+
+fn token_for_next_step(drawn: &Later<Sampled>, index: usize) -> TokenId {
+    match drawn {
+        Later::Ready(tokens) => tokens[index].unwrap_or(TokenId(0)),
+        Later::Queued(_) => TokenId::awaited(index),
+    }
 }
 
 pub struct Encoder(&'static str);

@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use super::Case;
 use super::rig::{Rig, Rows, random};
 use crate::backend::cpu::sample::{Scratch, sample};
-use crate::backend::{Activation, Backend, Draw, Later, Span};
+use crate::backend::{Activation, Backend, Draw, Span};
 use crate::load_error::LoadError;
 use crate::types::TokenId;
 
@@ -82,31 +82,5 @@ impl Case for Drawing {
             drawn.extend(tokens.iter().map(|token| vec![token.map_or(-1.0, |token| token.0 as f32)]));
         }
         Ok(drawn)
-    }
-}
-
-/// A step that goes on from tokens which the host has not seen yet.
-pub struct Feedback;
-
-impl fmt::Display for Feedback {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("embed: the tokens that the last step drew")
-    }
-}
-
-impl Case for Feedback {
-    fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError> {
-        let (words, mut output) = (rig.table(&random(1, 40, 64, 1.0))?, rig.blank(3, 64)?);
-        let mut batch = rig.batch(&[Span::whole(&[TokenId(39)], &[]); 3])?;
-        let logits = rig.in_f32().matrix(&random(2, 3, 40, 1.0))?;
-        let drawn = rig.backend.sample(&batch, &logits);
-        let token = |index: usize| match &drawn {
-            Later::Ready(tokens) => [tokens[index].unwrap_or(TokenId(0))],
-            Later::Queued(_) => [TokenId::awaited(index)],
-        };
-        let next = [token(2), [TokenId(7)], token(0)];
-        rig.backend.lay_out(&next.each_ref().map(|tokens| Span::whole(tokens, &[])), &mut batch);
-        rig.backend.embed(&batch, &words, None, &mut output);
-        rig.read(&output)
     }
 }

@@ -3,7 +3,8 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Hub, HubError, folder};
+use crate::cluster::catalog::{self, Catalog};
 use crate::manifest::{ModelSource, Precision};
 
 /// How much of a revision goes into a version.
@@ -36,11 +38,18 @@ pub enum ModelError {
     Panicked,
 }
 
+/// Which weights, at which precision.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
-    source: ModelSource,
-    revision: String,
-    precision: Precision,
+pub struct Key {
+    pub source: ModelSource,
+    pub revision: String,
+    pub precision: Precision,
+}
+
+impl From<&catalog::Model> for Key {
+    fn from(catalog::Model { spec, revision, .. }: &catalog::Model) -> Key {
+        Key { source: spec.source.clone(), revision: revision.clone(), precision: spec.precision }
+    }
 }
 
 #[derive(Clone)]
@@ -65,52 +74,70 @@ impl Library {
         Job::start(pin)?.outcome().await
     }
 
-    /// Downloads the model if need be, and loads it. Calls with equal arguments share one model, and a failure is
-    /// tried again by the next call. A load goes on when its callers are cancelled.
-    pub async fn load(
-        &self,
-        source: &ModelSource,
-        revision: &str,
-        precision: Precision,
-    ) -> Result<LoadedModel, ModelError> {
-        let key = Key { source: source.clone(), revision: revision.to_owned(), precision };
-        self.find_or_start(key)?.outcome().await
+    /// Downloads the model if need be, and loads it. Calls with equal keys share one model, and a failure is tried again
+    /// by the next call. A load goes on when its callers are cancelled.
+    ///
+    /// It leaves room for those of the `wanted` that are not loaded yet, so whether they all fit does not depend on
+    /// their order.
+    pub async fn load(&self, key: Key, wanted: &HashSet<Key>) -> Result<LoadedModel, ModelError> {
+        self.find_or_start(key, wanted)?.outcome().await
     }
 
     /// Lets go of every other model. Each is unloaded once its last user has let go too.
-    pub fn retain(&self, keep: impl Fn(&ModelSource, &str, Precision) -> bool) {
-        self.loads.lock().retain(|key, _| keep(&key.source, &key.revision, key.precision));
+    pub fn retain(&self, wanted: &HashSet<Key>) {
+        self.loads.lock().retain(|key, _| wanted.contains(key));
     }
 
-    fn find_or_start(&self, key: Key) -> Result<Job<LoadedModel>, ModelError> {
+    fn find_or_start(&self, key: Key, wanted: &HashSet<Key>) -> Result<Job<LoadedModel>, ModelError> {
         let mut loads = self.loads.lock();
         loads.retain(|_, job| !job.has_failed(|loaded| loaded.model.is_stopped()));
         if let Some(job) = loads.get(&key) {
             return Ok(job.clone());
         }
-        let (engine, hub, wanted) = (self.engine.clone(), self.hub.clone(), key.clone());
-        let job = Job::start(move || fetch_and_load(&engine, &hub, &wanted))?;
+        // Only a GPU needs to know them, which takes their files.
+        let is_later = |other: &&Key| self.engine.runs_on_gpus() && **other != key && !loads.contains_key(other);
+        let later: Vec<Key> = wanted.iter().filter(is_later).cloned().collect();
+        let (engine, hub, own) = (self.engine.clone(), self.hub.clone(), key.clone());
+        let job = Job::start(move || fetch_and_load(&engine, &hub, &own, &later))?;
         loads.insert(key, job.clone());
         Ok(job)
     }
 }
 
-fn fetch_and_load(engine: &Engine, hub: &Hub, key: &Key) -> Result<LoadedModel, ModelError> {
-    let source = &key.source;
-    let (path, revision) = match source {
-        ModelSource::Hub { id, .. } => (hub.fetch(id, &key.revision).map_err(ModelError::hub)?, key.revision.clone()),
-        // A folder's earlier content cannot be had again, so the version must name what is there now.
-        ModelSource::Folder(path) => (path.clone(), folder::digest(path).map_err(ModelError::load(source))?),
+impl Key {
+    pub fn all_of(catalog: &Catalog) -> HashSet<Key> {
+        catalog.models.values().map(Key::from).collect()
+    }
+
+    /// Its folder, and its precision as the engine takes it.
+    fn fetch(&self, hub: &Hub) -> Result<(PathBuf, Option<fatwood_engine::Precision>), ModelError> {
+        let folder = match &self.source {
+            ModelSource::Hub { id, .. } => hub.fetch(id, &self.revision).map_err(ModelError::hub)?,
+            ModelSource::Folder(path) => path.clone(),
+        };
+        let precision = match self.precision {
+            Precision::Auto => None,
+            Precision::F32 => Some(fatwood_engine::Precision::F32),
+            Precision::Bf16 => Some(fatwood_engine::Precision::Bf16),
+        };
+        Ok((folder, precision))
+    }
+}
+
+fn fetch_and_load(engine: &Engine, hub: &Hub, key: &Key, later: &[Key]) -> Result<LoadedModel, ModelError> {
+    let (source, (path, precision)) = (&key.source, key.fetch(hub)?);
+    // One that cannot be fetched says so when its own turn comes.
+    let later: Vec<_> = later.iter().flat_map(|key| key.fetch(hub)).collect();
+    let model = engine.load_before(&path, precision, &later).map_err(ModelError::load(source))?;
+    let revision = match source {
+        ModelSource::Hub { .. } => key.revision.clone(),
+        // A folder's earlier content cannot be had again, so the version must name what is there now. This comes after
+        // the load, which may be failing every few seconds.
+        ModelSource::Folder(_) => folder::digest(&path).map_err(ModelError::load(source))?,
     };
     if revision != key.revision {
-        tracing::warn!("the files in {source} have changed since the manifest was applied; loading them as they are");
+        tracing::warn!("the files in {source} have changed since the manifest was applied; using them as they are");
     }
-    let precision = match key.precision {
-        Precision::Auto => None,
-        Precision::F32 => Some(fatwood_engine::Precision::F32),
-        Precision::Bf16 => Some(fatwood_engine::Precision::Bf16),
-    };
-    let model = engine.load(&path, precision).map_err(ModelError::load(source))?;
     let version = format!("{revision:.VERSION_DIGITS$}-{}", model.precision()).into();
     Ok(LoadedModel { model, version })
 }

@@ -25,6 +25,15 @@ fn fill_with_model(folder: &Path) {
     }
 }
 
+async fn load_alone(
+    library: &Library,
+    source: &ModelSource,
+    revision: &str,
+    precision: Precision,
+) -> Result<LoadedModel, ModelError> {
+    library.load(Key { source: source.clone(), revision: revision.to_owned(), precision }, &HashSet::new()).await
+}
+
 /// Each load makes its own version string, so that string's address tells loads apart.
 fn is_same_load(first: &LoadedModel, second: &LoadedModel) -> bool {
     Arc::ptr_eq(&first.version, &second.version)
@@ -35,7 +44,7 @@ async fn equal_requests_share_one_model_until_it_is_let_go() {
     let library = library();
     let source = ModelSource::Hub { id: MODEL.to_owned(), revision: None };
     let commit = library.pin(&source).await.unwrap();
-    let load = async |precision| library.load(&source, &commit, precision).await.unwrap();
+    let load = async |precision| load_alone(&library, &source, &commit, precision).await.unwrap();
 
     let (first, second, half) = tokio::join!(load(Precision::F32), load(Precision::F32), load(Precision::Bf16));
     assert!(is_same_load(&first, &second));
@@ -43,7 +52,7 @@ async fn equal_requests_share_one_model_until_it_is_let_go() {
     assert_eq!(*first.version, format!("{}-f32", &commit[..8]));
     assert_eq!(*half.version, format!("{}-bf16", &commit[..8]));
 
-    library.retain(|_, _, precision| precision == Precision::Bf16);
+    library.retain(&[Key { source: source.clone(), revision: commit.clone(), precision: Precision::Bf16 }].into());
     assert!(is_same_load(&half, &load(Precision::Bf16).await));
     assert!(!is_same_load(&first, &load(Precision::F32).await));
 }
@@ -52,10 +61,10 @@ async fn equal_requests_share_one_model_until_it_is_let_go() {
 async fn a_failed_load_is_tried_again() {
     let (library, folder) = (library(), tempfile::tempdir().unwrap());
     let source = ModelSource::Folder(folder.path().to_owned());
-    let error = library.load(&source, "", Precision::F32).await.err().unwrap().to_string();
+    let error = load_alone(&library, &source, "", Precision::F32).await.err().unwrap().to_string();
     assert!(error.contains(&format!("cannot read {source}/config.json")), "{error}");
     fill_with_model(folder.path());
-    assert_eq!(library.load(&source, "", Precision::F32).await.unwrap().model.task(), Task::Embed);
+    assert_eq!(load_alone(&library, &source, "", Precision::F32).await.unwrap().model.task(), Task::Embed);
 }
 
 #[tokio::test]
@@ -70,6 +79,6 @@ async fn a_folders_version_follows_the_files_that_are_loaded() {
     fs::write(folder.path().join("sentence_bert_config.json"), r#"{"max_seq_length": 32}"#).unwrap();
     let edited = library.pin(&source).await.unwrap();
     assert_ne!(edited, pinned);
-    let loaded = library.load(&source, &pinned, Precision::F32).await.unwrap();
+    let loaded = load_alone(&library, &source, &pinned, Precision::F32).await.unwrap();
     assert_eq!(*loaded.version, format!("{}-f32", &edited[..8]));
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::Value;
 
 use super::*;
 use crate::commands::refusal;
@@ -19,6 +19,11 @@ fn auto_says_which_device_it_chose_and_why() {
         ("8.0:1024", "cuda:0 (Emulated GPU, 1.0 GiB, compute capability 8.0)", "it is the only GPU"),
         ("9.0:1024,9.0:1024", "cuda:0 (", "name several to use them all, as in --device cuda:0,cuda:1"),
         ("7.5:1024,8.6:1024", "cuda:1 (", &format!("{old}; it is the only one of 2 GPUs that can be used")),
+        (
+            "9.0:256,9.0:1024",
+            "cuda:1 (",
+            "only 256.0 MiB of its 256.0 MiB is free; it is the only one of 2 GPUs that can be used",
+        ),
         ("7.5:1024", "cpu (", old),
         ("", "cpu (", "the NVIDIA driver finds no GPU"),
     ] {
@@ -51,6 +56,9 @@ fn a_driver_that_does_not_start_is_named() {
     let expected =
         "error: cannot use cuda:0: the NVIDIA driver does not start (CUDA_ERROR_STUB_LIBRARY); try nvidia-smi";
     assert_eq!(refusal(checked, 1), expected);
+
+    let message = refusal(Finished::run(fatwood().arg("selftest").env_remove("LD_PRELOAD"), b""), 1);
+    assert!(message.starts_with("error: there is no GPU to check: the NVIDIA driver does not start"), "{message}");
 }
 
 #[test]
@@ -69,17 +77,12 @@ fn a_model_that_does_not_fit_is_refused_with_the_sizes_and_leaves_the_gpu_usable
 #[test]
 fn a_model_with_no_kernel_is_refused_by_its_size() {
     let node = Node::start();
-    let (original, copy) = (reference("tiny/llama"), node.folder().join("narrow"));
-    fs::create_dir(&copy).unwrap();
-    fs::copy(original.join("model.safetensors"), copy.join("model.safetensors")).unwrap();
-    let mut config: serde_json::Value =
-        serde_json::from_slice(&fs::read(original.join("config.json")).unwrap()).unwrap();
-    config["head_dim"] = json!(80);
-    node.write("narrow/config.json", config.to_string());
+    copy_with(&reference("tiny/llama"), &node.folder().join("narrow"), "head_dim", 80);
     let message = refusal(node.apply("models.narrow.source = './narrow'"), 1);
     assert!(
-        message
-            .ends_with("its head size is 80, and on a GPU it must be 32, 64 or 128; run this model with --device cpu")
+        message.ends_with(
+            "its head size is 80, and on a GPU it must be 32, 64 or 128; a node with --device cpu can run it"
+        )
     );
 }
 
@@ -105,4 +108,46 @@ fn the_kv_cache_takes_most_of_the_free_memory_and_gives_it_back() {
 
     let capped = cache_mib(&Node::options().flags(&["--kv-cache", "90MiB"]).start());
     assert!((89.0..=90.0).contains(&capped), "{capped}");
+    let all = cache_mib(&Node::options().env("EMULATOR_GPUS", "9.0:2000").flags(&["--kv-cache", "1TiB"]).start());
+    assert!((all * 0.8 - small_mib).abs() < 1.0, "{all} and {small_mib}");
+}
+
+#[test]
+fn a_model_is_refused_sooner_than_given_a_cache_that_would_fail_ordinary_requests() {
+    let manifest = format!("models.chat.source = {:?}", models::folder(models::CHAT));
+    let message = refusal(with_gpus("9.0:1000").apply(&manifest), 1);
+    assert!(message.contains("its smallest useful KV cache would take 244.0 MiB"), "{message}");
+
+    let node =
+        Node::options().env("EMULATOR_GPUS", "9.0:1000").flags(&["--kv-cache", "45MiB"]).manifest(&manifest).start();
+    assert!(
+        node.log().contains("KV cache of 2048 tokens on cuda:0, so a request is too long past that"),
+        "{}",
+        node.log()
+    );
+}
+
+#[test]
+fn models_that_were_added_one_by_one_all_fit_after_a_restart_which_loads_them_by_name() {
+    let mut node = with_gpus("9.0:3000");
+    let (original, small) = (reference("tiny/qwen3"), node.folder().join("small"));
+    copy_with(&original, &small, "max_position_embeddings", 32_768);
+    node.apply(&format!("models.z.source = {:?}", models::folder(models::CHAT))).success();
+    node.apply("models.a.source = './small'").success();
+    node.restart();
+    for name in ["a", "z"] {
+        let replica = &node.status_of("models", name)["replicas"][0];
+        assert!(replica["state"] == "running" && replica["kv_cache_tokens"].as_u64() > Some(30_000), "{replica}");
+    }
+}
+
+/// Copies a model, with one size in its config changed.
+fn copy_with(original: &Path, copy: &Path, option: &str, size: usize) {
+    fs::create_dir(copy).unwrap();
+    for name in ["model.safetensors", "tokenizer.json"] {
+        fs::copy(original.join(name), copy.join(name)).unwrap();
+    }
+    let mut config: Value = serde_json::from_slice(&fs::read(original.join("config.json")).unwrap()).unwrap();
+    config[option] = size.into();
+    fs::write(copy.join("config.json"), config.to_string()).unwrap();
 }

@@ -60,6 +60,9 @@ fn when_the_only_gpu_fails_the_log_serves_on_and_a_restart_answers_everything_on
     ask(&node, QUESTIONS / 2);
     eventually(PATIENCE, "the model to fail", || (node.status_of("models", "tiny")["state"] == "failed").then_some(()));
     assert_eq!((node.get("/health/live").0, node.get("/health/ready").0), (200, 503));
+    // This tries to load the model again, as the node does by itself now and then.
+    assert_eq!(node.apply("").code, Some(0));
+    assert_eq!(replica_metric(&node, "replica_up", "cuda:0"), 0);
     let rest: Vec<_> = (QUESTIONS / 2..QUESTIONS).map(|number| Message::new(format!("question {number}"))).collect();
     node.connect().produce("in", 0, &rest);
 

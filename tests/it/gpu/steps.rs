@@ -23,10 +23,17 @@ fn the_selftest_runs_every_kernel_and_passes() {
 }
 
 #[test]
-fn the_selftest_fails_on_a_gpu_that_does() {
-    let checked = Finished::run(fatwood().arg("selftest").env("EMULATOR_FAULT", "0:100"), b"");
-    assert_eq!(checked.code, Some(1));
-    assert!(checked.stderr.contains("error: cuda:0 failed: "), "{}", checked.stderr);
+fn the_selftest_names_the_check_in_which_a_gpu_fails_and_goes_on_to_the_next_gpu() {
+    let mut selftest = fatwood();
+    selftest.args(["selftest", "--device", "cuda:0,cuda:1"]).env("EMULATOR_GPUS", "9.0:2048,9.0:2048");
+    let checked = Finished::run(selftest.env("EMULATOR_FAULT", "0:100"), b"");
+    let failed: Vec<_> = checked.stdout.lines().filter(|line| line.starts_with("FAILED")).collect();
+    assert!(
+        matches!(failed[..], [line] if line.contains(" linear: ") && line.contains("cuda:0 failed: ")),
+        "{failed:?}"
+    );
+    assert!(checked.stdout.lines().last().unwrap().starts_with("ok      cuda:1"));
+    assert!(checked.code == Some(1) && checked.stderr.contains("error: 1 of "), "{}", checked.stderr);
 }
 
 #[test]
@@ -51,4 +58,16 @@ fn a_warm_decode_step_is_one_graph_that_is_queued_before_the_last_is_waited_for(
     ask(&node, 1);
     answers(&node);
     assert!(!read_trace(trace.path())[seen..].contains(&"plan".to_owned()));
+}
+
+#[test]
+fn a_step_whose_recording_is_spoilt_runs_without_a_graph_and_is_recorded_later() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let spoilt = Node::options().env("EMULATOR_TRACE", trace.path()).env("EMULATOR_SPOIL", "2");
+    let nodes = [spoilt, Node::options()].map(|options| options.manifest(&chat_manifest()).start());
+    nodes.iter().for_each(|node| ask(node, 1));
+    assert_eq!(answers(&nodes[0]), answers(&nodes[1]));
+    assert_eq!(nodes[0].log().matches("runs without a graph: CUDA_ERROR_STREAM_CAPTURE_INVALIDATED").count(), 2);
+    let count = |wanted| read_trace(trace.path()).iter().filter(|event| *event == wanted).count();
+    assert_eq!([count("capture"), count("replay")], [3, ANSWER_TOKENS - 4]);
 }

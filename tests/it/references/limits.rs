@@ -27,7 +27,7 @@ async fn a_prompt_must_leave_room_for_one_token() {
 
     // A context of 128 is quick to fill. The first token is the start token.
     let tiny = load(&reference("tiny/llama"), Precision::F32, ROOMY);
-    let requests = [126, 127].map(|tokens| greedy(repeated("a", tokens - 1), 64));
+    let requests = [126, 127].map(|tokens| greedy(repeated("the", tokens - 1), 64));
     let ends: Vec<_> =
         generate(&tiny, &requests).await.iter().map(|end| (end.tokens.len(), end.finish_reason)).collect();
     assert_eq!(ends, [(2, FinishReason::Length), (1, FinishReason::Length)]);

@@ -32,7 +32,8 @@ pub use simd::Isa;
 use simd::{Kernel, Supported};
 
 use super::{
-    Backend, Bounds, CacheShape, Heads, Later, LinearWeights, Norm, Outline, Pooling, Queries, Sampled, Span, StepSize,
+    Backend, Bounds, CacheBudget, CacheShape, Heads, Later, LinearWeights, Norm, Outline, Pooling, Queries, Sampled,
+    Span, StepSize,
 };
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task};
@@ -123,15 +124,15 @@ impl Backend for Cpu {
         Ok(Batch::default())
     }
 
-    fn new_kv_cache(&self, shape: CacheShape) -> Result<(KvCache, usize), LoadError> {
-        KvCache::new(shape)
+    fn new_kv_cache(&self, shape: CacheShape, budget: &CacheBudget) -> Result<(KvCache, usize), LoadError> {
+        KvCache::new(shape, budget.bytes_max)
     }
 
     fn lay_out(&self, spans: &[Span], batch: &mut Batch) {
         batch.lay_out(spans);
     }
 
-    fn run_step(&self, _batch: &Batch, output: &mut Matrix, operations: impl FnOnce(&mut Matrix)) {
+    fn run_step(&self, _batch: &Batch, output: &mut Matrix, mut operations: impl FnMut(&mut Matrix)) {
         operations(output);
     }
 

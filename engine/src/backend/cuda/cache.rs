@@ -1,17 +1,16 @@
-//! A decoder's KV cache: its size, and the kernel that fills it. `cache.cuh` has its layout.
+//! A decoder's KV cache, and the kernel that fills it. `cache.cuh` has its layout.
 
 use std::sync::Arc;
 
 use super::batch::Batch;
 use super::memory::{Address, Buffer, Matrix, dtype, padded};
 use super::queue::{Argument, Grid, Queue};
+use super::sizing::Sizing;
 use super::splits::Splits;
-use crate::backend::{CacheShape, Heads, Norm};
+use crate::backend::{CacheBudget, CacheShape, Heads, Norm};
 use crate::load_error::LoadError;
 use crate::types::{PAGE_TOKENS, Precision};
 
-/// How much of the free memory a cache takes by default. The rest is left for other models.
-const PERCENT_OF_FREE: usize = 80;
 /// A token's slot is counted in 32 bits.
 const PAGES_MAX: usize = u32::MAX as usize / PAGE_TOKENS;
 
@@ -35,15 +34,18 @@ impl From<Heads> for HeadCounts {
 }
 
 impl KvCache {
-    pub(super) fn new(queue: &Arc<Queue>, shape: CacheShape, sequences: usize) -> Result<Self, LoadError> {
+    pub(super) fn new(
+        queue: &Arc<Queue>,
+        shape: CacheShape,
+        budget: &CacheBudget,
+        sequences: usize,
+    ) -> Result<Self, LoadError> {
         let splits = Splits::new(queue, shape.heads, sequences)?;
         let page_len = shape.layers * layer_len(shape.heads, 1);
         let page_bytes = page_len * shape.precision.bytes();
-        let room = queue.card.room_for("one page of its KV cache", page_bytes)?;
-        // More than a full batch of full contexts could only ever hold prefixes that nobody is using.
-        let useful = sequences * shape.context_tokens.div_ceil(PAGE_TOKENS) * page_bytes;
-        let bytes = shape.bytes_max.unwrap_or((room / 100 * PERCENT_OF_FREE).clamp(page_bytes, useful));
-        let pages = (bytes.min(room) / page_bytes).min(PAGES_MAX);
+        let sizing = Sizing { page_bytes, context_tokens: shape.context_tokens, sequences, budget };
+        let bytes = sizing.bytes(queue.card.room_for("its smallest useful KV cache", sizing.room_needed())?);
+        let pages = (bytes / page_bytes).min(PAGES_MAX);
         if pages == 0 {
             return Err(LoadError::CacheTooSmall { bytes, page_bytes });
         }

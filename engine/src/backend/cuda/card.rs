@@ -16,7 +16,8 @@ use super::cudarc::cublaslt::{result as lt, sys::cublasLtHandle_t};
 use super::cudarc::driver::sys::{CUdevice_attribute as Attribute, CUresult};
 use super::cudarc::driver::{CudaContext, CudaFunction, CudaStream, DriverError, result};
 use super::cudarc::nvrtc::Ptx;
-use crate::load_error::{DeviceError, LoadError};
+use crate::device_error::DeviceError;
+use crate::load_error::LoadError;
 
 pub const HEAD_SIZES: [usize; 3] = [32, 64, 128];
 
@@ -88,11 +89,16 @@ impl Card {
         let context = stream.context();
         // SAFETY: a `Buffer` waits for this stream after it is made, and for its own before it is freed.
         unsafe { context.disable_event_tracking() };
+        let (free, total) =
+            context.mem_get_info().map(|(free, total)| (ByteSize(free as u64), ByteSize(total as u64)))?;
+        if free.as_u64() <= HEADROOM_BYTES as u64 {
+            return Err(format!("only {free} of its {total} is free").into());
+        }
         let module = context.load_module(Ptx::from_binary(KERNELS.to_vec()))?;
         let load = |name: String| module.load_function(&name).map(|kernel| (name, kernel));
         Ok(Self {
             ordinal,
-            summary: format!("{model}, {}, compute capability {major}.{minor}", ByteSize(context.total_mem()? as u64)),
+            summary: format!("{model}, {total}, compute capability {major}.{minor}"),
             loading: Mutex::default(),
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             kernels: kernel_names().into_iter().map(load).collect::<Result<_, _>>()?,

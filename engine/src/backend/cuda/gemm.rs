@@ -13,7 +13,9 @@ use candle_core::DType;
 
 use super::cudarc::cublas::sys::cublasOperation_t;
 use super::cudarc::cublaslt::result::{self as lt, CublasError};
-use super::cudarc::cublaslt::sys::{self, cublasLtMatmulDescAttributes_t as Attribute};
+use super::cudarc::cublaslt::sys::{
+    self, cublasLtMatmulDescAttributes_t as Attribute, cublasLtMatmulPreferenceAttributes_t as Preference,
+};
 use super::memory::{Address, Buffer};
 use super::queue::Queue;
 use crate::load_error::LoadError;
@@ -134,14 +136,13 @@ impl Plan {
         ];
 
         let preference = Owned(lt::create_matmul_pref()?, lt::destroy_matmul_pref);
-        let (limit, bytes) = (
-            sys::cublasLtMatmulPreferenceAttributes_t::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-            WORKSPACE_BYTES as u64,
-        );
+        prefer(&preference, Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES as u64)?;
+        // By default, a product that is split along its inputs may keep its partial sums in bf16.
+        let in_f32 = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+        prefer(&preference, Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, in_f32)?;
         let [weights, input, output] = layouts.each_ref().map(|layout| layout.0);
-        // SAFETY: the descriptors are alive, and the limit has the type that its attribute takes.
+        // SAFETY: the descriptors are alive.
         let choice = unsafe {
-            lt::set_matmul_pref_attribute(preference.0, limit, ptr::from_ref(&bytes).cast(), size_of_val(&bytes))?;
             lt::get_matmul_algo_heuristic(handle, operation.0, weights, input, output, output, preference.0)?
         };
         Ok(Self { operation, layouts, algorithm: choice.algo })
@@ -151,6 +152,15 @@ impl Plan {
 fn set<T>(operation: &Owned<sys::cublasLtMatmulDesc_t>, attribute: Attribute, value: T) -> Result<(), CublasError> {
     // SAFETY: the descriptor is alive, and cuBLASLt refuses a value of the wrong size.
     unsafe { lt::set_matmul_desc_attribute(operation.0, attribute, ptr::from_ref(&value).cast(), size_of::<T>()) }
+}
+
+fn prefer<T>(
+    preference: &Owned<sys::cublasLtMatmulPreference_t>,
+    which: Preference,
+    value: T,
+) -> Result<(), CublasError> {
+    // SAFETY: as above.
+    unsafe { lt::set_matmul_pref_attribute(preference.0, which, ptr::from_ref(&value).cast(), size_of::<T>()) }
 }
 
 fn data_type(precision: Precision) -> sys::cudaDataType {

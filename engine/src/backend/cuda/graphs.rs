@@ -10,31 +10,41 @@ use std::panic::{self, AssertUnwindSafe};
 use super::cudarc::driver::CudaGraph;
 use super::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use super::queue::Queue;
+use crate::device_error::DeviceError;
 
-/// `None` for a size that has run once.
+/// Another thread can spoil a recording by waiting for the whole GPU, so one failure says little.
+const RECORDINGS_MAX: usize = 3;
+
 #[derive(Default)]
-pub struct Graphs(RefCell<HashMap<usize, Option<CudaGraph>>>);
+pub struct Graphs(RefCell<HashMap<usize, Size>>);
+
+#[derive(Default)]
+struct Size {
+    /// Steps that ran without a graph.
+    runs: usize,
+    graph: Option<CudaGraph>,
+}
 
 // SAFETY: a graph may be used on any thread, by one at a time.
 unsafe impl Send for Graphs {}
 
 impl Graphs {
-    pub fn run(&self, queue: &Queue, size: usize, operations: impl FnOnce()) {
-        let mut graphs = self.0.borrow_mut();
-        match graphs.get_mut(&size) {
+    pub fn run(&self, queue: &Queue, size: usize, mut operations: impl FnMut()) {
+        let mut sizes = self.0.borrow_mut();
+        let Size { runs, graph } = sizes.entry(size).or_default();
+        if graph.is_none() && (1..=RECORDINGS_MAX).contains(runs) {
+            *graph = record(queue, &mut operations);
+        }
+        match graph {
+            Some(graph) => _ = queue.attempt(|| graph.launch()),
             None => {
                 operations();
-                graphs.insert(size, None);
-            }
-            Some(graph) => {
-                *graph = graph.take().or_else(|| record(queue, operations));
-                graph.iter().for_each(|graph| _ = queue.attempt(|| graph.launch()));
+                *runs += 1;
             }
         }
     }
 }
 
-/// Gives `None` only if the queue has failed.
 fn record(queue: &Queue, operations: impl FnOnce()) -> Option<CudaGraph> {
     // Other threads go on loading and running their own models meanwhile.
     queue.attempt(|| queue.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)).ok()?;
@@ -42,5 +52,10 @@ fn record(queue: &Queue, operations: impl FnOnce()) -> Option<CudaGraph> {
     // Whatever went wrong, the stream must stop recording.
     let graph = queue.stream.end_capture(CUgraphInstantiate_flags(0));
     recorded.unwrap_or_else(|panic| panic::resume_unwind(panic));
-    queue.attempt(|| graph).ok()?
+    let graph = queue.attempt(|| graph);
+    // A recording runs nothing. If the GPU itself has failed, the step's own launches will say so again.
+    if let Some(DeviceError { device, cause }) = queue.take_failure() {
+        tracing::warn!("a decode step could not be recorded on {device}, and runs without a graph: {cause}");
+    }
+    graph.ok()?
 }

@@ -16,6 +16,7 @@ mod linear;
 mod memory;
 mod queue;
 mod rows;
+mod sizing;
 mod splits;
 mod transfer;
 
@@ -35,8 +36,8 @@ use queue::Queue;
 use transfer::Transfers;
 
 use super::{
-    Activation, Backend, Bounds, CacheShape, Heads, Later, LinearWeights, Norm, Outline, Pooling, Queries, Sampled,
-    Span, StepSize,
+    Activation, Backend, Bounds, CacheBudget, CacheShape, Heads, Later, LinearWeights, Norm, Outline, Pooling, Queries,
+    Sampled, Span, StepSize,
 };
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task, TokenId};
@@ -103,8 +104,8 @@ impl Backend for Cuda {
         Batch::new(&self.queue, bounds)
     }
 
-    fn new_kv_cache(&self, shape: CacheShape) -> Result<(KvCache, usize), LoadError> {
-        let cache = KvCache::new(&self.queue, shape, self.step_size(Task::Generate).sequences)?;
+    fn new_kv_cache(&self, shape: CacheShape, budget: &CacheBudget) -> Result<(KvCache, usize), LoadError> {
+        let cache = KvCache::new(&self.queue, shape, budget, self.step_size(Task::Generate).sequences)?;
         let pages = cache.pages;
         Ok((cache, pages))
     }
@@ -113,7 +114,7 @@ impl Backend for Cuda {
         batch.lay_out(&self.transfers, spans);
     }
 
-    fn run_step(&self, batch: &Batch, output: &mut Matrix, operations: impl FnOnce(&mut Matrix)) {
+    fn run_step(&self, batch: &Batch, output: &mut Matrix, mut operations: impl FnMut(&mut Matrix)) {
         let layout = batch.layout();
         if !layout.is_decode() {
             return operations(output);

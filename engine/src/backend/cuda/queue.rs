@@ -3,16 +3,18 @@
 use std::error::Error;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::card::Card;
 use super::cudarc::driver::{CudaStream, result};
-use crate::load_error::DeviceError;
+use crate::device_error::DeviceError;
 
 pub struct Queue {
     pub card: &'static Card,
     pub stream: Arc<CudaStream>,
-    failure: OnceLock<DeviceError>,
+    failure: Mutex<Option<DeviceError>>,
 }
 
 /// A value that is laid out as the kernels' parameter of the same name is.
@@ -42,18 +44,23 @@ impl Grid {
 impl Queue {
     pub fn new(card: &'static Card) -> Result<Self, DeviceError> {
         let stream = card.stream.context().new_stream().map_err(|error| card.failure(&error))?;
-        Ok(Self { card, stream, failure: OnceLock::new() })
+        Ok(Self { card, stream, failure: Mutex::default() })
     }
 
-    /// Makes a call on this thread, unless one has failed. A failure stands for good, since it leaves the stream's
+    /// Makes a call on this thread, unless one has failed. A failure stands, since it leaves the stream's
     /// results unknown. So a caller that has nobody to tell may ignore it.
     pub fn attempt<T, E: Error + 'static>(&self, call: impl FnOnce() -> Result<T, E>) -> Result<T, DeviceError> {
-        let fail = |error: &(dyn Error + 'static)| self.failure.get_or_init(|| self.card.failure(error)).clone();
-        if let Some(failure) = self.failure.get() {
-            return Err(failure.clone());
+        let fail = |error: &(dyn Error + 'static)| self.failure.lock().insert(self.card.failure(error)).clone();
+        if let Some(failure) = self.failure.lock().clone() {
+            return Err(failure);
         }
         self.stream.context().bind_to_thread().map_err(|error| fail(&error))?;
         call().map_err(|error| fail(&error))
+    }
+
+    /// Withdraws the failure, if there is one. That is sound only if the calls since the last success ran nothing.
+    pub fn take_failure(&self) -> Option<DeviceError> {
+        self.failure.lock().take()
     }
 
     /// # Safety

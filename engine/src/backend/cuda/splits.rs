@@ -16,6 +16,8 @@ const PARTIAL_WORDS: usize = 2 + ALIGNMENT;
 
 /// How many blocks fit on a multiprocessor at once, by their registers.
 const RESIDENT_BLOCKS: usize = 3;
+/// With fewer waves of blocks than this, the last one leaves much of the GPU idle.
+const WAVES: usize = 4;
 /// Even in a large batch, one long sequence must not be left to a single block.
 const SPLITS_MIN: usize = 4;
 const SPLITS_MAX: usize = 32;
@@ -30,7 +32,6 @@ pub struct Splits {
 struct Division {
     /// Of query heads that one block serves.
     groups: usize,
-    /// The blocks that occupy the whole GPU.
     blocks_wanted: usize,
     sequences_max: usize,
 }
@@ -47,7 +48,8 @@ impl Division {
 impl Splits {
     pub fn new(queue: &Arc<Queue>, heads: Heads, sequences_max: usize) -> Result<Self, LoadError> {
         let groups = heads.key_value * (heads.query / heads.key_value).div_ceil(DECODE_HEADS);
-        let division = Division { groups, blocks_wanted: RESIDENT_BLOCKS * queue.card.multiprocessors, sequences_max };
+        let division =
+            Division { groups, blocks_wanted: WAVES * RESIDENT_BLOCKS * queue.card.multiprocessors, sequences_max };
         let blocks = (1..=sequences_max).map(|sequences| division.plan(sequences).0.blocks.iter().product::<usize>());
         let block_words = DECODE_HEADS * heads.size / ALIGNMENT * PARTIAL_WORDS;
         let buffer = |len| Buffer::zeros(queue, "its working space", len, DType::U32);

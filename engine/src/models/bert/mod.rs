@@ -101,7 +101,7 @@ impl<B: Backend> Encoder for Bert<B> {
 impl<B: Backend> Bert<B> {
     pub fn load(family: Family, task: Task, file: &ConfigFile, weights: &Weights<B>) -> Result<Self, LoadError> {
         let (config, backend) = (Config::read(family, file)?, weights.backend);
-        weights.check_fit(config.hidden, config.intermediate, config.heads)?;
+        weights.check_fit(config.hidden, config.intermediate, config.heads, None)?;
         // A checkpoint with a head keeps the encoder under a prefix.
         let has_prefix = weights.has(&format!("{}embeddings.word_embeddings.weight", config.names.prefix));
         let prefix = if has_prefix { config.names.prefix } else { "" };

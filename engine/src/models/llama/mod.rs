@@ -11,7 +11,9 @@ pub use self::config::Family;
 use super::config::ConfigFile;
 use super::network::Decoder;
 use super::weights::{Bias, Weights};
-use crate::backend::{Activation, Backend, Bounds, CacheShape, Later, Norm, Pooling, Queries, Sampled, Span, StepSize};
+use crate::backend::{
+    Activation, Backend, Bounds, CacheBudget, CacheShape, Later, Norm, Pooling, Queries, Sampled, Span, StepSize,
+};
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task};
 
@@ -120,11 +122,11 @@ impl<B: Backend> Llama<B> {
         family: Family,
         file: &ConfigFile,
         weights: &Weights<B>,
-        kv_cache_bytes: Option<usize>,
+        budget: &CacheBudget,
     ) -> Result<Self, LoadError> {
         let (config, backend, precision) = (Config::read(family, file)?, weights.backend, weights.precision);
         let Config { vocabulary, context_tokens, hidden, heads, .. } = config;
-        weights.check_fit(hidden, config.intermediate, heads)?;
+        weights.check_fit(hidden, config.intermediate, heads, config.tied_head.then_some("lm_head.weight"))?;
         let table = |name| weights.linear(&[(name, vocabulary)], hidden, Bias::Without, Activation::Identity);
         let embeddings = table("model.embed_tokens")?;
         let head = (!config.tied_head).then(|| table("lm_head")).transpose()?;
@@ -133,8 +135,8 @@ impl<B: Backend> Llama<B> {
         let matrices = Matrices::new(backend, &config, step, precision)?;
 
         // The cache comes after all that is large, because it may be sized from the memory that remains.
-        let shape = CacheShape { layers: config.layers, heads, precision, context_tokens, bytes_max: kv_cache_bytes };
-        let (cache, pages) = backend.new_kv_cache(shape)?;
+        let shape = CacheShape { layers: config.layers, heads, precision, context_tokens };
+        let (cache, pages) = backend.new_kv_cache(shape, budget)?;
         Ok(Self {
             backend: backend.clone(),
             embeddings,

@@ -78,6 +78,16 @@ fn sharded_weights_give_the_same_logits() {
 }
 
 #[test]
+fn a_footprint_counts_every_shard_and_no_second_copy() {
+    let tiny = Tiny { shards: 3, ..Tiny::llama() };
+    let folder = tiny.write().unwrap();
+    std::fs::copy(folder.path().join("model-0.safetensors"), folder.path().join("consolidated.safetensors")).unwrap();
+    let found = footprint(folder.path(), Precision::Bf16).unwrap();
+    let parameters: usize = tiny.tensors.values().map(|tensor| tensor.elem_count()).sum();
+    assert_eq!((found.weight_bytes, found.has_kv_cache), (2 * parameters, true));
+}
+
+#[test]
 fn an_untied_head_is_used_instead_of_the_embeddings() {
     let mut untied = Tiny::llama().set("tie_word_embeddings", json!(false));
     untied.tensors.insert("lm_head.weight".to_owned(), untied.tensors["model.embed_tokens.weight"].neg().unwrap());

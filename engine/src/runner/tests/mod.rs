@@ -75,7 +75,7 @@ fn wait<F: Future>(future: F) -> F::Output {
 }
 
 fn start() -> Arc<Mailbox> {
-    Arc::new(spawn().unwrap())
+    Arc::new(spawn(|| ()).unwrap())
 }
 
 fn place(thread: &Arc<Mailbox>, network: Network) -> Placement {
@@ -197,7 +197,7 @@ fn turns_go_by_time_and_a_newcomer_has_none_saved_up() {
         let slot = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
         let mut batcher = Box::new(Encoding::new(Box::new(FakeEncoder { queues: false })));
         batcher.add(Job { prepared: model.prepare(&request(&model, "good", 1)).unwrap(), reply: Reply::new(slot).0 });
-        Runner::new(batcher, Backlog::default().tap(String::new(), thread::current()))
+        Runner::new(batcher, Backlog::default().tap(String::new(), thread::current()), String::new())
     };
     let step_seconds = [1, 3];
     let mut pace = Duration::ZERO;

@@ -45,7 +45,10 @@ fn a_failed_device_blames_no_request_and_leaves_the_backlog_to_the_other() {
     let held = hold(&threads[1]);
     assert_eq!(output(submit(&model, "#", 3)), Err(ModelError::Stopped));
     let failures: Vec<_> = model.replicas().into_iter().map(|replica| replica.failure).collect();
-    assert_eq!((failures, model.is_stopped()), (vec![Some("fake failed: a fault".to_owned()), None], false));
+    assert_eq!(
+        (failures, model.is_stopped()),
+        (vec![Some("fake failed: a fault; restart the node to use it again".to_owned()), None], false)
+    );
 
     drop(held);
     assert_eq!(output(submit(&model, "next", 3)), expected("next", 3));
@@ -68,4 +71,19 @@ fn a_device_that_queues_runs_no_step_past_max_tokens_and_fills_the_pool_to_its_e
     assert_eq!(output(submit(&model, "hello", 27)), expected("hello", 27));
     assert_eq!(model.stats().steps, 27);
     assert_eq!(output(submit(&model, "hello", 28)), Err(ModelError::OutgrewCache { cache_tokens: 32 }));
+}
+
+#[test]
+fn a_replica_with_no_room_leaves_its_share_to_the_others() {
+    let model = embedder(&start());
+    let backlog = Backlog::default();
+    let [full, free] = [(); 2].map(|()| backlog.tap(String::new(), thread::current()));
+    let slots = Arc::new(Semaphore::new(10));
+    let push = |_| {
+        let (reply, caller) = Reply::new(slots.clone().try_acquire_owned().unwrap());
+        backlog.push(Job { prepared: model.prepare(&request(&model, "good", 1)).unwrap(), reply });
+        caller
+    };
+    let _callers: Vec<_> = (0..10).map(push).collect();
+    assert_eq!([free.pull(100).len(), full.pull(0).len(), free.pull(100).len()], [5, 0, 5]);
 }

@@ -51,8 +51,11 @@ impl Shape {
 }
 
 impl KvCache {
-    pub(in crate::backend::cpu) fn new(shape: CacheShape) -> Result<(Self, usize), LoadError> {
-        let CacheShape { layers, heads, precision, bytes_max, .. } = shape;
+    pub(in crate::backend::cpu) fn new(
+        shape: CacheShape,
+        bytes_max: Option<usize>,
+    ) -> Result<(Self, usize), LoadError> {
+        let CacheShape { layers, heads, precision, .. } = shape;
         let bytes = bytes_max.unwrap_or(DEFAULT_BYTES);
         let page_bytes = layers * heads.key_value * Sheet { head_size: heads.size }.elements() * precision.bytes();
         let pages = (bytes / page_bytes).min(u32::MAX as usize);

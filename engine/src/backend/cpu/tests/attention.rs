@@ -30,8 +30,8 @@ fn attended(heads: Heads, queries: &[f32], keys_values: &[&[f32]], precision: Pr
     (0..heads.query).flat_map(head).collect()
 }
 
-fn two_layers(heads: Heads, precision: Precision, bytes: usize) -> CacheShape {
-    CacheShape { layers: 2, heads, precision, context_tokens: TOKENS.len(), bytes_max: Some(bytes) }
+fn two_layers(heads: Heads, precision: Precision) -> CacheShape {
+    CacheShape { layers: 2, heads, precision, context_tokens: TOKENS.len() }
 }
 
 /// A cache of two layers, of which the steps use the second.
@@ -43,7 +43,7 @@ struct Paged<'a> {
 
 impl<'a> Paged<'a> {
     fn new(cpu: &'a Cpu, heads: Heads, precision: Precision) -> Self {
-        let (cache, _) = cpu.new_kv_cache(two_layers(heads, precision, 1 << 20)).unwrap();
+        let (cache, _) = cpu.new_kv_cache(two_layers(heads, precision), &CacheBudget::of(1 << 20)).unwrap();
         Self { cpu, cache, frequencies: random(9, 1, heads.size / 2).concat() }
     }
 
@@ -141,6 +141,10 @@ fn full_attention_sees_all_of_its_own_sequence_and_no_other() {
 
 #[test]
 fn a_cache_smaller_than_a_page_is_refused_with_both_sizes() {
-    let error = Cpu::new(1).unwrap().new_kv_cache(two_layers(SHAPES[1], Precision::Bf16, 1000)).err().unwrap();
+    let error = Cpu::new(1)
+        .unwrap()
+        .new_kv_cache(two_layers(SHAPES[1], Precision::Bf16), &CacheBudget::of(1000))
+        .err()
+        .unwrap();
     assert!(matches!(error, LoadError::CacheTooSmall { bytes: 1000, page_bytes: 24_576 }), "{error}");
 }

@@ -85,6 +85,8 @@ __device__ void decode_attention(Rows<T> queries, Rows<T> output, Heads heads, c
             keys[d] = fetch(key);
             values[d] = fetch(key + cache.TO_VALUE);
         }
+        // This keeps the compiler from holding a load back until an earlier one has arrived.
+        __syncwarp();
         UNROLL for (u32 h = 0; h < DECODE_HEADS; h++) {
             if (h >= head_count) break;
             float scores[DECODE_DEPTH], peak = NO_PEAK;
@@ -121,7 +123,9 @@ __device__ void decode_attention(Rows<T> queries, Rows<T> output, Heads heads, c
         if (!is_last) return;
         __threadfence();
         merged = Partial::none();
-        for (u32 other = 0; has_head && other < splits; other++) merged.merge(of_split(other).fresh());
+        if (!has_head) return;
+#pragma unroll 8
+        for (u32 other = 0; other < splits; other++) merged.merge(of_split(other).fresh());
     }
     if (has_head) store(output[work.row] + (first_head + team) * SIZE + lane * 8, merged.sum * (1 / merged.total));
 }

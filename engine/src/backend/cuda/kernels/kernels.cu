@@ -8,7 +8,9 @@
 
 // The emulator has its own, which also lists the kernel.
 #ifndef KERNEL
-#define KERNEL(name, threads_max, ...) extern "C" __global__ void __launch_bounds__(threads_max) name(__VA_ARGS__)
+// The largest blocks ask to be alone on their multiprocessor, and so get enough registers not to spill.
+#define KERNEL(name, threads_max, ...)                                                                                 \
+    extern "C" __global__ void __launch_bounds__(threads_max, threads_max / 1024) name(__VA_ARGS__)
 #endif
 
 KERNEL(rotations, 64, Rows<f32> output, const u32 *positions, const f32 *frequencies) {

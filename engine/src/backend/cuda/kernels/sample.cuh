@@ -32,6 +32,13 @@ template <typename Visit> __device__ void each_logit(const f32 *logits, u32 star
     }
 }
 
+// Shared memory adds only 32 bits at once. A 64-bit `atomicAdd` is a loop that spins while other threads interfere.
+__device__ inline void add_in_halves(u64 *sum, u64 amount) {
+    u32 *halves = reinterpret_cast<u32 *>(sum);
+    const u32 low = u32(amount), carry = atomicAdd(halves, low) + low < low, high = u32(amount >> 32) + carry;
+    if (high) atomicAdd(halves + 1, high);
+}
+
 // The tokens of a row that are still in the running.
 struct Candidates {
     const f32 *logits;
@@ -63,7 +70,7 @@ struct Candidates {
             each(threadIdx.x * 8, vocabulary, SAMPLE_THREADS * 8, [&](u32, u64 rank, u64 mass) {
                 if (rank >> shift >> DIGIT_BITS != digits) return;
                 atomicAdd(&counts[(rank >> shift) % BINS], 1u);
-                if (by_mass) atomicAdd(&amounts[(rank >> shift) % BINS], mass);
+                if (by_mass) add_in_halves(&amounts[(rank >> shift) % BINS], mass);
             });
             __syncthreads();
 
@@ -80,8 +87,8 @@ struct Candidates {
             __syncthreads();
             digits = digits << DIGIT_BITS | chosen_bin;
             missing = chosen_missing;
-            // The search ends once the whole bin is needed. A bin of the last digit has one token, so it always does.
-            if (counts[chosen_bin] == 1 || amount(chosen_bin) == missing) {
+            // The search ends once the whole bin is needed.
+            if (shift == 0 || counts[chosen_bin] == 1 || amount(chosen_bin) == missing) {
                 lowest_rank = Max()(lowest_rank, digits << shift);
                 return;
             }
