@@ -3,6 +3,7 @@
 mod answer;
 mod chat_template;
 mod files;
+mod plain_words;
 mod prompt;
 mod tokenizer;
 mod word_piece;

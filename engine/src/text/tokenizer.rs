@@ -9,6 +9,7 @@ use tokenizers::{
 };
 
 use super::files::{TokenizerConfig, invalid, read_if_present};
+use super::plain_words::PlainWords;
 use super::prompt::{Masker, Prompt};
 use super::word_piece;
 use crate::load_error::LoadError;
@@ -23,6 +24,7 @@ const UNSETTLED_TOKENS: usize = 128;
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     masker: Masker,
+    plain_words: Option<PlainWords>,
     /// What goes before and after a text that has no template, such as BERT's `[CLS]` and `[SEP]`.
     opening: Vec<TokenId>,
     closing: Vec<TokenId>,
@@ -56,7 +58,7 @@ impl Tokenizer {
         let mut ids = framed.get_ids().iter().copied().map(TokenId);
         let opening = ids.by_ref().take_while(|id| id.0 != u32::MAX).collect();
         let masker = Masker::new(inner.get_added_tokens_decoder().values());
-        Ok(Self { inner, masker, opening, closing: ids.collect() })
+        Ok(Self { plain_words: PlainWords::new(&inner), inner, masker, opening, closing: ids.collect() })
     }
 
     /// The most text that is read for `limit` tokens. Whitespace and unknown words can take any number of bytes for
@@ -113,8 +115,16 @@ impl Tokenizer {
         self.inner.decode(&tokens.iter().map(|token| token.0).collect::<Vec<_>>(), true)
     }
 
-    /// The library's own stages, but for where special tokens are found.
     fn tokenize(&self, text: &str, masked: &str) -> tokenizers::Result<Vec<TokenId>> {
+        let in_full = |part: std::ops::Range<usize>| self.tokenize_in_full(&text[part.clone()], &masked[part]);
+        match &self.plain_words {
+            Some(plain_words) => plain_words.tokenize(self.inner.get_model(), text, in_full),
+            None => in_full(0..text.len()),
+        }
+    }
+
+    /// The library's own stages, but for where special tokens are found.
+    fn tokenize_in_full(&self, text: &str, masked: &str) -> tokenizers::Result<Vec<TokenId>> {
         let mut pieces = self.split_at_added_tokens(text, masked)?;
         if let Some(pre_tokenizer) = self.inner.get_pre_tokenizer() {
             pre_tokenizer.pre_tokenize(&mut pieces)?;
@@ -163,4 +173,51 @@ impl Tokenizer {
 fn added_token_offsets(pieces: &PreTokenizedString) -> Vec<Offsets> {
     let splits = pieces.get_splits(OffsetReferential::Original, OffsetType::Byte);
     splits.into_iter().filter_map(|(_, offsets, tokens)| tokens.is_some().then_some(offsets)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+    use tokenizers::AddedToken;
+
+    use super::*;
+
+    const VOCABULARY: &str =
+        "[UNK]\n[CLS]\n[SEP]\ngood\nGood\n##ness\n##good\n[\n]\nsep\n!\n'\ne\n##e\né\n好\n<\n>\n#\n";
+    const PIECES: [&str; 22] = [
+        "good", "Good", "ness", "e", "E", "é", "\u{301}", "好", "!", "'", "#", "[SEP]", "[", "<new>", " ", "  ", "\n",
+        "\t", "\u{b}", "\u{0}", "\u{a0}", "’",
+    ];
+
+    fn bert(lowercase: bool, added: &[AddedToken]) -> Tokenizer {
+        let config = serde_json::from_value(serde_json::json!({"do_lower_case": lowercase})).unwrap();
+        let mut inner = word_piece::build(&format!("{VOCABULARY}{}\n", "e".repeat(101)), &config).unwrap();
+        inner.add_tokens(added.to_vec()).unwrap();
+        Tokenizer::new(inner).unwrap()
+    }
+
+    #[test]
+    fn an_added_token_that_could_hide_in_a_plain_word_turns_the_short_cut_off() {
+        for content in ["goodness", "[two words]"] {
+            assert!(bert(true, &[AddedToken::from(content, false)]).plain_words.is_none());
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn the_short_cut_gives_the_tokens_of_the_library(
+            lowercase in any::<bool>(),
+            pieces in prop::collection::vec(prop_oneof![40 => select(&PIECES[..]).prop_map(String::from), 1 => Just("e".repeat(101))], 0..14),
+        ) {
+            let tokenizer = bert(lowercase, &[AddedToken::from("[SEP]", true), AddedToken::from("<new>", false)]);
+            let text = pieces.concat();
+            let masked = tokenizer.masker.mask(&text);
+            prop_assert!(tokenizer.plain_words.is_some());
+            prop_assert_eq!(tokenizer.tokenize(&text, &masked).unwrap(), tokenizer.tokenize_in_full(&text, &masked).unwrap());
+        }
+    }
 }
