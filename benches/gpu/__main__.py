@@ -42,7 +42,7 @@ def main() -> int:
     if not options.rehearse and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU; --rehearse runs on the CPU")
 
-    _lend_pytorchs_libraries()
+    _offer_cuda_libraries()
     signal.signal(signal.SIGALRM, _out_of_time)
     signal.alarm(TIME_LIMIT_S)
     with tempfile.TemporaryDirectory(dir=options.folder, prefix="gpu-bench-") as folder:
@@ -95,10 +95,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _lend_pytorchs_libraries() -> None:
-    """A box with PyTorch for CUDA 13 has the libraries that Fatwood needs, but not on the loader's path."""
-    libraries = Path(torch.__file__).parents[1] / "nvidia/cu13/lib"
-    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(libraries)]))
+def _offer_cuda_libraries() -> None:
+    """The libraries that Fatwood needs come with PyTorch or the toolkit, but are seldom on the loader's path."""
+    folders = [str(Path(torch.__file__).parents[1] / "nvidia/cu13/lib"), "/usr/local/cuda/lib64"]
+    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
 
 
 def _out_of_time(*_: object) -> None:

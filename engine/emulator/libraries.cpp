@@ -64,6 +64,14 @@ struct Matrix {
     }
 };
 
+// The checks are meant for the kernels, and would keep this from being vectorised.
+[[gnu::no_sanitize_undefined]] float dot(const float *a, const float *b, size_t length) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(16)
+    for (size_t i = 0; i < length; i++) sum += a[i] * b[i];
+    return sum;
+}
+
 // d = aᵀ × b + bias.
 void multiply(const Matrix &a, const Matrix &b, const std::optional<Matrix> &bias, const Matrix &d) {
     const size_t depth = a.rows;
@@ -73,10 +81,7 @@ void multiply(const Matrix &a, const Matrix &b, const std::optional<Matrix> &bia
     for (size_t row = 0; row < d.rows; row++) {
         a.read_column(row, left.data());
         for (size_t column = 0; column < d.columns; column++) {
-            float sum = 0;
-#pragma omp simd reduction(+ : sum)
-            for (size_t i = 0; i < depth; i++) sum += left[i] * right[column * depth + i];
-            d.write(row, column, sum + biases[row]);
+            d.write(row, column, dot(left.data(), &right[column * depth], depth) + biases[row]);
         }
     }
 }
