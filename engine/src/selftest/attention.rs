@@ -115,7 +115,7 @@ pub fn paged() -> impl Iterator<Item = Paged> {
         ("prefill beside decode", vec![0..33, 16..17, 15..17, 0..32, 70..71, 29..100]),
     ];
     let crowd =
-        Paged { heads: SHAPES[0], kind: "decode in a crowd", spans: newest(&[&[3; 139], &[2100][..]].concat()) };
+        Paged { heads: SHAPES[0], kind: "decode in a crowd", spans: newest(&[&[3; 139], &[2700][..]].concat()) };
     let cases = move |heads| steps.clone().map(|(kind, spans)| Paged { heads, kind, spans });
     SHAPES.into_iter().flat_map(cases).chain([crowd])
 }
