@@ -9,7 +9,7 @@ import subprocess
 from benches.gpu.setup import Failure, Setup
 
 OUR_KERNELS = "regex=^(embed|add_and_norm|activate|pool|rotat|sample|(decode|prefill|encoder)_attention)"
-# cuBLASLt's kernels synchronise in ways that the last two tools do not follow.
+# The last two tools look within a kernel, so their minute is better spent on ours than on cuBLASLt's.
 TOOLS = {"memcheck": [], "racecheck": ["--kernel-name", OUR_KERNELS], "synccheck": ["--kernel-name", OUR_KERNELS]}
 TOOL_TIME_LIMIT_S = 60
 

@@ -24,54 +24,73 @@ pub struct Tap {
 #[derive(Default)]
 struct Shared {
     jobs: VecDeque<Job>,
-    replicas: Vec<Replica>,
-    /// For each replica, whether it had room when it last pulled.
-    has_room: Vec<bool>,
-    /// The threads that run the replicas, and sleep by parking.
-    threads: Vec<Thread>,
+    members: Vec<Member>,
     closed: bool,
 }
 
+struct Member {
+    replica: Replica,
+    /// The one that runs it, and sleeps by parking.
+    thread: Thread,
+    /// As of its last pull.
+    has_room: bool,
+}
+
+impl Member {
+    fn is_live(&self) -> bool {
+        self.replica.failure.is_none()
+    }
+
+    fn load(&self) -> usize {
+        (self.replica.stats.running + self.replica.stats.waiting) as usize
+    }
+}
+
 impl Shared {
-    fn live(&self) -> impl Iterator<Item = &Replica> {
-        self.replicas.iter().filter(|replica| replica.failure.is_none())
+    fn is_stopped(&self) -> bool {
+        !self.members.iter().any(Member::is_live)
+    }
+
+    /// The load that each replica with room would have, were the requests spread evenly among those.
+    fn share(&self) -> usize {
+        let open = || self.members.iter().filter(|member| member.has_room && member.is_live());
+        (self.jobs.len() + open().map(Member::load).sum::<usize>()).div_ceil(open().count().max(1))
     }
 
     fn wake(&self) {
-        self.threads.iter().for_each(Thread::unpark);
+        self.members.iter().for_each(|member| member.thread.unpark());
     }
 }
 
 impl Backlog {
     pub fn tap(&self, device: String, thread: Thread) -> Tap {
         let mut shared = self.0.lock();
-        shared.replicas.push(Replica { device, failure: None, stats: ModelStats::default() });
-        shared.has_room.push(true);
-        shared.threads.push(thread);
-        Tap { shared: Arc::clone(&self.0), index: shared.replicas.len() - 1 }
+        let replica = Replica { device, failure: None, stats: ModelStats::default() };
+        shared.members.push(Member { replica, thread, has_room: true });
+        Tap { shared: Arc::clone(&self.0), index: shared.members.len() - 1 }
     }
 
     /// If no replica is left the job is dropped, which whoever waits on it sees as a stopped model.
     pub fn push(&self, job: Job) {
         let mut shared = self.0.lock();
-        if shared.live().next().is_some() {
+        if !shared.is_stopped() {
             shared.jobs.push_back(job);
             shared.wake();
         }
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.0.lock().live().next().is_none()
+        self.0.lock().is_stopped()
     }
 
     pub fn replicas(&self) -> Vec<Replica> {
-        self.0.lock().replicas.clone()
+        self.0.lock().members.iter().map(|member| member.replica.clone()).collect()
     }
 
     pub fn stats(&self) -> ModelStats {
         let shared = self.0.lock();
         let here = ModelStats { waiting: shared.jobs.len() as u64, ..ModelStats::default() };
-        shared.replicas.iter().fold(here, |sum, replica| sum + replica.stats)
+        shared.members.iter().fold(here, |sum, member| sum + member.replica.stats)
     }
 }
 
@@ -88,14 +107,9 @@ impl Tap {
     pub fn pull(&self, room: usize) -> Vec<Job> {
         let mut shared = self.shared.lock();
         shared.jobs.retain(|job| !job.reply.is_cancelled());
-        shared.has_room[self.index] = room > 0;
-        let load = |replica: &Replica| (replica.stats.running + replica.stats.waiting) as usize;
-        let open =
-            shared.replicas.iter().zip(&shared.has_room).filter(|&(replica, &room)| room && replica.failure.is_none());
-        let share = (shared.jobs.len() + open.clone().map(|(replica, _)| load(replica)).sum::<usize>())
-            .div_ceil(open.count().max(1));
-        let count = share.saturating_sub(load(&shared.replicas[self.index])).min(room).min(shared.jobs.len());
-        shared.replicas[self.index].stats.waiting += count as u64;
+        shared.members[self.index].has_room = room > 0;
+        let count = shared.share().saturating_sub(shared.members[self.index].load()).min(room).min(shared.jobs.len());
+        shared.members[self.index].replica.stats.waiting += count as u64;
         shared.jobs.drain(..count).collect()
     }
 
@@ -106,16 +120,16 @@ impl Tap {
     }
 
     pub fn report(&self, stats: ModelStats) {
-        self.shared.lock().replicas[self.index].stats = stats;
+        self.shared.lock().members[self.index].replica.stats = stats;
     }
 
     /// Leaves the backlog to the other replicas. The first reason that is given stands.
     pub fn stop(&self, reason: &str) {
         let mut shared = self.shared.lock();
-        let Replica { failure, stats, .. } = &mut shared.replicas[self.index];
+        let Replica { failure, stats, .. } = &mut shared.members[self.index].replica;
         failure.get_or_insert_with(|| reason.to_owned());
         *stats = ModelStats { running: 0, waiting: 0, kv_pages_used: 0, kv_pages_total: 0, ..*stats };
-        if shared.live().next().is_none() {
+        if shared.is_stopped() {
             shared.jobs.clear();
         }
     }

@@ -6,8 +6,8 @@ use super::Case;
 use super::rig::{Rig, Rows};
 use crate::backend::{Backend, Draw, Heads, Later, Sampled, Span};
 use crate::load_error::LoadError;
-use crate::models::Network;
 use crate::models::tiny::{Tiny, tokens};
+use crate::models::{self, Network};
 use crate::types::{PageId, TokenId};
 
 /// Rounding adds up over the layers.
@@ -21,6 +21,15 @@ pub fn decoders() -> [Decoder; 3] {
         Decoder("Qwen2ForCausalLM", Heads { query: 7, key_value: 1, size: 64 }),
         Decoder("Qwen3ForCausalLM", Heads { query: 4, key_value: 1, size: 128 }),
     ]
+}
+
+impl Decoder {
+    fn load(&self, rig: &Rig<impl Backend>) -> Result<Box<dyn models::Decoder>, LoadError> {
+        let Network::Decoder(decoder) = Tiny::decoder(self.0, self.1).load(rig.backend, rig.precision)? else {
+            unreachable!("the architecture generates")
+        };
+        Ok(decoder)
+    }
 }
 
 impl fmt::Display for Decoder {
@@ -49,9 +58,7 @@ impl Case for Decoder {
             [67, 29, 7, 38],
             [68, 30, 8, 39],
         ];
-        let Network::Decoder(mut decoder) = Tiny::decoder(self.0, self.1).load(rig.backend, rig.precision)? else {
-            unreachable!("the architecture generates")
-        };
+        let mut decoder = self.load(&rig)?;
         let texts = [1, 2, 3, 4].map(|seed| tokens(seed, 68));
         let pages = [0, 1, 2, 3].map(|sequence| [9, 1, 13, 5, 17].map(|page| PageId(page + sequence)));
         let mut queued = Vec::new();
@@ -95,10 +102,7 @@ impl Case for RunningAhead {
 
     /// Gives a 1 for each step whose tokens are the same both ways.
     fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError> {
-        let [Decoder(architecture, heads), ..] = decoders();
-        let Network::Decoder(mut decoder) = Tiny::decoder(architecture, heads).load(rig.backend, rig.precision)? else {
-            unreachable!("the architecture generates")
-        };
+        let mut decoder = decoders()[0].load(&rig)?;
         let pages = [0, 1, 2].map(|page| [PageId(page)]);
         let mut generate = |waits: bool| -> Result<Vec<Sampled>, LoadError> {
             let (mut next, mut steps) = (tokens(1, pages.len()), Vec::new());

@@ -70,7 +70,7 @@ fn a_model_that_does_not_fit_is_refused_with_the_sizes_and_leaves_the_gpu_usable
     assert!(message.contains(expected), "{message}");
 
     node.apply(&chat_manifest()).success();
-    ask(&node, 1);
+    ask(&node, 0..1);
     assert_eq!(answers(&node).len(), 1);
 }
 

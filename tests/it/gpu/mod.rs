@@ -5,6 +5,7 @@ mod replicas;
 mod steps;
 
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 
 use crate::references::reference;
@@ -21,8 +22,8 @@ fn chat_manifest() -> String {
     )
 }
 
-fn ask(node: &Node, count: usize) {
-    let questions: Vec<_> = (0..count).map(|number| Message::new(format!("question {number}"))).collect();
+fn ask(node: &Node, numbers: Range<usize>) {
+    let questions: Vec<_> = numbers.map(|number| Message::new(format!("question {number}"))).collect();
     node.connect().produce("in", 0, &questions);
 }
 

@@ -13,7 +13,7 @@ fn on_two_gpus(fault: &str) -> Node {
 
 fn answers_of_the_cpu() -> Vec<(i64, String)> {
     let node = Node::options().flags(&["--device", "cpu"]).manifest(&chat_manifest()).start();
-    ask(&node, QUESTIONS);
+    ask(&node, 0..QUESTIONS);
     answers(&node)
 }
 
@@ -30,7 +30,7 @@ fn states(model: &Value) -> Vec<&str> {
 #[test]
 fn both_gpus_work_on_one_partition_and_give_the_answers_of_the_cpu() {
     let node = on_two_gpus("");
-    ask(&node, QUESTIONS);
+    ask(&node, 0..QUESTIONS);
     assert_eq!(answers(&node), answers_of_the_cpu());
     for device in ["cuda:0", "cuda:1"] {
         assert!(replica_metric(&node, "replica_steps_total", device) >= ANSWER_TOKENS as u64);
@@ -42,7 +42,7 @@ fn both_gpus_work_on_one_partition_and_give_the_answers_of_the_cpu() {
 #[test]
 fn when_one_gpu_fails_the_other_answers_everything_once() {
     let node = on_two_gpus("1:60");
-    ask(&node, QUESTIONS);
+    ask(&node, 0..QUESTIONS);
     assert_eq!(answers(&node), answers_of_the_cpu());
     assert_eq!(node.connect().count("chat.dlq"), 0);
 
@@ -57,14 +57,13 @@ fn when_one_gpu_fails_the_other_answers_everything_once() {
 fn when_the_only_gpu_fails_the_log_serves_on_and_a_restart_answers_everything_once() {
     let node = Node::options().env("EMULATOR_FAULT", "0:60").manifest(&chat_manifest());
     let mut node = node.start();
-    ask(&node, QUESTIONS / 2);
+    ask(&node, 0..QUESTIONS / 2);
     eventually(PATIENCE, "the model to fail", || (node.status_of("models", "tiny")["state"] == "failed").then_some(()));
     assert_eq!((node.get("/health/live").0, node.get("/health/ready").0), (200, 503));
     // This tries to load the model again, as the node does by itself now and then.
     assert_eq!(node.apply("").code, Some(0));
     assert_eq!(replica_metric(&node, "replica_up", "cuda:0"), 0);
-    let rest: Vec<_> = (QUESTIONS / 2..QUESTIONS).map(|number| Message::new(format!("question {number}"))).collect();
-    node.connect().produce("in", 0, &rest);
+    ask(&node, QUESTIONS / 2..QUESTIONS);
 
     node.set_env("EMULATOR_FAULT", "");
     node.restart();

@@ -41,12 +41,12 @@ fn a_warm_decode_step_is_one_graph_that_is_queued_before_the_last_is_waited_for(
     let trace = tempfile::NamedTempFile::new().unwrap();
     let node = Node::options().env("EMULATOR_TRACE", trace.path()).manifest(&chat_manifest()).start();
     let loaded = read_trace(trace.path()).len();
-    ask(&node, 1);
+    ask(&node, 0..1);
     answers(&node);
     let warm = read_trace(trace.path());
     assert!(!warm[loaded..].contains(&"allocate".to_owned()));
 
-    ask(&node, 1);
+    ask(&node, 0..1);
     assert_eq!(answers(&node).len(), 2);
     let events = &read_trace(trace.path())[warm.len()..];
     let (prompt, decoding) = events.split_at(events.iter().position(|event| event == "replay").unwrap());
@@ -55,7 +55,7 @@ fn a_warm_decode_step_is_one_graph_that_is_queued_before_the_last_is_waited_for(
     assert!(!prompt.iter().any(|event| ["allocate", "pin", "capture"].contains(&event.as_str())), "{prompt:?}");
 
     let seen = warm.len() + events.len();
-    ask(&node, 1);
+    ask(&node, 0..1);
     answers(&node);
     assert!(!read_trace(trace.path())[seen..].contains(&"plan".to_owned()));
 }
@@ -65,7 +65,7 @@ fn a_step_whose_recording_is_spoilt_runs_without_a_graph_and_is_recorded_later()
     let trace = tempfile::NamedTempFile::new().unwrap();
     let spoilt = Node::options().env("EMULATOR_TRACE", trace.path()).env("EMULATOR_SPOIL", "2");
     let nodes = [spoilt, Node::options()].map(|options| options.manifest(&chat_manifest()).start());
-    nodes.iter().for_each(|node| ask(node, 1));
+    nodes.iter().for_each(|node| ask(node, 0..1));
     assert_eq!(answers(&nodes[0]), answers(&nodes[1]));
     assert_eq!(nodes[0].log().matches("runs without a graph: CUDA_ERROR_STREAM_CAPTURE_INVALIDATED").count(), 2);
     let count = |wanted| read_trace(trace.path()).iter().filter(|event| *event == wanted).count();

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use candle_core::DType;
 
 use super::graphs::Graphs;
 use super::memory::{Address, Buffer, padded};
@@ -85,8 +84,8 @@ impl Batch {
         let tiles = rows / TILE_QUERIES + sequences;
         let pages = sequences * bounds.context_tokens.div_ceil(PAGE_TOKENS).min(bounds.pages);
         let words = 3 * rows + (sequences + 1) + 4 * (3 * sequences + tiles) + pages;
-        let buffer = |len| Buffer::zeros(queue, "its working space", len, DType::U32);
-        Ok(Self { bounds, drawn: buffer(sequences)?, graphs: Graphs::default(), layout: None, words: buffer(words)? })
+        let (drawn, words) = (Buffer::words(queue, sequences)?, Buffer::words(queue, words)?);
+        Ok(Self { bounds, drawn, graphs: Graphs::default(), layout: None, words })
     }
 
     pub(super) fn lay_out(&mut self, transfers: &Transfers, spans: &[Span]) {

@@ -9,8 +9,6 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use candle_core::DType;
-
 use super::cudarc::cublas::sys::cublasOperation_t;
 use super::cudarc::cublaslt::result::{self as lt, CublasError};
 use super::cudarc::cublaslt::sys::{
@@ -72,7 +70,7 @@ impl<T: Copy> Drop for Owned<T> {
 
 impl Gemm {
     pub fn new(queue: &Arc<Queue>) -> Result<Self, LoadError> {
-        let workspace = Buffer::zeros(queue, "its working space", WORKSPACE_BYTES / size_of::<u32>(), DType::U32)?;
+        let workspace = Buffer::words(queue, WORKSPACE_BYTES / size_of::<u32>())?;
         Ok(Self { plans: HashMap::new(), workspace, queue: Arc::clone(queue) })
     }
 

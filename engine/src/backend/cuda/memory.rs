@@ -12,6 +12,7 @@ use crate::types::Precision;
 
 /// Kernels take this many numbers at a time, so rows are a multiple of it apart.
 pub const ALIGNMENT: usize = 8;
+const WORKING_SPACE: &str = "its working space";
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -45,6 +46,11 @@ impl Buffer {
     pub fn zeros(queue: &Arc<Queue>, part: &'static str, len: usize, dtype: DType) -> Result<Self, LoadError> {
         queue.card.room_for(part, len * dtype.size_in_bytes())?;
         Self::new(queue, |device| Tensor::zeros(len, dtype, device))
+    }
+
+    /// Working space of 32-bit zeros.
+    pub fn words(queue: &Arc<Queue>, len: usize) -> Result<Self, LoadError> {
+        Self::zeros(queue, WORKING_SPACE, len, DType::U32)
     }
 
     pub fn upload(queue: &Arc<Queue>, tensor: &Tensor) -> Result<Self, LoadError> {
@@ -124,7 +130,7 @@ impl Matrix {
         precision: Precision,
     ) -> Result<Self, LoadError> {
         let len = padded(rows) * columns.next_multiple_of(ALIGNMENT);
-        let buffer = Buffer::zeros(queue, "its working space", len, dtype(precision))?;
+        let buffer = Buffer::zeros(queue, WORKING_SPACE, len, dtype(precision))?;
         Ok(Self { buffer, precision, rows: 0, columns: 0, stride: 0 })
     }
 

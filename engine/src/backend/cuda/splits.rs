@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use candle_core::DType;
-
 use super::memory::{ALIGNMENT, Buffer, padded};
 use super::queue::{Grid, Queue};
 use crate::backend::Heads;
@@ -52,9 +50,8 @@ impl Splits {
             Division { groups, blocks_wanted: WAVES * RESIDENT_BLOCKS * queue.card.multiprocessors, sequences_max };
         let blocks = (1..=sequences_max).map(|sequences| division.plan(sequences).0.blocks.iter().product::<usize>());
         let block_words = DECODE_HEADS * heads.size / ALIGNMENT * PARTIAL_WORDS;
-        let buffer = |len| Buffer::zeros(queue, "its working space", len, DType::U32);
-        let partials = buffer(blocks.max().unwrap_or(0) * block_words)?;
-        Ok(Self { partials, arrivals: buffer(padded(sequences_max) * groups)?, division })
+        let partials = Buffer::words(queue, blocks.max().unwrap_or(0) * block_words)?;
+        Ok(Self { partials, arrivals: Buffer::words(queue, padded(sequences_max) * groups)?, division })
     }
 
     /// The grid for so many sequences, and the splits of each that would fill the GPU.
