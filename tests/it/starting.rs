@@ -1,6 +1,7 @@
 //! Settings, and what a node says when it cannot start or cannot get a model.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use serde_json::json;
@@ -149,4 +150,22 @@ fn the_log_serves_while_a_model_folder_is_missing_and_the_pipeline_resumes_when_
     restore();
     eventually(PATIENCE, "the node to be ready", || (node.get("/health/ready").0 == 200).then_some(()));
     assert_eq!(node.connect().await_records("vectors", 1)[0].json()["input"], "kept for later");
+}
+
+#[test]
+fn the_hub_is_sent_the_token() {
+    let (hub, home) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let options = Node::options().env("HF_ENDPOINT", format!("http://{}", hub.local_addr().unwrap()));
+    let node = options.env("HF_HOME", home.path()).env("HF_HUB_OFFLINE", "0").env("HF_TOKEN", "example").start();
+    let (heard, requests) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for connection in hub.incoming().map(Result::unwrap) {
+            let head = BufReader::new(&connection).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+            _ = heard.send(head.map(|line| line.to_lowercase()).collect::<Vec<_>>());
+            _ = (&connection).write_all(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
+        }
+    });
+    refusal(node.apply("models.gated.source = 'someone/gated'"), 1);
+    let head = requests.try_recv().unwrap();
+    assert!(head.contains(&"authorization: bearer example".to_owned()), "{head:?}");
 }
