@@ -2,6 +2,7 @@
 
 mod apply;
 mod check;
+mod cluster;
 mod consume;
 mod delete;
 mod demo;
@@ -49,6 +50,9 @@ enum Command {
     Produce(produce::Produce),
     /// Print a topic's records, one on each line
     Consume(consume::Consume),
+    /// Add and remove nodes
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
     /// Check each kernel and whole models on this machine's device against the CPU, with no download
     Selftest(selftest::Selftest),
 }
@@ -83,6 +87,7 @@ fn run(command: Command) -> Result<()> {
         Command::Status(status) => status.run(),
         Command::Produce(produce) => block_on(produce.run()),
         Command::Consume(consume) => block_on(consume.run()),
+        Command::Cluster(cluster) => cluster.run(),
         Command::Selftest(selftest) => selftest.run(),
     }
 }

@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use ureq::http::{Response, Uri};
 use ureq::{Agent, Body};
 
-use crate::http::{Changes, ErrorBody, Status};
+use crate::cluster::NodeId;
+use crate::http::{Changes, ErrorBody, JoinToken, Status};
 use crate::kafka::client::Client;
 use crate::manifest::{Manifest, Name};
 
@@ -34,6 +35,16 @@ impl Remote {
 
     pub fn delete(&self, kind: &str, name: &Name) -> Result<Changes> {
         self.read(agent().delete(self.route(&format!("{kind}/{name}"))).call())
+    }
+
+    pub fn token(&self, life: Duration) -> Result<JoinToken> {
+        self.read(
+            agent().post(self.route("cluster/token")).query("life_seconds", life.as_secs().to_string()).send_empty(),
+        )
+    }
+
+    pub fn remove(&self, node: NodeId) -> Result<()> {
+        self.read(agent().delete(self.route(&format!("cluster/nodes/{node}"))).call())
     }
 
     /// Connects to the Kafka port that `status` names.

@@ -5,6 +5,7 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::cluster::MetadataError;
 use crate::manifest::Manifest;
 use crate::node::{Given, Node, Settings};
 use crate::telemetry;
@@ -36,7 +37,14 @@ pub async fn serve(settings: &Settings, work: impl AsyncFnOnce(&mut Node) -> Res
     let failure = node.failure();
     let outcome = tokio::select! {
         outcome = work(&mut node) => outcome,
-        error = failure => Err(error.into()),
+        error = failure => match error {
+            // It was asked for, so systemd has nothing to restart.
+            MetadataError::Removed(_) if node.has_started() => {
+                tracing::info!("{error}");
+                Ok(())
+            }
+            error => Err(error.into()),
+        },
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };

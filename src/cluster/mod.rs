@@ -1,20 +1,30 @@
 //! What the nodes agree on, and the Raft groups through which they agree.
+//!
+//! From the bottom: `peers` carries messages, the `view` says who is alive and who leads, a `group` replicates one
+//! log, the `catalog` says where each belongs, the `steward` elects and moves them, and `metadata` ties these together.
 
 pub mod catalog;
 mod group;
 mod identity;
 mod metadata;
+pub mod peers;
+mod seat;
+mod steward;
+pub mod view;
 
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-pub use group::{Commit, DecodeError, Group, GroupError, Proposal, StartError, StateMachine, unblock};
-pub use identity::{IdentityError, remember};
-pub use metadata::{Metadata, MetadataError};
+use self::catalog::PartitionId;
+pub use group::{Commit, DecodeError, Group, GroupError, Groups, Opening, Proposal, StartError, StateMachine, unblock};
+pub use identity::{IdentityError, remember, replace};
+pub use metadata::{Arrival, Metadata, MetadataError};
+pub use seat::Seat;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Never given twice, not even to a node that comes back with an empty disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
 
 impl fmt::Display for NodeId {
@@ -24,8 +34,45 @@ impl fmt::Display for NodeId {
 }
 
 /// A Raft term. It has at most one leader, so it also serves as Kafka's leader epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Term(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum GroupId {
+    Metadata,
+    Partition(PartitionId),
+}
+
+impl From<PartitionId> for GroupId {
+    fn from(id: PartitionId) -> GroupId {
+        GroupId::Partition(id)
+    }
+}
+
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            GroupId::Metadata => f.write_str("metadata"),
+            GroupId::Partition(id) => id.fmt(f),
+        }
+    }
+}
+
+impl From<GroupId> for String {
+    fn from(id: GroupId) -> String {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for GroupId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<GroupId, String> {
+        let metadata = (text == "metadata").then_some(GroupId::Metadata);
+        metadata.or_else(|| PartitionId::parse(&text).map(GroupId::from)).ok_or(text)
+    }
+}
 
 /// This node's clock, in the unit of Kafka's timestamps.
 pub fn now_ms() -> i64 {

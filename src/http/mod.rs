@@ -1,6 +1,7 @@
 //! The HTTP port: health, metrics, and the API behind the commands.
 
 mod admin;
+mod cluster;
 mod error;
 mod metrics;
 mod report;
@@ -18,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::pipeline::Deployer;
 pub use admin::Changes;
+pub use cluster::{JoinToken, PartitionReplicas, Replicas, Replication};
 pub use error::{ErrorBody, ErrorKind};
 pub use status::{NodeStatus, Observer, Status};
 
@@ -47,7 +49,12 @@ fn router(observer: Observer, deployer: Arc<Deployer>, registry: Registry) -> Ro
         .route("/health/ready", get(ready));
     let changing =
         Router::new().route("/api/apply", post(admin::apply)).route("/api/{kind}/{name}", delete(admin::delete));
+    let clustering = Router::new()
+        .route("/api/cluster", get(cluster::show))
+        .route("/api/cluster/token", post(cluster::token))
+        .route("/api/cluster/nodes/{id}", delete(cluster::remove));
     Router::new()
+        .merge(clustering.with_state(observer.metadata.clone()))
         .route("/metrics", get(metrics::scrape).with_state((observer.clone(), Arc::new(registry))))
         .merge(observing.with_state(observer))
         .merge(changing.with_state(deployer))

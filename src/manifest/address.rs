@@ -1,12 +1,13 @@
 //! A `HOST:PORT` that a node tells others to reach it on.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct HostPort {
     /// A name or an IP address, without the brackets of IPv6.
     pub host: String,
@@ -36,6 +37,18 @@ impl TryFrom<String> for HostPort {
 
     fn try_from(text: String) -> Result<HostPort, HostPortError> {
         text.parse()
+    }
+}
+
+impl From<HostPort> for String {
+    fn from(address: HostPort) -> String {
+        address.to_string()
+    }
+}
+
+impl From<SocketAddr> for HostPort {
+    fn from(address: SocketAddr) -> HostPort {
+        HostPort { host: address.ip().to_string(), port: address.port() }
     }
 }
 

@@ -1,5 +1,7 @@
 //! A pipeline as a manifest declares it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Name, NameError};
@@ -28,9 +30,16 @@ pub struct PipelineSpec {
     pub too_long: Option<TooLong>,
     #[serde(default = "Included::all")]
     pub include: Vec<Included>,
+    /// Labels. It runs only on nodes that have one of them, or anywhere if there are none.
+    #[serde(default)]
+    pub nodes: BTreeSet<Name>,
 }
 
 impl PipelineSpec {
+    pub fn may_run_on(&self, labels: &BTreeSet<Name>) -> bool {
+        self.nodes.is_empty() || !self.nodes.is_disjoint(labels)
+    }
+
     pub fn dead_letter_topic(&self, pipeline: &Name) -> Result<Name, NameError> {
         self.dead_letter.clone().map_or_else(|| format!("{pipeline}.dlq").parse(), Ok)
     }

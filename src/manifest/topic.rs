@@ -13,6 +13,7 @@ pub struct TopicSpec {
     pub retention: Option<Retention>,
     pub retention_bytes: Option<SizeLimit>,
     pub max_batch_bytes: Option<SizeLimit>,
+    pub replication: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,12 +23,20 @@ pub struct TopicSettings {
     /// For each partition, as in Kafka.
     pub retention_bytes: Option<u64>,
     pub max_batch_bytes: usize,
+    /// How many voting replicas each partition has, once the cluster has that many nodes.
+    #[serde(default = "default_replication")]
+    pub replication: u8,
+}
+
+fn default_replication() -> u8 {
+    3
 }
 
 impl TopicSettings {
     pub const PARTITIONS_MAX: u32 = 4096;
     /// Room for the largest record that a compressed batch may hold, with the headers of a dead letter.
     pub const BATCH_BYTES_MAX: usize = 65 << 20;
+    pub const REPLICATION_MAX: u8 = 5;
 
     /// These settings, with the keys that `spec` gives.
     pub fn with(self, spec: &TopicSpec) -> TopicSettings {
@@ -37,6 +46,7 @@ impl TopicSettings {
             retention: spec.retention.unwrap_or(self.retention),
             retention_bytes: spec.retention_bytes.map_or(self.retention_bytes, |limit| limit.0),
             max_batch_bytes: spec.max_batch_bytes.map_or(self.max_batch_bytes, batch_bytes),
+            replication: spec.replication.unwrap_or(self.replication),
         }
     }
 }
@@ -49,6 +59,7 @@ impl Default for TopicSettings {
             retention: Retention::For(week),
             retention_bytes: None,
             max_batch_bytes: 8 << 20,
+            replication: default_replication(),
         }
     }
 }

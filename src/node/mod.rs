@@ -1,12 +1,13 @@
 //! One running node: its parts wired together, started in order and stopped in reverse.
 
+mod ports;
 mod settings;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use fatwood_engine::{Engine, EngineOptions};
 use fatwood_storage::DataFolder;
 use prometheus_client::registry::Registry;
@@ -15,8 +16,9 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::catalog::{Catalog, Change};
-use crate::cluster::{Metadata, MetadataError};
+use crate::cluster::catalog::{Catalog, Change, Profile};
+use crate::cluster::view::Phase;
+use crate::cluster::{Arrival, Metadata, MetadataError};
 use crate::coordinator::Coordinator;
 use crate::http::{self, NodeStatus, Observer};
 use crate::kafka::Broker;
@@ -24,6 +26,7 @@ use crate::manifest::Manifest;
 use crate::models::{Hub, Library, Roster};
 use crate::partition::Partitions;
 use crate::pipeline::{self, Deployer, Supervisor};
+use ports::Ports;
 pub use settings::{Given, Settings, SettingsError};
 
 /// How often a model or a pipeline that failed to start is tried again.
@@ -34,6 +37,7 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Node {
     pub kafka: SocketAddr,
     pub http: SocketAddr,
+    profile: Profile,
     metadata: Metadata,
     partitions: Partitions,
     coordinator: Coordinator,
@@ -50,13 +54,16 @@ pub struct Node {
 impl Node {
     /// Takes the ports, the devices and the data folder, recovers the log, and serves HTTP.
     pub async fn open(settings: &Settings) -> Result<Node> {
-        let (kafka_listener, kafka) = listen("kafka", settings.kafka).await?;
-        let (http_listener, http) = listen("http", settings.http).await?;
+        let Ports { kafka: kafka_listener, http: http_listener, peer, profile } = Ports::take(settings).await?;
+        let (kafka, http) = (kafka_listener.local_addr()?, http_listener.local_addr()?);
         raise_open_file_limit();
         let options = EngineOptions { threads: settings.threads, kv_cache_bytes: settings.kv_cache_bytes };
         let engine = Engine::start(&settings.device, options)?;
         let data = DataFolder::open(&settings.data)?;
-        let metadata = Metadata::open(&data).await?;
+        let (token, copy_rate) = (settings.join.clone(), settings.copy_rate);
+        let metadata =
+            Metadata::open(&data, Arrival { port: peer, profile: profile.clone(), token, copy_rate }).await?;
+        metadata.view().report(|report| report.device = engine.describe());
         let partitions = Partitions::open(&data, metadata.clone()).await?;
         let coordinator = Coordinator::open(metadata.clone(), partitions.clone()).await;
 
@@ -95,6 +102,7 @@ impl Node {
         Ok(Node {
             kafka,
             http,
+            profile,
             metadata,
             partitions,
             coordinator,
@@ -108,8 +116,17 @@ impl Node {
         })
     }
 
-    /// Serves Kafka, applies `manifest`, loads the models and starts the pipelines.
+    /// Waits for a majority of the cluster, serves Kafka, applies `manifest`, loads the models and starts the pipelines.
     pub async fn start(&mut self, manifest: &Manifest) -> Result<()> {
+        loop {
+            match self.metadata.enrol(&self.profile).await {
+                Err(MetadataError::NoMajority) => tracing::warn!("waiting for a majority of the cluster's nodes"),
+                enrolled => break enrolled?,
+            }
+        }
+        if let Err(error) = self.partitions.reconcile().await {
+            tracing::warn!("{error}");
+        }
         // The log need not wait for models. But a client that came before the manifest's topics would have them
         // made for it, with one partition.
         let changes = pipeline::check(manifest, &self.metadata.catalog())?;
@@ -134,8 +151,14 @@ impl Node {
         self.metadata.failure()
     }
 
-    /// Nothing depends on a clean stop. It only saves the next start some replay.
+    /// Whether it has been ready.
+    pub fn has_started(&self) -> bool {
+        self.started.initialized()
+    }
+
+    /// No record depends on a clean stop. It only spares clients an election, and the next start some replay.
     pub async fn shutdown(mut self) {
+        self.metadata.hand_over().await;
         self.stop.cancel();
         let drained = async { while self.tasks.join_next().await.is_some() {} };
         if tokio::time::timeout(DRAIN_PATIENCE, drained).await.is_err() {
@@ -150,15 +173,9 @@ impl Node {
     fn serve_kafka(&mut self) {
         if let Some((broker, listener)) = self.broker.take() {
             self.tasks.spawn(broker.serve(listener, self.stop.clone()));
+            self.metadata.view().report(|report| report.phase = Phase::Serving);
         }
     }
-}
-
-async fn listen(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
-    let refused = |cause| anyhow!("cannot listen on {address}: {cause}; choose another address with --{flag}");
-    let listener = TcpListener::bind(address).await.map_err(refused)?;
-    let bound = listener.local_addr()?;
-    Ok((listener, bound))
 }
 
 /// Every partition and connection takes a descriptor, and the usual soft limit is 1,024.

@@ -1,5 +1,6 @@
 //! A node's settings. Each is a flag, a `FATWOOD_*` variable and a key in the config file, in that order of strength.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -9,9 +10,11 @@ use bytesize::ByteSize;
 use fatwood_engine::DeviceChoice;
 use serde::{Deserialize, Deserializer};
 
-use crate::manifest::{DocumentError, HostPort, read_toml};
+use crate::cluster::peers::Token;
+use crate::manifest::{DocumentError, HostPort, Name, read_toml};
 
 const THREADS_MAX: usize = 1024;
+const COPY_RATE_MIN: ByteSize = ByteSize::mib(1);
 
 /// Settings as one source gives them.
 #[derive(Debug, Default, clap::Args, Deserialize)]
@@ -31,10 +34,39 @@ pub struct Given {
     #[serde(deserialize_with = "parsed")]
     http: Option<ListenAddress>,
 
+    /// Where to listen for the other nodes, over UDP [default: 127.0.0.1:7092]
+    #[arg(long, env = "FATWOOD_PEER", value_name = "ADDR")]
+    #[serde(deserialize_with = "parsed")]
+    peer: Option<ListenAddress>,
+
     /// The address that Kafka clients are told to use [default: the one each reached]
     #[arg(long, env = "FATWOOD_ADVERTISE_KAFKA", value_name = "HOST:PORT")]
     #[serde(alias = "advertise-kafka")]
     advertise_kafka: Option<HostPort>,
+
+    /// The address at which others are told to find this node's HTTP port [default: that of --http]
+    #[arg(long, env = "FATWOOD_ADVERTISE_HTTP", value_name = "HOST:PORT")]
+    #[serde(alias = "advertise-http")]
+    advertise_http: Option<HostPort>,
+
+    /// The address that the other nodes are told to use [default: that of --peer]
+    #[arg(long, env = "FATWOOD_ADVERTISE_PEER", value_name = "HOST:PORT")]
+    #[serde(alias = "advertise-peer")]
+    advertise_peer: Option<HostPort>,
+
+    /// Join a cluster, with a token from `fatwood cluster token`. A node that is a member already ignores it
+    #[arg(long, env = "FATWOOD_JOIN", hide_env_values = true, value_name = "TOKEN")]
+    join: Option<String>,
+
+    /// A label that pipelines can ask for with `nodes`. Repeat it, or separate several with commas
+    #[arg(long, env = "FATWOOD_LABEL", value_name = "LABEL", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_more")]
+    label: Vec<Name>,
+
+    /// How much this node sends each second to fill new and lagging replicas [default: 64MiB]
+    #[arg(long, env = "FATWOOD_COPY_RATE", value_name = "SIZE")]
+    #[serde(alias = "copy-rate", deserialize_with = "parsed")]
+    copy_rate: Option<ByteSize>,
 
     /// Listen beyond loopback, although anyone who can connect may then read, write and delete
     #[arg(long, env = "FATWOOD_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true",
@@ -75,7 +107,15 @@ pub struct Settings {
     pub data: PathBuf,
     pub kafka: SocketAddr,
     pub http: SocketAddr,
+    /// `None` for the default, which a node that is alone can do without.
+    pub peer: Option<SocketAddr>,
     pub advertise_kafka: Option<HostPort>,
+    pub advertise_http: Option<HostPort>,
+    pub advertise_peer: Option<HostPort>,
+    pub join: Option<Token>,
+    pub labels: BTreeSet<Name>,
+    /// In bytes per second.
+    pub copy_rate: u64,
     pub device: DeviceChoice,
     pub threads: usize,
     pub kv_cache_bytes: Option<usize>,
@@ -93,6 +133,12 @@ pub enum SettingsError {
     Exposed { flag: &'static str, address: SocketAddr },
     #[error("--threads is 1 to {THREADS_MAX}, not {0}")]
     Threads(usize),
+    #[error("--peer {0} does not tell the other nodes where to find this one; add --advertise-peer HOST:PORT")]
+    PeerUnspecified(SocketAddr),
+    #[error("--join: {0}")]
+    Token(String),
+    #[error("--copy-rate is at least {COPY_RATE_MIN}, not {0}")]
+    CopyRate(ByteSize),
 }
 
 impl Given {
@@ -113,7 +159,23 @@ impl Given {
         if !(1..=THREADS_MAX).contains(&threads) {
             return Err(SettingsError::Threads(threads));
         }
+        let (peer, advertise_peer) =
+            (self.peer.or(file.peer).map(|peer| peer.0), self.advertise_peer.or(file.advertise_peer));
+        if let Some(peer) = peer.filter(|peer| peer.ip().is_unspecified() && advertise_peer.is_none()) {
+            return Err(SettingsError::PeerUnspecified(peer));
+        }
+        let copy_rate = self.copy_rate.or(file.copy_rate).unwrap_or(ByteSize::mib(64));
+        if copy_rate < COPY_RATE_MIN {
+            return Err(SettingsError::CopyRate(copy_rate));
+        }
         Ok(Settings {
+            peer,
+            advertise_peer,
+            advertise_http: self.advertise_http.or(file.advertise_http),
+            // Parsed here, because clap would print a token that it cannot parse, and most of the secret with it.
+            join: self.join.or(file.join).map(|token| token.parse()).transpose().map_err(SettingsError::Token)?,
+            labels: BTreeSet::from_iter(if self.label.is_empty() { file.label } else { self.label }),
+            copy_rate: copy_rate.as_u64(),
             kafka: listener("kafka", self.kafka.or(file.kafka), 9092)?,
             http: listener("http", self.http.or(file.http), 8092)?,
             data: self.data.or(file.data.map(beside_file)).unwrap_or_else(|| "./fatwood-data".into()),
@@ -133,6 +195,20 @@ impl FromStr for ListenAddress {
         let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
         found.map(ListenAddress).ok_or_else(|| format!("{text:?} is not an address like \"127.0.0.1:9092\""))
     }
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a label or a list of labels")]
+    enum Labels {
+        One(String),
+        More(Vec<String>),
+    }
+    let labels = match Labels::deserialize(input)? {
+        Labels::One(text) => text.split(',').map(str::to_owned).collect(),
+        Labels::More(labels) => labels,
+    };
+    labels.iter().map(|label| label.parse().map_err(serde::de::Error::custom)).collect()
 }
 
 /// Reads a key of the config file as its flag is read.

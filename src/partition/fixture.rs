@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::{Partition, Partitions};
 use crate::cluster::{Metadata, now_ms};
-use crate::manifest::TopicSettings;
+use crate::manifest::{Name, TopicSettings};
 
 pub struct Fixture {
     pub metadata: Metadata,
@@ -23,7 +23,7 @@ impl Fixture {
 
     pub async fn open_in(folder: TempDir, options: LogOptions) -> Fixture {
         let data = DataFolder::open(folder.path()).unwrap();
-        let metadata = Metadata::open(&data).await.unwrap();
+        let metadata = Metadata::open_alone(&data).await.unwrap();
         let partitions = Partitions::open_with(&data, metadata.clone(), options.clone()).await.unwrap();
         Fixture { metadata, partitions, data, options, folder }
     }
@@ -42,8 +42,8 @@ impl Fixture {
 
     /// Returns the new topic's partitions, in order.
     pub async fn create_topic(&self, name: &str, settings: TopicSettings) -> Vec<Partition> {
-        let parsed = name.parse().unwrap();
-        self.metadata.update(|catalog| Ok((catalog.create_topic(parsed, settings)?, ()))).await.unwrap();
+        let parsed: Name = name.parse().unwrap();
+        self.metadata.update(|catalog| Ok((catalog.create_topic(parsed.clone(), settings)?, ()))).await.unwrap();
         self.partitions.reconcile().await.unwrap();
         (0..settings.partitions).map(|index| self.partition(name, index)).collect()
     }

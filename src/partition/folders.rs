@@ -8,29 +8,41 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use super::PartitionsError;
-use crate::cluster::catalog::{PartitionId, TopicId};
-use crate::cluster::remember;
+use crate::cluster::catalog::PartitionId;
+use crate::cluster::{IdentityError, now_ms, remember, replace};
 
 const CLUSTER_FILE: &str = "cluster-id";
+const FOUNDED_FILE: &str = "founded";
+/// Of a folder that is being removed.
+const REMOVED: &str = "removed";
 
 #[derive(Clone)]
 pub(super) struct Folders {
     root: PathBuf,
 }
 
+pub(super) struct Found {
+    pub partitions: BTreeSet<PartitionId>,
+    /// What was last given to [`Folders::note_founded`].
+    pub founded: u64,
+}
+
 impl Folders {
-    /// Also returns the partitions that have a folder.
-    ///
-    /// A metadata log that was lost comes back empty under a new cluster id, and is turned away here.
-    pub fn open(data: &Path, cluster: Uuid) -> Result<(Folders, BTreeSet<PartitionId>), PartitionsError> {
+    /// Partitions that were made in another cluster are turned away.
+    pub fn open(data: &Path, cluster: Uuid) -> Result<(Folders, Found), PartitionsError> {
         let root = data.join("partitions");
         let found = create_and_list(data, &root);
         let found = found.map_err(|reason| PartitionsError::Folder { folder: root.clone(), reason })?;
         let unclaimed = !found.is_empty() && !root.join(CLUSTER_FILE).exists();
-        if unclaimed || remember(&root, CLUSTER_FILE, cluster)? != cluster {
+        if unclaimed || remember(root.join(CLUSTER_FILE), cluster)? != cluster {
             return Err(PartitionsError::Foreign { folder: root });
         }
-        Ok((Folders { root }, found))
+        let founded = remember(root.join(FOUNDED_FILE), 0)?;
+        Ok((Folders { root }, Found { partitions: found, founded }))
+    }
+
+    pub fn note_founded(&self, version: u64) -> Result<(), IdentityError> {
+        replace(&self.root.join(FOUNDED_FILE), version)
     }
 
     pub fn root(&self) -> &Path {
@@ -41,12 +53,24 @@ impl Folders {
         self.root.join(id.to_string())
     }
 
-    /// Need not be atomic: ids are never reused, so what a crash leaves behind is found and removed at the next start.
+    /// Renames first: the partition may come back to this node, and must not find half of its old replica.
     pub fn remove(&self, id: PartitionId) -> io::Result<()> {
-        match fs::remove_dir_all(self.path(id)) {
+        match self.rename(id, REMOVED) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
+            renamed => fs::remove_dir_all(renamed?),
         }
+    }
+
+    /// Returns where the folder is now.
+    pub fn set_aside(&self, id: PartitionId) -> io::Result<PathBuf> {
+        self.rename(id, &format!("damaged-{}", now_ms()))
+    }
+
+    fn rename(&self, id: PartitionId, extension: &str) -> io::Result<PathBuf> {
+        let renamed = self.path(id).with_extension(extension);
+        fs::rename(self.path(id), &renamed)?;
+        File::open(&self.root)?.sync_all()?;
+        Ok(renamed)
     }
 }
 
@@ -55,12 +79,11 @@ fn create_and_list(data: &Path, root: &Path) -> io::Result<BTreeSet<PartitionId>
     File::open(data)?.sync_all()?;
     let mut found = BTreeSet::new();
     for entry in fs::read_dir(root)? {
-        found.extend(entry?.file_name().to_str().and_then(parse));
+        let entry = entry?;
+        if entry.path().extension() == Some(REMOVED.as_ref()) {
+            fs::remove_dir_all(entry.path())?;
+        }
+        found.extend(entry.file_name().to_str().and_then(PartitionId::parse));
     }
     Ok(found)
-}
-
-fn parse(name: &str) -> Option<PartitionId> {
-    let (topic, index) = name.split_once('-')?;
-    Some(PartitionId { topic: TopicId(topic.parse().ok()?), index: index.parse().ok()? })
 }

@@ -1,10 +1,9 @@
 //! The handle through which everything else reads and writes one partition.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use fatwood_storage::Offset;
 use fatwood_storage::batch::Batch;
-use fatwood_storage::{LogOptions, Offset};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
 
@@ -15,7 +14,7 @@ use super::state::State;
 use super::writer::Writer;
 use super::{Epoch, OffsetSet, Origin, PartitionError, Progress, RunnerState, Settled, Source, Ticket};
 use crate::cluster::catalog::{PartitionId, PipelineId, Topic};
-use crate::cluster::{Group, GroupError, NodeId, StartError, Term, now_ms};
+use crate::cluster::{Group, GroupError, Groups, Opening, StartError, Term, now_ms};
 use crate::manifest::{Retention, Start};
 
 /// What its topic's entry in the catalog means for a partition.
@@ -40,9 +39,10 @@ impl From<&Topic> for Policy {
     }
 }
 
-/// Reads see only what is committed, and writes are answered only once committed.
+/// This node's replica of a partition. Reads see only what is committed, though a follower may not have all of it yet.
+/// Writes are answered only once committed, and fail with [`PartitionError::NotLeader`] unless this replica serves.
 ///
-/// A partition closes when its topic is deleted, its disk fails or the node shuts down. Its handles then fail with
+/// A partition closes when its topic is deleted, it moves away, its disk fails or the node shuts down. Its handles then fail with
 /// [`PartitionError::Closed`] for good; if it reopens, [`Partitions::get`](super::Partitions::get) has a new one.
 #[derive(Clone)]
 pub struct Partition(Arc<Shared>);
@@ -65,11 +65,27 @@ impl Partition {
         self.0.id
     }
 
-    /// This node: it is the group's only voter.
-    pub fn leader(&self) -> NodeId {
-        self.0.group.node()
+    /// The term in which this replica leads and takes writes, if it does.
+    pub fn serving(&self) -> Option<Term> {
+        self.0.group.serving()
     }
 
+    /// Waits until this replica serves.
+    pub async fn lead(&self) -> Result<Term, PartitionError> {
+        Ok(self.0.group.lead().await?)
+    }
+
+    /// Waits until this replica no longer serves in `term`, and says why. It may come to serve in that term again.
+    pub async fn deposed(&self, term: Term) -> PartitionError {
+        self.0.group.deposed(term).await.into()
+    }
+
+    /// Asks a majority whether this replica still leads. If so, reads now see all that was committed before the call.
+    pub async fn confirm(&self) -> Result<(), PartitionError> {
+        Ok(self.0.group.confirm().await?)
+    }
+
+    /// The newest that this replica has heard of.
     pub fn term(&self) -> Term {
         self.0.group.term()
     }
@@ -213,16 +229,15 @@ impl Partition {
 impl Partition {
     pub(super) async fn open(
         id: PartitionId,
-        node: NodeId,
-        folder: PathBuf,
-        options: LogOptions,
+        groups: &Groups,
+        opening: Opening,
         policy: Policy,
         space: Arc<Space>,
     ) -> Result<Partition, StartError> {
         let committed = Arc::new(RwLock::new(State::default()));
         let (publisher, end) = watch::channel(Offset::ZERO);
         let replica = Replica { committed: committed.clone(), end: publisher };
-        let group = Group::open(node, folder, options, Box::new(replica)).await?;
+        let group = groups.open(opening, Box::new(replica)).await?;
         let writer = Writer::spawn(group.clone(), committed.clone());
         let (policy, start_of_log) = (RwLock::new(policy), Arc::default());
         Ok(Partition(Arc::new(Shared { id, group, writer, committed, end, policy, space, start_of_log })))

@@ -1,4 +1,4 @@
-//! The task that keeps this node's partitions in step with the catalog. It alone opens, closes and removes them, so a
+//! The task that keeps this node's replicas in step with the catalog. It alone opens, closes and removes them, so a
 //! folder never has two owners.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,18 +10,22 @@ use futures::stream::{self, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::folders::Folders;
+use super::duty::{Duty, Holder};
+use super::folders::{Folders, Found};
 use super::handle::Policy;
 use super::set::Open;
 use super::space::Space;
 use super::{Partition, PartitionsError};
-use crate::cluster::catalog::PartitionId;
-use crate::cluster::{Metadata, StartError, unblock};
+use crate::cluster::catalog::{Catalog, PartitionId};
+use crate::cluster::view::Picture;
+use crate::cluster::{GroupId, Metadata, NodeId, Opening, StartError, unblock};
 
 /// Opening is mostly waiting for syncs, so many go at once. But each may replay a checkpoint's worth of log.
 const CONCURRENCY: usize = 32;
 /// How soon a stopped partition is noticed, and the first wait after a failure to open it.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
+/// While replicas are on the move.
+const BUSY_PERIOD: Duration = Duration::from_millis(100);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(60);
 
 pub(super) enum Request {
@@ -35,10 +39,13 @@ pub(super) struct Keeper {
     options: LogOptions,
     space: Arc<Space>,
     open: Open,
-    /// The partitions that were found at the start or have served since.
+    /// The partitions that were found at the start or have opened since.
     established: BTreeSet<PartitionId>,
     /// Those that failed to open, the last time that was tried.
     down: BTreeMap<PartitionId, Failure>,
+    /// See [`Holder::founded`].
+    founded: u64,
+    moving: bool,
 }
 
 struct Failure {
@@ -47,53 +54,88 @@ struct Failure {
     retry_at: Instant,
 }
 
+#[derive(Default)]
+struct Plan {
+    held: BTreeMap<PartitionId, (Policy, BTreeSet<NodeId>)>,
+    lacking: BTreeSet<GroupId>,
+}
+
 impl Keeper {
     pub fn new(
         metadata: Metadata,
         folders: Folders,
-        found: BTreeSet<PartitionId>,
+        found: Found,
         options: LogOptions,
         space: Arc<Space>,
         open: Open,
     ) -> Keeper {
-        Keeper { metadata, folders, options, space, open, established: found, down: BTreeMap::new() }
+        let Found { partitions: established, founded } = found;
+        Keeper { metadata, folders, options, space, open, established, down: BTreeMap::new(), founded, moving: false }
     }
 
     /// Runs until it is told to shut down, or no one is left who could tell it.
     pub async fn run(mut self, mut inbox: mpsc::Receiver<Request>) {
-        let mut catalog = self.metadata.watch();
+        let (mut catalog, metadata) = (self.metadata.watch(), self.metadata.clone());
+        // The catalog on disk may be older than the folders, so none is touched until a leader has brought it up to date.
+        let mut syncing = std::pin::pin!(async {
+            while metadata.sync().await.is_err() {
+                sleep(CHECK_PERIOD).await;
+            }
+        });
+        let (mut is_current, mut waiting) = (false, Vec::new());
         loop {
             tokio::select! {
                 request = inbox.recv() => match request {
-                    Some(Request::Reconcile(reply)) => {
-                        self.reconcile().await;
-                        drop(reply.send(self.check_created()));
-                    }
+                    Some(Request::Reconcile(reply)) => waiting.push(reply),
                     Some(Request::Shutdown(reply)) => {
                         self.shutdown().await;
                         return reply.send(()).unwrap_or_default();
                     }
                     None => return self.shutdown().await,
                 },
-                Ok(()) = catalog.changed() => self.reconcile().await,
-                () = sleep(CHECK_PERIOD) => self.reconcile().await,
+                () = &mut syncing, if !is_current => is_current = true,
+                Ok(()) = catalog.changed() => {}
+                () = sleep(if self.moving { BUSY_PERIOD } else { CHECK_PERIOD }) => {}
+            }
+            waiting.retain(|reply| !reply.is_closed());
+            if is_current {
+                self.reconcile().await;
+                waiting.drain(..).for_each(|reply| drop(reply.send(self.check_created())));
             }
         }
     }
 
-    pub async fn reconcile(&mut self) {
-        let catalog = self.metadata.catalog();
-        let wanted: BTreeMap<PartitionId, Policy> = catalog
-            .topics
-            .values()
-            .flat_map(|topic| topic.partitions().map(move |id| (id, Policy::from(topic))))
-            .collect();
-        self.close_stopped_and_deleted(&wanted).await;
-        self.remove_deleted(&wanted).await;
-        self.open_missing(&wanted).await;
+    async fn reconcile(&mut self) {
+        let (catalog, picture) = (self.metadata.catalog(), self.metadata.view().picture());
+        self.set_aside_damaged(&picture).await;
+        let plan = self.plan(&catalog, &picture);
+        self.close_stopped_and_unwanted(&plan).await;
+        self.remove_unwanted(&plan, &catalog).await;
+        self.open_missing(&plan).await;
         for (id, partition) in self.open.read().iter() {
-            partition.set_policy(wanted[id]);
+            partition.set_policy(plan.held[id].0);
         }
+        self.note_founded(&plan, &catalog).await;
+        let is_placed = |id: &PartitionId| catalog.placement(*id).is_some_and(|place| place.includes(picture.node));
+        self.moving = !plan.lacking.is_empty() || !plan.held.keys().all(is_placed);
+        self.metadata
+            .view()
+            .report(|report| (report.partitions, report.lacking) = (catalog.version, plan.lacking.into()));
+    }
+
+    fn plan(&self, catalog: &Catalog, picture: &Picture) -> Plan {
+        let holder = Holder { node: picture.node, is_alone: catalog.nodes.len() == 1, founded: self.founded };
+        let mut plan = Plan::default();
+        for (topic, id) in catalog.topics.values().flat_map(|topic| topic.partitions().map(move |id| (topic, id))) {
+            let Some(placement) = catalog.placement(id) else { continue };
+            let claim = picture.heard_claim(id).map(|(_, claim)| claim).filter(|claim| claim.ready);
+            match holder.duty(placement, claim, self.established.contains(&id)) {
+                Duty::None => {}
+                Duty::Hold { founders } => drop(plan.held.insert(id, (Policy::from(topic), founders))),
+                Duty::Lack => drop(plan.lacking.insert(id.into())),
+            }
+        }
+        plan
     }
 
     /// A damaged partition is not the fault of whoever changed the catalog, but one that cannot be created is theirs
@@ -107,8 +149,26 @@ impl Keeper {
         }
     }
 
-    async fn close_stopped_and_deleted(&mut self, wanted: &BTreeMap<PartitionId, Policy>) {
-        let ended = |id: &PartitionId, partition: &mut Partition| partition.is_closed() || !wanted.contains_key(id);
+    /// A replica that cannot be opened makes way for a fresh copy, once the group is seen to do without it.
+    async fn set_aside_damaged(&mut self, picture: &Picture) {
+        let is_led =
+            |id: PartitionId| picture.heard_claim(id).is_some_and(|(node, claim)| node != picture.node && claim.ready);
+        let damaged = self.down.iter().filter(|&(&id, down)| down.reason.is_damage() && is_led(id)).map(|(&id, _)| id);
+        for id in Vec::from_iter(damaged) {
+            let folders = self.folders.clone();
+            match unblock(move || folders.set_aside(id)).await {
+                Ok(kept) => {
+                    tracing::warn!(kept = %kept.display(), "copying a damaged partition anew; delete the old one at will");
+                    self.down.remove(&id);
+                    self.established.remove(&id);
+                }
+                Err(error) => tracing::debug!(partition = %id, %error, "cannot set a damaged partition aside"),
+            }
+        }
+    }
+
+    async fn close_stopped_and_unwanted(&mut self, plan: &Plan) {
+        let ended = |id: &PartitionId, partition: &mut Partition| partition.is_closed() || !plan.held.contains_key(id);
         let closing = Vec::from_iter(self.open.write().extract_if(ended));
         let close = |(id, partition): (PartitionId, Partition)| async move {
             partition.group().stop().await;
@@ -119,11 +179,11 @@ impl Keeper {
         stream::iter(closing).for_each_concurrent(CONCURRENCY, close).await;
     }
 
-    async fn remove_deleted(&mut self, wanted: &BTreeMap<PartitionId, Policy>) {
-        let mut deleted = BTreeSet::from_iter(self.established.extract_if(.., |id| !wanted.contains_key(id)));
-        deleted.extend(self.down.extract_if(.., |id, _| !wanted.contains_key(id)).map(|(id, _)| id));
-        let catalog = self.metadata.catalog();
-        for id in deleted.extract_if(.., |id| !catalog.has_deleted(id.topic)) {
+    async fn remove_unwanted(&mut self, plan: &Plan, catalog: &Catalog) {
+        let mut unwanted = BTreeSet::from_iter(self.established.extract_if(.., |id| !plan.held.contains_key(id)));
+        unwanted.extend(self.down.extract_if(.., |id, _| !plan.held.contains_key(id)).map(|(id, _)| id));
+        let is_unknown = |id: &PartitionId| catalog.placement(*id).is_none() && !catalog.has_deleted(id.topic);
+        for id in unwanted.extract_if(.., is_unknown) {
             let folder = self.folders.path(id);
             tracing::error!(folder = %folder.display(), "keeping a partition that the metadata does not know; is it older?");
         }
@@ -131,22 +191,21 @@ impl Keeper {
             let folders = self.folders.clone();
             async move {
                 if let Err(error) = unblock(move || folders.remove(id)).await {
-                    tracing::warn!(partition = %id, %error, "cannot remove a deleted partition until the next start");
+                    tracing::warn!(partition = %id, %error, "cannot remove a partition until the next start");
                 }
             }
         };
-        stream::iter(deleted).for_each_concurrent(CONCURRENCY, remove).await;
+        stream::iter(unwanted).for_each_concurrent(CONCURRENCY, remove).await;
     }
 
-    async fn open_missing(&mut self, wanted: &BTreeMap<PartitionId, Policy>) {
-        let (node, now) = (self.metadata.node(), Instant::now());
-        let mut opening = Vec::new();
-        for (&id, &policy) in wanted {
+    async fn open_missing(&mut self, plan: &Plan) {
+        let (now, mut opening) = (Instant::now(), Vec::new());
+        for (&id, (policy, founders)) in &plan.held {
             if !self.open.read().contains_key(&id) && self.down.get(&id).is_none_or(|down| down.retry_at <= now) {
-                let (folder, options, space) = (self.folders.path(id), self.options.clone(), self.space.clone());
-                opening.push(
-                    async move { (id, Box::pin(Partition::open(id, node, folder, options, policy, space)).await) },
-                );
+                let (folder, options) = (self.folders.path(id), self.options.clone());
+                let group = Opening { id: id.into(), folder, options, founders: founders.clone() };
+                let (groups, policy, space) = (self.metadata.groups().clone(), *policy, self.space.clone());
+                opening.push(async move { (id, Box::pin(Partition::open(id, &groups, group, policy, space)).await) });
             }
         }
         let mut opened = stream::iter(opening).buffer_unordered(CONCURRENCY);
@@ -167,6 +226,18 @@ impl Keeper {
         let folder = self.folders.path(id);
         tracing::error!(folder = %folder.display(), %reason, retry_in = ?delay, "cannot open a partition");
         self.down.insert(id, Failure { reason: Arc::new(reason), delay, retry_at: Instant::now() + delay });
+    }
+
+    /// From here on, a folder that is missing is one that was lost, and is not founded again.
+    async fn note_founded(&mut self, plan: &Plan, catalog: &Catalog) {
+        let is_new = |id: &PartitionId| catalog.placement(*id).is_some_and(|placement| placement.born > self.founded);
+        if plan.held.keys().any(is_new) && self.check_created().is_ok() {
+            let (folders, version) = (self.folders.clone(), catalog.version);
+            match unblock(move || folders.note_founded(version)).await {
+                Ok(()) => self.founded = version,
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
     }
 
     async fn shutdown(&mut self) {

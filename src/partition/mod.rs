@@ -2,8 +2,9 @@
 //!
 //! A write goes from a [`Partition`] handle to that partition's `writer` task, where the `sequencer` checks it and
 //! gives it offsets. Raft stores and commits it, the `replica` applies it to the committed `state`, and only then is
-//! it answered and readable. [`Partitions`] keeps this node's partitions in step with the catalog.
+//! it answered and readable. [`Partitions`] keeps this node's replicas in step with the catalog.
 
+mod duty;
 mod error;
 #[cfg(test)]
 pub mod fixture;

@@ -7,17 +7,20 @@ use std::time::Duration;
 use fatwood_storage::{DataFolder, LogOptions};
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::folders::Folders;
 use super::keeper::{Keeper, Request};
 use super::space::{Space, Usage};
 use super::{Partition, PartitionsError};
-use crate::cluster::catalog::PartitionId;
+use crate::cluster::catalog::{Catalog, PartitionId};
+use crate::cluster::view::{Picture, Report};
 use crate::cluster::{GroupError, Metadata, unblock};
 
 const RETENTION_PERIOD: Duration = Duration::from_secs(5);
 const MEASURE_PERIOD: Duration = Duration::from_secs(1);
+/// How long a change waits for the other nodes. It stands either way.
+const ENFORCE_PATIENCE: Duration = Duration::from_secs(10);
 const REQUESTS_MAX: usize = 64;
 
 pub(super) type Open = Arc<RwLock<HashMap<PartitionId, Partition>>>;
@@ -26,10 +29,12 @@ pub(super) type Open = Arc<RwLock<HashMap<PartitionId, Partition>>>;
 pub struct Partitions {
     open: Open,
     keeper: mpsc::Sender<Request>,
+    metadata: Metadata,
 }
 
 impl Partitions {
-    /// Opens every partition in the catalog. One that is damaged is logged and left out, so that the rest can serve.
+    /// Opens this node's replicas: at once if it leads the metadata, and otherwise when it has heard from the node that
+    /// does. One that is damaged is logged and left out, so that the rest can serve.
     pub async fn open(data: &DataFolder, metadata: Metadata) -> Result<Partitions, PartitionsError> {
         Partitions::open_with(data, metadata, LogOptions::default()).await
     }
@@ -39,15 +44,14 @@ impl Partitions {
         metadata: Metadata,
         options: LogOptions,
     ) -> Result<Partitions, PartitionsError> {
-        let (root, cluster) = (data.path().to_owned(), metadata.catalog().cluster_id);
+        let (root, cluster) = (data.path().to_owned(), metadata.cluster_id());
         let (folders, found) = unblock(move || Folders::open(&root, cluster)).await?;
         let (open, space) = (Open::default(), Arc::<Space>::default());
         measure(&folders, &space).await;
-        let mut keeper = Keeper::new(metadata, folders.clone(), found, options, space.clone(), open.clone());
-        keeper.reconcile().await;
+        let keeper = Keeper::new(metadata.clone(), folders.clone(), found, options, space.clone(), open.clone());
 
         let (requests, inbox) = mpsc::channel(REQUESTS_MAX);
-        let partitions = Partitions { open: open.clone(), keeper: requests };
+        let partitions = Partitions { open: open.clone(), keeper: requests, metadata };
         tokio::spawn(async move {
             tokio::select! {
                 () = keeper.run(inbox) => {}
@@ -55,18 +59,38 @@ impl Partitions {
                 () = measure_forever(&folders, &space) => {}
             }
         });
+        if partitions.metadata.leads() {
+            drop(partitions.reconcile().await);
+        }
         Ok(partitions)
     }
 
-    /// `None` if the partition is not in the catalog, or cannot serve at the moment.
+    /// This node's replica, whether it leads or not. `None` if it has none, or that cannot be read at the moment.
     pub fn get(&self, id: PartitionId) -> Option<Partition> {
         self.open.read().get(&id).filter(|partition| !partition.is_closed()).cloned()
     }
 
-    /// Returns once the current catalog is in force: new partitions serve, deleted ones are closed and removed, and
-    /// settings apply. That happens without this call too, only not at a known time.
+    /// Returns once the current catalog is in force on this node: new replicas are open, deleted ones are closed and
+    /// removed, and settings apply. That happens without this call too, only not at a known time.
     pub async fn reconcile(&self) -> Result<(), PartitionsError> {
-        self.ask(Request::Reconcile).await.unwrap_or(Err(PartitionsError::ShuttingDown))
+        let outcome = self.ask(Request::Reconcile).await.unwrap_or(Err(PartitionsError::ShuttingDown));
+        self.metadata.review().await;
+        outcome
+    }
+
+    /// Reconciles, and then gives the other nodes a while to do so, and the partitions made since `before` to elect.
+    pub async fn enforce(&self, before: &Catalog) -> Result<(), PartitionsError> {
+        let catalog = self.metadata.catalog();
+        self.reconcile().await?;
+        let new = Vec::from_iter(catalog.placements().filter(|(_, placement)| placement.born > before.version));
+        let in_force = |picture: &Picture| {
+            let in_step = |report: &Report| report.partitions == 0 || report.partitions >= catalog.version;
+            let is_led = |id| picture.leader(id).is_some() || self.metadata.catalog().placement(id).is_none();
+            (picture.all_heard().all(|(_, report)| in_step(report)) && new.iter().all(|&(id, _)| is_led(id)))
+                .then_some(())
+        };
+        drop(timeout(ENFORCE_PATIENCE, self.metadata.view().wait_for(in_force)).await);
+        Ok(())
     }
 
     /// Checkpoints and closes every partition.

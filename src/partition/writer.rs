@@ -2,25 +2,32 @@
 //!
 //! Callers only hand over a request and wait for its answer, so one that gives up half-way changes nothing.
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use fatwood_storage::Offset;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use futures::stream::{FuturesOrdered, StreamExt};
 use parking_lot::RwLock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::sleep;
 
 use super::PartitionError;
 use super::sequencer::Sequencer;
 use super::state::State;
-use crate::cluster::{Commit, Group, Term};
+use crate::cluster::{Commit, Group, GroupError, Term};
 
 /// The bytes of requests that one partition holds between taking and answering them.
 const QUEUE_BYTES_MAX: usize = 16 << 20;
 /// Every request counts as at least this much, which bounds their number too.
 const REQUEST_BYTES_MIN: usize = 4 << 10;
+/// How long what was proposed may take to commit once this node no longer serves. A handover commits all of it.
+const GRACE: Duration = Duration::from_millis(500);
 
 /// Gives the answer to a request that has taken its place in the order. Dropping it does not withdraw the request.
 pub struct Ticket<T = Offset>(oneshot::Receiver<Result<T, PartitionError>>);
@@ -33,10 +40,15 @@ impl<T> Future for Ticket<T> {
     }
 }
 
-/// Runs a request on the sequencer, and returns the means to send its answer.
-type Request = Box<dyn FnOnce(&mut Sequencer) -> Reply + Send>;
+/// Runs a request on the sequencer, if this node has one.
+type Request = Box<dyn FnOnce(Option<&mut Sequencer>) -> Decision + Send>;
 /// Sends the answer, or the error that has made it void.
 type Reply = Box<dyn FnOnce(Result<(), PartitionError>) + Send>;
+
+struct Decision {
+    refused: bool,
+    reply: Reply,
+}
 
 /// The way in to the task.
 pub(super) struct Writer {
@@ -61,8 +73,9 @@ impl Writer {
     ) -> Ticket<T> {
         let (answer, ticket) = oneshot::channel();
         let request: Request = Box::new(move |sequencer| {
-            let decision = decide(sequencer);
-            Box::new(move |committed| drop(answer.send(committed.and(decision))))
+            let decision = sequencer.map_or(Err(PartitionError::NotLeader), decide);
+            let refused = decision.is_err();
+            Decision { refused, reply: Box::new(move |committed| drop(answer.send(committed.and(decision)))) }
         });
         let cost = bytes.clamp(REQUEST_BYTES_MIN, QUEUE_BYTES_MAX) as u32;
         if let Ok(permit) = self.budget.clone().acquire_many_owned(cost).await {
@@ -92,59 +105,121 @@ struct Task {
 }
 
 impl Task {
-    async fn run(mut self) {
-        while let Ok(term) = self.group.lead().await {
-            if self.serve(term).await.is_break() {
-                return;
+    /// Every step breaks when the group has stopped, or no handle is left.
+    async fn run(mut self) -> ControlFlow<()> {
+        loop {
+            let term = self.follow().await?;
+            let mut waiting = Waiting::default();
+            let error = self.serve(term, &mut waiting).await?;
+            self.wind_down(term, waiting, error).await?;
+        }
+    }
+
+    async fn follow(&mut self) -> ControlFlow<(), Term> {
+        let mut lead = pin!(self.group.lead());
+        loop {
+            tokio::select! {
+                biased;
+                term = &mut lead => return term.map_or(ControlFlow::Break(()), ControlFlow::Continue),
+                received = self.inbox.recv() => turn_away(received)?,
             }
         }
     }
 
-    /// Serves with one sequencer, until the term ends or a proposal fails. Breaks when no handle is left.
-    async fn serve(&mut self, term: Term) -> ControlFlow<()> {
+    /// Serves with one sequencer, until this node is deposed or a proposal fails.
+    async fn serve(&mut self, term: Term, waiting: &mut Waiting) -> ControlFlow<(), PartitionError> {
         let mut sequencer = Sequencer::new(self.committed.read().clone());
-        let mut waiting = FuturesOrdered::new();
         let mut deposed = pin!(self.group.deposed(term));
-        let error = loop {
+        loop {
             tokio::select! {
                 biased;
-                Some(Ended { outcome, reply, .. }) = waiting.next() => {
-                    reply(outcome.clone());
-                    if let Err(error) = outcome {
-                        break error;
-                    }
-                }
-                error = &mut deposed => break error.into(),
+                Some(outcome) = waiting.answer_next() => if let Err(error) = outcome { return ControlFlow::Continue(error) },
+                error = &mut deposed => return ControlFlow::Continue(error.into()),
                 received = self.inbox.recv() => {
                     let Some((request, permit)) = received else { return ControlFlow::Break(()) };
-                    let reply = request(&mut sequencer);
-                    let commit = match sequencer.poll_entry() {
-                        Some(entry) => Some(self.group.propose(term, entry.into()).await),
-                        None => None,
+                    let Decision { refused, reply } = request(Some(&mut sequencer));
+                    let condition = match sequencer.poll_entry() {
+                        Some(entry) => Condition::Commit(self.group.propose(term, entry.into()).await),
+                        None if refused => Condition::confirm(self.group.clone(), term),
+                        None => Condition::None,
                     };
-                    waiting.push_back(ended(commit, reply, permit));
+                    waiting.conditions.push_back(condition);
+                    waiting.replies.push_back((reply, permit));
                 }
             }
-        };
-        // The next sequencer starts from the committed state, so every proposal of this one must have ended first.
-        while let Some(Ended { reply, .. }) = waiting.next().await {
-            reply(Err(error.clone()));
         }
+    }
+
+    /// The next sequencer starts from the committed state, so every proposal of the last must have ended first, or its
+    /// term. That may take until a majority is back, which callers are not kept waiting for.
+    async fn wind_down(&mut self, term: Term, mut waiting: Waiting, error: PartitionError) -> ControlFlow<()> {
+        let (mut grace, mut later_term) = (pin!(sleep(GRACE)), pin!(self.group.lead_after(term)));
+        while !waiting.conditions.is_empty() {
+            tokio::select! {
+                biased;
+                _ = waiting.answer_next() => {}
+                () = &mut grace, if !waiting.replies.is_empty() => waiting.void(&error),
+                _ = &mut later_term => break,
+                received = self.inbox.recv() => turn_away(received)?,
+            }
+        }
+        waiting.void(&error);
         ControlFlow::Continue(())
     }
 }
 
-struct Ended {
-    outcome: Result<(), PartitionError>,
-    reply: Reply,
-    _permit: OwnedSemaphorePermit,
+fn turn_away(received: Option<(Request, OwnedSemaphorePermit)>) -> ControlFlow<()> {
+    let Some((request, _)) = received else { return ControlFlow::Break(()) };
+    (request(None).reply)(Ok(()));
+    ControlFlow::Continue(())
 }
 
-/// A request that wrote nothing has no commit to wait for, but it is still answered after those before it.
-async fn ended(commit: Option<Commit>, reply: Reply, _permit: OwnedSemaphorePermit) -> Ended {
-    let outcome = match commit {
-        Some(commit) => commit.await.map_err(PartitionError::from),
-        None => Ok(()),
-    };
-    Ended { outcome, reply, _permit }
+/// What an answer waits for, besides the answers before it.
+enum Condition {
+    Commit(Commit),
+    /// A refusal is definite, so it must not come from a leader that has been replaced without knowing it.
+    Confirm(BoxFuture<'static, Result<(), GroupError>>),
+    None,
+}
+
+impl Condition {
+    fn confirm(group: Group, term: Term) -> Condition {
+        let still = move |group: Group| if group.serving() == Some(term) { Ok(()) } else { Err(GroupError::NotLeader) };
+        Condition::Confirm(async move { group.confirm().await.and_then(|()| still(group)) }.boxed())
+    }
+}
+
+impl Future for Condition {
+    type Output = Result<(), GroupError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut *self {
+            Condition::Commit(commit) => commit.poll_unpin(context),
+            Condition::Confirm(confirm) => confirm.poll_unpin(context),
+            Condition::None => Poll::Ready(Ok(())),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Waiting {
+    conditions: FuturesOrdered<Condition>,
+    /// One for each condition, or none at all once they have been voided.
+    replies: VecDeque<(Reply, OwnedSemaphorePermit)>,
+}
+
+impl Waiting {
+    /// A failure voids every answer behind it, since each was decided as if it had not failed.
+    async fn answer_next(&mut self) -> Option<Result<(), PartitionError>> {
+        let outcome = self.conditions.next().await?.map_err(PartitionError::from);
+        match &outcome {
+            Ok(()) => self.replies.pop_front().into_iter().for_each(|(reply, _)| reply(Ok(()))),
+            Err(error) => self.void(error),
+        }
+        Some(outcome)
+    }
+
+    fn void(&mut self, error: &PartitionError) {
+        self.replies.drain(..).for_each(|(reply, _)| reply(Err(error.clone())));
+    }
 }

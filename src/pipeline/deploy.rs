@@ -120,7 +120,7 @@ impl Deployer {
 
     async fn commit(
         &self,
-        plan: impl FnOnce(&Catalog) -> Result<Vec<Change>, CatalogError>,
+        plan: impl Fn(&Catalog) -> Result<Vec<Change>, CatalogError>,
     ) -> Result<Vec<Summary>, DeployError> {
         let summarised = |catalog: &Catalog| {
             let changes = plan(catalog)?;

@@ -1,6 +1,7 @@
 //! Tests of the real `fatwood` binary, from outside. They are one test binary so that they link once.
 
 mod clients;
+mod cluster;
 mod commands;
 mod damage;
 #[cfg(feature = "cuda")]

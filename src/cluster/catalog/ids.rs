@@ -29,6 +29,14 @@ impl PipelineId {
     }
 }
 
+impl PartitionId {
+    /// The reverse of how it is displayed.
+    pub fn parse(text: &str) -> Option<PartitionId> {
+        let (topic, index) = text.split_once('-')?;
+        Some(PartitionId { topic: TopicId(topic.parse().ok()?), index: index.parse().ok()? })
+    }
+}
+
 impl fmt::Display for TopicId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.simple().fmt(f)

@@ -1,38 +1,56 @@
-//! The cluster's metadata as a plain value: its topics, models and pipelines.
+//! The cluster's metadata as a plain value: its nodes, topics, models and pipelines, and where each belongs.
 //!
-//! A planner checks a request against the catalog and returns [`Change`]s. Once committed, they apply without
-//! conditions, so an old entry means the same to every later release.
+//! A planner checks a request against the catalog and returns [`Change`]s. Applying them checks nothing, so an
+//! old entry means the same to every later release.
 
 mod ids;
+mod nodes;
+mod placement;
 mod plan;
+mod spread;
 mod summary;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::NodeId;
 use crate::manifest::{KeyError, ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
 pub use ids::{PartitionId, PipelineId, TopicId};
+pub use nodes::{Member, NODES_MAX, Profile};
+pub use placement::Placement;
 pub use summary::{Action, Kind, Summary};
 
 pub const PARTITIONS_TOTAL_MAX: u64 = 10_000;
 /// Enough for every topic to be deleted before a node gets round to removing the first.
 const DELETED_TOPICS_MAX: usize = PARTITIONS_TOTAL_MAX as usize;
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
+/// More updates than can pass while a node finds out what became of its own.
+const STAMPS_MAX: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Catalog {
     pub cluster_id: Uuid,
+    /// Counts the updates.
+    pub version: u64,
+    pub nodes: BTreeMap<NodeId, Member>,
     pub topics: BTreeMap<Name, Topic>,
     pub models: BTreeMap<Name, Model>,
     pub pipelines: BTreeMap<Name, Pipeline>,
     /// The latest to be deleted. Only their records may be removed: any other topic may be newer than this catalog.
     deleted_topics: VecDeque<TopicId>,
     producer_ids_reserved: i64,
+    last_node: NodeId,
+    metadata: Placement,
+    placements: BTreeMap<TopicId, Arc<[Placement]>>,
+    /// The ids of the latest updates, up to `version`.
+    stamps: VecDeque<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +89,20 @@ pub enum Change {
     PutPipeline(Box<Pipeline>),
     Remove(Kind, Name),
     ReserveProducerIds { until: i64 },
+    PutNode(NodeId, Member),
+    RemoveNode(NodeId),
+    PlaceMetadata(Placement),
+    Place(TopicId, Arc<[Placement]>),
+    Stamp(Stamp),
+}
+
+/// Ends an update. One that was planned on a catalog that another has changed since is passed over.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// What the catalog's version becomes.
+    pub version: u64,
+    /// Random, so that its proposer can tell whether it was the one.
+    pub id: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -89,6 +121,14 @@ pub enum CatalogError {
     TooManyPartitions(u64),
     #[error("the limit on a batch is 1 to {max} bytes, not {0}", max = TopicSettings::BATCH_BYTES_MAX)]
     BatchBytes(usize),
+    #[error("replication is 1, 3 or 5, not {0}: an even number of replicas survives no more than one fewer")]
+    Replication(u8),
+    #[error("no node {0} in this cluster; `fatwood status` lists them")]
+    UnknownNode(NodeId),
+    #[error("node {0} is the only one that stays, so it cannot be removed")]
+    LastNode(NodeId),
+    #[error("a cluster has at most {NODES_MAX} nodes")]
+    TooManyNodes,
     #[error(transparent)]
     Manifest(#[from] KeyError),
 }
@@ -136,13 +176,33 @@ impl Catalog {
             Change::PutModel(model) => drop(self.models.insert(model.name.clone(), model)),
             Change::PutPipeline(pipeline) => drop(self.pipelines.insert(pipeline.name.clone(), *pipeline)),
             Change::Remove(Kind::Topic, name) => {
-                self.deleted_topics.extend(self.topics.remove(&name).map(|topic| topic.id));
+                let Some(topic) = self.topics.remove(&name) else { return };
+                self.placements.remove(&topic.id);
+                self.deleted_topics.push_back(topic.id);
                 self.deleted_topics.drain(..self.deleted_topics.len().saturating_sub(DELETED_TOPICS_MAX));
             }
             Change::Remove(Kind::Model, name) => drop(self.models.remove(&name)),
             Change::Remove(Kind::Pipeline, name) => drop(self.pipelines.remove(&name)),
             Change::ReserveProducerIds { until } => self.producer_ids_reserved = until,
+            Change::PutNode(node, member) => {
+                self.last_node = self.last_node.max(node);
+                self.nodes.insert(node, member);
+            }
+            Change::RemoveNode(node) => drop(self.nodes.remove(&node)),
+            Change::PlaceMetadata(placement) => self.metadata = placement,
+            Change::Place(topic, placements) => drop(self.placements.insert(topic, placements)),
+            Change::Stamp(stamp) => {
+                self.version = stamp.version;
+                self.stamps.push_back(stamp.id);
+                self.stamps.drain(..self.stamps.len().saturating_sub(STAMPS_MAX));
+            }
         }
+    }
+
+    /// Whether the update with this stamp was applied. `None` if its turn has not come, or was too long ago.
+    pub fn has_applied(&self, stamp: Stamp) -> Option<bool> {
+        let updates_since = self.version.checked_sub(stamp.version)?;
+        Some(*self.stamps.iter().nth_back(updates_since as usize)? == stamp.id)
     }
 
     /// What this catalog would become.
@@ -238,6 +298,9 @@ fn check_settings(settings: &TopicSettings) -> Result<(), CatalogError> {
     }
     if !(1..=TopicSettings::BATCH_BYTES_MAX).contains(&settings.max_batch_bytes) {
         return Err(CatalogError::BatchBytes(settings.max_batch_bytes));
+    }
+    if settings.replication.is_multiple_of(2) || settings.replication > TopicSettings::REPLICATION_MAX {
+        return Err(CatalogError::Replication(settings.replication));
     }
     Ok(())
 }

@@ -51,7 +51,7 @@ impl Catalog {
             Change::Remove(kind, name) => {
                 Some(Summary { action: Action::Delete, kind: *kind, name: name.clone(), details: Vec::new() })
             }
-            Change::NameCluster(_) | Change::ReserveProducerIds { .. } => None,
+            _ => None,
         };
         changes.iter().filter_map(summarise).collect()
     }

@@ -112,14 +112,17 @@ impl RaftStateMachine<Types> for Applier {
 
     async fn get_snapshot_builder(&mut self) -> Saver {
         self.backlog.clear();
-        let snapshot = Contents { next_offset: self.next_offset, state: self.machine.checkpoint().into() };
+        let (next_offset, state) = (self.next_offset, self.machine.checkpoint().into());
+        let snapshot = Contents { next_offset, state, successor: None };
         self.saver(Checkpoint { meta: self.applied.clone(), snapshot })
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, snapshot: Contents) -> io::Result<()> {
         let checkpoint = Checkpoint { meta: meta.clone(), snapshot };
-        self.restore(&checkpoint)?;
-        self.saver(checkpoint).save().await
+        let saver = self.saver(checkpoint);
+        // The records first, so that no reader is told of an offset that the log does not hold yet.
+        saver.install().await?;
+        Ok(self.restore(&saver.checkpoint)?)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Checkpoint>> {

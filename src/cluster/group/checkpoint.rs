@@ -26,6 +26,8 @@ struct Counts {
     applied: Option<LogId>,
     entries: usize,
     bytes: usize,
+    /// Since the group was opened.
+    bytes_ever: u64,
 }
 
 impl Counts {
@@ -37,9 +39,14 @@ impl Counts {
 impl Backlog {
     pub fn add(&self, entry: LogId, bytes: usize) {
         self.0.send_if_modified(|counts| {
-            *counts = Counts { applied: Some(entry), entries: counts.entries + 1, bytes: counts.bytes + bytes };
+            (counts.applied, counts.entries) = (Some(entry), counts.entries + 1);
+            (counts.bytes, counts.bytes_ever) = (counts.bytes + bytes, counts.bytes_ever + bytes as u64);
             counts.entries == 1 || counts.is_large()
         });
+    }
+
+    pub fn bytes_ever(&self) -> u64 {
+        self.0.borrow().bytes_ever
     }
 
     pub fn clear(&self) {
@@ -69,17 +76,10 @@ impl Group {
         }
     }
 
-    /// Runs until the group stops.
-    pub(super) async fn checkpoint_when_due(self) {
-        let checkpoints = async {
+    pub(super) async fn checkpoint_when_due(&self) {
+        self.backlog.due().await;
+        while self.checkpoint().await.is_ok() {
             self.backlog.due().await;
-            while self.checkpoint().await.is_ok() {
-                self.backlog.due().await;
-            }
-        };
-        tokio::select! {
-            () = checkpoints => {}
-            () = self.stopped() => {}
         }
     }
 }
@@ -101,6 +101,27 @@ impl Saver {
             self.disk.run(move |log| log.save(Slot::Checkpoint, &bytes)).await?;
             *saved = last;
         }
+        Ok(())
+    }
+
+    /// Saves a leader's checkpoint, and takes the log that came with it, unless this one reaches as far by now. Then
+    /// it may go on with entries that were acknowledged.
+    pub async fn install(&self) -> io::Result<()> {
+        let Checkpoint { meta, snapshot } = &self.checkpoint;
+        let (next_index, next_offset) = (meta.last_log_id.next_index(), snapshot.next_offset);
+        let Some(successor) = snapshot.successor.clone().filter(|_| self.disk.log().next_index() < next_index) else {
+            return self.save().await;
+        };
+        let (mut saved, bytes) = (self.saved.lock().await, format::encode_checkpoint(&self.checkpoint));
+        let adopt = move |log: &Log| {
+            if successor.last().is_none() {
+                successor.reset(next_index, next_offset)?;
+            }
+            successor.save(Slot::Checkpoint, &bytes)?;
+            log.adopt(successor)
+        };
+        self.disk.run(adopt).await?;
+        *saved = meta.last_log_id;
         Ok(())
     }
 }

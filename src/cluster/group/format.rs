@@ -8,7 +8,7 @@ use std::error::Error;
 use std::io;
 
 use bytes::Bytes;
-use fatwood_storage::{Entry, Offset};
+use fatwood_storage::{Entry, Log, Offset};
 use openraft::type_config::alias::{EntryOf, SnapshotOf, VoteOf};
 use openraft::{EmptyNode, EntryPayload, Membership, SnapshotMeta, StoredMembership};
 use serde::de::DeserializeOwned;
@@ -46,6 +46,8 @@ pub(super) struct Contents {
     pub next_offset: Offset,
     /// The state machine's own encoding.
     pub state: Bytes,
+    /// With a leader's checkpoint: its log up to there, to take the place of this replica's.
+    pub successor: Option<Log>,
 }
 
 /// What an entry holds besides its index, term and batch.
@@ -63,14 +65,14 @@ struct Members {
     learners: BTreeSet<NodeId>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Position {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Position {
     term: u64,
     index: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-enum StoredVote {
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum StoredVote {
     V1 { term: u64, node: NodeId, elected: bool },
 }
 
@@ -108,12 +110,11 @@ pub(super) fn decode_entry(entry: Entry) -> Result<EntryOf<Types>, DecodeError> 
 }
 
 pub(super) fn encode_vote(vote: &VoteOf<Types>) -> Vec<u8> {
-    encode(&StoredVote::V1 { term: vote.leader_id.term, node: vote.leader_id.voted_for, elected: vote.committed })
+    encode(&StoredVote::from(*vote))
 }
 
 pub(super) fn decode_vote(bytes: &[u8]) -> Result<VoteOf<Types>, DecodeError> {
-    let StoredVote::V1 { term, node, elected } = decode("the vote", bytes)?;
-    Ok(VoteOf::<Types> { committed: elected, ..VoteOf::<Types>::new(term, node) })
+    decode::<StoredVote>("the vote", bytes).map(Into::into)
 }
 
 pub(super) fn encode_checkpoint(checkpoint: &Checkpoint) -> Vec<u8> {
@@ -131,7 +132,7 @@ pub(super) fn decode_checkpoint(bytes: &[u8]) -> Result<Checkpoint, DecodeError>
     let StoredCheckpoint::V1 { last, members_at, members, next_offset, state } = decode("the checkpoint", bytes)?;
     let last_membership = StoredMembership::new(members_at.map(LogId::from), members.into());
     let meta = SnapshotMeta { last_log_id: last.map(LogId::from), last_membership };
-    Ok(Checkpoint { meta, snapshot: Contents { next_offset, state } })
+    Ok(Checkpoint { meta, snapshot: Contents { next_offset, state, successor: None } })
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -140,6 +141,18 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 
 fn decode<T: DeserializeOwned>(what: &'static str, bytes: &[u8]) -> Result<T, DecodeError> {
     postcard::from_bytes(bytes).map_err(|error| DecodeError::new(what, error))
+}
+
+impl From<VoteOf<Types>> for StoredVote {
+    fn from(vote: VoteOf<Types>) -> StoredVote {
+        StoredVote::V1 { term: vote.leader_id.term, node: vote.leader_id.voted_for, elected: vote.committed }
+    }
+}
+
+impl From<StoredVote> for VoteOf<Types> {
+    fn from(StoredVote::V1 { term, node, elected }: StoredVote) -> Self {
+        VoteOf::<Types> { committed: elected, ..VoteOf::<Types>::new(term, node) }
+    }
 }
 
 impl From<LogId> for Position {

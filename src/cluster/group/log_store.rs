@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use super::disk::Disk;
 use super::{LogId, Types, checkpoint, format};
 
-/// How much is read from the disk at a time, when entries are replayed.
-const READ_BYTES_MAX: usize = 4 << 20;
+/// How much is read from the disk at a time, when entries are replayed or sent.
+pub(super) const READ_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct LogStore {

@@ -39,7 +39,7 @@ impl fmt::Display for Proposal {
     }
 }
 
-/// openraft asks that a proposal can be serialised. This is not how one is stored.
+/// openraft asks that a proposal can be serialised. This is not how one is stored or sent.
 type Plain = (Bytes, Option<(Offset, Bytes)>);
 
 impl From<Proposal> for Plain {

@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
 use std::fs;
 
 use bytes::Bytes;
+use fatwood_storage::LogOptions;
 use fatwood_storage::batch::BatchBuilder;
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::type_config::alias::VoteOf;
@@ -9,7 +11,10 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::format::{Checkpoint, Contents};
+use super::registry::recover;
 use super::*;
+use crate::cluster::peers::{Authority, Peers};
+use crate::cluster::view::View;
 
 const NODE: NodeId = NodeId(1);
 
@@ -47,10 +52,18 @@ impl Text {
     }
 }
 
+fn opening(folder: &TempDir, founders: BTreeSet<NodeId>) -> Opening {
+    Opening { id: GroupId::Metadata, folder: folder.path().into(), options: LogOptions::default(), founders }
+}
+
+async fn open_as(node: NodeId, folder: &TempDir) -> Result<(Group, Text), StartError> {
+    let (text, peers) = (Text::default(), Peers::start(node, Authority::generate(), Default::default(), None).unwrap());
+    let groups = Groups::start(peers.clone(), View::start(&peers), u64::MAX);
+    Ok((groups.open(opening(folder, [node].into()), Box::new(text.clone())).await?, text))
+}
+
 async fn open(folder: &TempDir) -> Result<(Group, Text), StartError> {
-    let text = Text::default();
-    let group = Group::open(NODE, folder.path().into(), LogOptions::default(), Box::new(text.clone())).await?;
-    Ok((group, text))
+    open_as(NODE, folder).await
 }
 
 fn command(text: &'static [u8]) -> Proposal {
@@ -83,7 +96,7 @@ struct Stores;
 impl StoreBuilder<Types, LogStore, Applier, TempDir> for Stores {
     async fn build(&self) -> Result<(TempDir, LogStore, Applier), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
-        let (store, applier) = recover(folder.path(), LogOptions::default(), Box::new(Text::default())).unwrap();
+        let (store, applier) = recover(opening(&folder, BTreeSet::new()), Box::new(Text::default())).unwrap();
         Ok((folder, store, applier))
     }
 }
@@ -126,10 +139,10 @@ async fn a_log_that_ends_before_its_checkpoint_is_refused_and_left_alone() {
 }
 
 #[tokio::test]
-async fn another_nodes_folder_is_refused() {
+async fn another_nodes_folder_takes_no_writes() {
     let folder = interrupted().await;
-    let opened = Group::open(NodeId(2), folder.path().into(), LogOptions::default(), Box::new(Text::default())).await;
-    assert!(matches!(opened, Err(StartError::NotTheVoter(NodeId(2)))));
+    let (group, _) = open_as(NodeId(2), &folder).await.unwrap();
+    assert!(matches!(group.propose(group.term(), command(b"x")).await.await, Err(GroupError::NotLeader)));
 }
 
 #[tokio::test]
@@ -187,7 +200,8 @@ fn stored_layouts_never_change() {
     assert_eq!(format::decode_vote(&[0, 7, 2, 1]).unwrap(), vote);
 
     let meta = SnapshotMeta { last_log_id: Some(id(9)), last_membership: StoredMembership::new(Some(id(4)), members) };
-    let checkpoint = Checkpoint { meta, snapshot: Contents { next_offset: Offset(5), state: "s".into() } };
+    let checkpoint =
+        Checkpoint { meta, snapshot: Contents { next_offset: Offset(5), state: "s".into(), successor: None } };
     let stored = [0, 1, 7, 9, 1, 7, 4, 1, 2, 1, 2, 1, 3, 10, 1, b's'];
     assert_eq!(format::encode_checkpoint(&checkpoint), stored);
     assert_eq!(format::decode_checkpoint(&stored).unwrap().meta, checkpoint.meta);

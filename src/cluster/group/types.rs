@@ -2,7 +2,7 @@
 
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::impls::{BoxedErrorSource, InlineBatch};
-use openraft::type_config::alias::{CommittedLeaderIdOf, LogIdOf};
+use openraft::type_config::alias::{CommittedLeaderIdOf, LogIdOf, VoteOf};
 use openraft::{EmptyNode, Entry, EntryPayload, RaftTypeConfig, Vote};
 
 use super::proposal::{Committer, Proposal};
@@ -12,6 +12,7 @@ use crate::cluster::NodeId;
 pub(super) struct Types;
 
 pub(super) type LogId = LogIdOf<Types>;
+pub(super) type Ballot = VoteOf<Types>;
 
 impl RaftTypeConfig for Types {
     type D = Proposal;

@@ -17,7 +17,7 @@ use crate::cluster::catalog::{Catalog, PartitionId};
 use crate::cluster::{Metadata, MetadataError, now_ms};
 use crate::coordinator::limits::OFFSETS_BYTES_MAX;
 use crate::coordinator::{GroupError, Position};
-use crate::manifest::{Retention, TopicSettings};
+use crate::manifest::{Name, Retention, TopicSettings};
 use crate::partition::{Partition, PartitionError, Partitions, PartitionsError};
 
 /// About how much is read, or put in one batch, at a time.
@@ -194,7 +194,7 @@ impl Writer {
     async fn create_topic(&self) -> Result<Partition, TopicError> {
         let name = OFFSETS_TOPIC.parse().expect("the topic's name is valid");
         let settings = TopicSettings { partitions: 1, retention: Retention::Forever, ..TopicSettings::default() };
-        self.metadata.update(|catalog| Ok((catalog.create_internal_topic(name, settings)?, ()))).await?;
+        self.metadata.update(|catalog| Ok((catalog.create_internal_topic(Name::clone(&name), settings)?, ()))).await?;
         self.partitions.reconcile().await?;
         self.partition()?.ok_or(TopicError::NotOpen)
     }

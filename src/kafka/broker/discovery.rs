@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::directory::{Directory, TopicKey, broker_id, leader_epoch};
+use super::directory::{Directory, TopicKey, leader_epoch};
 use super::refusal::Refusal;
 use crate::cluster::catalog::Topic;
 use crate::kafka::messages::*;
@@ -107,7 +107,7 @@ fn describe(directory: &Directory, topic: &Topic) -> TopicMetadata {
         let placed = PartitionMetadata { index, replicas: this_node.clone(), ..Default::default() };
         match directory.partition(topic, index) {
             Ok(partition) => PartitionMetadata {
-                leader_id: broker_id(partition.leader()),
+                leader_id: directory.node_id(),
                 leader_epoch: leader_epoch(&partition),
                 in_sync_replicas: this_node.clone(),
                 ..placed

@@ -73,7 +73,8 @@ impl From<CatalogError> for Refusal {
             CatalogError::PartitionCount(_) => ErrorCode::INVALID_PARTITIONS,
             CatalogError::BatchBytes(_) => ErrorCode::INVALID_CONFIG,
             CatalogError::InUse { .. } | CatalogError::TooManyPartitions(_) => ErrorCode::POLICY_VIOLATION,
-            CatalogError::Manifest(_) => ErrorCode::INVALID_REQUEST,
+            CatalogError::Replication(_) => ErrorCode::INVALID_REPLICATION_FACTOR,
+            _ => ErrorCode::INVALID_REQUEST,
         };
         Refusal::new(code, error)
     }

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use fatwood_storage::DataFolder;
 
 use super::*;
-use crate::cluster::Metadata;
 use crate::cluster::catalog::{Change, Topic};
+use crate::cluster::{Metadata, MetadataError, Seat};
 use crate::partition::{Partitions, PartitionsError};
 
 fn folder_of(node: &Fixture, partition: &Partition) -> PathBuf {
@@ -69,12 +69,19 @@ async fn without_its_metadata_a_node_refuses_to_start_and_deletes_nothing() {
 
     for _attempt in 0..2 {
         let data = DataFolder::open(folder.path()).unwrap();
-        let metadata = Metadata::open(&data).await.unwrap();
+        assert!(matches!(Metadata::open_alone(&data).await, Err(MetadataError::Lost(_))));
+    }
+    let (seat, seat_backup) = (Seat::path(folder.path()), folder.path().join("seat"));
+    fs::rename(&seat, &seat_backup).unwrap();
+    {
+        let data = DataFolder::open(folder.path()).unwrap();
+        let metadata = Metadata::open_alone(&data).await.unwrap();
         assert!(matches!(Partitions::open(&data, metadata.clone()).await, Err(PartitionsError::Foreign { .. })));
         metadata.shutdown().await;
     }
     fs::remove_dir_all(&metadata_folder).unwrap();
     fs::rename(&backup, &metadata_folder).unwrap();
+    fs::rename(&seat_backup, &seat).unwrap();
     let node = Fixture::open_in(folder, LogOptions::default()).await;
     assert_eq!(values(&node.partition("questions", 0)).await, ["precious"]);
 }

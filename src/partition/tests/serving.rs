@@ -4,7 +4,7 @@ use futures::future::join_all;
 
 use super::*;
 use crate::cluster::catalog::PipelineId;
-use crate::cluster::{NodeId, Term};
+use crate::cluster::{NodeId, Opening, Term};
 use crate::manifest::Start;
 use crate::partition::fixture::stamped_batch;
 use crate::partition::handle::Policy;
@@ -138,8 +138,9 @@ async fn a_nearly_full_disk_stops_producers_first_and_never_reads_or_progress() 
     let policy = Policy::from(&node.metadata.catalog().topics["questions"]);
     let (folder, space) = (TempDir::new().unwrap(), std::sync::Arc::new(Space::default()));
     let free_mib = |mib: u64| space.update(Usage { free_bytes: mib << 20, total_bytes: 1 << 40 });
-    let opened = Partition::open(id, NodeId(1), folder.path().into(), LogOptions::default(), policy, space.clone());
-    let partition = opened.await.unwrap();
+    let (folder, options) = (folder.path().into(), LogOptions::default());
+    let opening = Opening { id: id.into(), folder, options, founders: [NodeId(1)].into() };
+    let partition = Partition::open(id, node.metadata.groups(), opening, policy, space.clone()).await.unwrap();
 
     free_mib(513);
     let large = "x".repeat(600 << 10);

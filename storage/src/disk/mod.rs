@@ -10,6 +10,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use crate::LogError;
 #[cfg(test)]
 use faults::intercept;
@@ -140,6 +142,21 @@ pub fn remove(path: &Path) -> Result<(), LogError> {
         Ok(()) => folder.sync_entries(),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(failed("remove", path)(error)),
+    }
+}
+
+/// Durably gives each of two neighbouring folders the other's name, in one step.
+pub fn exchange(one: &Path, other: &Path) -> Result<(), LogError> {
+    let swap = || Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?);
+    intercept(Call::Rename, one, swap).map_err(failed("replace", one))?;
+    sync_folder(parent(one))
+}
+
+/// Removes a folder with all that it holds, if it exists. A crash may leave part of it.
+pub fn remove_folder(path: &Path) -> Result<(), LogError> {
+    match intercept(Call::Remove, path, || fs::remove_dir_all(path)) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(failed("remove", path)(error)),
+        _ => Ok(()),
     }
 }
 

@@ -12,6 +12,7 @@ mod retention;
 mod scan;
 mod segment;
 mod slot;
+mod successor;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -30,7 +31,7 @@ pub use retention::{Keep, Removed, Retention};
 pub use slot::Slot;
 
 use crate::batch::Batch;
-use crate::{LogError, Offset};
+use crate::{LogError, Offset, disk};
 use segment::{Active, Place, Sealed, SegmentId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,6 +124,7 @@ impl State {
 impl Log {
     /// Opens the log in `folder`, creating it if need be. Every entry that it then holds is durable.
     pub fn open(folder: &Path, options: LogOptions) -> Result<(Log, Recovery), LogError> {
+        disk::remove_folder(&successor::folder_beside(folder))?;
         let (state, recovery) = recovery::recover(folder)?;
         let shared = Shared {
             folder: folder.into(),

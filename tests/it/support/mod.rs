@@ -1,5 +1,6 @@
 //! What the tests stand on: a running node, ways to talk to it, and waiting with a deadline.
 
+pub mod cluster;
 pub mod command;
 pub mod models;
 pub mod node;
@@ -7,6 +8,7 @@ pub mod python;
 pub mod records;
 pub mod wait;
 
+pub use cluster::Cluster;
 pub use command::{Finished, fatwood};
 pub use node::Node;
 pub use records::{Connection, Message, Stored};

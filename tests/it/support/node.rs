@@ -81,6 +81,16 @@ impl Node {
         self.kafka.address.to_string()
     }
 
+    /// UDP ports cannot be reserved, so each node has a loopback address of its own, made from a port that can.
+    pub fn peer(&self) -> SocketAddr {
+        let [high, low] = self.kafka.address.port().to_be_bytes();
+        (Ipv4Addr::new(127, 70, high, low), 7092).into()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.http.address)
     }
@@ -160,6 +170,7 @@ impl Node {
         let mut command = fatwood();
         command.current_dir(self.folder()).arg("serve").arg("--data").arg(self.data_folder());
         command.args(["--kafka", &self.kafka(), "--http", &self.http.address.to_string()]);
+        command.args(["--peer", &self.peer().to_string()]);
         if let Some(manifest) = &self.options.manifest {
             command.arg("--apply").arg(self.write("started.toml", manifest));
         }
