@@ -27,6 +27,8 @@ pub enum Cluster {
         #[command(flatten)]
         node: Remote,
     },
+    /// Restart a cluster that has lost its majority for good from one stopped node, after saying what may be lost
+    Recover(super::recover::Recover),
 }
 
 impl Cluster {
@@ -34,6 +36,7 @@ impl Cluster {
         match self {
             Cluster::Token { ttl, node } => Ok(writeln!(stdout(), "{}", node.token(ttl)?.token)?),
             Cluster::Remove { id, node } => node.remove(NodeId(id)),
+            Cluster::Recover(recover) => recover.run(),
         }
     }
 }

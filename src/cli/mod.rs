@@ -9,6 +9,7 @@ mod demo;
 mod lines;
 mod partitioner;
 mod produce;
+mod recover;
 mod remote;
 mod selftest;
 mod serve;

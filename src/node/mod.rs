@@ -70,7 +70,7 @@ impl Node {
         let (device, devices) = (engine.describe(), engine.device_names());
         let reason = engine.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
         tracing::info!("the log is in {}, and models run on {device}{reason}", settings.data.display());
-        let library = Library::new(engine, Hub::from_env());
+        let library = Library::new(engine, Hub::from_env()).among(&metadata, data.path());
         let roster = Arc::new(Roster::new(library.clone()));
 
         let mut registry = Registry::with_prefix("fatwood");

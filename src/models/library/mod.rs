@@ -64,6 +64,10 @@ impl Library {
         Library { engine, hub, loads: Arc::default() }
     }
 
+    pub fn among(self, _: &crate::cluster::Metadata, _data: &std::path::Path) -> Library {
+        self
+    }
+
     /// The source's current revision: the hub's commit, or a digest of the folder.
     pub async fn pin(&self, source: &ModelSource) -> Result<String, ModelError> {
         let (hub, source) = (self.hub.clone(), source.clone());
