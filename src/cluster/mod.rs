@@ -18,7 +18,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use self::catalog::PartitionId;
-pub use group::{Commit, DecodeError, Group, GroupError, Groups, Opening, Proposal, StartError, StateMachine, unblock};
+pub use group::{
+    Commit, DecodeError, Group, GroupError, Groups, Opening, Proposal, StartError, StateMachine, Tally, unblock,
+};
 pub use identity::{IdentityError, remember, replace};
 pub use metadata::{Arrival, Metadata, MetadataError};
 pub use seat::Seat;

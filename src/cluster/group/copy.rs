@@ -13,31 +13,18 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::raft::{AppendEntriesRequest, StreamAppendError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
 use super::format::{self, Checkpoint, Position, StoredVote};
 use super::log_store::READ_BYTES_MAX;
 use super::network::Link;
-use super::{Ballot, Group, Groups, LogId, wire};
+use super::{Ballot, Group, GroupError, Groups, LogId, wire};
 use crate::cluster::peers::{Call, Channel, Lane, PeerError};
 use crate::cluster::{GroupId, NodeId};
 
 const SERVICE: &str = "raft.replace";
 /// A read that failed will most likely fail again.
 const UNREADABLE_DELAY: Duration = Duration::from_secs(30);
-
-/// One for all of a node's copies, which take turns.
-pub(super) struct Throttle {
-    bytes_per_second: u64,
-    /// When the next chunk may be read.
-    turn: tokio::sync::Mutex<Instant>,
-}
-
-impl Throttle {
-    pub fn new(bytes_per_second: u64) -> Throttle {
-        Throttle { bytes_per_second, turn: Instant::now().into() }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Copies {
@@ -86,21 +73,20 @@ impl Cursor {
         Ok(Some(entries))
     }
 
-    async fn read_in_turn(&mut self) -> Result<Vec<Entry>, super::GroupError> {
+    async fn read_in_turn(&mut self) -> Result<Vec<Entry>, GroupError> {
         let range = self.next..self.end;
         let read = self.group.read(move |log| log.entries(range, READ_BYTES_MAX));
         // A node can do nothing without the metadata.
         if self.group.id == GroupId::Metadata {
             return read.await;
         }
-        let throttle = &self.group.groups.0.throttle;
-        let mut turn = throttle.turn.lock().await;
-        sleep_until(*turn).await;
-        let (begun, entries) = (Instant::now(), read.await?);
+        let turn = self.group.groups.0.throttle.turn().await;
+        let entries = read.await?;
         let bytes = entries.iter().map(Entry::size_bytes).sum::<usize>() as u64;
         let free = bytes.min(self.group.backlog.bytes_ever() - self.credited);
         self.credited += free;
-        *turn = begun + Duration::from_secs_f64((bytes - free) as f64 / throttle.bytes_per_second as f64);
+        turn.spend(bytes - free);
+        self.group.groups.0.tally.lock().copied_bytes += bytes;
         Ok(entries)
     }
 }

@@ -108,6 +108,7 @@ impl Group {
         };
         let won = timeout(CANVASS_PATIENCE, gather).await.is_ok_and(|won| won.is_some());
         if won && self.term() == standing.term && self.pledge_to(node, last) {
+            self.groups.0.tally.lock().elections += 1;
             return self.stand().await;
         }
         self.pledge.lock().take_if(|pledge| pledge.merit.1 == Reverse(node));
@@ -131,7 +132,9 @@ impl Group {
             self.groups.0.peers.call(heir, TakeOver { group: self.id, term }).await.ok()?;
             Some(self.wait_for_office(|office| office.elected != Some(term)).await)
         };
-        drop(timeout(HANDOVER_PATIENCE, handing).await);
+        if let Ok(Some(_)) = timeout(HANDOVER_PATIENCE, handing).await {
+            self.groups.0.tally.lock().handovers += 1;
+        }
         self.edit_office(|office| office.resigning = false);
         Ok(())
     }

@@ -18,6 +18,7 @@ mod registry;
 mod standing;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod types;
 mod wire;
 
@@ -38,7 +39,7 @@ pub use self::format::DecodeError;
 use self::log_store::LogStore;
 use self::office::Office;
 pub use self::proposal::{Commit, Proposal};
-pub use self::registry::{Groups, Opening};
+pub use self::registry::{Groups, Opening, Tally};
 pub(super) use self::standing::{Members, Role, Standing};
 use self::types::{Ballot, LogId, Types};
 use super::{GroupId, NodeId, Term, now_ms};

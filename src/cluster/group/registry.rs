@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use fatwood_storage::{Log, LogOptions, Offset, Slot};
 use openraft::{Config, EntryPayload, LogIdOptionExt, Membership, Raft, SnapshotPolicy, StepDownPolicy};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use super::copy::Throttle;
 use super::disk::Disk;
 use super::network::Network;
+use super::throttle::Throttle;
 use super::{Applier, Group, LogId, LogStore, StartError, StateMachine, checkpoint, format, unblock};
 use crate::cluster::peers::Peers;
 use crate::cluster::view::View;
@@ -24,9 +24,20 @@ pub(super) struct Shared {
     pub peers: Peers,
     pub view: View,
     pub throttle: Throttle,
+    pub tally: Mutex<Tally>,
     config: Arc<Config>,
     open: RwLock<HashMap<GroupId, Group>>,
     changed: Notify,
+}
+
+/// What this node has done since it started.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// Those it stood in because a group with other voters had no leader.
+    pub elections: u64,
+    pub handovers: u64,
+    /// Sent to fill other nodes' replicas.
+    pub copied_bytes: u64,
 }
 
 pub struct Opening {
@@ -41,8 +52,8 @@ impl Groups {
     /// `copy_rate` is in bytes per second.
     pub fn start(peers: Peers, view: View, copy_rate: u64) -> Groups {
         let (throttle, config) = (Throttle::new(copy_rate), Arc::new(config()));
-        let groups =
-            Groups(Arc::new(Shared { peers, view, throttle, config, open: RwLock::default(), changed: Notify::new() }));
+        let (tally, open, changed) = Default::default();
+        let groups = Groups(Arc::new(Shared { peers, view, throttle, tally, config, open, changed }));
         groups.serve_appends();
         groups.serve_elections();
         groups.serve_copies();
@@ -66,6 +77,15 @@ impl Groups {
         self.0.open.write().insert(id, group.clone());
         self.touch();
         Ok(group)
+    }
+
+    pub fn tally(&self) -> Tally {
+        *self.0.tally.lock()
+    }
+
+    /// Waits until `bytes` of some other copy may be sent, within the same rate as those of replicas.
+    pub async fn pace(&self, bytes: usize) {
+        self.0.throttle.turn().await.spend(bytes as u64);
     }
 
     pub(in crate::cluster) fn get(&self, id: GroupId) -> Option<Group> {
