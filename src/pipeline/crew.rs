@@ -41,6 +41,10 @@ impl Crew {
         self.health.iter().map(|health| health.borrow().clone()).max().unwrap_or(Health::Running)
     }
 
+    pub fn running(&self) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.health).filter(|(_, health)| *health.borrow() == Health::Running).map(|(index, _)| index)
+    }
+
     /// Resolves once every runner has started or failed to.
     pub fn started(&self) -> impl Future<Output = ()> + use<> {
         let runners = self.health.clone();

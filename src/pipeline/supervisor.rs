@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use super::crew::Crew;
 use super::metrics::Metrics;
 use super::stage::Stage;
-use crate::cluster::catalog::{Catalog, Pipeline, Topic};
+use crate::cluster::catalog::{Catalog, Pipeline, PipelineId, Topic};
 use crate::cluster::{Metadata, MetadataError};
 use crate::manifest::Name;
 use crate::models::Roster;
@@ -38,6 +38,12 @@ impl Supervisor {
             Some(Ok(crew)) => crew.health(),
             Some(Err(error)) => Health::Failed { error: error.clone() },
         }
+    }
+
+    /// The partitions of its input that are worked on this node now.
+    pub fn running(&self, pipeline: PipelineId) -> Vec<u32> {
+        let crews = self.crews.lock();
+        crews.values().flatten().filter(|crew| crew.stage.pipeline.id == pipeline).flat_map(Crew::running).collect()
     }
 
     /// Returns once the catalog is in force. What cannot start says why in its health, and the next call tries again.
