@@ -3,17 +3,22 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::timeout;
 use tracing::warn;
 use uuid::Uuid;
 
 use super::refusal::Refusal;
-use crate::cluster::catalog::{Catalog, Change, Topic};
-use crate::cluster::{Metadata, NodeId};
+use crate::cluster::catalog::{Catalog, Change, PartitionId, Topic};
+use crate::cluster::{GroupId, Metadata, NodeId, Term};
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::Name;
 use crate::partition::{Partition, PartitionError, Partitions};
+
+/// How long a request waits to learn whether the catalog is current. Its connection stands still meanwhile.
+const SYNC_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Directory {
     metadata: Metadata,
@@ -47,6 +52,12 @@ impl<'a> TopicKey<'a> {
     }
 }
 
+/// This node's replica of a partition, which served in `term` when it was looked up.
+pub struct Led {
+    pub partition: Partition,
+    pub term: Term,
+}
+
 impl Listing {
     fn of(catalog: Arc<Catalog>) -> Arc<Listing> {
         let names = catalog.topics.values().map(|topic| (topic.id.0, topic.name.clone())).collect();
@@ -71,6 +82,20 @@ impl Directory {
         broker_id(self.metadata.node())
     }
 
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// Brings the catalog up to date, if that can be done soon. Until then a topic that it lacks may well exist.
+    pub async fn catch_up(&self) -> bool {
+        let metadata = &self.metadata;
+        if metadata.leads() && metadata.catalog().nodes.len() == 1 {
+            return true;
+        }
+        metadata.view().picture().heard_claim(GroupId::Metadata).is_some()
+            && matches!(timeout(SYNC_PATIENCE, metadata.sync()).await, Ok(Ok(())))
+    }
+
     pub fn listing(&self) -> Arc<Listing> {
         let mut listing = self.listing.lock();
         let catalog = self.metadata.catalog();
@@ -80,19 +105,22 @@ impl Directory {
         Arc::clone(&listing)
     }
 
-    pub fn partition(&self, topic: &Topic, index: i32) -> Result<Partition, Refusal> {
-        let id = u32::try_from(index).ok().and_then(|index| topic.partition(index));
-        let id = id.ok_or_else(|| Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "no such partition"))?;
-        Ok(self.partitions.get(id).ok_or(PartitionError::NotLeader)?)
+    pub fn has_replica(&self, id: PartitionId) -> bool {
+        self.partitions.get(id).is_some()
+    }
+
+    pub fn led(&self, id: PartitionId) -> Result<Led, PartitionError> {
+        let led = self.partitions.get(id).and_then(|partition| Some(Led { term: partition.serving()?, partition }));
+        led.ok_or(PartitionError::NotLeader)
     }
 
     /// For a reader that says in which leader epoch it believes the partition to be, or -1.
-    pub fn partition_in_epoch(&self, topic: &Topic, index: i32, believed: i32) -> Result<Partition, ErrorCode> {
-        let partition = self.partition(topic, index).map_err(|refusal| refusal.code)?;
-        match believed.cmp(&leader_epoch(&partition)) {
+    pub fn led_in_epoch(&self, topic: &Topic, index: i32, believed: i32) -> Result<Led, ErrorCode> {
+        let led = self.led(partition_id(topic, index)?)?;
+        match believed.cmp(&leader_epoch(led.term)) {
             Ordering::Less if believed >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
             Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
-            _ => Ok(partition),
+            _ => Ok(led),
         }
     }
 
@@ -109,6 +137,7 @@ impl Directory {
         dry_run: bool,
         plan: impl Fn(&Catalog, &Item) -> Result<(Vec<Change>, Outcome), Refusal> + Sync,
     ) -> Vec<Result<Outcome, Refusal>> {
+        let before = self.metadata.catalog();
         let update = self.metadata.update(|catalog| {
             let (mut draft, mut accepted) = (catalog.clone(), Vec::new());
             let outcomes = items.iter().map(|item| {
@@ -123,15 +152,21 @@ impl Directory {
         let outcomes = match update.await {
             Ok(outcomes) => outcomes,
             Err(error) => {
-                return items.iter().map(|_| Err(Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, &error))).collect();
+                let refusal = Refusal::from(error);
+                return items.iter().map(|_| Err(refusal.clone())).collect();
             }
         };
         // The change stands whatever happens here. A partition that failed to open shows as having no leader.
-        if let Err(error) = self.partitions.reconcile().await {
+        if let Err(error) = self.partitions.enforce(&before).await {
             warn!(%error, "a change of topics is committed, but not yet in force");
         }
         outcomes
     }
+}
+
+pub fn partition_id(topic: &Topic, index: i32) -> Result<PartitionId, Refusal> {
+    let id = u32::try_from(index).ok().and_then(|index| topic.partition(index));
+    id.ok_or_else(|| Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "no such partition"))
 }
 
 pub fn broker_id(node: NodeId) -> i32 {
@@ -139,6 +174,6 @@ pub fn broker_id(node: NodeId) -> i32 {
 }
 
 /// Kafka's leader epoch is the Raft term.
-pub fn leader_epoch(partition: &Partition) -> i32 {
-    partition.term().0.try_into().unwrap_or(i32::MAX)
+pub fn leader_epoch(term: Term) -> i32 {
+    term.0.try_into().unwrap_or(i32::MAX)
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::directory::{Directory, TopicKey, leader_epoch};
+use super::chart::Chart;
+use super::directory::{Directory, Listing, TopicKey};
 use super::refusal::Refusal;
-use crate::cluster::catalog::Topic;
+use crate::cluster::catalog::{Catalog, Topic};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::{HostPort, Name, TopicSettings};
@@ -37,18 +38,23 @@ pub async fn metadata(
     version: i16,
     address: &HostPort,
 ) -> MetadataResponse {
-    let mut topics = match request.topics.as_deref().filter(|wanted| version > 0 || !wanted.is_empty()) {
-        Some(wanted) => describe_wanted(directory, wanted, request.allow_auto_topic_creation).await,
-        None => directory.listing().catalog.topics.values().map(|topic| describe(directory, topic)).collect(),
+    let wanted = request.topics.as_deref().filter(|wanted| version > 0 || !wanted.is_empty()).map(distinct);
+    let absences = match &wanted {
+        Some(keys) => seek(directory, keys, request.allow_auto_topic_creation).await,
+        None => Absences { certain: directory.catch_up().await, ..Default::default() },
+    };
+    let (listing, chart) = (directory.listing(), Chart::new(directory, address));
+    let mut topics: Vec<_> = match wanted {
+        Some(keys) => keys.into_iter().map(|key| describe_wanted(&listing, &chart, &absences, key)).collect(),
+        None => listing.catalog.topics.values().map(|topic| describe(&chart, topic)).collect(),
     };
     if request.include_topic_authorized_operations {
         topics.iter_mut().for_each(|topic| topic.authorized_operations = ALL_TOPIC_OPERATIONS);
     }
-    let node_id = directory.node_id();
     MetadataResponse {
-        brokers: vec![BrokerMetadata { node_id, host: address.host.clone(), port: address.port.into(), rack: None }],
-        cluster_id: Some(directory.listing().catalog.cluster_id.simple().to_string()),
-        controller_id: node_id,
+        brokers: chart.brokers(),
+        cluster_id: Some(chart.cluster_id()),
+        controller_id: chart.controller(),
         topics,
         cluster_authorized_operations: match request.include_cluster_authorized_operations {
             true => ALL_CLUSTER_OPERATIONS,
@@ -58,26 +64,28 @@ pub async fn metadata(
     }
 }
 
-async fn describe_wanted(directory: &Directory, wanted: &[WantedTopic], create: bool) -> Vec<TopicMetadata> {
-    // Each topic once, or repeating a name would multiply its partitions in the response.
+/// Each topic once, or repeating a name would multiply its partitions in the response.
+fn distinct(wanted: &[WantedTopic]) -> Vec<TopicKey<'_>> {
     let mut seen = HashSet::new();
     let keys = wanted.iter().map(|topic| TopicKey::either(topic.name.as_deref(), topic.id));
-    let keys: Vec<TopicKey> = keys.filter(|&key| seen.insert(key)).collect();
+    keys.filter(|&key| seen.insert(key)).collect()
+}
 
-    let not_created = if create { create_missing(directory, &keys).await } else { HashMap::new() };
+/// What to make of a topic that the catalog lacks.
+#[derive(Default)]
+struct Absences {
+    /// Otherwise the catalog may be behind.
+    certain: bool,
+    not_created: HashMap<Name, ErrorCode>,
+}
+
+/// Looks for the missing topics in the current catalog, and with `create` makes those that are not there either.
+async fn seek(directory: &Directory, keys: &[TopicKey<'_>], create: bool) -> Absences {
     let listing = directory.listing();
-    let answer = |key| match (listing.topic(key), key) {
-        (Ok(topic), _) => describe(directory, topic),
-        (Err(unknown), TopicKey::Id(id)) => TopicMetadata { error: unknown.code, id, ..Default::default() },
-        (Err(unknown), TopicKey::Name(name)) => {
-            let error = match name.parse::<Name>() {
-                Ok(name) => not_created.get(&name).copied().unwrap_or(unknown.code),
-                Err(_) => ErrorCode::INVALID_TOPIC_EXCEPTION,
-            };
-            TopicMetadata { error, name: Some(name.to_owned()), ..Default::default() }
-        }
-    };
-    keys.into_iter().map(answer).collect()
+    if keys.iter().all(|&key| listing.topic(key).is_ok()) || !directory.catch_up().await {
+        return Absences::default();
+    }
+    Absences { certain: true, not_created: if create { create_missing(directory, keys).await } else { HashMap::new() } }
 }
 
 /// Says why, for each topic that it failed to create.
@@ -93,37 +101,39 @@ async fn create_missing(directory: &Directory, keys: &[TopicKey<'_>]) -> HashMap
     if missing.is_empty() {
         return HashMap::new();
     }
-    let outcomes = directory
-        .change(&missing, false, |catalog, name| {
-            Ok((catalog.create_topic(name.clone(), TopicSettings::default())?, ()))
-        })
-        .await;
-    missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?.code))).collect()
+    let plan = |catalog: &Catalog, name: &Name| Ok((catalog.create_topic(name.clone(), TopicSettings::default())?, ()));
+    let outcomes = directory.change(&missing, false, plan).await;
+    let code = |refusal: Refusal| match refusal.code {
+        ErrorCode::REQUEST_TIMED_OUT => ErrorCode::LEADER_NOT_AVAILABLE,
+        code => code,
+    };
+    missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, code(outcome.err()?)))).collect()
 }
 
-fn describe(directory: &Directory, topic: &Topic) -> TopicMetadata {
-    let this_node = vec![directory.node_id()];
-    let partitions = (0..topic.settings.partitions as i32).map(|index| {
-        let placed = PartitionMetadata { index, replicas: this_node.clone(), ..Default::default() };
-        match directory.partition(topic, index) {
-            Ok(partition) => PartitionMetadata {
-                leader_id: directory.node_id(),
-                leader_epoch: leader_epoch(&partition),
-                in_sync_replicas: this_node.clone(),
-                ..placed
-            },
-            Err(_) => PartitionMetadata {
-                error: ErrorCode::LEADER_NOT_AVAILABLE,
-                offline_replicas: this_node.clone(),
-                ..placed
-            },
+fn describe_wanted(listing: &Listing, chart: &Chart, absences: &Absences, key: TopicKey) -> TopicMetadata {
+    let unknown = match listing.topic(key) {
+        Ok(topic) => return describe(chart, topic),
+        Err(unknown) if absences.certain => unknown.code,
+        Err(_) => ErrorCode::LEADER_NOT_AVAILABLE,
+    };
+    match key {
+        TopicKey::Id(id) => TopicMetadata { error: unknown, id, ..Default::default() },
+        TopicKey::Name(name) => {
+            let error = match name.parse::<Name>() {
+                Ok(name) => absences.not_created.get(&name).copied().unwrap_or(unknown),
+                Err(_) => ErrorCode::INVALID_TOPIC_EXCEPTION,
+            };
+            TopicMetadata { error, name: Some(name.to_owned()), ..Default::default() }
         }
-    });
+    }
+}
+
+fn describe(chart: &Chart, topic: &Topic) -> TopicMetadata {
     TopicMetadata {
         name: Some(topic.name.to_string()),
         id: topic.id.0,
         is_internal: topic.name.is_internal(),
-        partitions: partitions.collect(),
+        partitions: topic.partitions().map(|id| chart.describe(id)).collect(),
         ..Default::default()
     }
 }

@@ -94,7 +94,9 @@ fn open_cursors(directory: &Directory, request: &FetchRequest, version: i16) -> 
         let topic =
             listing.topic(TopicKey::in_version(version, &wanted.name, wanted.id)).map_err(|unknown| unknown.code);
         for &FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } in &wanted.partitions {
-            let partition = topic.and_then(|topic| directory.partition_in_epoch(topic, index, current_leader_epoch));
+            let partition = topic
+                .and_then(|topic| directory.led_in_epoch(topic, index, current_leader_epoch))
+                .map(|led| led.partition);
             if partition.as_ref().is_ok_and(|partition| !seen.insert(partition.id())) {
                 continue;
             }

@@ -16,7 +16,10 @@ pub async fn list(directory: &Directory, request: ListOffsetsRequest) -> ListOff
         let topic = listing.topic(TopicKey::Name(&name)).map_err(|unknown| unknown.code);
         let mut listed = Vec::new();
         for ListOffsetsPartition { index, current_leader_epoch, timestamp } in partitions {
-            let found = match topic.and_then(|topic| directory.partition_in_epoch(topic, index, current_leader_epoch)) {
+            let found = match topic
+                .and_then(|topic| directory.led_in_epoch(topic, index, current_leader_epoch))
+                .map(|led| led.partition)
+            {
                 Ok(partition) if seen.insert(partition.id()) => look_up(&partition, timestamp).await,
                 // Kafka refuses a repeated partition too. It bounds the reads that one request can cause.
                 Ok(_) => Err(ErrorCode::INVALID_REQUEST),
@@ -34,7 +37,12 @@ async fn look_up(partition: &Partition, timestamp: i64) -> Result<ListedPartitio
     let nothing = ListedPartition::default();
     match timestamp {
         LATEST_TIMESTAMP => {
-            Ok(ListedPartition { offset: partition.end_offset().0, leader_epoch: leader_epoch(partition), ..nothing })
+            partition.confirm().await?;
+            Ok(ListedPartition {
+                offset: partition.end_offset().0,
+                leader_epoch: leader_epoch(partition.term()),
+                ..nothing
+            })
         }
         EARLIEST_TIMESTAMP => Ok(ListedPartition { offset: partition.start_offset().0, ..nothing }),
         // Later versions give other negative numbers their meanings.

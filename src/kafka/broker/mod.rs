@@ -2,6 +2,7 @@
 
 mod budget;
 mod call;
+mod chart;
 mod connection;
 mod directory;
 mod discovery;

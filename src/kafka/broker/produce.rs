@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use super::directory::{Directory, TopicKey};
+use super::directory::{Directory, TopicKey, partition_id};
 use super::refusal::Refusal;
 use crate::cluster::catalog::Topic;
 use crate::kafka::messages::*;
@@ -107,7 +107,7 @@ async fn append(
     if topic.name.is_internal() {
         return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only Fatwood writes to an internal topic"));
     }
-    let partition = directory.partition(topic, data.index)?;
+    let partition = directory.led(partition_id(topic, data.index)?)?.partition;
     let (bytes, limit) = (data.records.into_bytes(), topic.settings.max_batch_bytes);
     // The topic's own limit is left to the partition, which must still accept a retry of a batch that it has stored.
     if bytes.len() > TopicSettings::BATCH_BYTES_MAX {

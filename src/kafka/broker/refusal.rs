@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use fatwood_storage::batch::BatchError;
 
+use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
 use crate::coordinator::GroupError;
 use crate::kafka::wire::ErrorCode;
@@ -58,6 +59,17 @@ impl From<PartitionError> for Refusal {
     }
 }
 
+impl From<MetadataError> for Refusal {
+    fn from(error: MetadataError) -> Refusal {
+        match error {
+            MetadataError::Refused(error) => error.into(),
+            // As in Kafka, this says that the change may yet take effect.
+            MetadataError::NoMajority => Refusal::new(ErrorCode::REQUEST_TIMED_OUT, error),
+            _ => Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, error),
+        }
+    }
+}
+
 impl From<NameError> for Refusal {
     fn from(error: NameError) -> Refusal {
         Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, error)
@@ -77,6 +89,18 @@ impl From<CatalogError> for Refusal {
             _ => ErrorCode::INVALID_REQUEST,
         };
         Refusal::new(code, error)
+    }
+}
+
+impl From<Refusal> for ErrorCode {
+    fn from(refusal: Refusal) -> ErrorCode {
+        refusal.code
+    }
+}
+
+impl From<PartitionError> for ErrorCode {
+    fn from(error: PartitionError) -> ErrorCode {
+        Refusal::from(error).code
     }
 }
 
