@@ -24,7 +24,7 @@ pub use self::messages::{
     Caller, CommitRequest, Generation, Identity, JoinRequest, JoinResponse, JoinedMember, MemberId, Outcomes, Position,
     Protocol, SyncRequest, SyncResponse, TopicPartition,
 };
-pub use self::offsets::OFFSETS_TOPIC;
+pub use self::offsets::{OFFSETS_TOPIC, Overshoots};
 use self::offsets::{Offsets, Positions};
 use self::sessions::Sessions;
 use crate::cluster::Metadata;

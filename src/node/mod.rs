@@ -1,6 +1,7 @@
 //! One running node: its parts wired together, started in order and stopped in reverse.
 
 mod ports;
+mod recovery;
 mod settings;
 
 use std::net::SocketAddr;
@@ -27,6 +28,7 @@ use crate::models::{Hub, Library, Roster};
 use crate::partition::Partitions;
 use crate::pipeline::{self, Deployer, Supervisor};
 use ports::Ports;
+pub use recovery::Recovery;
 pub use settings::{Given, Settings, SettingsError};
 
 /// How often a model or a pipeline that failed to start is tried again.
@@ -60,6 +62,7 @@ impl Node {
         let options = EngineOptions { threads: settings.threads, kv_cache_bytes: settings.kv_cache_bytes };
         let engine = Engine::start(&settings.device, options)?;
         let data = DataFolder::open(&settings.data)?;
+        Recovery::check_finished(&data)?;
         let (token, copy_rate) = (settings.join.clone(), settings.copy_rate);
         let metadata =
             Metadata::open(&data, Arrival { port: peer, profile: profile.clone(), token, copy_rate }).await?;

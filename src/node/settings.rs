@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer};
 use crate::cluster::peers::Token;
 use crate::manifest::{DocumentError, HostPort, Name, read_toml};
 
+const DATA_DEFAULT: &str = "./fatwood-data";
 const THREADS_MAX: usize = 1024;
 const COPY_RATE_MIN: ByteSize = ByteSize::mib(1);
 
@@ -142,6 +143,13 @@ pub enum SettingsError {
 }
 
 impl Given {
+    /// The folder that a node would use, for a command that needs none of its other settings.
+    pub fn data_folder(data: Option<PathBuf>, config: Option<&Path>) -> Result<PathBuf, SettingsError> {
+        let file: Given = config.map(read_toml).transpose()?.unwrap_or_default();
+        let in_file = config.and_then(Path::parent).zip(file.data).map(|(folder, data)| folder.join(data));
+        Ok(data.or(in_file).unwrap_or_else(|| DATA_DEFAULT.into()))
+    }
+
     /// Fills in what is missing from the config file, and then from the defaults.
     pub fn resolve(self) -> Result<Settings, SettingsError> {
         let file: Given = self.config.as_deref().map(read_toml).transpose()?.unwrap_or_default();
@@ -178,7 +186,7 @@ impl Given {
             copy_rate: copy_rate.as_u64(),
             kafka: listener("kafka", self.kafka.or(file.kafka), 9092)?,
             http: listener("http", self.http.or(file.http), 8092)?,
-            data: self.data.or(file.data.map(beside_file)).unwrap_or_else(|| "./fatwood-data".into()),
+            data: self.data.or(file.data.map(beside_file)).unwrap_or_else(|| DATA_DEFAULT.into()),
             advertise_kafka: self.advertise_kafka.or(file.advertise_kafka),
             device: self.device.or(file.device).unwrap_or_default(),
             threads,

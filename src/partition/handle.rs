@@ -12,7 +12,7 @@ use super::sequencer::Room;
 use super::space::{Claim, Space};
 use super::state::State;
 use super::writer::Writer;
-use super::{Epoch, OffsetSet, Origin, PartitionError, Progress, RunnerState, Settled, Source, Ticket};
+use super::{Epoch, Incarnation, OffsetSet, Origin, PartitionError, Progress, RunnerState, Settled, Source, Ticket};
 use crate::cluster::catalog::{PartitionId, PipelineId, Topic};
 use crate::cluster::{Group, GroupError, Groups, Opening, StartError, Term, now_ms};
 use crate::manifest::{Retention, Start};
@@ -174,6 +174,11 @@ impl Partition {
         settled: OffsetSet,
     ) -> Result<(), PartitionError> {
         self.0.writer.decide(move |sequencer| sequencer.retire_sinks(pipeline, epoch, sinks, settled)).await
+    }
+
+    /// `None` for a record from before the log was first rewound.
+    pub fn incarnation(&self, offset: Offset) -> Option<Incarnation> {
+        self.0.committed.read().incarnation(offset)
     }
 
     pub fn progress(&self, pipeline: PipelineId) -> Option<Progress> {

@@ -29,6 +29,17 @@ impl OffsetSet {
         }
     }
 
+    pub fn remove_from(&mut self, end: Offset) {
+        if let Some(last) = self.0.last().map(|range| range.end).filter(|&last| last > end) {
+            self.0.remove(end..last);
+        }
+    }
+
+    /// The parts of `range` that are not in the set.
+    pub fn gaps(&self, range: Range<Offset>) -> Vec<Range<Offset>> {
+        self.0.gaps(&range).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

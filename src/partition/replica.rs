@@ -1,6 +1,5 @@
 //! Joins a partition's state to its Raft group: entries are encoded on the way in, and applied on the way out.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use fatwood_storage::Offset;
@@ -34,13 +33,13 @@ impl StateMachine for Replica {
     }
 
     fn checkpoint(&self) -> Vec<u8> {
-        postcard::to_stdvec(&Checkpoint::V1(Cow::Borrowed(&self.committed.read()))).expect("a state always serialises")
+        postcard::to_stdvec(&Checkpoint::from(&*self.committed.read())).expect("a state always serialises")
     }
 
     fn restore(&mut self, checkpoint: &[u8]) -> Result<(), DecodeError> {
-        let Checkpoint::V1(state) =
+        let checkpoint: Checkpoint =
             postcard::from_bytes(checkpoint).map_err(|error| DecodeError::new("a partition's checkpoint", error))?;
-        *self.committed.write() = state.into_owned();
+        *self.committed.write() = checkpoint.into();
         self.publish_end();
         Ok(())
     }

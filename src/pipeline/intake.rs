@@ -169,7 +169,8 @@ impl Intake {
     }
 
     fn id(&self, record: &Record) -> OutcomeId {
-        OutcomeId { pipeline: self.stage.pipeline.id, partition: self.input.id().index, offset: record.offset }
+        let (offset, incarnation) = (record.offset, self.input.incarnation(record.offset));
+        OutcomeId { pipeline: self.stage.pipeline.id, partition: self.input.id().index, offset, incarnation }
     }
 }
 

@@ -15,6 +15,7 @@ use super::stage::Stage;
 use super::window::Sink;
 use crate::cluster::catalog::PipelineId;
 use crate::manifest::{Included, Name};
+use crate::partition::Incarnation;
 use crate::record::Decoded;
 
 const ID_HEADER: &str = "fatwood.id";
@@ -25,6 +26,8 @@ pub struct OutcomeId {
     pub pipeline: PipelineId,
     pub partition: u32,
     pub offset: Offset,
+    /// After a recovery, an offset may have been another record's before.
+    pub incarnation: Option<Incarnation>,
 }
 
 impl OutcomeId {
@@ -37,7 +40,8 @@ impl OutcomeId {
 
 impl fmt::Display for OutcomeId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}-{}", self.pipeline, self.partition, self.offset)
+        write!(f, "{}-{}-{}", self.pipeline, self.partition, self.offset)?;
+        self.incarnation.map_or(Ok(()), |incarnation| write!(f, "-{incarnation}"))
     }
 }
 

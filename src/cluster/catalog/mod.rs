@@ -7,6 +7,7 @@ mod ids;
 mod nodes;
 mod placement;
 mod plan;
+mod recovery;
 mod spread;
 mod summary;
 #[cfg(test)]
@@ -94,6 +95,7 @@ pub enum Change {
     PlaceMetadata(Placement),
     Place(TopicId, Arc<[Placement]>),
     Stamp(Stamp),
+    SkipNodeIds { last: NodeId },
 }
 
 /// Ends an update. One that was planned on a catalog that another has changed since is passed over.
@@ -189,6 +191,7 @@ impl Catalog {
                 self.nodes.insert(node, member);
             }
             Change::RemoveNode(node) => drop(self.nodes.remove(&node)),
+            Change::SkipNodeIds { last } => self.last_node = last,
             Change::PlaceMetadata(placement) => self.metadata = placement,
             Change::Place(topic, placements) => drop(self.placements.insert(topic, placements)),
             Change::Stamp(stamp) => {

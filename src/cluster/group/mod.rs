@@ -15,6 +15,7 @@ mod network;
 mod office;
 mod proposal;
 mod registry;
+mod seize;
 mod standing;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ use self::log_store::LogStore;
 use self::office::Office;
 pub use self::proposal::{Commit, Proposal};
 pub use self::registry::{Groups, Opening, Tally};
+pub use self::seize::Remains;
 pub(super) use self::standing::{Members, Role, Standing};
 use self::types::{Ballot, LogId, Types};
 use super::{GroupId, NodeId, Term, now_ms};

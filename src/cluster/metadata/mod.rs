@@ -3,6 +3,7 @@
 mod arrival;
 mod members;
 mod replica;
+mod survivor;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -17,6 +18,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 pub use self::arrival::Arrival;
+pub use self::survivor::Survivor;
 use super::catalog::{Catalog, CatalogError};
 use super::peers::{JoinError, Peers};
 use super::steward::Steward;

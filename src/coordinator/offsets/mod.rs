@@ -1,5 +1,6 @@
 //! Committed offsets. They are records in an internal topic, and one task, the [`Writer`], writes and follows it.
 
+mod overshoots;
 mod record;
 mod table;
 mod writer;
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 
 use tokio::sync::{mpsc, oneshot};
 
+pub use self::overshoots::Overshoots;
 pub use self::writer::Writer;
 use super::{GroupError, Position};
 use crate::cluster::Metadata;

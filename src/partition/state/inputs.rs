@@ -7,7 +7,7 @@ use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::catalog::{PartitionId, PipelineId};
-use crate::partition::{OffsetSet, PartitionError};
+use crate::partition::{OffsetSet, PartitionError, Settled};
 
 /// Numbers the starts of runners on one input partition. A later start has a greater epoch, and fences the earlier.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -110,6 +110,13 @@ impl Inputs {
             reader.settled.union_with(settled);
             reader.settled.remove_below(reader.watermark);
         }
+    }
+
+    /// Leaves the pipeline with no runner, and with all its sinks retired: some may not exist any more.
+    pub(super) fn resume(&mut self, pipeline: PipelineId, Settled { floor, offsets }: &Settled) {
+        let dropped = self.progress(pipeline).map_or(0, |progress| progress.dropped);
+        let (epoch, sinks) = Default::default();
+        self.readers.insert(pipeline, Reader { epoch, watermark: *floor, dropped, sinks, settled: offsets.clone() });
     }
 
     pub(super) fn forget(&mut self, pipeline: PipelineId) {

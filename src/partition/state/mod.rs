@@ -8,10 +8,11 @@
 
 mod inputs;
 mod producers;
+mod rewind;
 mod sinks;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fatwood_storage::Offset;
 use fatwood_storage::batch::Batch;
@@ -19,6 +20,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::inputs::{Epoch, Progress, RunnerState};
 pub(super) use self::producers::Novelty;
+pub use self::rewind::Incarnation;
+pub(super) use self::rewind::{Plan, Remnant, Rewind};
 pub(super) use self::sinks::Overlap;
 pub use self::sinks::{Origin, Settled, Source};
 use self::{inputs::Inputs, producers::Producers, sinks::Sinks};
@@ -56,11 +59,15 @@ pub(super) enum Command {
     Forgotten {
         pipeline: PipelineId,
     },
+    /// Recovery has found the log to end here, though it may have gone further.
+    Rewound(Rewind),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Checkpoint<'a> {
     V1(Cow<'a, State>),
+    /// With the state's incarnations. Only a log that was rewound needs it.
+    V2(Cow<'a, State>, BTreeMap<Offset, Incarnation>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,6 +77,28 @@ pub(super) struct State {
     pub producers: Producers,
     pub inputs: Inputs,
     pub sinks: Sinks,
+    /// Each under the offset at which it begins.
+    #[serde(skip)]
+    incarnations: BTreeMap<Offset, Incarnation>,
+}
+
+impl<'a> From<&'a State> for Checkpoint<'a> {
+    fn from(state: &'a State) -> Checkpoint<'a> {
+        if state.incarnations.is_empty() {
+            Checkpoint::V1(Cow::Borrowed(state))
+        } else {
+            Checkpoint::V2(Cow::Borrowed(state), state.incarnations.clone())
+        }
+    }
+}
+
+impl From<Checkpoint<'_>> for State {
+    fn from(checkpoint: Checkpoint) -> State {
+        match checkpoint {
+            Checkpoint::V1(state) => state.into_owned(),
+            Checkpoint::V2(state, incarnations) => State { incarnations, ..state.into_owned() },
+        }
+    }
 }
 
 impl State {
@@ -92,10 +121,19 @@ impl State {
                 self.inputs.forget(*pipeline);
                 self.sinks.forget(*pipeline);
             }
+            Command::Rewound(Rewind { incarnation, readers, ends }) => {
+                self.incarnations.insert(self.end, *incarnation);
+                readers.iter().for_each(|(pipeline, settled)| self.inputs.resume(*pipeline, settled));
+                self.sinks.rewind(ends);
+            }
         }
         if let Some(batch) = batch {
             self.end = self.end + i64::from(batch.record_count());
         }
+    }
+
+    pub fn incarnation(&self, offset: Offset) -> Option<Incarnation> {
+        self.incarnations.range(..=offset).next_back().map(|(_, &incarnation)| incarnation)
     }
 
     /// The pipelines that read from this partition or write to it.

@@ -91,6 +91,19 @@ impl Sinks {
         self.0.keys().map(|source| source.pipeline)
     }
 
+    pub(super) fn sources(&self) -> impl Iterator<Item = (Source, &Settled)> {
+        self.0.iter().map(|(&source, writer)| (source, &writer.settled))
+    }
+
+    /// Forgets what lies past each input's end. The input may have lost its last epochs too, so any can fence next.
+    pub(super) fn rewind(&mut self, ends: &BTreeMap<PartitionId, Offset>) {
+        for (source, Writer { epoch, settled }) in &mut self.0 {
+            let end = ends.get(&source.input).copied().unwrap_or_default();
+            (*epoch, settled.floor) = (Epoch::default(), settled.floor.min(end));
+            settled.offsets.remove_from(end);
+        }
+    }
+
     pub(super) fn fence(&mut self, source: Source, epoch: Epoch) {
         self.0.entry(source).or_default().epoch = epoch;
     }
