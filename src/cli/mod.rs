@@ -11,6 +11,7 @@ mod partitioner;
 mod produce;
 mod recover;
 mod remote;
+mod remove;
 mod selftest;
 mod serve;
 mod status;
@@ -45,7 +46,7 @@ enum Command {
     Apply(apply::Apply),
     /// Delete a topic with its records, a model or a pipeline
     Delete(delete::Delete),
-    /// Show the node, its topics, models and pipelines, and their lag
+    /// Show the nodes, topics, models and pipelines, and their lag
     Status(status::Status),
     /// Write each line of a file, or of standard input, to a topic
     Produce(produce::Produce),

@@ -9,15 +9,17 @@ use ureq::http::{Response, Uri};
 use ureq::{Agent, Body};
 
 use crate::cluster::NodeId;
-use crate::http::{Changes, ErrorBody, JoinToken, Status};
+use crate::http::{Changes, Departure, ErrorBody, JoinToken, Status};
 use crate::kafka::client::Client;
-use crate::manifest::{Manifest, Name};
+use crate::manifest::{HostPort, Manifest, Name};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A change has no such limit, since it may have to download a model.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
+/// Far above the status of the most partitions that a cluster can have, with the longest names.
+const BODY_BYTES_MAX: u64 = 256 << 20;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Remote {
     /// The node's HTTP address
     #[arg(long, env = "FATWOOD_URL", default_value = "http://127.0.0.1:8092", value_parser = plain_http)]
@@ -25,8 +27,12 @@ pub struct Remote {
 }
 
 impl Remote {
+    pub fn at(http: &HostPort) -> Result<Remote> {
+        Ok(Remote { url: format!("http://{http}").parse()? })
+    }
+
     pub fn status(&self) -> Result<Status> {
-        self.read(agent().get(self.route("status")).config().timeout_global(Some(STATUS_TIMEOUT)).build().call())
+        self.get("status")
     }
 
     pub fn apply(&self, manifest: &Manifest, dry_run: bool) -> Result<Changes> {
@@ -43,18 +49,27 @@ impl Remote {
         )
     }
 
-    pub fn remove(&self, node: NodeId) -> Result<()> {
+    pub fn remove(&self, node: NodeId) -> Result<Departure> {
         self.read(agent().delete(self.route(&format!("cluster/nodes/{node}"))).call())
+    }
+
+    /// Takes a second, unless the node is gone before that.
+    pub fn departure(&self, node: NodeId) -> Result<Departure> {
+        self.get(&format!("cluster/nodes/{node}"))
     }
 
     /// Connects to the Kafka port that `status` names.
     pub async fn kafka(&self, status: &Status) -> Result<Client> {
-        let named = &status.nodes.first().context("the status names no node")?.kafka;
+        let named = &status.nodes.first().context("the status names no node")?.node.kafka;
         let address = match (named.parse::<SocketAddr>(), self.url.host()) {
             (Ok(every), Some(host)) if every.ip().is_unspecified() => format!("{host}:{}", every.port()),
             _ => named.clone(),
         };
         Ok(Client::connect(&address).await?)
+    }
+
+    fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        self.read(agent().get(self.route(route)).config().timeout_global(Some(STATUS_TIMEOUT)).build().call())
     }
 
     fn route(&self, route: &str) -> String {
@@ -69,7 +84,7 @@ impl Remote {
         let status = response.status();
         let foreign = |_| anyhow!("{url} answered {status}, but not as a Fatwood node does; check --url");
         if status.is_success() {
-            return response.body_mut().read_json().map_err(foreign);
+            return response.body_mut().with_config().limit(BODY_BYTES_MAX).read_json().map_err(foreign);
         }
         Err(response.body_mut().read_json::<ErrorBody>().map_err(foreign)?.into())
     }

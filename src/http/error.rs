@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
 use crate::pipeline::DeployError;
 
@@ -30,6 +31,8 @@ pub enum ErrorKind {
     Conflict,
     /// A model could not be fetched or loaded.
     Model,
+    /// Too many nodes are out of reach to decide anything. The same request may succeed later.
+    NoMajority,
     Internal,
 }
 
@@ -43,16 +46,35 @@ impl ErrorBody {
     }
 }
 
-impl From<DeployError> for ErrorBody {
-    fn from(error: DeployError) -> ErrorBody {
-        let kind = match &error {
-            DeployError::Refused(CatalogError::Manifest(_)) => ErrorKind::Invalid,
-            DeployError::Refused(CatalogError::Unknown { .. }) => ErrorKind::NotFound,
-            DeployError::Refused(_) => ErrorKind::Conflict,
-            DeployError::Model { .. } => ErrorKind::Model,
-            DeployError::Metadata(_) | DeployError::NotInForce(_) => ErrorKind::Internal,
+impl From<CatalogError> for ErrorBody {
+    fn from(error: CatalogError) -> ErrorBody {
+        let kind = match error {
+            CatalogError::Manifest(_) => ErrorKind::Invalid,
+            CatalogError::Unknown { .. } | CatalogError::UnknownNode(_) => ErrorKind::NotFound,
+            _ => ErrorKind::Conflict,
         };
         ErrorBody::new(kind, error)
+    }
+}
+
+impl From<MetadataError> for ErrorBody {
+    fn from(error: MetadataError) -> ErrorBody {
+        match error {
+            MetadataError::Refused(error) => error.into(),
+            MetadataError::NoMajority => ErrorBody::new(ErrorKind::NoMajority, error),
+            _ => ErrorBody::new(ErrorKind::Internal, error),
+        }
+    }
+}
+
+impl From<DeployError> for ErrorBody {
+    fn from(error: DeployError) -> ErrorBody {
+        match error {
+            DeployError::Refused(error) => error.into(),
+            DeployError::Metadata(error) => error.into(),
+            DeployError::Model { .. } => ErrorBody::new(ErrorKind::Model, error),
+            DeployError::NotInForce(_) => ErrorBody::new(ErrorKind::Internal, error),
+        }
     }
 }
 
@@ -63,6 +85,7 @@ impl IntoResponse for ErrorBody {
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Conflict => StatusCode::CONFLICT,
             ErrorKind::Model => StatusCode::FAILED_DEPENDENCY,
+            ErrorKind::NoMajority => StatusCode::SERVICE_UNAVAILABLE,
             ErrorKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (status, Json(self)).into_response()

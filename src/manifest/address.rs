@@ -1,7 +1,7 @@
 //! A `HOST:PORT` that a node tells others to reach it on.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,13 @@ pub struct HostPort {
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not HOST:PORT, such as \"broker.example.com:9092\"")]
 pub struct HostPortError(String);
+
+impl HostPort {
+    /// Whether only this machine can reach it.
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+}
 
 impl FromStr for HostPort {
     type Err = HostPortError;

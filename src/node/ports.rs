@@ -31,8 +31,8 @@ impl Ports {
         };
         let own = peer.as_ref().ok().map(|port| port.advertised.clone());
         if let (Some(own), Some(token)) = (&own, &settings.join)
-            && is_loopback(own)
-            && !is_loopback(token.address())
+            && own.is_loopback()
+            && !token.address().is_loopback()
         {
             bail!(
                 "the cluster at {} could not reach this node at {own}; give --peer an address that it can",
@@ -51,6 +51,12 @@ impl Ports {
             peer: own,
             labels: settings.labels.clone(),
         };
+        if profile.kafka.is_loopback() && profile.peer.as_ref().is_some_and(|peer| !peer.is_loopback()) {
+            tracing::warn!(
+                "clients on other machines cannot reach this node at {}; set --kafka or --advertise-kafka",
+                profile.kafka
+            );
+        }
         Ok(Ports { kafka, http, peer, profile })
     }
 }
@@ -63,8 +69,4 @@ fn peer_port(settings: &Settings) -> io::Result<Port> {
 
 fn refusal(flag: &'static str, address: SocketAddr) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::other(format!("cannot listen on {address}: {cause}; choose another address with --{flag}"))
-}
-
-fn is_loopback(address: &HostPort) -> bool {
-    address.host == "localhost" || address.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -60,9 +60,9 @@ pub struct Given {
     join: Option<String>,
 
     /// A label that pipelines can ask for with `nodes`. Repeat it, or separate several with commas
-    #[arg(long, env = "FATWOOD_LABEL", value_name = "LABEL", value_delimiter = ',')]
-    #[serde(deserialize_with = "one_or_more")]
-    label: Vec<Name>,
+    #[arg(long, env = "FATWOOD_LABEL", value_name = "LABEL")]
+    #[serde(alias = "labels", deserialize_with = "one_or_more")]
+    label: Vec<Labels>,
 
     /// How much this node sends each second to fill new and lagging replicas [default: 64MiB]
     #[arg(long, env = "FATWOOD_COPY_RATE", value_name = "SIZE")]
@@ -103,6 +103,10 @@ pub struct Given {
 #[derive(Clone, Copy, Debug)]
 struct ListenAddress(SocketAddr);
 
+/// Any number, between commas.
+#[derive(Clone, Debug)]
+struct Labels(Vec<Name>);
+
 #[derive(Debug, PartialEq)]
 pub struct Settings {
     pub data: PathBuf,
@@ -136,6 +140,8 @@ pub enum SettingsError {
     Threads(usize),
     #[error("--peer {0} does not tell the other nodes where to find this one; add --advertise-peer HOST:PORT")]
     PeerUnspecified(SocketAddr),
+    #[error("--advertise-peer {0} is no address that another node can call; give this box's name or IP address")]
+    AdvertisedUnspecified(HostPort),
     #[error("--join: {0}")]
     Token(String),
     #[error("--copy-rate is at least {COPY_RATE_MIN}, not {0}")]
@@ -172,17 +178,23 @@ impl Given {
         if let Some(peer) = peer.filter(|peer| peer.ip().is_unspecified() && advertise_peer.is_none()) {
             return Err(SettingsError::PeerUnspecified(peer));
         }
+        if let Some(peer) = advertise_peer.clone().filter(|peer| matches!(&*peer.host, "0.0.0.0" | "::")) {
+            return Err(SettingsError::AdvertisedUnspecified(peer));
+        }
         let copy_rate = self.copy_rate.or(file.copy_rate).unwrap_or(ByteSize::mib(64));
         if copy_rate < COPY_RATE_MIN {
             return Err(SettingsError::CopyRate(copy_rate));
         }
+        // A template for several nodes leaves the variable empty for the first.
+        let token = [self.join, file.join].into_iter().flatten().find(|token| !token.trim().is_empty());
+        let labels = if self.label.is_empty() { file.label } else { self.label };
         Ok(Settings {
             peer,
             advertise_peer,
             advertise_http: self.advertise_http.or(file.advertise_http),
             // Parsed here, because clap would print a token that it cannot parse, and most of the secret with it.
-            join: self.join.or(file.join).map(|token| token.parse()).transpose().map_err(SettingsError::Token)?,
-            labels: BTreeSet::from_iter(if self.label.is_empty() { file.label } else { self.label }),
+            join: token.map(|token| token.parse()).transpose().map_err(SettingsError::Token)?,
+            labels: labels.into_iter().flat_map(|labels| labels.0).collect(),
             copy_rate: copy_rate.as_u64(),
             kafka: listener("kafka", self.kafka.or(file.kafka), 9092)?,
             http: listener("http", self.http.or(file.http), 8092)?,
@@ -205,16 +217,25 @@ impl FromStr for ListenAddress {
     }
 }
 
-fn one_or_more<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {
+impl FromStr for Labels {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Labels, String> {
+        let labels = text.split(',').map(str::trim).filter(|label| !label.is_empty());
+        labels.map(Name::from_str).collect::<Result<_, _>>().map(Labels).map_err(|error| error.to_string())
+    }
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Labels>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a label or a list of labels")]
-    enum Labels {
+    enum Texts {
         One(String),
         More(Vec<String>),
     }
-    let labels = match Labels::deserialize(input)? {
-        Labels::One(text) => text.split(',').map(str::to_owned).collect(),
-        Labels::More(labels) => labels,
+    let labels = match Texts::deserialize(input)? {
+        Texts::One(text) => vec![text],
+        Texts::More(labels) => labels,
     };
     labels.iter().map(|label| label.parse().map_err(serde::de::Error::custom)).collect()
 }

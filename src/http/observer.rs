@@ -1,0 +1,151 @@
+//! Reads what this node itself holds and runs. It asks no other node, so it is cheap and never waits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fatwood_engine::{ModelStats, PAGE_TOKENS, Replica};
+use serde::{Deserialize, Serialize};
+use tokio::sync::SetOnce;
+
+use super::status::{ModelStatus, NodeStatus, ReplicaStatus};
+use crate::cluster::Metadata;
+use crate::cluster::catalog::{Catalog, Model, Pipeline, PipelineId, Topic, TopicId};
+use crate::models::Roster;
+use crate::partition::{Partition, Partitions};
+use crate::pipeline::Supervisor;
+use crate::telemetry::Health;
+
+pub struct Observer {
+    pub node: NodeStatus,
+    /// The names of the engine's devices.
+    pub devices: Vec<String>,
+    pub metadata: Metadata,
+    pub partitions: Partitions,
+    pub roster: Arc<Roster>,
+    pub supervisor: Arc<Supervisor>,
+    /// Set once the node has applied the manifest it was started with.
+    pub started: Arc<SetOnce<()>>,
+}
+
+/// One node's part of the status.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Share {
+    pub topics: BTreeMap<TopicId, Vec<Reading<Size>>>,
+    pub models: Vec<ModelStatus>,
+    pub pipelines: BTreeMap<PipelineId, Work>,
+}
+
+/// What one replica says of its partition.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Reading<T> {
+    pub index: u32,
+    pub end: i64,
+    pub leads: bool,
+    pub figures: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Size {
+    pub records: i64,
+    pub bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Backlog {
+    pub lag: i64,
+    pub dropped: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Work {
+    pub health: Health,
+    /// The input partitions that this node works.
+    pub running: Vec<u32>,
+    pub inputs: Vec<Reading<Backlog>>,
+}
+
+impl Observer {
+    pub(super) fn share(&self, catalog: &Catalog) -> Share {
+        let size = |partition: &Partition, end| Size {
+            records: end - partition.start_offset().0,
+            bytes: partition.size_bytes(),
+        };
+        Share {
+            topics: catalog.topics.values().map(|topic| (topic.id, self.read(topic, size))).collect(),
+            models: self.models(catalog),
+            pipelines: catalog.pipelines.values().map(|it| (it.id, self.work(catalog, it))).collect(),
+        }
+    }
+
+    /// Those that this node has loaded, or should have.
+    pub(super) fn models(&self, catalog: &Catalog) -> Vec<ModelStatus> {
+        let is_here = |model: &&Model| self.roster.get(&model.name).is_ok() || self.needs(catalog, model);
+        catalog.models.values().filter(is_here).map(|model| self.model(model)).collect()
+    }
+
+    fn needs(&self, catalog: &Catalog, model: &Model) -> bool {
+        let Some(own) = catalog.nodes.get(&self.metadata.node()) else { return false };
+        let mut users = catalog.pipelines.values().filter(|pipeline| pipeline.spec.model == model.name).peekable();
+        users.peek().is_none() || users.any(|pipeline| pipeline.spec.may_run_on(&own.profile.labels))
+    }
+
+    fn read<T>(&self, topic: &Topic, figures: impl Fn(&Partition, i64) -> T) -> Vec<Reading<T>> {
+        let read = |partition: Partition| {
+            let (index, end, leads) = (partition.id().index, partition.end_offset().0, partition.serving().is_some());
+            Reading { index, end, leads, figures: figures(&partition, end) }
+        };
+        topic.partitions().filter_map(|id| self.partitions.get(id)).map(read).collect()
+    }
+
+    fn work(&self, catalog: &Catalog, pipeline: &Pipeline) -> Work {
+        let backlog = |input: &Partition, end: i64| {
+            let progress = input.progress(pipeline.id);
+            let watermark = progress.as_ref().map_or(input.start_offset(), |progress| progress.watermark);
+            // The watermark is read after the end, and may have passed it since.
+            Backlog { lag: (end - watermark.0).max(0), dropped: progress.map_or(0, |progress| progress.dropped) }
+        };
+        Work {
+            health: self.supervisor.health(&pipeline.name),
+            running: self.supervisor.running(pipeline.id),
+            inputs: self.read(&catalog.topics[&pipeline.spec.input], backlog),
+        }
+    }
+
+    fn model(&self, model: &Model) -> ModelStatus {
+        let (node, found) = (self.metadata.node(), self.roster.get(&model.name));
+        let present = |Replica { device, failure, stats }| {
+            let health = failure.map_or(Health::Running, |error| Health::Failed { error });
+            ReplicaStatus { node, device, health, kv_cache_tokens: stats.kv_pages_total * PAGE_TOKENS as u64, stats }
+        };
+        let absent = |device: &String, health: &Health| {
+            let (device, health) = (device.clone(), health.clone());
+            ReplicaStatus { node, device, health, kv_cache_tokens: 0, stats: ModelStats::default() }
+        };
+        let replicas = match &found {
+            Ok(loaded) => loaded.model.replicas().into_iter().map(present).collect(),
+            Err(health) => self.devices.iter().map(|device| absent(device, health)).collect(),
+        };
+        let loaded = found.ok();
+        ModelStatus {
+            task: loaded.as_ref().map(|loaded| loaded.model.task()),
+            version: loaded.as_ref().map(|loaded| loaded.version.to_string()),
+            stats: loaded.map(|loaded| loaded.model.stats()).unwrap_or_default(),
+            ..ModelStatus::of(model, replicas)
+        }
+    }
+}
+
+impl ModelStatus {
+    /// A model serves as long as any of its replicas does.
+    pub(super) fn of(model: &Model, replicas: Vec<ReplicaStatus>) -> ModelStatus {
+        ModelStatus {
+            name: model.name.clone(),
+            source: model.spec.source.to_string(),
+            health: replicas.iter().map(|replica| replica.health.clone()).min().unwrap_or(Health::Starting),
+            task: None,
+            version: None,
+            replicas,
+            stats: ModelStats::default(),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The status as tables of plain text, for `fatwood status` and `GET /`. What says nothing of a lone node is left out.
+
+use std::fmt::{self, Display};
+
+use bytesize::ByteSize;
+
+use super::{MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus};
+use crate::telemetry::Health;
+
+const NODE_HEAD: [&str; 10] =
+    ["NODE", "STATE", "VERSION", "KAFKA", "HTTP", "PEER", "LABELS", "REPLICAS", "LEADERS", "DEVICE"];
+const TOPIC_HEAD: [&str; 5] = ["TOPIC", "PARTITIONS", "RECORDS", "SIZE", "RETENTION"];
+const MODEL_HEAD: [&str; 6] = ["MODEL", "STATE", "TASK", "VERSION", "REPLICAS", "SOURCE"];
+const PIPELINE_HEAD: [&str; 8] = ["PIPELINE", "STATE", "INPUT", "MODEL", "OUTPUT", "LAG", "DROPPED", "RUNNERS"];
+
+impl Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let is_alone = self.nodes.len() == 1;
+        table(f, NODE_HEAD, self.nodes.iter().map(node))?;
+        table(f, TOPIC_HEAD, self.topics.iter().map(topic))?;
+        table(f, MODEL_HEAD, self.models.iter().map(|it| model(it, is_alone)))?;
+        table(f, PIPELINE_HEAD, self.pipelines.iter().map(|it| pipeline(it, is_alone)))?;
+
+        let mut troubles = Vec::new();
+        for ModelStatus { name, replicas, .. } in &self.models {
+            let place = |node| if is_alone { String::new() } else { format!(" on node {node}") };
+            troubles.extend(replicas.iter().map(|it| (format!("model {name}{}", place(it.node)), &it.health)));
+        }
+        troubles.extend(self.pipelines.iter().map(|it| (format!("pipeline {}", it.name), &it.health)));
+        troubles.dedup();
+        for (what, health) in troubles {
+            if let Health::Failed { error } = health {
+                writeln!(f, "{what}: {error}")?;
+            }
+        }
+        writeln!(f, "{}", self.cluster.summary)
+    }
+}
+
+fn node(MemberStatus { node, state, peer, labels, replicas, leaders }: &MemberStatus) -> [String; 10] {
+    let state = match state {
+        NodeState::Up => "up",
+        NodeState::Starting => "starting",
+        NodeState::Stopping => "stopping",
+        NodeState::Leaving => "leaving",
+        NodeState::Unreachable => "unreachable",
+        NodeState::Down => "down",
+    };
+    let (peer, labels) = (join(peer, ""), join(labels, ","));
+    cells([&node.id, &state, &node.version, &node.kafka, &node.http, &peer, &labels, replicas, leaders, &node.device])
+}
+
+fn topic(topic: &TopicStatus) -> [String; 5] {
+    let counts = [(topic.offline, "offline"), (topic.under_replicated, "under-replicated")];
+    let notes =
+        join(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")), ", ");
+    let count = topic.settings.partitions;
+    let partitions = if notes.is_empty() { count.to_string() } else { format!("{count} ({notes})") };
+    cells([&topic.name, &partitions, &topic.records, &ByteSize(topic.bytes), &String::from(topic.settings.retention)])
+}
+
+fn model(model: &ModelStatus, is_alone: bool) -> [String; 6] {
+    let task = model.task.map_or("-".to_owned(), |task| task.to_string());
+    let placed = |it: &ReplicaStatus| if is_alone { replica(it) } else { format!("node {} {}", it.node, replica(it)) };
+    let (version, replicas) = (model.version.as_deref().unwrap_or("-"), join(model.replicas.iter().map(placed), ", "));
+    cells([&model.name, &model.health.state(), &task, &version, &replicas, &model.source])
+}
+
+fn replica(ReplicaStatus { device, health, kv_cache_tokens, .. }: &ReplicaStatus) -> String {
+    match (health, kv_cache_tokens) {
+        (Health::Running, 0) => device.clone(),
+        (Health::Running, tokens) => format!("{device} ({tokens} KV tokens)"),
+        _ => format!("{device} ({})", health.state()),
+    }
+}
+
+fn pipeline(it: &PipelineStatus, is_alone: bool) -> [String; 8] {
+    let runners = it.runners.iter().filter(|_| !is_alone);
+    let runners = join(runners.map(|there| format!("{} on node {}", there.partitions.len(), there.node)), ", ");
+    cells([&it.name, &it.health.state(), &it.input, &it.model, &it.output, &it.lag, &it.dropped, &runners])
+}
+
+fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(separator)
+}
+
+fn cells<const N: usize>(values: [&dyn Display; N]) -> [String; N] {
+    values.map(ToString::to_string)
+}
+
+/// Writes nothing for a table without rows, or for a column without values.
+fn table<const N: usize>(
+    f: &mut fmt::Formatter,
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> fmt::Result {
+    let rows = Vec::from_iter(rows);
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let widest = |column: usize| rows.iter().map(|row| row[column].len()).max().filter(|&width| width > 0);
+    let columns = Vec::from_iter((0..N).filter_map(|column| Some((column, widest(column)?.max(head[column].len())))));
+    for line in [&head.map(String::from)].into_iter().chain(&rows) {
+        let pad = |&(column, width): &(usize, usize)| {
+            format!("{:width$}", if line[column].is_empty() { "-" } else { &line[column] })
+        };
+        writeln!(f, "{}", join(columns.iter().map(pad), "  ").trim_end())?;
+    }
+    writeln!(f)
+}
