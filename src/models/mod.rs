@@ -1,10 +1,16 @@
-//! Where models come from: the Hugging Face [`Hub`] or a folder, and the [`Library`] of those that are loaded.
+//! Where models come from (the Hugging Face [`Hub`], a folder or another node), and the [`Library`] of those that are
+//! loaded.
 
+mod edition;
+mod error;
 mod folder;
 mod hub;
+mod job;
 mod library;
 mod roster;
+mod sharing;
 
+pub use error::ModelError;
 pub use hub::{Hub, HubError};
-pub use library::{Key, Library, LoadedModel, ModelError};
+pub use library::{Key, Library, LoadedModel};
 pub use roster::Roster;

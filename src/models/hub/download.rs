@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ pub struct Download<'a> {
     pub file: RemoteFile<'a>,
     /// Where the content goes. What is there already is taken as its start.
     pub path: &'a Path,
+    /// Counts the bytes that arrive.
+    pub received: &'a AtomicU64,
 }
 
 impl Download<'_> {
@@ -83,6 +86,7 @@ impl Download<'_> {
             if bytes == 0 {
                 return Ok(());
             }
+            self.received.fetch_add(bytes as u64, Ordering::Relaxed);
             output.write_all(&buffer[..bytes]).map_err(HubError::cache(self.path))?;
         }
     }

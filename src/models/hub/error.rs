@@ -64,6 +64,19 @@ impl HubError {
         move |error| HubError::Cache { path: path.to_owned(), error }
     }
 
+    /// Whether every box would be told the same.
+    pub(in crate::models) fn is_about_the_model(&self) -> bool {
+        matches!(
+            self,
+            Self::InvalidName(_)
+                | Self::NotACommit(_)
+                | Self::UnknownRevision { .. }
+                | Self::NoConfig { .. }
+                | Self::NoWeights { .. }
+                | Self::Unsupported { .. }
+        )
+    }
+
     /// Whether the hub has said nothing about the model, so that what the cache knows is the best there is.
     pub(super) fn is_outage(&self) -> bool {
         matches!(self, Self::Offline { .. } | Self::Unreachable { .. } | Self::Busy { .. } | Self::Unexpected { .. })

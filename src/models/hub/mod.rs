@@ -11,8 +11,10 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use indicatif::MultiProgress;
@@ -34,6 +36,7 @@ pub struct Hub {
     settings: Arc<Settings>,
     agent: ureq::Agent,
     bars: MultiProgress,
+    received: Arc<AtomicU64>,
 }
 
 impl Hub {
@@ -43,7 +46,8 @@ impl Hub {
     }
 
     fn new(settings: Settings) -> Hub {
-        Hub { agent: client::agent(&settings), settings: Arc::new(settings), bars: MultiProgress::new() }
+        let agent = client::agent(&settings);
+        Hub { agent, settings: Arc::new(settings), bars: MultiProgress::new(), received: Arc::default() }
     }
 
     /// The commit that a branch or tag names now or, if the hub cannot be reached, named when it was last asked.
@@ -83,12 +87,26 @@ impl Hub {
         };
 
         let ensure = |file: RemoteFile| {
-            cache.ensure(commit, file, |path| Download { client: &client, file, path }.run(&self.bars))
+            cache.ensure(commit, file, |path| {
+                Download { client: &client, file, path, received: &self.received }.run(&self.bars)
+            })
         };
         ensure(listing.config(id)?)?;
         fatwood_engine::inspect(&snapshot).map_err(|error| HubError::Unsupported { id: id.to_owned(), error })?;
         listing.needed(id)?.into_iter().try_for_each(ensure)?;
         Ok(snapshot)
+    }
+
+    /// The SHA-256 that the hub listed for each of a fetched commit's large files.
+    pub(super) fn digests(&self, id: &str, commit: &str) -> HashMap<String, String> {
+        let listing = self.open(id, commit).ok().and_then(|(_, cache)| cache.listing(commit));
+        let files = listing.iter().flat_map(|listing| listing.needed(id)).flatten();
+        files.filter_map(|file| Some((file.path.to_owned(), file.sha256?.to_owned()))).collect()
+    }
+
+    /// Over all downloads. It stands still while the hub hangs.
+    pub(super) fn received_bytes(&self) -> u64 {
+        self.received.load(Ordering::Relaxed)
     }
 
     fn open<'a>(&'a self, id: &'a str, revision: &'a str) -> Result<(Client<'a>, ModelCache), HubError> {

@@ -4,15 +4,17 @@
 mod tests;
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
-use std::{io, thread};
 
-use fatwood_engine::{Engine, LoadError, Model};
+use fatwood_engine::{Engine, Model};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
-use super::{Hub, HubError, folder};
+use super::edition::{Edition, Found};
+use super::job::{Job, on_thread};
+use super::sharing::{Lease, Sharing};
+use super::{Hub, ModelError};
+use crate::cluster::Metadata;
 use crate::cluster::catalog::{self, Catalog};
 use crate::manifest::{ModelSource, Precision};
 
@@ -24,18 +26,6 @@ pub struct LoadedModel {
     pub model: Model,
     /// The start of the revision and the precision in use, such as `12fd25f7-bf16`.
     pub version: Arc<str>,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ModelError {
-    #[error(transparent)]
-    Hub(Arc<HubError>),
-    #[error("cannot load model {name:?}: {error}")]
-    Load { name: String, error: Arc<LoadError> },
-    #[error("cannot start a thread for the model: {0}")]
-    Thread(Arc<io::Error>),
-    #[error("the thread that was reading the model panicked; the log has the details")]
-    Panicked,
 }
 
 /// Which weights, at which precision.
@@ -56,26 +46,28 @@ impl From<&catalog::Model> for Key {
 pub struct Library {
     engine: Engine,
     hub: Hub,
+    sharing: Option<Arc<Sharing>>,
     loads: Arc<Mutex<HashMap<Key, Job<LoadedModel>>>>,
+    /// On the files of each model that a load has needed, until the model is let go.
+    leases: Arc<Mutex<HashMap<Key, Arc<Lease>>>>,
 }
 
 impl Library {
     pub fn new(engine: Engine, hub: Hub) -> Library {
-        Library { engine, hub, loads: Arc::default() }
+        Library { engine, hub, sharing: None, loads: Arc::default(), leases: Arc::default() }
     }
 
-    pub fn among(self, _: &crate::cluster::Metadata, _data: &std::path::Path) -> Library {
-        self
+    /// Turns to the other nodes for what this one cannot get from a source, and does the same for them.
+    pub fn among(self, metadata: &Metadata, data: &Path) -> Library {
+        Library { sharing: Some(Sharing::start(metadata.clone(), self.hub.clone(), data)), ..self }
     }
 
     /// The source's current revision: the hub's commit, or a digest of the folder.
     pub async fn pin(&self, source: &ModelSource) -> Result<String, ModelError> {
-        let (hub, source) = (self.hub.clone(), source.clone());
-        let pin = move || match &source {
-            ModelSource::Hub { id, revision } => hub.pin(id, revision.as_deref()).map_err(ModelError::hub),
-            ModelSource::Folder(path) => folder::digest(path).map_err(ModelError::load(&source)),
-        };
-        Job::start(pin)?.outcome().await
+        match &self.sharing {
+            Some(sharing) => sharing.pin(source).await,
+            None => Edition::pin(&self.hub, source).await,
+        }
     }
 
     /// Downloads the model if need be, and loads it. Calls with equal keys share one model, and a failure is tried again
@@ -84,27 +76,68 @@ impl Library {
     /// It leaves room for those of the `wanted` that are not loaded yet, so whether they all fit does not depend on
     /// their order.
     pub async fn load(&self, key: Key, wanted: &HashSet<Key>) -> Result<LoadedModel, ModelError> {
-        self.find_or_start(key, wanted)?.outcome().await
+        self.find_or_start(key, wanted).outcome().await
     }
 
     /// Lets go of every other model. Each is unloaded once its last user has let go too.
     pub fn retain(&self, wanted: &HashSet<Key>) {
         self.loads.lock().retain(|key, _| wanted.contains(key));
+        self.leases.lock().retain(|key, _| wanted.contains(key));
     }
 
-    fn find_or_start(&self, key: Key, wanted: &HashSet<Key>) -> Result<Job<LoadedModel>, ModelError> {
+    fn find_or_start(&self, key: Key, wanted: &HashSet<Key>) -> Job<LoadedModel> {
         let mut loads = self.loads.lock();
         loads.retain(|_, job| !job.has_failed(|loaded| loaded.model.is_stopped()));
         if let Some(job) = loads.get(&key) {
-            return Ok(job.clone());
+            return job.clone();
         }
         // Only a GPU needs to know them, which takes their files.
         let is_later = |other: &&Key| self.engine.runs_on_gpus() && **other != key && !loads.contains_key(other);
         let later: Vec<Key> = wanted.iter().filter(is_later).cloned().collect();
-        let (engine, hub, own) = (self.engine.clone(), self.hub.clone(), key.clone());
-        let job = Job::start(move || fetch_and_load(&engine, &hub, &own, &later))?;
+        let leases = Vec::from_iter(later.iter().chain([&key]).filter_map(|key| self.lease(key)));
+        let job = Job::start(self.clone().fetch_and_load(key.clone(), later, leases));
         loads.insert(key, job.clone());
-        Ok(job)
+        job
+    }
+
+    fn lease(&self, key: &Key) -> Option<Arc<Lease>> {
+        let lease = self.sharing.as_ref()?.lease(&key.edition());
+        self.leases.lock().insert(key.clone(), lease.clone());
+        Some(lease)
+    }
+
+    async fn locate(&self, key: &Key) -> Result<Found, ModelError> {
+        match &self.sharing {
+            Some(sharing) => sharing.locate(&key.edition()).await,
+            None => key.edition().fetch(&self.hub).await,
+        }
+    }
+
+    async fn fetch_and_load(
+        self,
+        key: Key,
+        later: Vec<Key>,
+        _leases: Vec<Arc<Lease>>,
+    ) -> Result<LoadedModel, ModelError> {
+        let (Found { folder, revision }, mut others) = (self.locate(&key).await?, Vec::new());
+        for key in later {
+            // One that cannot be fetched says so when its own turn comes.
+            others.extend(self.locate(&key).await.map(|found| (found.folder, key.engine_precision())));
+        }
+        let (engine, precision, source) = (self.engine.clone(), key.engine_precision(), &key.source);
+        let blame = ModelError::load(source);
+        let model = on_thread(move || engine.load_before(&folder, precision, &others).map_err(blame)).await?;
+        let revision = match revision {
+            Some(revision) => revision,
+            // A folder's earlier content cannot be had again, so the version must name what is there now. This comes
+            // after the load, which may be failing every few seconds.
+            None => Edition::pin(&self.hub, source).await?,
+        };
+        if revision != key.revision {
+            tracing::warn!("the files in {source} have changed since the manifest was applied; using them as they are");
+        }
+        let version = format!("{revision:.VERSION_DIGITS$}-{}", model.precision()).into();
+        Ok(LoadedModel { model, version })
     }
 }
 
@@ -113,69 +146,15 @@ impl Key {
         catalog.models.values().map(Key::from).collect()
     }
 
-    /// Its folder, and its precision as the engine takes it.
-    fn fetch(&self, hub: &Hub) -> Result<(PathBuf, Option<fatwood_engine::Precision>), ModelError> {
-        let folder = match &self.source {
-            ModelSource::Hub { id, .. } => hub.fetch(id, &self.revision).map_err(ModelError::hub)?,
-            ModelSource::Folder(path) => path.clone(),
-        };
-        let precision = match self.precision {
+    fn edition(&self) -> Edition {
+        Edition::new(&self.source, &self.revision)
+    }
+
+    fn engine_precision(&self) -> Option<fatwood_engine::Precision> {
+        match self.precision {
             Precision::Auto => None,
             Precision::F32 => Some(fatwood_engine::Precision::F32),
             Precision::Bf16 => Some(fatwood_engine::Precision::Bf16),
-        };
-        Ok((folder, precision))
-    }
-}
-
-fn fetch_and_load(engine: &Engine, hub: &Hub, key: &Key, later: &[Key]) -> Result<LoadedModel, ModelError> {
-    let (source, (path, precision)) = (&key.source, key.fetch(hub)?);
-    // One that cannot be fetched says so when its own turn comes.
-    let later: Vec<_> = later.iter().flat_map(|key| key.fetch(hub)).collect();
-    let model = engine.load_before(&path, precision, &later).map_err(ModelError::load(source))?;
-    let revision = match source {
-        ModelSource::Hub { .. } => key.revision.clone(),
-        // A folder's earlier content cannot be had again, so the version must name what is there now. This comes after
-        // the load, which may be failing every few seconds.
-        ModelSource::Folder(_) => folder::digest(&path).map_err(ModelError::load(source))?,
-    };
-    if revision != key.revision {
-        tracing::warn!("the files in {source} have changed since the manifest was applied; using them as they are");
-    }
-    let version = format!("{revision:.VERSION_DIGITS$}-{}", model.precision()).into();
-    Ok(LoadedModel { model, version })
-}
-
-impl ModelError {
-    fn hub(error: HubError) -> ModelError {
-        ModelError::Hub(Arc::new(error))
-    }
-
-    fn load(source: &ModelSource) -> impl FnOnce(LoadError) -> ModelError {
-        move |error| ModelError::Load { name: source.to_string(), error: Arc::new(error) }
-    }
-}
-
-/// Blocking work whose outcome any number of callers can await. It has a thread of its own because the runtime waits
-/// for its blocking pool when it shuts down, and Ctrl-C must not wait for a download.
-#[derive(Clone)]
-struct Job<T>(watch::Receiver<Option<Result<T, ModelError>>>);
-
-impl<T: Clone + Send + Sync + 'static> Job<T> {
-    fn start(work: impl FnOnce() -> Result<T, ModelError> + Send + 'static) -> Result<Job<T>, ModelError> {
-        let (sender, receiver) = watch::channel(None);
-        let thread = thread::Builder::new().name("fatwood-models".to_owned());
-        thread.spawn(move || sender.send_replace(Some(work()))).map_err(|error| ModelError::Thread(Arc::new(error)))?;
-        Ok(Job(receiver))
-    }
-
-    async fn outcome(mut self) -> Result<T, ModelError> {
-        let outcome = self.0.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-        outcome.unwrap_or(Err(ModelError::Panicked))
-    }
-
-    fn has_failed(&self, is_spoilt: impl Fn(&T) -> bool) -> bool {
-        let has_ended = self.0.has_changed().is_err();
-        self.0.borrow().as_ref().map_or(has_ended, |outcome| outcome.as_ref().map_or(true, is_spoilt))
+        }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
 
 use fatwood_engine::{DeviceChoice, EngineOptions, Task};
 

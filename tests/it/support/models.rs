@@ -1,8 +1,10 @@
 //! The real models that tests run. They are downloaded once, into the usual Hugging Face cache.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use fatwood::models::Hub;
+use fatwood_engine::MODEL_FILES;
 
 pub const CHAT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 pub const SENTIMENT: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
@@ -14,4 +16,16 @@ pub fn folder(id: &str) -> PathBuf {
     let hub = Hub::from_env();
     let fetched = hub.pin(id, None).and_then(|commit| hub.fetch(id, &commit));
     fetched.unwrap_or_else(|error| panic!("the tests need the model {id}: {error}"))
+}
+
+/// Fills `folder` with an embedder that has random weights and loads in no time, and gives the names of its files.
+pub fn write_tiny_embedder(folder: &Path) -> Vec<&'static str> {
+    let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/references/tiny/distilbert-embedder");
+    let mut names = [MODEL_FILES, &["model.safetensors"]].concat();
+    names.retain(|name| original.join(name).exists());
+    for name in &names {
+        fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
+        fs::copy(original.join(name), folder.join(name)).unwrap();
+    }
+    names
 }
