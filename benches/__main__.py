@@ -1,14 +1,13 @@
 """Sets up the peers, runs them beside Fatwood and prints the ratios. docs/benchmarks.md describes the method."""
 
 import argparse
-import json
-import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 
 from benches import backlog, generation, sentiment, texts
+from benches.invocation import binary, positive
 from benches.node import Fatwood
 
 BENCHMARKS = ["generation", "sentiment", "backlog"]
@@ -22,7 +21,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
-    fatwood = Fatwood(options.binary.resolve() if options.binary else _build(), options.threads)
+    fatwood = Fatwood(binary(options.binary), options.threads)
     print(f"{fatwood.threads} threads on each side; the median of {options.rounds} rounds.")
     if options.benchmark in ("generation", "all"):
         generation.run(fatwood, inputs["generation"][: options.records or generation.QUESTIONS], options.rounds)
@@ -33,7 +32,9 @@ def main() -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="benches/run", description=__doc__, epilog="For three nodes, see `benches/run cluster --help`."
+    )
     parser.add_argument("benchmark", nargs="?", choices=[*BENCHMARKS, "all"], default="all")
     parser.add_argument(
         "--input",
@@ -43,22 +44,16 @@ def _parser() -> argparse.ArgumentParser:
         help='JSON Lines with a "text" field, for one benchmark or all; may be repeated (default: built-in text)',
     )
     parser.add_argument("--binary", type=Path, metavar="PATH", help="measure this binary instead of building one")
-    parser.add_argument("--rounds", type=_positive, default=3, metavar="N", help="runs of each side (default: 3)")
-    parser.add_argument("--records", type=_positive, metavar="N", help="use this many records in each benchmark")
+    parser.add_argument("--rounds", type=positive, default=3, metavar="N", help="runs of each side (default: 3)")
+    parser.add_argument("--records", type=positive, metavar="N", help="use this many records in each benchmark")
     parser.add_argument(
         "--threads",
-        type=_positive,
+        type=positive,
         default=psutil.cpu_count(),
         metavar="N",
         help="inference threads on each side (default: %(default)s)",
     )
     return parser
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
 
 
 def _inputs(arguments: list[str]) -> dict[str, list[str]]:
@@ -71,20 +66,6 @@ def _inputs(arguments: list[str]) -> dict[str, list[str]]:
         else:
             inputs = dict.fromkeys(BENCHMARKS, texts.read(Path(argument)))
     return inputs
-
-
-def _build() -> Path:
-    command = [
-        "cargo",
-        "build",
-        "--release",
-        "--locked",
-        "--bin",
-        "fatwood",
-        "--message-format=json-render-diagnostics",
-    ]
-    messages = map(json.loads, subprocess.check_output(command, cwd=Path(__file__).parent.parent).splitlines())
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from benches.peers import CACHE
+from benches.invocation import CACHE
 from benches.server import free_ports, serving
 
 SILENCE_TIMEOUT_S = 300
@@ -67,15 +67,7 @@ class Pipeline:
         return sorted(self.consume(len(texts)), key=lambda result: result["source"]["offset"])
 
     def produce(self, texts: Sequence[str]) -> None:
-        for text in texts:
-            while True:
-                try:
-                    self._producer.produce("in", text.encode(), on_delivery=_require_delivery)
-                    break
-                except BufferError:
-                    self._producer.poll(0.1)
-        if self._producer.flush(SILENCE_TIMEOUT_S):
-            raise TimeoutError("Fatwood did not acknowledge every record")
+        produce_all(self._producer, "in", (text.encode() for text in texts))
 
     def consume(self, count: int) -> Iterator[Result]:
         for _ in range(count):
@@ -99,6 +91,19 @@ class Pipeline:
     def close(self) -> None:
         self._consumer.close()
         self._producer.close()
+
+
+def produce_all(producer: Producer, topic: str, values: Iterable[bytes], partitions: int = 1) -> None:
+    """Gives the values to the partitions in turn, as fast as they are taken, and waits until all are acknowledged."""
+    for number, value in enumerate(values):
+        while True:
+            try:
+                producer.produce(topic, value, partition=number % partitions, on_delivery=_require_delivery)
+                break
+            except BufferError:
+                producer.poll(0.1)
+    if producer.flush(SILENCE_TIMEOUT_S):
+        raise TimeoutError("Fatwood did not acknowledge every record")
 
 
 def _require_delivery(error: KafkaError | None, _: Message) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from benches.invocation import CACHE
+
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -24,8 +26,6 @@ LLAMA_BUILD_OPTIONS = [
     "-DLLAMA_BUILD_TESTS=OFF",
     "-DLLAMA_BUILD_EXAMPLES=OFF",
 ]
-
-CACHE = Path(os.environ["FATWOOD_BENCH_CACHE"])
 
 
 def model_folder(hub_id: str) -> Path:

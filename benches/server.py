@@ -30,7 +30,7 @@ def serving(command: Sequence[str | Path], health_url: str) -> Iterator[int]:
     """Gives the process id once `health_url` answers. The server's log is shown only if something fails."""
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
-            _await_health(process, health_url)
+            await_health(process, health_url)
             yield process.pid
         except Exception:
             log.seek(0)
@@ -40,7 +40,7 @@ def serving(command: Sequence[str | Path], health_url: str) -> Iterator[int]:
             process.kill()
 
 
-def _await_health(process: subprocess.Popen[bytes], url: str) -> None:
+def await_health(process: subprocess.Popen[bytes], url: str) -> None:
     deadline = time.monotonic() + START_TIMEOUT_S
     while process.poll() is None and time.monotonic() < deadline:
         try:

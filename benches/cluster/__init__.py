@@ -1,0 +1,1 @@
+"""Three nodes on this machine, measured against their targets. `benches/run cluster` is the way in."""
