@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::catalog::PartitionId;
 pub use group::{
     Commit, DecodeError, Group, GroupError, Groups, Opening, Proposal, Remains, StartError, StateMachine, Tally,
-    unblock,
+    prepare_refill, unblock,
 };
 pub use identity::{IdentityError, remember, replace};
 pub use metadata::{Arrival, Metadata, MetadataError, Survivor};

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use fatwood_storage::LogError;
 use uuid::Uuid;
 
 use super::PartitionsError;
@@ -13,8 +14,8 @@ use crate::cluster::{IdentityError, now_ms, remember, replace};
 
 const CLUSTER_FILE: &str = "cluster-id";
 const FOUNDED_FILE: &str = "founded";
-/// Of a folder that is being removed.
-const REMOVED: &str = "removed";
+/// The extension of a folder that is being made or removed.
+const PARTIAL: &str = "partial";
 
 #[derive(Clone)]
 pub(super) struct Folders {
@@ -53,9 +54,23 @@ impl Folders {
         self.root.join(id.to_string())
     }
 
+    /// Gives a partition the folder that `fill` makes, whole or not at all, unless it has one.
+    pub fn create(&self, id: PartitionId, fill: impl FnOnce(&Path) -> Result<(), LogError>) -> Result<(), LogError> {
+        let (path, partial) = (self.path(id), self.path(id).with_extension(PARTIAL));
+        if path.exists() {
+            return Ok(());
+        }
+        let failed = |cause| LogError::Io { action: "create", path: path.clone(), cause };
+        if partial.exists() {
+            fs::remove_dir_all(&partial).map_err(failed)?;
+        }
+        fill(&partial)?;
+        fs::rename(&partial, &path).and_then(|()| File::open(&self.root)?.sync_all()).map_err(failed)
+    }
+
     /// Renames first: the partition may come back to this node, and must not find half of its old replica.
     pub fn remove(&self, id: PartitionId) -> io::Result<()> {
-        match self.rename(id, REMOVED) {
+        match self.rename(id, PARTIAL) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             renamed => fs::remove_dir_all(renamed?),
         }
@@ -80,7 +95,7 @@ fn create_and_list(data: &Path, root: &Path) -> io::Result<BTreeSet<PartitionId>
     let mut found = BTreeSet::new();
     for entry in fs::read_dir(root)? {
         let entry = entry?;
-        if entry.path().extension() == Some(REMOVED.as_ref()) {
+        if entry.path().extension() == Some(PARTIAL.as_ref()) {
             fs::remove_dir_all(entry.path())?;
         }
         found.extend(entry.file_name().to_str().and_then(PartitionId::parse));

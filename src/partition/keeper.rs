@@ -17,8 +17,8 @@ use super::set::Open;
 use super::space::Space;
 use super::{Partition, PartitionsError};
 use crate::cluster::catalog::{Catalog, PartitionId};
-use crate::cluster::view::Picture;
-use crate::cluster::{GroupId, Metadata, NodeId, Opening, StartError, unblock};
+use crate::cluster::view::{Claim, Picture};
+use crate::cluster::{GroupId, Metadata, NodeId, Opening, StartError, prepare_refill, unblock};
 
 /// Opening is mostly waiting for syncs, so many go at once. But each may replay a checkpoint's worth of log.
 const CONCURRENCY: usize = 32;
@@ -57,6 +57,8 @@ struct Failure {
 #[derive(Default)]
 struct Plan {
     held: BTreeMap<PartitionId, (Policy, BTreeSet<NodeId>)>,
+    /// Those of `held` that must be made first, with their leader.
+    refilled: BTreeMap<PartitionId, (NodeId, Claim)>,
     lacking: BTreeSet<GroupId>,
 }
 
@@ -128,10 +130,14 @@ impl Keeper {
         let mut plan = Plan::default();
         for (topic, id) in catalog.topics.values().flat_map(|topic| topic.partitions().map(move |id| (topic, id))) {
             let Some(placement) = catalog.placement(id) else { continue };
-            let claim = picture.heard_claim(id).map(|(_, claim)| claim).filter(|claim| claim.ready);
-            match holder.duty(placement, claim, self.established.contains(&id)) {
+            let claim = picture.heard_claim(id).filter(|(_, claim)| claim.ready);
+            match holder.duty(placement, claim.map(|(_, claim)| claim), self.established.contains(&id)) {
                 Duty::None => {}
                 Duty::Hold { founders } => drop(plan.held.insert(id, (Policy::from(topic), founders))),
+                Duty::Refill => {
+                    plan.held.insert(id, (Policy::from(topic), BTreeSet::new()));
+                    plan.refilled.extend(claim.map(|(leader, claim)| (id, (leader, claim.clone()))));
+                }
                 Duty::Lack => drop(plan.lacking.insert(id.into())),
             }
         }
@@ -205,7 +211,14 @@ impl Keeper {
                 let (folder, options) = (self.folders.path(id), self.options.clone());
                 let group = Opening { id: id.into(), folder, options, founders: founders.clone() };
                 let (groups, policy, space) = (self.metadata.groups().clone(), *policy, self.space.clone());
-                opening.push(async move { (id, Box::pin(Partition::open(id, &groups, group, policy, space)).await) });
+                let (folders, refill) = (self.folders.clone(), plan.refilled.get(&id).cloned());
+                let open = async move {
+                    if let Some((leader, claim)) = refill {
+                        unblock(move || folders.create(id, |folder| prepare_refill(folder, leader, &claim))).await?;
+                    }
+                    Box::pin(Partition::open(id, &groups, group, policy, space)).await
+                };
+                opening.push(async move { (id, open.await) });
             }
         }
         let mut opened = stream::iter(opening).buffer_unordered(CONCURRENCY);

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::folders::Folders;
 use super::keeper::{Keeper, Request};
-use super::space::{Space, Usage};
+use super::space::{Claim, Space, Usage};
 use super::{Partition, PartitionsError};
 use crate::cluster::catalog::{Catalog, PartitionId};
 use crate::cluster::view::{Picture, Report};
@@ -48,6 +48,8 @@ impl Partitions {
         let (folders, found) = unblock(move || Folders::open(&root, cluster)).await?;
         let (open, space) = (Open::default(), Arc::<Space>::default());
         measure(&folders, &space).await;
+        let rationed = space.clone();
+        metadata.groups().ration_space(move |bytes| rationed.take(Claim::Node, bytes));
         let keeper = Keeper::new(metadata.clone(), folders.clone(), found, options, space.clone(), open.clone());
 
         let (requests, inbox) = mpsc::channel(REQUESTS_MAX);

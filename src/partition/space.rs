@@ -13,7 +13,7 @@ const RESERVE_BYTES_MAX: u64 = 512 << 20;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Claim {
     Producer,
-    /// A pipeline's outcomes, or an internal topic. These may use three quarters of the reserve.
+    /// A pipeline's outcomes, an internal topic, or what a leader sends. These may use three quarters of the reserve.
     Node,
 }
 

@@ -197,6 +197,7 @@ impl Group {
             match channel.inbound.receive().await? {
                 (Part::Entries, tail) => {
                     let (entries, log) = (wire::unpack(tail)?, successor.clone());
+                    self.groups.make_room(&entries).await?;
                     self.read(move |_| log.append(&entries).and_then(|()| log.sync()))
                         .await
                         .map_err(PeerError::broken)?;

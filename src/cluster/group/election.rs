@@ -25,14 +25,14 @@ const PLEDGE_LIFE: Duration = Duration::from_millis(300);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Pledge {
-    merit: (Option<Position>, Reverse<NodeId>),
+    merit: (Position, Reverse<NodeId>),
     given: Instant,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Canvass {
     group: GroupId,
-    last: Option<Position>,
+    last: Position,
 }
 
 impl Call for Canvass {
@@ -85,7 +85,7 @@ impl Group {
     /// A lone voter has no one to wait for, so it stands for election at once.
     pub(super) async fn lead_if_alone(&self) -> Result<(), GroupError> {
         let voters = self.raft.with_raft_state(|state| Vec::from_iter(state.membership_state.effective().voter_ids()));
-        if voters.await.map_err(|_| GroupError::Stopped)? == [self.node()] {
+        if voters.await.map_err(|_| GroupError::Stopped)? == [self.node()] && self.credentials().is_some() {
             self.stand().await?;
             self.lead().await?;
         }
@@ -94,7 +94,7 @@ impl Group {
 
     /// Stands for election, if a majority would vote for this node.
     pub(in crate::cluster) async fn campaign(&self) -> Result<(), GroupError> {
-        let (node, last) = (self.node(), self.last_entry());
+        let (node, last) = (self.node(), self.credentials().ok_or(GroupError::NotLeader)?);
         let standing = self.standing().ok_or(GroupError::Stopped)?;
         let ask = async |voter| (voter, self.groups.0.peers.call(voter, Canvass { group: self.id, last }).await);
         let mut answers = FuturesUnordered::from_iter(standing.members.voters.iter().copied().map(ask));
@@ -143,18 +143,12 @@ impl Group {
         self.raft.trigger().elect(false).await.map_err(|_| GroupError::Stopped)
     }
 
-    fn last_entry(&self) -> Option<Position> {
-        let last = self.log().last().map(|(index, term)| LogId::new_term_index(term, index));
-        last.or(self.store.purged()).map(Position::from)
-    }
-
-    fn would_vote(&self, candidate: NodeId, last: Option<Position>) -> bool {
-        let own = self.last_entry();
+    fn would_vote(&self, candidate: NodeId, last: Position) -> bool {
         let is_led = self.groups.0.view.picture().heard_claim(self.id).is_some_and(|(leader, _)| leader != candidate);
-        own.is_some() && last >= own && !is_led && self.pledge_to(candidate, last)
+        self.credentials().is_some_and(|own| last >= own) && !is_led && self.pledge_to(candidate, last)
     }
 
-    fn pledge_to(&self, candidate: NodeId, last: Option<Position>) -> bool {
+    fn pledge_to(&self, candidate: NodeId, last: Position) -> bool {
         let (mut pledge, merit) = (self.pledge.lock(), (last, Reverse(candidate)));
         let free = pledge.as_ref().is_none_or(|pledge| merit >= pledge.merit || pledge.given.elapsed() > PLEDGE_LIFE);
         if free {
@@ -164,8 +158,7 @@ impl Group {
     }
 
     async fn vote(&self, request: Vote) -> Option<Voted> {
-        // An empty replica may stand in the place of one that was lost, and cannot know what that one promised.
-        self.last_entry()?;
+        self.credentials()?;
         // The candidate has canvassed, or was told to take over. So the lease of the last leader is no reason to refuse.
         let (vote, last_log_id) = (request.vote.into(), request.last.map(LogId::from));
         let answer = self.raft.vote(VoteRequest { vote, last_log_id, leadership_transfer: true }).await.ok()?;

@@ -77,6 +77,11 @@ pub(super) enum StoredVote {
 }
 
 #[derive(Serialize, Deserialize)]
+enum StoredFloor {
+    V1(Position),
+}
+
+#[derive(Serialize, Deserialize)]
 enum StoredCheckpoint {
     V1 { last: Option<Position>, members_at: Option<Position>, members: Members, next_offset: Offset, state: Bytes },
 }
@@ -115,6 +120,14 @@ pub(super) fn encode_vote(vote: &VoteOf<Types>) -> Vec<u8> {
 
 pub(super) fn decode_vote(bytes: &[u8]) -> Result<VoteOf<Types>, DecodeError> {
     decode::<StoredVote>("the vote", bytes).map(Into::into)
+}
+
+pub(super) fn encode_floor(floor: LogId) -> Vec<u8> {
+    encode(&StoredFloor::V1(floor.into()))
+}
+
+pub(super) fn decode_floor(bytes: &[u8]) -> Result<LogId, DecodeError> {
+    decode("the floor", bytes).map(|StoredFloor::V1(floor)| floor.into())
 }
 
 pub(super) fn encode_checkpoint(checkpoint: &Checkpoint) -> Vec<u8> {

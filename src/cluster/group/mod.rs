@@ -14,6 +14,7 @@ mod log_store;
 mod network;
 mod office;
 mod proposal;
+mod refill;
 mod registry;
 mod seize;
 mod standing;
@@ -23,6 +24,7 @@ mod throttle;
 mod types;
 mod wire;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fatwood_storage::{Keep, Log, LogError, Offset, Retention};
@@ -40,6 +42,7 @@ pub use self::format::DecodeError;
 use self::log_store::LogStore;
 use self::office::Office;
 pub use self::proposal::{Commit, Proposal};
+pub use self::refill::prepare_refill;
 pub use self::registry::{Groups, Opening, Tally};
 pub use self::seize::Remains;
 pub(super) use self::standing::{Members, Role, Standing};
@@ -52,6 +55,9 @@ pub struct Group {
     raft: Raft<Types, Applier>,
     store: LogStore,
     backlog: Backlog,
+    floor: Option<LogId>,
+    /// Members that have lost entries which they acknowledged.
+    reverted: Arc<Mutex<BTreeSet<NodeId>>>,
     office: watch::Sender<Office>,
     pledge: Arc<Mutex<Option<election::Pledge>>>,
     copies: Arc<copy::Copies>,

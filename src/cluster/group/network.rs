@@ -126,6 +126,11 @@ impl Link {
             loop {
                 let outcome = match inbound.receive().await?.0 {
                     Reply::Matched(last) => Ok(last.map(LogId::from)),
+                    Reply::Conflict(at)
+                        if self.groups.get(self.id).is_some_and(|group| group.note_conflict(self.to, at.into())) =>
+                    {
+                        return Err(PeerError::broken("it has lost entries"));
+                    }
                     Reply::Conflict(at) => Err(StreamAppendError::Conflict(at.into())),
                     Reply::HigherVote(vote) => Err(StreamAppendError::HigherVote(vote.into())),
                     Reply::Done => return Ok(()),
@@ -151,12 +156,14 @@ fn encode(request: Request) -> (Append, Vec<Bytes>) {
     (Append { vote: request.vote.into(), previous, committed }, wire::pack(&entries))
 }
 
-async fn decode_next(mut inbound: Inbound) -> Option<(Request, Inbound)> {
+async fn decode_next((mut inbound, groups): (Inbound, Groups)) -> Option<(Request, (Inbound, Groups))> {
     let (Append { vote, previous, committed }, tail) = inbound.receive().await.ok()?;
-    let entries = wire::unpack(tail).ok()?.into_iter().map(format::decode_entry).collect::<Result<_, _>>();
+    let entries = wire::unpack(tail).ok()?;
+    groups.make_room(&entries).await.ok()?;
+    let entries = entries.into_iter().map(format::decode_entry).collect::<Result<_, _>>();
     let entries = entries.inspect_err(|error| tracing::error!("{error}")).ok()?;
     let (prev_log_id, leader_commit) = (previous.map(LogId::from), committed.map(LogId::from));
-    Some((Request { vote: vote.into(), prev_log_id, entries, leader_commit }, inbound))
+    Some((Request { vote: vote.into(), prev_log_id, entries, leader_commit }, (inbound, groups)))
 }
 
 impl Groups {
@@ -167,7 +174,7 @@ impl Groups {
 
     async fn follow(self, Channel { mut outbound, mut inbound }: Channel) -> Result<(), PeerError> {
         let Some(group) = self.get(inbound.receive().await?.0) else { return Ok(()) };
-        let mut outcomes = pin!(group.raft.stream_append(stream::unfold(inbound, decode_next)));
+        let mut outcomes = pin!(group.raft.stream_append(stream::unfold((inbound, self), decode_next)));
         // A stream may idle for days, and must not keep a deleted group's files open.
         drop(group);
         while let Some(outcome) = outcomes.next().await {

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use fatwood_storage::{Log, LogOptions, Offset, Slot};
+use fatwood_storage::{Entry, Log, LogOptions, Offset, Slot};
 use openraft::{Config, EntryPayload, LogIdOptionExt, Membership, Raft, SnapshotPolicy, StepDownPolicy};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
@@ -13,9 +14,12 @@ use super::disk::Disk;
 use super::network::Network;
 use super::throttle::Throttle;
 use super::{Applier, Group, LogId, LogStore, StartError, StateMachine, checkpoint, format, unblock};
-use crate::cluster::peers::Peers;
+use crate::cluster::peers::{PeerError, Peers};
 use crate::cluster::view::View;
 use crate::cluster::{GroupId, NodeId};
+
+/// The leader sends the same entries again as soon as it is refused.
+const FULL_DISK_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Groups(pub(super) Arc<Shared>);
@@ -25,6 +29,7 @@ pub(super) struct Shared {
     pub view: View,
     pub throttle: Throttle,
     pub tally: Mutex<Tally>,
+    room: OnceLock<Box<dyn Fn(usize) -> bool + Send + Sync>>,
     config: Arc<Config>,
     open: RwLock<HashMap<GroupId, Group>>,
     changed: Notify,
@@ -52,8 +57,8 @@ impl Groups {
     /// `copy_rate` is in bytes per second.
     pub fn start(peers: Peers, view: View, copy_rate: u64) -> Groups {
         let (throttle, config) = (Throttle::new(copy_rate), Arc::new(config()));
-        let (tally, open, changed) = Default::default();
-        let groups = Groups(Arc::new(Shared { peers, view, throttle, tally, config, open, changed }));
+        let (tally, room, open, changed) = Default::default();
+        let groups = Groups(Arc::new(Shared { peers, view, throttle, tally, room, config, open, changed }));
         groups.serve_appends();
         groups.serve_elections();
         groups.serve_copies();
@@ -63,12 +68,12 @@ impl Groups {
     /// If this node is the only voter, returns once it leads and `machine` has been brought up to the end of the log.
     pub async fn open(&self, opening: Opening, machine: Box<dyn StateMachine>) -> Result<Group, StartError> {
         let (id, node) = (opening.id, self.0.peers.node());
-        let (store, applier) = unblock(move || recover(opening, machine)).await?;
+        let (store, applier, floor) = unblock(move || recover(opening, machine)).await?;
         let (backlog, network) = (applier.backlog(), Network { id, groups: self.clone() });
         let raft = Raft::new(node, self.0.config.clone(), network, store.clone(), applier).await;
-        let (office, pledge, copies) = Default::default();
+        let (reverted, office, pledge, copies) = Default::default();
         let raft = raft.map_err(StartError::raft)?;
-        let group = Group { id, raft, store, backlog, office, pledge, copies, groups: self.clone() };
+        let group = Group { id, raft, store, backlog, floor, reverted, office, pledge, copies, groups: self.clone() };
         tokio::spawn(group.clone().attend());
         if let Err(error) = group.lead_if_alone().await {
             group.stop().await;
@@ -77,6 +82,11 @@ impl Groups {
         self.0.open.write().insert(id, group.clone());
         self.touch();
         Ok(group)
+    }
+
+    /// `take` is asked for the bytes of the records that leaders send. While it refuses, this node's replicas lag.
+    pub fn ration_space(&self, take: impl Fn(usize) -> bool + Send + Sync + 'static) {
+        self.0.room.get_or_init(|| Box::new(take));
     }
 
     pub fn tally(&self) -> Tally {
@@ -102,6 +112,15 @@ impl Groups {
         self.0.changed.notified().await;
     }
 
+    pub(super) async fn make_room(&self, entries: &[Entry]) -> Result<(), PeerError> {
+        let bytes = entries.iter().filter_map(|entry| entry.batch.as_ref()).map(|batch| batch.bytes().len()).sum();
+        if bytes == 0 || self.0.room.get().is_none_or(|take| take(bytes)) {
+            return Ok(());
+        }
+        tokio::time::sleep(FULL_DISK_DELAY).await;
+        Err(PeerError::broken("the disk is nearly full"))
+    }
+
     pub(super) fn touch(&self) {
         self.0.changed.notify_one();
     }
@@ -112,8 +131,11 @@ impl Groups {
     }
 }
 
+/// With the replica's floor.
+type Recovered = (LogStore, Applier, Option<LogId>);
+
 /// Opens the log, and restores `machine` from the checkpoint. Blocks.
-pub(super) fn recover(opening: Opening, machine: Box<dyn StateMachine>) -> Result<(LogStore, Applier), StartError> {
+pub(super) fn recover(opening: Opening, machine: Box<dyn StateMachine>) -> Result<Recovered, StartError> {
     let (log, recovery) = Log::open(&opening.folder, opening.options)?;
     let checkpoint = checkpoint::recover(&log)?;
     let purged = checkpoint.as_ref().and_then(|checkpoint| checkpoint.meta.last_log_id);
@@ -128,9 +150,10 @@ pub(super) fn recover(opening: Opening, machine: Box<dyn StateMachine>) -> Resul
         log.sync()?;
     }
     let vote = log.load(Slot::Vote)?.as_deref().map(format::decode_vote).transpose()?;
+    let floor = log.load(Slot::Floor)?.as_deref().map(format::decode_floor).transpose()?;
     let store = LogStore::new(Disk::new(log), vote, purged);
     let applier = Applier::new(store.clone(), machine, checkpoint)?;
-    Ok((store, applier))
+    Ok((store, applier, floor))
 }
 
 fn config() -> Config {

@@ -6,7 +6,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::StoredMembershipOf;
 use openraft::{EntryPayload, LogIdOptionExt, LogIndexOptionExt, Membership, Precondition};
 
-use super::{Group, GroupError, Types};
+use super::{Group, GroupError, LogId, Types};
 use crate::cluster::{NodeId, Term};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +33,10 @@ pub enum Role {
         matched: BTreeMap<NodeId, u64>,
         /// While a change of members has not committed, those from before it.
         former: Option<Members>,
+        /// The term and the index of the last change that has.
+        members_at: (Term, u64),
+        /// Members that have lost entries which they acknowledged. They are left out of `matched`.
+        reverted: BTreeSet<NodeId>,
     },
     Follower(NodeId),
     /// It knows of no leader in its term.
@@ -62,9 +66,14 @@ impl Group {
         let (term, voted_for) = (Term(metrics.vote.leader_id.term), metrics.vote.leader_id.voted_for);
         let (members, committed) = (&metrics.membership_config, &metrics.committed_membership_config);
         let role = if metrics.state.is_leader() {
-            let matched = metrics.replication.iter().flatten().map(|(&node, last)| (node, last.next_index())).collect();
+            let mut reverted = self.reverted.lock();
+            reverted.retain(|node| members.membership().get_node(node).is_some());
+            let reverted = reverted.clone();
+            let sound = metrics.replication.iter().flatten().filter(|(node, _)| !reverted.contains(node));
+            let matched = sound.map(|(&node, last)| (node, last.next_index())).collect();
             let former = (members.log_id() != committed.log_id()).then(|| Members::of(committed));
-            Role::Leader { ready: elected == Some(term), matched, former }
+            let members_at = committed.log_id().map_or((Term(0), 0), |id| (Term(id.leader_id.term), id.index));
+            Role::Leader { ready: elected == Some(term), matched, former, members_at, reverted }
         } else if metrics.vote.committed {
             Role::Follower(voted_for)
         } else {
@@ -72,6 +81,17 @@ impl Group {
         };
         let (appended, applied) = (metrics.last_log_index.next_index(), metrics.last_applied.next_index());
         Some(Standing { term, role, members: Members::of(members), appended, applied })
+    }
+
+    /// Returns whether `member`, which lacks the entry `at`, once had it, as when its folder was restored from a backup.
+    pub(super) fn note_conflict(&self, member: NodeId, at: LogId) -> bool {
+        let held = self.raft.metrics().borrow_watched().replication.as_ref().and_then(|held| *held.get(&member)?);
+        let has_lost = held >= Some(at);
+        if has_lost && self.reverted.lock().insert(member) {
+            tracing::warn!(group = %self.id, "node {member} has lost entries that it had acknowledged; refilling it");
+            self.groups.touch();
+        }
+        has_lost
     }
 
     /// Changes the members, if they are still `from`. The voters may differ by one at most, so that every majority of

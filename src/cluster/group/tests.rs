@@ -14,7 +14,7 @@ use super::format::{Checkpoint, Contents};
 use super::registry::recover;
 use super::*;
 use crate::cluster::peers::{Authority, Peers};
-use crate::cluster::view::View;
+use crate::cluster::view::{Claim, View};
 
 const NODE: NodeId = NodeId(1);
 
@@ -96,7 +96,7 @@ struct Stores;
 impl StoreBuilder<Types, LogStore, Applier, TempDir> for Stores {
     async fn build(&self) -> Result<(TempDir, LogStore, Applier), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
-        let (store, applier) = recover(opening(&folder, BTreeSet::new()), Box::new(Text::default())).unwrap();
+        let (store, applier, _) = recover(opening(&folder, BTreeSet::new()), Box::new(Text::default())).unwrap();
         Ok((folder, store, applier))
     }
 }
@@ -143,6 +143,18 @@ async fn another_nodes_folder_takes_no_writes() {
     let folder = interrupted().await;
     let (group, _) = open_as(NodeId(2), &folder).await.unwrap();
     assert!(matches!(group.propose(group.term(), command(b"x")).await.await, Err(GroupError::NotLeader)));
+}
+
+#[tokio::test]
+async fn a_replica_that_is_being_refilled_does_not_take_itself_for_the_lone_voter_that_it_once_was() {
+    let folder = interrupted().await;
+    let (voters, learners, in_sync) = ([NodeId(2)].into(), BTreeSet::new(), BTreeSet::new());
+    let claim = Claim { term: Term(5), ready: true, voters, learners, members_at: (Term(5), 9), in_sync, revision: 1 };
+    prepare_refill(folder.path(), NodeId(2), &claim).unwrap();
+
+    let (group, _) = open(&folder).await.unwrap();
+    assert!(matches!(group.campaign().await, Err(GroupError::NotLeader)));
+    assert_eq!((group.serving(), group.term()), (None, Term(5)));
 }
 
 #[tokio::test]
@@ -198,6 +210,9 @@ fn stored_layouts_never_change() {
     let vote = VoteOf::<Types>::new_committed(7, NodeId(2));
     assert_eq!(format::encode_vote(&vote), [0, 7, 2, 1]);
     assert_eq!(format::decode_vote(&[0, 7, 2, 1]).unwrap(), vote);
+
+    assert_eq!(format::encode_floor(id(9)), [0, 7, 9]);
+    assert_eq!(format::decode_floor(&[0, 7, 9]).unwrap(), id(9));
 
     let meta = SnapshotMeta { last_log_id: Some(id(9)), last_membership: StoredMembership::new(Some(id(4)), members) };
     let checkpoint =

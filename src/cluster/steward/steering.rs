@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::watch::{Act, Scene};
-use crate::cluster::NodeId;
 use crate::cluster::catalog::Placement;
-use crate::cluster::group::Members;
+use crate::cluster::group::{Members, Role};
 use crate::cluster::view::Phase;
+use crate::cluster::{GroupId, NodeId};
 
 pub(super) struct Steering<'a> {
     pub scene: &'a Scene<'a>,
@@ -67,16 +67,18 @@ impl Steering<'_> {
             .then_some(members)
     }
 
-    /// A node that has lost its replica has forgotten what it acknowledged. It must leave, and start as a learner.
+    /// A node that has lost its replica, or part of it, has forgotten what it acknowledged. It must leave, and start as a learner.
     fn drop_lacking(&self) -> Option<Members> {
         let lacking = self.scene.picture.all_heard().filter(|(_, report)| report.lacking.contains(&self.scene.id));
-        lacking.filter(|(node, _)| self.members().includes(*node)).find_map(|(node, _)| self.without(node))
+        let Role::Leader { reverted, .. } = &self.scene.standing.role else { return None };
+        let forgetful = lacking.map(|(node, _)| node).chain(reverted.iter().copied());
+        forgetful.filter(|&node| self.members().includes(node)).find_map(|node| self.without(node))
     }
 
     fn add_learners(&self) -> Option<Members> {
         let has_replica = |node| {
             self.scene.picture.heard(node).is_some_and(|report| match self.scene.id {
-                crate::cluster::GroupId::Metadata => true,
+                GroupId::Metadata => true,
                 id => report.partitions >= self.placement.revision && !report.lacking.contains(&id),
             })
         };

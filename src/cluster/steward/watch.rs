@@ -114,7 +114,7 @@ impl Watch {
     }
 
     fn lead(&mut self, scene: &Scene) -> Verdict {
-        let Standing { role: Role::Leader { ready, former, .. }, members, .. } = scene.standing else {
+        let Standing { role: Role::Leader { ready, former, members_at, .. }, members, .. } = scene.standing else {
             return Verdict::default();
         };
         if !members.has_majority(|voter| scene.picture.heard(voter).is_some()) {
@@ -134,13 +134,20 @@ impl Watch {
             _ => self.waiting = None,
         }
         let revision = scene.placement.map_or(0, |placement| placement.revision);
-        let claim =
-            Claim { term: self.term, ready: *ready, voters: members.voters.clone(), learners, in_sync, revision };
+        let claim = Claim {
+            term: self.term,
+            ready: *ready,
+            voters: members.voters.clone(),
+            learners,
+            members_at: *members_at,
+            in_sync,
+            revision,
+        };
         Verdict { act, claim: Some(claim), cut_off: false, pending }
     }
 
     fn in_sync(&mut self, scene: &Scene) -> BTreeSet<NodeId> {
-        let Standing { role: Role::Leader { matched, .. }, applied, .. } = scene.standing else {
+        let Standing { role: Role::Leader { matched, members_at, .. }, applied, members, .. } = scene.standing else {
             return BTreeSet::new();
         };
         let tenure = self.tenure.get_or_insert(Tenure { marked: scene.now, newer: *applied, older: *applied });
@@ -148,7 +155,9 @@ impl Watch {
             *tenure = Tenure { marked: scene.now, newer: *applied, older: tenure.newer };
         }
         let has_replica = |node| scene.present(node).is_some_and(|report| !report.lacking.contains(&scene.id));
-        let current = matched.iter().filter(|&(&node, &held)| held >= tenure.older.max(1) && has_replica(node));
+        // A learner must also be past its floor, or it would be a voter that does not vote.
+        let due = |node| tenure.older.max(if members.voters.contains(&node) { 1 } else { members_at.1 + 1 });
+        let current = matched.iter().filter(|&(&node, &held)| held >= due(node) && has_replica(node));
         current.map(|(&node, _)| node).chain([scene.picture.node]).collect()
     }
 

@@ -44,6 +44,8 @@ pub struct Claim {
     pub voters: BTreeSet<NodeId>,
     /// With those whose removal has not committed yet.
     pub learners: BTreeSet<NodeId>,
+    /// The term and the index of the last committed change of members.
+    pub members_at: (Term, u64),
     /// The members that answer, and hold all that was committed a few seconds ago. The leader is one.
     pub in_sync: BTreeSet<NodeId>,
     /// Of the placement that the leader is working towards.

@@ -12,6 +12,8 @@ pub enum Slot {
     Vote,
     /// The state that the entries up to some index have built.
     Checkpoint,
+    /// The entry that a replica which was filled anew must hold before it votes.
+    Floor,
 }
 
 impl Slot {
@@ -19,6 +21,7 @@ impl Slot {
         match self {
             Slot::Vote => "vote",
             Slot::Checkpoint => "checkpoint",
+            Slot::Floor => "floor",
         }
     }
 }

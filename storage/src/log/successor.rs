@@ -21,7 +21,7 @@ impl Log {
         disk::remove_folder(&folder_beside(self.folder()))
     }
 
-    /// Takes the entries and the checkpoint of `successor` in place of its own, and keeps its vote. A crash leaves
+    /// Takes the entries and the checkpoint of `successor` in place of its own, and keeps its other slots. A crash leaves
     /// all of the old log or all of the new.
     pub fn adopt(&self, successor: Log) -> Result<(), LogError> {
         successor.sync()?;
@@ -31,8 +31,8 @@ impl Log {
         let _reading = self.shared.reading.write();
         let _saving = self.shared.saving.lock();
         self.writing(|| {
-            if let Some(vote) = self.load(Slot::Vote)? {
-                successor.save(Slot::Vote, &vote)?;
+            for slot in [Slot::Vote, Slot::Floor] {
+                self.load(slot)?.map(|contents| successor.save(slot, &contents)).transpose()?;
             }
             self.shared.tail.clear();
             let swapped = disk::exchange(self.folder(), successor.folder());

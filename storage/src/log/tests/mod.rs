@@ -5,6 +5,7 @@ mod model;
 mod reads;
 mod recovery;
 mod retention;
+mod successor;
 
 use std::fs;
 use std::ops::Range;
