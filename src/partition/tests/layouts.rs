@@ -10,8 +10,8 @@ use crate::cluster::{Proposal, StateMachine};
 use crate::partition::fixture::stamped_batch;
 use crate::partition::replica::Replica;
 use crate::partition::sequencer::Sequenced;
-use crate::partition::state::Command;
-use crate::partition::{Epoch, OffsetSet, Origin, Source};
+use crate::partition::state::{Command, Rewind};
+use crate::partition::{Epoch, Incarnation, OffsetSet, Origin, Settled, Source};
 
 /// In hex, with `P` for the pipeline's id and `T` for the topic's.
 fn spell(bytes: &[u8]) -> String {
@@ -47,4 +47,12 @@ fn stored_layouts_never_change() {
 
     let (producers, inputs) = ("01 08 06 0c 04 06 00 00", "01 01 P 01 04 05 01 T 08 01 06 0a");
     assert_eq!(spell(&replica.checkpoint()), format!("00 02 {producers} {inputs} 01 P T 09 01 02 01 06 0a"));
+
+    let readers = [(pipeline, Settled { floor: Offset(0), offsets: OffsetSet::from_iter([Offset(1)]) })].into();
+    let rewind = Rewind { incarnation: Incarnation(7), readers, ends: [(partition(9), Offset(4))].into() };
+    let rewound = Proposal::from(Sequenced { command: Command::Rewound(rewind), records: None });
+    assert_eq!(spell(&rewound.command), "07 07 01 P 00 01 02 04 01 T 09 08");
+    replica.apply(&rewound).unwrap();
+    let (inputs, sinks) = ("01 01 P 00 00 05 00 01 02 04", "01 P T 09 00 02 01 06 08");
+    assert_eq!(spell(&replica.checkpoint()), format!("01 02 {producers} {inputs} {sinks} 01 02 07"));
 }

@@ -63,53 +63,109 @@ fn a_drop_is_counted_by_the_advance_that_passes_it() {
     assert_eq!(window.advance(), Advance { watermark: Offset(2), dropped: 0 });
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Event {
+    Read,
+    Finish,
+    Send,
+    /// A sink stores an entry. Its answer is still to come.
+    Store,
+    Answer,
+    Advance,
+    /// What is not stored by now never will be, since the next runner fences the sinks.
+    Restart,
+}
+
+const ROUND: [Event; 6] = [Event::Read, Event::Finish, Event::Send, Event::Store, Event::Answer, Event::Advance];
+
+/// A key (0 for none), and a sink (none for a drop).
+type Input = (u8, Option<Sink>);
+
+struct Runner {
+    window: Window<()>,
+    next: usize,
+    running: Vec<usize>,
+    sent: Vec<Vec<i64>>,
+    unanswered: Vec<Vec<i64>>,
+}
+
+impl Runner {
+    fn new(watermark: usize) -> Runner {
+        let (running, sent, unanswered) = Default::default();
+        Runner { window: Window::new(Offset(watermark as i64)), next: watermark, running, sent, unanswered }
+    }
+
+    fn read(&mut self, (key, sink): Input, is_settled: bool) {
+        let offset = Offset(self.next as i64);
+        if is_settled {
+            self.window.pass(offset);
+        } else if sink.is_none() {
+            self.window.discard(offset);
+        } else {
+            self.window.admit(offset, (key > 0).then(|| vec![key].into()));
+            self.running.push(self.next);
+        }
+        self.next += 1;
+    }
+}
+
+fn pick<T>(items: &mut Vec<T>, which: Index) -> Option<T> {
+    (!items.is_empty()).then(|| items.swap_remove(which.index(items.len())))
+}
+
+fn play(inputs: &[Input], events: impl Iterator<Item = (Event, Index)>) {
+    let (mut runner, mut stored, mut watermark, mut dropped) = (Runner::new(0), Vec::new(), 0, 0);
+    for (event, which) in events {
+        match event {
+            Event::Read if runner.next == inputs.len() => {}
+            Event::Read => runner.read(inputs[runner.next], stored.contains(&(runner.next as i64))),
+            Event::Finish => {
+                let Some(at) = pick(&mut runner.running, which) else { continue };
+                finish(&mut runner.window, at as i64, inputs[at].1.unwrap());
+            }
+            Event::Send => {
+                let entries = Sink::ALL.map(|sink| take(&mut runner.window, sink, 35));
+                runner.sent.extend(entries.into_iter().filter(|entry| !entry.is_empty()));
+            }
+            Event::Store => {
+                let Some(entry) = pick(&mut runner.sent, which) else { continue };
+                stored.extend(&entry);
+                runner.unanswered.push(entry);
+            }
+            Event::Answer => {
+                runner.window.commit(pick(&mut runner.unanswered, which).into_iter().flatten().map(Offset))
+            }
+            Event::Advance => {
+                let advance = runner.window.advance();
+                (watermark, dropped) = (advance.watermark.0 as usize, dropped + advance.dropped as usize);
+                assert_eq!(dropped, inputs[..watermark].iter().filter(|(_, sink)| sink.is_none()).count());
+                let settled = stored.iter().filter(|&&at| at < advance.watermark.0).count();
+                assert_eq!(settled, watermark - dropped, "below the watermark, each input has one outcome");
+            }
+            Event::Restart => runner = Runner::new(watermark),
+        }
+    }
+    assert_eq!(watermark, inputs.len());
+    assert!(runner.window.newest.is_empty());
+    for key in 1..4 {
+        assert!(stored.iter().filter(|&&at| inputs[at as usize].0 == key).is_sorted(), "a key is out of order");
+    }
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    prop_oneof![10 => Just(Event::Read), 40 => prop::sample::select(&ROUND[..]), 1 => Just(Event::Restart)]
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
 
-    /// Each record is a key (0 for none) and a fate: output, dead letter or drop.
     #[test]
     fn in_any_order_of_events_each_record_commits_once_and_keys_keep_their_order(
-        records in prop::collection::vec((0..4u8, 0..3usize), 1..60),
-        events in prop::collection::vec((0..4u8, any::<Index>()), 1..200),
+        inputs in prop::collection::vec((0..4u8, prop::option::weighted(0.7, prop::sample::select(&Sink::ALL[..]))), 1..60),
+        events in prop::collection::vec((event(), any::<Index>()), 1..300),
     ) {
-        let mut window = Window::new(Offset(0));
-        let (mut read, mut dropped) = (0, 0);
-        let (mut running, mut sent, mut committed) = (Vec::new(), Vec::<Vec<i64>>::new(), Vec::<i64>::new());
-        let last = events[0].1;
-        for (event, index) in events.into_iter().chain((0..4).cycle().take(1000).map(|event| (event, last))) {
-            match event {
-                0 if read < records.len() => {
-                    match records[read] {
-                        (_, 2) => window.discard(Offset(read as i64)),
-                        (key, _) => {
-                            window.admit(Offset(read as i64), (key > 0).then(|| vec![key].into()));
-                            running.push(read);
-                        }
-                    }
-                    read += 1;
-                }
-                1 if !running.is_empty() => {
-                    let at = running.swap_remove(index.index(running.len()));
-                    finish(&mut window, at as i64, Sink::ALL[records[at].1]);
-                }
-                2 => sent.extend(Sink::ALL.map(|sink| take(&mut window, sink, 35)).into_iter().filter(|e| !e.is_empty())),
-                3 if !sent.is_empty() => {
-                    let entry = sent.swap_remove(index.index(sent.len()));
-                    window.commit(entry.iter().copied().map(Offset));
-                    committed.extend(entry);
-                }
-                _ => {}
-            }
-            let advance = window.advance();
-            dropped += advance.dropped as usize;
-            let below = &records[..advance.watermark.0 as usize];
-            prop_assert_eq!(dropped, below.iter().filter(|record| record.1 == 2).count());
-            prop_assert_eq!(committed.iter().filter(|&&at| at < advance.watermark.0).count(), below.len() - dropped);
-        }
-        prop_assert_eq!(window.watermark(), Offset(records.len() as i64));
-        prop_assert!(window.newest.is_empty());
-        for key in 1..4 {
-            prop_assert!(committed.iter().filter(|&&at| records[at as usize].0 == key).is_sorted());
-        }
+        let which = events[0].1;
+        let calm = ROUND.into_iter().cycle().take(3 * ROUND.len() * inputs.len()).map(|event| (event, which));
+        play(&inputs, events.into_iter().chain(calm));
     }
 }

@@ -1,5 +1,6 @@
 //! The sequencer against clients whose messages are repeated, reordered and lost, and leaders that crash.
 
+mod delivery;
 mod pipelines;
 mod producers;
 
@@ -26,6 +27,8 @@ struct Model<A> {
     uncommitted: VecDeque<(Option<Sequenced>, A)>,
     replica: Replica,
     log: Vec<Sequenced>,
+    /// The last one taken, and how many entries it covers.
+    checkpoint: (Vec<u8>, usize),
 }
 
 fn replica() -> Replica {
@@ -35,7 +38,8 @@ fn replica() -> Replica {
 impl<A> Model<A> {
     fn new() -> Self {
         let sequencer = Sequencer::new(State::default());
-        Model { sequencer, uncommitted: VecDeque::new(), replica: replica(), log: Vec::new() }
+        let checkpoint = (replica().checkpoint(), 0);
+        Model { sequencer, uncommitted: VecDeque::new(), replica: replica(), log: Vec::new(), checkpoint }
     }
 
     fn committed(&self) -> State {
@@ -67,14 +71,23 @@ impl<A> Model<A> {
         answers
     }
 
-    /// The first `survivors` requests commit unanswered, the rest are lost, and a new leader starts from a checkpoint.
-    fn crash(&mut self, survivors: usize) {
-        self.commit(survivors);
-        self.uncommitted.clear();
-        let (before, checkpoint) = (self.committed(), self.replica.checkpoint());
-        self.replica = replica();
-        self.replica.restore(&checkpoint).unwrap();
+    fn take_checkpoint(&mut self) {
+        self.checkpoint = (self.replica.checkpoint(), self.log.len());
+    }
+
+    /// What is uncommitted is lost. The new leader has come to the same state, from a checkpoint and the log after it.
+    fn change_leader(&mut self) {
+        let before = self.committed();
+        self.restart();
         assert_eq!(self.committed(), before);
-        self.sequencer = Sequencer::new(before);
+    }
+
+    fn restart(&mut self) {
+        let (checkpoint, covered) = &self.checkpoint;
+        self.replica = replica();
+        self.replica.restore(checkpoint).unwrap();
+        self.log[*covered..].iter().for_each(|entry| self.replica.apply(&entry.clone().into()).unwrap());
+        self.uncommitted.clear();
+        self.sequencer = Sequencer::new(self.committed());
     }
 }

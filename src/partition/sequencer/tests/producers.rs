@@ -1,5 +1,4 @@
 use fatwood_storage::batch::{Batch, ProducerStamp};
-use proptest::prelude::*;
 
 use super::*;
 use crate::partition::PartitionError;
@@ -7,7 +6,7 @@ use crate::partition::fixture::stamped_batch;
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
-fn batch(id: i64, epoch: i16, base_sequence: i32, records: usize) -> Batch {
+pub fn batch(id: i64, epoch: i16, base_sequence: i32, records: usize) -> Batch {
     stamped_batch(ProducerStamp { id, epoch, base_sequence }, &vec!["x"; records])
 }
 
@@ -90,96 +89,4 @@ fn tighter_limits_refuse_a_new_batch_but_not_a_retry() {
     assert!(matches!(sequencer.append(second.clone(), small, 0), Err(PartitionError::TooLarge { .. })));
     assert!(matches!(sequencer.append(second.clone(), full, 0), Err(PartitionError::DiskFull)));
     assert_eq!(sequencer.append(second, exact, 0).unwrap(), Offset(1));
-}
-
-const PRODUCERS: usize = 3;
-const BATCHES: usize = 20;
-
-#[derive(Clone, Debug)]
-enum Step {
-    /// Delivers the batch this far from the producer's first unacknowledged one. At most five are in flight.
-    Deliver {
-        producer: usize,
-        distance: isize,
-    },
-    Commit(usize),
-    Crash(usize),
-}
-
-fn step() -> impl Strategy<Value = Step> {
-    let distance = prop_oneof![2 => 0..2isize, 1 => -8..5isize];
-    prop_oneof![
-        12 => (0..PRODUCERS, distance).prop_map(|(producer, distance)| Step::Deliver { producer, distance }),
-        3 => (1..8usize).prop_map(Step::Commit),
-        1 => (0..4usize).prop_map(Step::Crash),
-    ]
-}
-
-struct Clients {
-    partition: Model<(usize, usize, Result<Offset, PartitionError>)>,
-    /// For each producer, its batches and the offsets acknowledged for them.
-    batches: Vec<Vec<(Batch, Option<Offset>)>>,
-}
-
-impl Clients {
-    fn new(first_sequence: i32) -> Clients {
-        let batches_of = |producer: usize| {
-            let mut sequence = i64::from(first_sequence);
-            Vec::from_iter((0..BATCHES).map(|number| {
-                let (base, records) = (sequence % (1 << 31), 1 + (number + producer) % 3);
-                sequence += records as i64;
-                (batch(producer as i64, 0, base as i32, records), None)
-            }))
-        };
-        Clients { partition: Model::new(), batches: (0..PRODUCERS).map(batches_of).collect() }
-    }
-
-    fn deliver(&mut self, producer: usize, distance: isize) {
-        let batches = &self.batches[producer];
-        let unacknowledged = batches.iter().take_while(|(_, offset)| offset.is_some()).count();
-        let number = unacknowledged.saturating_add_signed(distance).min(BATCHES - 1);
-        let batch = batches[number].0.clone();
-        self.partition.submit(|sequencer| (producer, number, sequencer.append(batch, ROOMY, 0)));
-    }
-
-    fn commit(&mut self, count: usize) {
-        for (producer, number, answer) in self.partition.commit(count) {
-            if let Ok(offset) = answer {
-                assert_eq!(*self.batches[producer][number].1.get_or_insert(offset), offset);
-            }
-        }
-    }
-
-    fn round_without_faults(&mut self) {
-        (0..PRODUCERS).for_each(|producer| self.deliver(producer, 0));
-        self.commit(usize::MAX);
-    }
-}
-
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn every_batch_is_stored_once_in_order_at_the_offset_acknowledged(
-        first_sequence in prop_oneof![Just(0), i32::MAX - 30..=i32::MAX],
-        steps in prop::collection::vec(step(), 0..300),
-    ) {
-        let mut clients = Clients::new(first_sequence);
-        // An unknown producer may start anywhere, so only its first batch cannot be overtaken safely.
-        clients.round_without_faults();
-        for step in steps {
-            match step {
-                Step::Deliver { producer, distance } => clients.deliver(producer, distance),
-                Step::Commit(count) => clients.commit(count),
-                Step::Crash(survivors) => clients.partition.crash(survivors),
-            }
-        }
-        (0..BATCHES).for_each(|_| clients.round_without_faults());
-
-        for (producer, sent) in clients.batches.iter().enumerate() {
-            let stored = clients.partition.log.iter().filter_map(|entry| entry.records.clone());
-            let stored = stored.filter(|(_, batch)| batch.producer().unwrap().id == producer as i64);
-            prop_assert_eq!(&Vec::from_iter(stored.map(|(offset, batch)| (batch, Some(offset)))), sent);
-        }
-    }
 }
