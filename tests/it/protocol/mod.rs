@@ -1,7 +1,7 @@
 //! The Kafka protocol, request by request. Messages go through `kafka-protocol`, which shares no code with the node.
 
 mod batches;
-mod connection;
+pub mod connection;
 mod fetch;
 mod groups;
 mod hostile;
