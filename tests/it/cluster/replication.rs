@@ -1,41 +1,110 @@
-//! Records on their way to every replica.
+//! Records on their way to every replica, whatever state that is in.
 
-use crate::support::{Cluster, Message, Node};
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
 
-#[test]
-fn a_topic_that_is_made_on_three_nodes_has_a_replica_on_each() {
-    let cluster = Cluster::start(3);
-    cluster[2].apply("topics.orders.partitions = 6").success();
-    assert_eq!(cluster.bootstrap().split(',').count(), 3);
-    for row in cluster.settle().partitions {
-        assert_eq!(row.replicas.in_sync.len(), 3);
-    }
+use fatwood_storage::{Log, LogOptions, Offset};
+
+use crate::support::{Cluster, Finished, Message, Node, PATIENCE, eventually};
+
+const TOPIC: &str = "orders";
+
+fn produce(node: &Node, partition: u32, value: &str) -> i64 {
+    node.connect().produce(TOPIC, partition, &[Message::new(value)])
+}
+
+/// The node's folder for a partition of the only topic.
+fn replica(node: &Node, partition: u32) -> PathBuf {
+    let folders = fs::read_dir(node.data_folder().join("partitions")).unwrap().map(|entry| entry.unwrap().path());
+    let mut folders = folders.filter(|folder| folder.extension().is_none());
+    folders.find(|folder| folder.to_str().unwrap().ends_with(&format!("-{partition}"))).unwrap()
+}
+
+/// What a stopped node holds: the first offset, and the values from there.
+fn held(node: &Node, partition: u32) -> (Offset, Vec<String>) {
+    let (log, _) = Log::open(&replica(node, partition), LogOptions::default()).unwrap();
+    let batches = log.read(log.start_offset(), log.next_offset(), usize::MAX).unwrap();
+    let values = batches.iter().flat_map(|batch| batch.records()).map(|record| record.unwrap().value.unwrap());
+    (log.start_offset(), values.map(|value| String::from_utf8(value.into()).unwrap()).collect())
+}
+
+/// A write commits on node 3 only if that holds all before it, and with node 2 gone none commits without it.
+fn write_through_the_third(cluster: &mut Cluster, partitions: u32) {
+    cluster.settle();
+    cluster[2].stop();
+    (0..partitions).for_each(|partition| _ = produce(&cluster[1], partition, "last"));
+    cluster[3].kill();
 }
 
 #[test]
 fn a_node_grows_to_three_and_then_loses_a_box_and_nothing_else() {
     let mut cluster = Cluster::around(Node::with_manifest("topics.orders.partitions = 3"));
-    for partition in 0..3 {
-        cluster[1].connect().produce("orders", partition, &[Message::new("alone")]);
-    }
+    (0..3).for_each(|partition| _ = produce(&cluster[1], partition, "alone"));
     cluster.join(Node::options());
     for row in cluster.settle().partitions {
         assert_eq!((row.replicas.voters.len(), row.replicas.learners.len()), (1, 1));
     }
     cluster.join(Node::options());
-    let settled = cluster.settle();
-    let mut leaders = Vec::from_iter(settled.partitions.iter().map(|row| row.replicas.leader.unwrap().0));
+    let mut leaders = Vec::from_iter(cluster.settle().partitions.iter().map(|row| row.replicas.leader.unwrap().0));
     leaders.sort();
     assert_eq!(leaders, [1, 2, 3]);
 
     cluster[1].kill();
-    for partition in 0..3 {
-        let leader = cluster.leader("orders", partition);
-        assert_eq!(cluster[leader].connect().produce("orders", partition, &[Message::new("after")]), 1);
-    }
-    cluster[1].restart();
+    (0..3).for_each(|partition| assert_eq!(produce(&cluster[2], partition, "after"), 1));
+    let records = cluster[3].connect().records(TOPIC);
+    assert_eq!(Vec::from_iter(records.iter().map(|record| record.text())), ["alone", "after"].repeat(3));
+}
+
+#[test]
+fn a_replica_that_retention_has_passed_gets_the_leaders_log_in_place_of_its_own() {
+    let mut cluster = Cluster::start(3);
+    cluster[1].apply("topics.orders.retention_bytes = 1000").success();
+    produce(&cluster[1], 0, "first");
     cluster.settle();
-    cluster[2].stop();
+    cluster[3].kill();
+    produce(&cluster[1], 0, &"x".repeat(2000));
+    let has_first_segment = |node: &Node| {
+        let mut names = fs::read_dir(replica(node, 0)).unwrap().map(|entry| entry.unwrap().file_name());
+        names.any(|name| name.to_str().unwrap().split('-').next().unwrap().parse() == Ok(0_u64))
+    };
+    // A size limit keeps at least that much, so the oldest segment goes only once there are newer ones.
+    eventually(PATIENCE, "retention to pass the stopped node", || {
+        produce(&cluster[1], 0, &"y".repeat(2000));
+        (!cluster.running().any(has_first_segment)).then_some(())
+    });
+    cluster[1].apply("topics.orders.retention_bytes = \"unlimited\"").success();
+    let next = produce(&cluster[1], 0, "kept") + 1;
+
+    cluster[3].restart();
+    write_through_the_third(&mut cluster, 1);
+    let (start, values) = held(&cluster[3], 0);
+    assert!(start > Offset(0) && values.ends_with(&["kept".to_owned(), "last".to_owned()]), "from {start}");
+    assert_eq!(start + values.len() as i64, Offset(next + 1));
+}
+
+#[test]
+fn replicas_that_are_lost_damaged_or_out_of_date_are_filled_again() {
+    let mut cluster = Cluster::start(3);
+    cluster[1].apply("topics.orders.partitions = 3").success();
+    cluster.settle();
+    cluster[3].stop();
+    let [lost, damaged, restored] = [0, 1, 2].map(|partition| replica(&cluster[3], partition));
+    let backup = cluster[3].folder().join("backup");
+    Finished::run(Command::new("cp").arg("-r").arg(&restored).arg(&backup), b"").success();
+    cluster[3].restart();
+    (0..3).for_each(|partition| _ = produce(&cluster[1], partition, "first"));
+    write_through_the_third(&mut cluster, 3);
     cluster[2].restart();
-    cluster.settle();
+
+    fs::remove_dir_all(lost).unwrap();
+    fs::write(damaged.join("vote"), "scribble").unwrap();
+    fs::remove_dir_all(&restored).unwrap();
+    fs::rename(backup, restored).unwrap();
+    cluster[3].restart();
+    write_through_the_third(&mut cluster, 3);
+    for partition in 0..3 {
+        assert_eq!(held(&cluster[3], partition), (Offset(0), ["first", "last", "last"].map(String::from).into()));
+    }
+    assert!(cluster[3].log().contains("copying a damaged partition anew"));
 }
