@@ -63,7 +63,11 @@ class Node:
             raise RuntimeError(f"a node answered SIGTERM with exit status {status}")
 
     def run(self, *arguments: str | Path) -> str:
-        return subprocess.check_output([self._binary, *arguments, "--url", f"http://{self._http}"], text=True)
+        command = [self._binary, *arguments, "--url", f"http://{self._http}"]
+        finished = subprocess.run(command, capture_output=True, text=True)
+        if finished.returncode:
+            raise RuntimeError(f"`fatwood {arguments[0]}` failed: {finished.stderr}")
+        return finished.stdout
 
     def replication(self) -> dict[str, Any]:
         with HTTP.open(f"http://{self._http}/api/cluster", timeout=START_TIMEOUT_S) as response:
