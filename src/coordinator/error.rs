@@ -17,6 +17,9 @@ pub enum GroupError {
     /// `COORDINATOR_NOT_AVAILABLE` (15), which clients retry.
     #[error("the coordinator is not available: {0}")]
     Unavailable(String),
+    /// `NOT_COORDINATOR` (16), after which clients look for the one that is.
+    #[error("this node is not the coordinator")]
+    NotCoordinator,
     /// `ILLEGAL_GENERATION` (22)
     #[error("the group has moved on to another generation; join it again")]
     IllegalGeneration,
@@ -56,6 +59,10 @@ pub enum GroupError {
 }
 
 impl GroupError {
+    pub(super) fn no_majority() -> GroupError {
+        GroupError::Unavailable("the cluster's metadata has no leader".to_owned())
+    }
+
     pub(super) fn stopping() -> GroupError {
         GroupError::Unavailable("the node is stopping".to_owned())
     }

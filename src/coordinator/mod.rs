@@ -1,13 +1,16 @@
 //! The group coordinator: Kafka's classic consumer groups and their committed offsets.
 //!
-//! Membership lives in memory, so after a restart clients are unknown and join again. Offsets live in the internal
-//! topic [`OFFSETS_TOPIC`]. The group `fatwood.<pipeline>` is a read-only view of that pipeline's progress.
+//! Offsets live in the internal topic [`OFFSETS_TOPIC`], whose leader is the coordinator of every group. Membership
+//! lives in its memory, so after a restart or a failover clients are unknown and join again. The group
+//! `fatwood.<pipeline>` is a read-only view of that pipeline's progress.
 
 mod error;
 pub mod limits;
 mod membership;
 mod messages;
+mod office;
 mod offsets;
+mod progress;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -24,11 +27,14 @@ pub use self::messages::{
     Caller, CommitRequest, Generation, Identity, JoinRequest, JoinResponse, JoinedMember, MemberId, Outcomes, Position,
     Protocol, SyncRequest, SyncResponse, TopicPartition,
 };
-pub use self::offsets::{OFFSETS_TOPIC, Overshoots};
+pub use self::office::OFFSETS_TOPIC;
+use self::office::Office;
+pub use self::offsets::Overshoots;
 use self::offsets::{Offsets, Positions};
+use self::progress::Progress;
 use self::sessions::Sessions;
 use crate::cluster::Metadata;
-use crate::cluster::catalog::{Catalog, PartitionId, Topic};
+use crate::cluster::catalog::{Catalog, PartitionId};
 use crate::partition::Partitions;
 
 /// Followed by a pipeline's name, this is the group that shows its progress.
@@ -37,7 +43,8 @@ pub const PIPELINE_GROUP_PREFIX: &str = "fatwood.";
 #[derive(Clone)]
 pub struct Coordinator {
     metadata: Metadata,
-    partitions: Partitions,
+    office: Office,
+    progress: Progress,
     sessions: Arc<Sessions>,
     offsets: Offsets,
     stop: CancellationToken,
@@ -45,19 +52,25 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    /// Reads the committed offsets back and starts serving.
+    /// Waits for nothing: the committed offsets are read in the background, and requests for them wait for that.
     ///
     /// Offsets that cannot be read do not keep the node down. The cause is logged, and requests for offsets fail with
     /// it until they can be.
     pub async fn open(metadata: Metadata, partitions: Partitions) -> Coordinator {
-        let stop = CancellationToken::new();
-        let tasks = TaskTracker::new();
-        let sessions = Arc::new(Sessions::new());
-        tasks.spawn(Arc::clone(&sessions).keep_time(stop.clone()));
-        let (offsets, writer) = Offsets::open(metadata.clone(), partitions.clone()).await;
+        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
+        let office = Office::new(metadata.clone(), partitions.clone());
+        let sessions = Arc::new(Sessions::new(office.clone(), stop.clone()));
+        tasks.spawn(Arc::clone(&sessions).keep_time());
+        let (offsets, writer) = Offsets::new(metadata.clone(), office.clone());
         tasks.spawn(writer.run(stop.clone()));
         tasks.close();
-        Coordinator { metadata, partitions, sessions, offsets, stop, tasks }
+        let progress = Progress::serve(metadata.clone(), partitions);
+        Coordinator { metadata, office, progress, sessions, offsets, stop, tasks }
+    }
+
+    /// The partition whose leader is the coordinator. Its topic is made when it is first needed.
+    pub async fn partition(&self) -> Result<PartitionId, GroupError> {
+        self.office.found().await
     }
 
     /// Finishes the write in progress. Every other request, waiting or later, gets [`GroupError::Unavailable`].
@@ -69,6 +82,7 @@ impl Coordinator {
     /// Returns when the rebalance has gathered its members, which can take as long as their rebalance timeout.
     pub async fn join(&self, request: JoinRequest) -> Result<JoinResponse, GroupError> {
         check_writable(&request.group)?;
+        self.office.found().await?;
         self.sessions.join(request).await
     }
 
@@ -86,13 +100,18 @@ impl Coordinator {
         self.sessions.leave(group, members)
     }
 
-    /// Returns once the positions are durable. The outer error applies to every position.
+    /// Returns once the positions are committed. The outer error applies to every position.
     pub async fn commit(&self, request: CommitRequest) -> Result<Outcomes, GroupError> {
         let CommitRequest { caller, positions } = request;
         check_writable(&caller.group)?;
+        self.office.found().await?;
+        let catalog = self.metadata.catalog();
+        if positions.iter().any(|(name, _)| resolve(&catalog, name).is_none()) && !self.metadata.catch_up().await {
+            return Err(GroupError::no_majority());
+        }
         // The place in the queue is taken first, so that no wait lets a rebalance in between the check and the write.
         let place = self.offsets.reserve().await?;
-        self.sessions.check_commit(&caller)?;
+        let term = self.sessions.check_commit(&caller)?;
 
         let catalog = self.metadata.catalog();
         let mut accepted = Positions::new();
@@ -105,7 +124,7 @@ impl Coordinator {
             Ok(())
         };
         let outcomes = positions.into_iter().map(|(name, position)| accept(name, position)).collect();
-        place.commit(caller.group, accepted).await?;
+        place.commit(term, caller.group, accepted).await?;
         Ok(outcomes)
     }
 
@@ -113,11 +132,17 @@ impl Coordinator {
     /// this call. As in Kafka, a partition without one is not an error: it reads as offset -1.
     pub async fn committed(&self, group: &str) -> Result<BTreeMap<TopicPartition, Position>, GroupError> {
         let positions = match group.strip_prefix(PIPELINE_GROUP_PREFIX) {
-            Some(pipeline) => self.progress(pipeline),
+            Some(pipeline) => self.progress.of(pipeline).await?,
+            None if self.is_unused().await => Positions::new(),
             None => self.offsets.reserve().await?.read(group.to_owned()).await?,
         };
+        // An old catalog would hide the positions in a new topic, and the client would start it over.
+        let current = positions.is_empty() || self.metadata.catch_up().await;
         let catalog = self.metadata.catalog();
         let names: HashMap<_, _> = catalog.topics.values().map(|topic| (topic.id, &topic.name)).collect();
+        if !current && positions.keys().any(|id| !names.contains_key(&id.topic)) {
+            return Err(GroupError::no_majority());
+        }
         let named = |(id, position): (PartitionId, Position)| {
             let topic = names.get(&id.topic)?.to_string();
             Some((TopicPartition { topic, partition: id.index.try_into().ok()? }, position))
@@ -125,15 +150,9 @@ impl Coordinator {
         Ok(positions.into_iter().filter_map(named).collect())
     }
 
-    /// A pipeline's watermarks. A partition has one from the moment that its runner first starts.
-    fn progress(&self, pipeline: &str) -> Positions {
-        let catalog = self.metadata.catalog();
-        let Some(pipeline) = catalog.pipelines.get(pipeline) else { return Positions::new() };
-        let position = |input: PartitionId| {
-            let offset = self.partitions.get(input)?.progress(pipeline.id)?.watermark;
-            Some((input, Position { offset, leader_epoch: -1, metadata: String::new() }))
-        };
-        catalog.topics.get(&pipeline.spec.input).into_iter().flat_map(Topic::partitions).filter_map(position).collect()
+    /// Whether it is certain that no group has ever committed.
+    async fn is_unused(&self) -> bool {
+        self.office.id().is_none() && self.metadata.catch_up().await && self.office.id().is_none()
     }
 }
 

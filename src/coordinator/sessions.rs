@@ -1,4 +1,6 @@
 //! The shell around [`Membership`]: it supplies the time, and carries replies to the requests that wait for them.
+//!
+//! Each tenure has a membership of its own, so nothing that an earlier coordinator gave out counts in a later one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,30 +8,36 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio::time::timeout_at;
 use tokio_util::sync::CancellationToken;
 
 use super::membership::{Membership, Reply, Waiter};
+use super::office::{Office, Tenure};
 use super::{Caller, GroupError, Identity, JoinRequest, JoinResponse, Outcomes, SyncRequest, SyncResponse};
+use crate::cluster::Term;
 
 /// A member has at most one request waiting, so the limits on members bound these.
 type Waiters<T> = HashMap<Waiter, oneshot::Sender<Result<T, GroupError>>>;
 
 struct State {
+    tenure: Tenure,
     membership: Membership,
     joins: Waiters<JoinResponse>,
     syncs: Waiters<SyncResponse>,
 }
 
 pub struct Sessions {
-    /// `None` once stopped.
+    office: Office,
+    stop: CancellationToken,
+    /// Made by the first request of a tenure. Dropping it turns away every request that still waits.
     state: Mutex<Option<State>>,
-    deadline_moved_up: Notify,
+    /// The state is new, or its deadline has moved up.
+    changed: Notify,
 }
 
 impl Sessions {
-    pub fn new() -> Sessions {
-        let state = State { membership: Membership::new(rand::random()), joins: Waiters::new(), syncs: Waiters::new() };
-        Sessions { state: Mutex::new(Some(state)), deadline_moved_up: Notify::new() }
+    pub fn new(office: Office, stop: CancellationToken) -> Sessions {
+        Sessions { office, stop, state: Mutex::new(None), changed: Notify::new() }
     }
 
     pub async fn join(&self, request: JoinRequest) -> Result<JoinResponse, GroupError> {
@@ -38,7 +46,7 @@ impl Sessions {
             state.joins.insert(state.membership.handle_join(now, &request)?, sender);
             Ok(())
         })?;
-        reply.await.map_err(|_| GroupError::stopping())?
+        reply.await.map_err(|_| self.absence())?
     }
 
     pub async fn sync(&self, request: SyncRequest) -> Result<SyncResponse, GroupError> {
@@ -47,7 +55,7 @@ impl Sessions {
             state.syncs.insert(state.membership.handle_sync(now, &request)?, sender);
             Ok(())
         })?;
-        reply.await.map_err(|_| GroupError::stopping())?
+        reply.await.map_err(|_| self.absence())?
     }
 
     pub fn heartbeat(&self, caller: &Caller) -> Result<(), GroupError> {
@@ -58,34 +66,51 @@ impl Sessions {
         self.step(|state, now| state.membership.handle_leave(now, group, members))
     }
 
-    pub fn check_commit(&self, caller: &Caller) -> Result<(), GroupError> {
-        self.step(|state, now| state.membership.handle_commit(now, caller))
+    /// Gives the term in which the caller may commit.
+    pub fn check_commit(&self, caller: &Caller) -> Result<Term, GroupError> {
+        self.step(|state, now| state.membership.handle_commit(now, caller).map(|()| state.tenure.term))
     }
 
-    /// Fires timeouts until `stop`, and then turns away every request that still waits.
-    pub async fn keep_time(self: Arc<Self>, stop: CancellationToken) {
+    /// Fires timeouts, and drops the members when their tenure ends, until the node stops.
+    pub async fn keep_time(self: Arc<Self>) {
         let fire = |state: &mut State, now| {
             state.membership.handle_timeout(now);
-            Ok(state.membership.deadline())
+            Ok((state.tenure.clone(), state.membership.deadline()))
         };
-        while let Ok(deadline) = self.step(fire) {
+        loop {
+            let stepped = self.step(fire);
             let due = async {
-                match deadline {
-                    Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
-                    None => std::future::pending().await,
+                match stepped {
+                    Ok((tenure, Some(deadline))) => drop(timeout_at(deadline.into(), tenure.end()).await),
+                    Ok((tenure, None)) => tenure.end().await,
+                    Err(_) => std::future::pending().await,
                 }
             };
             tokio::select! {
                 () = due => {}
-                () = self.deadline_moved_up.notified() => {}
-                () = stop.cancelled() => *self.state.lock() = None,
+                () = self.changed.notified() => {}
+                () = self.stop.cancelled() => break,
             }
         }
+        *self.state.lock() = None;
+    }
+
+    fn absence(&self) -> GroupError {
+        if self.stop.is_cancelled() { GroupError::stopping() } else { GroupError::NotCoordinator }
     }
 
     fn step<T>(&self, input: impl FnOnce(&mut State, Instant) -> Result<T, GroupError>) -> Result<T, GroupError> {
         let mut state = self.state.lock();
-        let state = state.as_mut().ok_or_else(GroupError::stopping)?;
+        state.take_if(|state| self.stop.is_cancelled() || state.tenure.check().is_err());
+        let state = match &mut *state {
+            Some(state) => state,
+            None if self.stop.is_cancelled() => return Err(GroupError::stopping()),
+            vacant => {
+                let (tenure, membership) = (self.office.tenure()?, Membership::new(rand::random()));
+                self.changed.notify_one();
+                vacant.insert(State { tenure, membership, joins: Waiters::new(), syncs: Waiters::new() })
+            }
+        };
         let before = state.membership.deadline();
         let outcome = input(state, Instant::now());
         while let Some(reply) = state.membership.poll_reply() {
@@ -95,7 +120,7 @@ impl Sessions {
             }
         }
         if state.membership.deadline().is_some_and(|after| before.is_none_or(|before| after < before)) {
-            self.deadline_moved_up.notify_one();
+            self.changed.notify_one();
         }
         outcome
     }

@@ -212,7 +212,7 @@ async fn a_commit_is_not_acknowledged_when_the_log_has_stopped() {
     let node = Node::open().await;
     node.commit(outsider("readers"), 0, 5).await.unwrap();
     node.log.partitions.shutdown().await;
-    assert!(matches!(node.commit(outsider("readers"), 0, 6).await, Err(GroupError::Unavailable(_))));
+    assert_eq!(node.commit(outsider("readers"), 0, 6).await, Err(GroupError::NotCoordinator));
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ mod space;
 mod state;
 #[cfg(test)]
 mod tests;
+mod trim;
 mod writer;
 
 pub use error::{PartitionError, PartitionsError};

@@ -1,6 +1,7 @@
 //! A node's part in its cluster: its replica of the [`Catalog`], and the peers, the view and the groups around that.
 
 mod arrival;
+mod catch_up;
 mod members;
 mod replica;
 mod survivor;

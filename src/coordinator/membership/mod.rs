@@ -44,7 +44,7 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// `incarnation` must differ from one start to the next, so that an old member id never names a new member.
+    /// `incarnation` must differ from one tenure to the next, so that an old member id never names a new member.
     pub fn new(incarnation: u64) -> Membership {
         Membership {
             groups: HashMap::new(),

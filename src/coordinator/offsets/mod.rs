@@ -1,22 +1,27 @@
 //! Committed offsets. They are records in an internal topic, and one task, the [`Writer`], writes and follows it.
 
 mod overshoots;
+mod reader;
 mod record;
 mod table;
 mod writer;
 
 use std::collections::BTreeMap;
 
+use fatwood_storage::Offset;
+use fatwood_storage::batch::BatchError;
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::overshoots::Overshoots;
 pub use self::writer::Writer;
+use super::office::{OFFSETS_TOPIC, Office};
 use super::{GroupError, Position};
-use crate::cluster::Metadata;
 use crate::cluster::catalog::PartitionId;
-use crate::partition::Partitions;
+use crate::cluster::{Metadata, Term};
+use crate::partition::PartitionError;
 
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// About how much is read, or put in one batch, at a time.
+const CHUNK_BYTES: usize = 1 << 20;
 /// Requests that may wait for the writer. It takes them all at once, so they share one sync.
 const QUEUED_REQUESTS_MAX: usize = 1024;
 
@@ -26,8 +31,27 @@ pub type Positions = BTreeMap<PartitionId, Position>;
 type Answer<T> = oneshot::Sender<Result<T, GroupError>>;
 
 enum Request {
-    Commit { group: String, positions: Positions, answer: Answer<()> },
+    Commit { term: Term, group: String, positions: Positions, answer: Answer<()> },
     Read { group: String, answer: Answer<Positions> },
+}
+
+#[derive(Debug, thiserror::Error)]
+enum TopicError {
+    #[error(transparent)]
+    Partition(#[from] PartitionError),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("its record {0} is not in a form that this release knows")]
+    UnknownRecord(Offset),
+}
+
+impl From<TopicError> for GroupError {
+    fn from(error: TopicError) -> GroupError {
+        match error {
+            TopicError::Partition(PartitionError::NotLeader | PartitionError::Closed) => GroupError::NotCoordinator,
+            _ => GroupError::Unavailable(format!("topic {OFFSETS_TOPIC}: {error}")),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -40,9 +64,9 @@ pub struct Place<'a>(mpsc::Permit<'a, Request>);
 
 impl Offsets {
     /// Requests are answered once the writer is run.
-    pub async fn open(metadata: Metadata, partitions: Partitions) -> (Offsets, Writer) {
+    pub fn new(metadata: Metadata, office: Office) -> (Offsets, Writer) {
         let (queue, requests) = mpsc::channel(QUEUED_REQUESTS_MAX);
-        (Offsets { queue }, Writer::open(metadata, partitions, requests).await)
+        (Offsets { queue }, Writer::new(metadata, office, requests))
     }
 
     pub async fn reserve(&self) -> Result<Place<'_>, GroupError> {
@@ -51,8 +75,9 @@ impl Offsets {
 }
 
 impl Place<'_> {
-    pub async fn commit(self, group: String, positions: Positions) -> Result<(), GroupError> {
-        self.ask(|answer| Request::Commit { group, positions, answer }).await
+    /// `term` is that of the tenure in which the sender was found to be a member.
+    pub async fn commit(self, term: Term, group: String, positions: Positions) -> Result<(), GroupError> {
+        self.ask(|answer| Request::Commit { term, group, positions, answer }).await
     }
 
     pub async fn read(self, group: String) -> Result<Positions, GroupError> {

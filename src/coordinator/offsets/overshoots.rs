@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, BatchBuilder};
 
-use super::record;
+use super::record::{self, Entry};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::now_ms;
 use crate::coordinator::Position;
@@ -23,7 +23,7 @@ impl Overshoots {
     pub fn read(&mut self, batch: &Batch, end_of: impl Fn(PartitionId) -> Offset) {
         for stored in batch.records().map_while(Result::ok) {
             let (key, value) = (stored.key.unwrap_or_default(), stored.value.unwrap_or_default());
-            let Some((group, partition, position)) = record::decode(&key, &value) else { continue };
+            let Some(Entry::Position { group, partition, position }) = record::decode(&key, &value) else { continue };
             let (key, end) = ((group.to_owned(), partition), end_of(partition));
             if position.offset > end {
                 self.0.insert(key, Position { offset: end, leader_epoch: -1, ..position });
@@ -43,7 +43,7 @@ impl Overshoots {
         let batches = positions.chunks(BATCH_RECORDS_MAX).map(|chunk| {
             let mut batch = BatchBuilder::new();
             for ((group, partition), position) in chunk {
-                let (key, value) = record::encode(group, *partition, position);
+                let (key, value) = record::position(group, *partition, position);
                 batch.push(now_ms(), Some(&key), Some(&value), &[]);
             }
             batch.finish()

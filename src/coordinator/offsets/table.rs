@@ -1,4 +1,4 @@
-//! The latest position of every group in every partition of a topic that still exists.
+//! The latest position of every group in every partition.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,6 +12,7 @@ const POSITION_OVERHEAD_BYTES: usize = 112;
 #[derive(Default)]
 pub struct Table {
     groups: HashMap<String, Positions>,
+    /// Those in which any group has a position.
     topics: HashSet<TopicId>,
     size_bytes: usize,
 }
@@ -23,6 +24,14 @@ impl Table {
 
     pub fn get(&self, group: &str, partition: PartitionId) -> Option<&Position> {
         self.groups.get(group)?.get(&partition)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, PartitionId, &Position)> {
+        self.groups.iter().flat_map(|(group, all)| all.iter().map(|(&id, position)| (group.as_str(), id, position)))
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -39,25 +48,22 @@ impl Table {
     }
 
     pub fn set(&mut self, group: &str, partition: PartitionId, position: Position) {
-        if !self.topics.contains(&partition.topic) {
-            return;
-        }
+        self.topics.insert(partition.topic);
         self.size_bytes += size_bytes(group, &position);
         if let Some(old) = self.groups.entry(group.to_owned()).or_default().insert(partition, position) {
             self.size_bytes -= size_bytes(group, &old);
         }
     }
 
-    /// Tells the table which topics exist. It forgets the positions in any other.
-    pub fn keep_topics(&mut self, topics: HashSet<TopicId>) {
-        if !self.topics.is_subset(&topics) {
+    pub fn forget_topics(&mut self, is_deleted: impl Fn(TopicId) -> bool) {
+        let deleted: HashSet<TopicId> = self.topics.extract_if(|&id| is_deleted(id)).collect();
+        if !deleted.is_empty() {
             self.groups.retain(|group, positions| {
-                let gone = positions.extract_if(.., |partition, _| !topics.contains(&partition.topic));
+                let gone = positions.extract_if(.., |partition, _| deleted.contains(&partition.topic));
                 self.size_bytes -= gone.map(|(_, position)| size_bytes(group, &position)).sum::<usize>();
                 !positions.is_empty()
             });
         }
-        self.topics = topics;
     }
 }
 
@@ -76,13 +82,11 @@ mod tests {
         let [kept, deleted] = [0, 1].map(|index| PartitionId { topic: TopicId::random(), index });
         let position = |metadata: &str| Position { offset: Offset(5), leader_epoch: 0, metadata: metadata.to_owned() };
         let mut table = Table::default();
-        table.keep_topics([kept.topic, deleted.topic].into());
         table.set("a", kept, position("replaced"));
         table.set("a", kept, position("12"));
         table.set("b", deleted, position(""));
 
-        table.keep_topics([kept.topic].into());
-        table.set("c", deleted, position("committed as the topic went"));
+        table.forget_topics(|topic| topic == deleted.topic);
         assert_eq!(table.groups, [("a".to_owned(), [(kept, position("12"))].into())].into());
         assert_eq!(table.size_bytes(), POSITION_OVERHEAD_BYTES + 3);
         assert_eq!(table.growth_bytes("a", &[(kept, position("12345"))].into()), 3);

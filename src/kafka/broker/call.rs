@@ -63,6 +63,11 @@ impl Call {
         R::decode(&mut self.body).map_err(|cause| CallError::Body { api: self.api, version: self.version, cause })
     }
 
+    /// Lets go of the request's frame. The call can still be replied to.
+    pub fn without_body(self) -> Call {
+        Call { body: Decoder::new(Bytes::new(), self.body.version()), ..self }
+    }
+
     pub fn reply(&self, response: &impl Wire) -> Reply {
         let mut output = Encoder::new(self.body.version());
         match self.api {
@@ -129,6 +134,8 @@ mod tests {
             Api::CreateTopics => survives::<CreateTopicsRequest>(call),
             Api::DeleteTopics => survives::<DeleteTopicsRequest>(call),
             Api::InitProducerId => survives::<InitProducerIdRequest>(call),
+            Api::OffsetForLeaderEpoch => survives::<OffsetForLeaderEpochRequest>(call),
+            Api::DescribeCluster => survives::<DescribeClusterRequest>(call),
         }
     }
 

@@ -19,8 +19,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::budget::{Allowance, OWN_BYTES, Reservation};
 use super::call::{Call, CallError, Reply};
-use super::{Broker, Visit, produce};
-use crate::kafka::messages::{Api, ProduceRequest};
+use super::hints::Hints;
+use super::order::Order;
+use super::produce::{self, Batches};
+use super::{Broker, Visit};
+use crate::kafka::messages::{Api, ProduceRequest, ProducedPartition};
 use crate::kafka::wire::{ErrorCode, FrameError, IncomingFrame};
 
 /// Requests read but not begun.
@@ -53,7 +56,8 @@ pub async fn serve(broker: &Broker, mut socket: TcpStream, stop: &CancellationTo
     let (input, output) = socket.split();
     let (queue, requests) = mpsc::channel(QUEUED_REQUESTS_MAX);
 
-    let responder = Responder { broker, visit: &visit, output, producing: FuturesOrdered::new() };
+    let responder =
+        Responder { broker, visit: &visit, output, producing: FuturesOrdered::new(), order: Order::default() };
     let mut responding = pin!(responder.run(requests));
     let read = tokio::select! {
         read = stop.run_until_cancelled(read_ahead(input, broker.budget.allowance(), queue)) => read,
@@ -90,10 +94,12 @@ struct Responder<'a> {
     visit: &'a Visit,
     output: WriteHalf<'a>,
     producing: FuturesOrdered<BoxFuture<'static, Produced>>,
+    order: Order,
 }
 
 struct Produced {
-    reply: Reply,
+    call: Call,
+    batches: Batches<ProducedPartition>,
     /// False with `acks=0`.
     wanted: bool,
 }
@@ -128,14 +134,16 @@ impl Responder<'_> {
         let request: ProduceRequest = call.decode()?;
         let wanted = request.acks != 0;
         let named: usize = request.topics.iter().map(|topic| topic.partitions.len().max(1)).sum();
-        let appending = produce::begin(&self.broker.directory, &self.broker.validator, request, call.version).await;
+        let Broker { directory, validator, .. } = self.broker;
+        let appending = produce::begin(directory, validator, &self.order, request, call.version).await;
+        let may_overlap = appending.may_overlap && named <= OVERLAPPING_PARTITIONS_MAX;
         let produced = async move {
-            let reply = call.reply(&appending.finish().await);
+            let batches = appending.finish().await;
             drop(reservation);
-            Produced { reply, wanted }
+            Produced { call: call.without_body(), batches, wanted }
         };
         self.producing.push_back(produced.boxed());
-        if named > OVERLAPPING_PARTITIONS_MAX { self.finish_producing().await } else { Ok(()) }
+        if may_overlap { Ok(()) } else { self.finish_producing().await }
     }
 
     async fn finish_producing(&mut self) -> Result<(), ConnectionError> {
@@ -145,7 +153,10 @@ impl Responder<'_> {
         Ok(())
     }
 
-    async fn acknowledge(&mut self, Produced { reply, wanted }: Produced) -> Result<(), ConnectionError> {
+    async fn acknowledge(&mut self, Produced { call, batches, wanted }: Produced) -> Result<(), ConnectionError> {
+        let mut response = batches.respond(&mut self.order);
+        Hints::new(&self.broker.directory, &self.visit.address).add_to_produce(&mut response, call.version);
+        let reply = call.reply(&response);
         if wanted {
             return self.send(reply).await;
         }

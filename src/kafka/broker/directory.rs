@@ -3,22 +3,18 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
+use fatwood_storage::Offset;
 use parking_lot::Mutex;
-use tokio::time::timeout;
 use tracing::warn;
 use uuid::Uuid;
 
 use super::refusal::Refusal;
 use crate::cluster::catalog::{Catalog, Change, PartitionId, Topic};
-use crate::cluster::{GroupId, Metadata, NodeId, Term};
+use crate::cluster::{Metadata, NodeId, Term};
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::Name;
 use crate::partition::{Partition, PartitionError, Partitions};
-
-/// How long a request waits to learn whether the catalog is current. Its connection stands still meanwhile.
-const SYNC_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Directory {
     metadata: Metadata,
@@ -58,6 +54,19 @@ pub struct Led {
     pub term: Term,
 }
 
+impl Led {
+    pub fn check(&self) -> Result<(), PartitionError> {
+        if self.partition.serving() == Some(self.term) { Ok(()) } else { Err(PartitionError::NotLeader) }
+    }
+
+    /// Asks a majority, since a leader that has been replaced without knowing it would give too low an end.
+    pub async fn confirmed_end(&self) -> Result<Offset, PartitionError> {
+        self.partition.confirm().await?;
+        let end = self.partition.end_offset();
+        self.check().map(|()| end)
+    }
+}
+
 impl Listing {
     fn of(catalog: Arc<Catalog>) -> Arc<Listing> {
         let names = catalog.topics.values().map(|topic| (topic.id.0, topic.name.clone())).collect();
@@ -78,22 +87,8 @@ impl Directory {
         Directory { listing: Mutex::new(Listing::of(metadata.catalog())), metadata, partitions }
     }
 
-    pub fn node_id(&self) -> i32 {
-        broker_id(self.metadata.node())
-    }
-
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
-    }
-
-    /// Brings the catalog up to date, if that can be done soon. Until then a topic that it lacks may well exist.
-    pub async fn catch_up(&self) -> bool {
-        let metadata = &self.metadata;
-        if metadata.leads() && metadata.catalog().nodes.len() == 1 {
-            return true;
-        }
-        metadata.view().picture().heard_claim(GroupId::Metadata).is_some()
-            && matches!(timeout(SYNC_PATIENCE, metadata.sync()).await, Ok(Ok(())))
     }
 
     pub fn listing(&self) -> Arc<Listing> {

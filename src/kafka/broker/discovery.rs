@@ -1,4 +1,4 @@
-//! ApiVersions, Metadata and FindCoordinator.
+//! ApiVersions, Metadata, DescribeCluster and FindCoordinator.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,6 +6,7 @@ use super::chart::Chart;
 use super::directory::{Directory, Listing, TopicKey};
 use super::refusal::Refusal;
 use crate::cluster::catalog::{Catalog, Topic};
+use crate::coordinator::Coordinator;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::{HostPort, Name, TopicSettings};
@@ -41,7 +42,7 @@ pub async fn metadata(
     let wanted = request.topics.as_deref().filter(|wanted| version > 0 || !wanted.is_empty()).map(distinct);
     let absences = match &wanted {
         Some(keys) => seek(directory, keys, request.allow_auto_topic_creation).await,
-        None => Absences { certain: directory.catch_up().await, ..Default::default() },
+        None => Absences { certain: directory.metadata().catch_up().await, ..Default::default() },
     };
     let (listing, chart) = (directory.listing(), Chart::new(directory, address));
     let mut topics: Vec<_> = match wanted {
@@ -56,12 +57,37 @@ pub async fn metadata(
         cluster_id: Some(chart.cluster_id()),
         controller_id: chart.controller(),
         topics,
-        cluster_authorized_operations: match request.include_cluster_authorized_operations {
-            true => ALL_CLUSTER_OPERATIONS,
-            false => OPERATIONS_NOT_ASKED,
-        },
+        cluster_authorized_operations: cluster_operations(request.include_cluster_authorized_operations),
         ..Default::default()
     }
+}
+
+pub fn describe_cluster(
+    directory: &Directory,
+    request: DescribeClusterRequest,
+    address: &HostPort,
+) -> DescribeClusterResponse {
+    if request.endpoint_type != BROKER_ENDPOINTS {
+        let error_message = Some("every node is a broker, and has no other endpoint".to_owned());
+        return DescribeClusterResponse {
+            error: ErrorCode::UNSUPPORTED_ENDPOINT_TYPE,
+            error_message,
+            ..Default::default()
+        };
+    }
+    let chart = Chart::new(directory, address);
+    let described = |BrokerMetadata { node_id, host, port, rack }| DescribedBroker { node_id, host, port, rack };
+    DescribeClusterResponse {
+        cluster_id: chart.cluster_id(),
+        controller_id: chart.controller(),
+        brokers: chart.brokers().into_iter().map(described).collect(),
+        cluster_authorized_operations: cluster_operations(request.include_cluster_authorized_operations),
+        ..Default::default()
+    }
+}
+
+fn cluster_operations(asked: bool) -> i32 {
+    if asked { ALL_CLUSTER_OPERATIONS } else { OPERATIONS_NOT_ASKED }
 }
 
 /// Each topic once, or repeating a name would multiply its partitions in the response.
@@ -82,7 +108,7 @@ struct Absences {
 /// Looks for the missing topics in the current catalog, and with `create` makes those that are not there either.
 async fn seek(directory: &Directory, keys: &[TopicKey<'_>], create: bool) -> Absences {
     let listing = directory.listing();
-    if keys.iter().all(|&key| listing.topic(key).is_ok()) || !directory.catch_up().await {
+    if keys.iter().all(|&key| listing.topic(key).is_ok()) || !directory.metadata().catch_up().await {
         return Absences::default();
     }
     Absences { certain: true, not_created: if create { create_missing(directory, keys).await } else { HashMap::new() } }
@@ -138,8 +164,9 @@ fn describe(chart: &Chart, topic: &Topic) -> TopicMetadata {
     }
 }
 
-pub fn find_coordinator(
+pub async fn find_coordinator(
     directory: &Directory,
+    coordinator: &Coordinator,
     request: FindCoordinatorRequest,
     address: &HostPort,
 ) -> FindCoordinatorResponse {
@@ -149,11 +176,11 @@ pub fn find_coordinator(
         ..Default::default()
     };
     let found = match request.key_type {
-        GROUP_KEY => FoundCoordinator {
-            node_id: directory.node_id(),
-            host: address.host.clone(),
-            port: address.port.into(),
-            ..Default::default()
+        GROUP_KEY => match coordinating(directory, coordinator, address).await {
+            Ok(BrokerMetadata { node_id, host, port, .. }) => {
+                FoundCoordinator { node_id, host, port, ..Default::default() }
+            }
+            Err(refusal) => refused(refusal),
         },
         TRANSACTION_KEY => refused(Refusal::transactions()),
         other => refused(Refusal::new(ErrorCode::INVALID_REQUEST, format!("key type {other} is not supported"))),
@@ -162,4 +189,16 @@ pub fn find_coordinator(
     let coordinators = request.keys.into_iter().map(|key| FoundCoordinator { key, ..found.clone() }).collect();
     let FoundCoordinator { node_id, host, port, error, error_message, .. } = found;
     FindCoordinatorResponse { node_id, host, port, error, error_message, coordinators, ..Default::default() }
+}
+
+async fn coordinating(
+    directory: &Directory,
+    coordinator: &Coordinator,
+    address: &HostPort,
+) -> Result<BrokerMetadata, Refusal> {
+    let unavailable = ErrorCode::COORDINATOR_NOT_AVAILABLE;
+    let partition = coordinator.partition().await.map_err(|error| Refusal::new(unavailable, error))?;
+    let chart = Chart::new(directory, address);
+    let leader = chart.leader(partition).and_then(|(node, _)| chart.broker(node));
+    leader.ok_or_else(|| Refusal::new(unavailable, "the committed offsets have no leader at the moment"))
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fatwood_storage::Offset;
+use fatwood_storage::batch::Batch;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
@@ -12,11 +13,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::budget::{Budget, Loan, OWN_BYTES, RESPONSE_BYTES};
-use super::directory::{Directory, TopicKey};
-use super::refusal::Refusal;
+use super::directory::{Directory, Led, TopicKey};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
-use crate::partition::{Partition, PartitionError};
+use crate::partition::PartitionError;
 
 /// A longer wait is cut to this. It bounds how long a fetch can hold memory, or outlive a client that vanished.
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -82,7 +82,7 @@ struct Cursor {
 }
 
 struct Source {
-    partition: Partition,
+    led: Led,
     end: watch::Receiver<Offset>,
 }
 
@@ -94,13 +94,11 @@ fn open_cursors(directory: &Directory, request: &FetchRequest, version: i16) -> 
         let topic =
             listing.topic(TopicKey::in_version(version, &wanted.name, wanted.id)).map_err(|unknown| unknown.code);
         for &FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } in &wanted.partitions {
-            let partition = topic
-                .and_then(|topic| directory.led_in_epoch(topic, index, current_leader_epoch))
-                .map(|led| led.partition);
-            if partition.as_ref().is_ok_and(|partition| !seen.insert(partition.id())) {
+            let led = topic.and_then(|topic| directory.led_in_epoch(topic, index, current_leader_epoch));
+            if led.as_ref().is_ok_and(|led| !seen.insert(led.partition.id())) {
                 continue;
             }
-            let source = partition.map(|partition| Source { end: partition.watch_end(), partition });
+            let source = led.map(|led| Source { end: led.partition.watch_end(), led });
             let (next, room) = (Offset(offset), amount(max_bytes));
             cursors.push(Cursor { topic: place, index, source, next, room, batches: Vec::new() });
         }
@@ -111,9 +109,9 @@ fn open_cursors(directory: &Directory, request: &FetchRequest, version: i16) -> 
 impl Cursor {
     /// Takes what is new and fits. True if waiting is pointless: there is an error, or a batch was left behind.
     async fn advance(&mut self, haul: &mut Haul, budget: &Budget) -> bool {
-        let Ok(Source { partition, end }) = &mut self.source else { return true };
-        if end.has_changed().is_err() {
-            return self.fail(PartitionError::Closed);
+        let Ok(Source { led, end }) = &mut self.source else { return true };
+        if end.has_changed().is_err() || led.check().is_err() {
+            return self.fail(PartitionError::NotLeader);
         }
         let end = *end.borrow_and_update();
         if self.next == end {
@@ -124,7 +122,7 @@ impl Cursor {
         }
         let response_room = haul.room(budget);
         let room = self.room.min(response_room);
-        let batches = match partition.read(self.next, room).await {
+        let batches = match read(led, self.next, room).await {
             Ok(batches) => batches,
             Err(error) => return self.fail(error),
         };
@@ -142,14 +140,14 @@ impl Cursor {
     }
 
     fn fail(&mut self, error: PartitionError) -> bool {
-        self.source = Err(Refusal::from(error).code);
+        self.source = Err(error.into());
         true
     }
 
     fn into_response(self, read_committed: bool) -> FetchedPartition {
         let Cursor { index, source, batches, .. } = self;
         let partition = match source {
-            Ok(source) => source.partition,
+            Ok(source) => source.led.partition,
             Err(error) => return FetchedPartition { index, error, ..Default::default() },
         };
         // Without transactions, everything committed is stable and nothing is aborted.
@@ -166,11 +164,27 @@ impl Cursor {
     }
 }
 
-/// Returns when a partition grows or closes.
+/// A client that is told that its offset is out of range starts over, so only a confirmed leader may say so.
+async fn read(led: &Led, from: Offset, max_bytes: usize) -> Result<Vec<Batch>, PartitionError> {
+    match led.partition.read(from, max_bytes).await {
+        Err(PartitionError::OffsetOutOfRange { .. }) => {
+            led.confirmed_end().await?;
+            led.partition.read(from, max_bytes).await
+        }
+        read => read,
+    }
+}
+
+/// Returns when a partition grows, closes, or is no longer led here.
 async fn any_change(cursors: &mut [Cursor]) {
     let mut changes = FuturesUnordered::new();
-    for source in cursors.iter_mut().flat_map(|cursor| &mut cursor.source) {
-        changes.push(source.end.changed());
+    for Source { led, end } in cursors.iter_mut().flat_map(|cursor| &mut cursor.source) {
+        changes.push(async {
+            tokio::select! {
+                _ = end.changed() => {}
+                _ = led.partition.deposed(led.term) => {}
+            }
+        });
     }
     if changes.next().await.is_none() {
         std::future::pending().await

@@ -9,8 +9,10 @@ mod discovery;
 mod fetch;
 mod group_offsets;
 mod groups;
-mod list_offsets;
+mod hints;
 mod metrics;
+mod offsets;
+mod order;
 mod produce;
 mod refusal;
 mod topic_configs;
@@ -31,6 +33,7 @@ use self::budget::Budget;
 use self::call::{Call, CallError, Reply};
 use self::connection::ConnectionError;
 use self::directory::Directory;
+use self::hints::Hints;
 use self::metrics::Metrics;
 use self::produce::Validator;
 use super::messages::Api;
@@ -129,7 +132,8 @@ impl Broker {
         let reply = match call.api {
             Api::Produce => unreachable!("the connection handles Produce"),
             Api::Fetch => {
-                let (response, loan) = fetch::fetch(directory, budget, call.decode()?, version, leaving).await;
+                let (mut response, loan) = fetch::fetch(directory, budget, call.decode()?, version, leaving).await;
+                Hints::new(directory, address).add_to_fetch(&mut response, version);
                 return Ok(Reply { loan, ..call.reply(&response) });
             }
             Api::JoinGroup => {
@@ -138,9 +142,13 @@ impl Broker {
             }
             Api::ApiVersions => call.handle(|request| discovery::api_versions(request, version))?,
             Api::Metadata => call.answer(|request| discovery::metadata(directory, request, version, address)).await?,
-            Api::FindCoordinator => call.handle(|request| discovery::find_coordinator(directory, request, address))?,
+            Api::FindCoordinator => {
+                call.answer(|request| discovery::find_coordinator(directory, coordinator, request, address)).await?
+            }
+            Api::DescribeCluster => call.handle(|request| discovery::describe_cluster(directory, request, address))?,
             Api::InitProducerId => call.answer(|request| produce::init_producer_id(directory, request)).await?,
-            Api::ListOffsets => call.answer(|request| list_offsets::list(directory, request)).await?,
+            Api::ListOffsets => call.answer(|request| offsets::list(directory, request)).await?,
+            Api::OffsetForLeaderEpoch => call.answer(|request| offsets::epoch_ends(directory, request)).await?,
             Api::CreateTopics => call.answer(|request| topics::create(directory, request)).await?,
             Api::DeleteTopics => call.answer(|request| topics::delete(directory, request)).await?,
             Api::SyncGroup => call.answer(|request| groups::sync(coordinator, request, leaving)).await?,

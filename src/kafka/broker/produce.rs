@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use super::directory::{Directory, TopicKey, partition_id};
+use super::order::{Order, Turn};
 use super::refusal::Refusal;
 use crate::cluster::catalog::Topic;
 use crate::kafka::messages::*;
@@ -45,40 +46,55 @@ impl Validator {
     }
 }
 
-/// A Produce request whose batches have each taken a place in their partition's order, or been refused.
-pub struct Appending {
-    topics: Vec<AppendingTopic>,
+/// The batches of one Produce request, each with what has become of it so far.
+pub struct Batches<T> {
+    topics: Vec<TopicBatches<T>>,
+    /// Whether the next request may begin before this one has been answered.
+    pub may_overlap: bool,
 }
 
-struct AppendingTopic {
+struct TopicBatches<T> {
     name: String,
     id: Uuid,
-    partitions: Vec<(i32, Result<Append, Refusal>)>,
+    partitions: Vec<(i32, Option<Turn>, Result<T, Refusal>)>,
 }
 
-struct Append {
+/// A batch that has taken a place in its partition's order.
+pub struct Append {
     partition: Partition,
     ticket: Ticket,
 }
 
-pub async fn begin(directory: &Directory, validator: &Validator, request: ProduceRequest, version: i16) -> Appending {
+pub async fn begin(
+    directory: &Directory,
+    validator: &Validator,
+    order: &Order,
+    request: ProduceRequest,
+    version: i16,
+) -> Batches<Append> {
     let listing = directory.listing();
     let checked = check_request(&request, version);
-    let mut topics = Vec::new();
+    let mut batches = Batches { topics: Vec::new(), may_overlap: true };
     for ProduceTopic { name, id, partitions } in request.topics {
-        let topic = checked.clone().and_then(|()| listing.topic(TopicKey::in_version(version, &name, id)));
+        let key = TopicKey::in_version(version, &name, id);
+        let topic = checked.clone().and_then(|()| listing.topic(key));
+        let hash = order.topic(key);
         let mut appends = Vec::new();
-        for data in partitions {
-            let index = data.index;
-            let append = match &topic {
-                Ok(topic) => append(directory, validator, topic, data, version).await,
-                Err(refusal) => Err(refusal.clone()),
+        for ProducePartition { index, records } in partitions {
+            let bytes = records.into_bytes();
+            let stamp = Batch::split(bytes.clone()).next().and_then(|header| header.ok()?.producer());
+            let turn = stamp.map(|stamp| order.turn(hash, index, stamp));
+            let append = match topic.clone().and_then(|topic| turn.map_or(Ok(()), |it| order.admit(it)).and(Ok(topic)))
+            {
+                Ok(topic) => append(directory, validator, topic, index, bytes, version).await,
+                Err(refusal) => Err(refusal),
             };
-            appends.push((index, append));
+            batches.may_overlap &= turn.is_none_or(|turn| append.is_ok() && order.is_known(turn));
+            appends.push((index, turn, append));
         }
-        topics.push(AppendingTopic { name, id, partitions: appends });
+        batches.topics.push(TopicBatches { name, id, partitions: appends });
     }
-    Appending { topics }
+    batches
 }
 
 fn check_request(request: &ProduceRequest, version: i16) -> Result<(), Refusal> {
@@ -101,14 +117,15 @@ async fn append(
     directory: &Directory,
     validator: &Validator,
     topic: &Topic,
-    data: ProducePartition,
+    index: i32,
+    bytes: Bytes,
     version: i16,
 ) -> Result<Append, Refusal> {
     if topic.name.is_internal() {
         return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only Fatwood writes to an internal topic"));
     }
-    let partition = directory.led(partition_id(topic, data.index)?)?.partition;
-    let (bytes, limit) = (data.records.into_bytes(), topic.settings.max_batch_bytes);
+    let partition = directory.led(partition_id(topic, index)?)?.partition;
+    let limit = topic.settings.max_batch_bytes;
     // The topic's own limit is left to the partition, which must still accept a retry of a batch that it has stored.
     if bytes.len() > TopicSettings::BATCH_BYTES_MAX {
         return Err(PartitionError::TooLarge { bytes: bytes.len(), limit }.into());
@@ -123,20 +140,18 @@ async fn append(
     Ok(Append { ticket: partition.append(batch).await, partition })
 }
 
-impl Appending {
+impl Batches<Append> {
     /// Waits until every batch has committed or failed. `acks=1` is no weaker than `acks=-1`.
-    pub async fn finish(self) -> ProduceResponse {
-        let mut response = ProduceResponse::default();
-        for AppendingTopic { name, id, partitions } in self.topics {
-            let mut produced = Vec::new();
-            for (index, append) in partitions {
-                produced.push(committed(index, append).await.unwrap_or_else(|Refusal { code, message }| {
-                    ProducedPartition { index, error: code, error_message: Some(message), ..Default::default() }
-                }));
+    pub async fn finish(self) -> Batches<ProducedPartition> {
+        let mut topics = Vec::new();
+        for TopicBatches { name, id, partitions } in self.topics {
+            let mut finished = Vec::new();
+            for (index, turn, append) in partitions {
+                finished.push((index, turn, committed(index, append).await));
             }
-            response.topics.push(ProducedTopic { name, id, partitions: produced });
+            topics.push(TopicBatches { name, id, partitions: finished });
         }
-        response
+        Batches { topics, may_overlap: self.may_overlap }
     }
 }
 
@@ -144,6 +159,29 @@ async fn committed(index: i32, append: Result<Append, Refusal>) -> Result<Produc
     let Append { partition, ticket } = append?;
     let base_offset = ticket.await?.0;
     Ok(ProducedPartition { index, base_offset, log_start_offset: partition.start_offset().0, ..Default::default() })
+}
+
+impl Batches<ProducedPartition> {
+    pub fn respond(self, order: &mut Order) -> ProduceResponse {
+        let mut tell = |(index, turn, outcome)| {
+            let outcome = match turn {
+                Some(turn) => order.record(turn, outcome),
+                None => outcome,
+            };
+            outcome.unwrap_or_else(|Refusal { code, message }| ProducedPartition {
+                index,
+                error: code,
+                error_message: Some(message),
+                ..Default::default()
+            })
+        };
+        let topics = self.topics.into_iter().map(|TopicBatches { name, id, partitions }| ProducedTopic {
+            name,
+            id,
+            partitions: partitions.into_iter().map(&mut tell).collect(),
+        });
+        ProduceResponse { topics: topics.collect(), ..Default::default() }
+    }
 }
 
 /// Always a new id at epoch 0, even for a producer that names its last one, as Kafka does outside transactions.

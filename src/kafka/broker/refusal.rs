@@ -23,6 +23,18 @@ impl Refusal {
         Refusal { code, message: message.to_string() }
     }
 
+    /// Whether a producer sends the same batch again.
+    pub fn is_passing(&self) -> bool {
+        matches!(
+            self.code,
+            ErrorCode::NOT_LEADER_OR_FOLLOWER
+                | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                | ErrorCode::UNKNOWN_TOPIC_ID
+                | ErrorCode::KAFKA_STORAGE_ERROR
+                | ErrorCode::CORRUPT_MESSAGE
+        )
+    }
+
     pub fn transactions() -> Refusal {
         Refusal::new(ErrorCode::INVALID_REQUEST, "transactions are not supported; leave transactional.id unset")
     }
@@ -110,6 +122,7 @@ impl From<&GroupError> for ErrorCode {
             GroupError::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             GroupError::MetadataTooLarge(_) => ErrorCode::OFFSET_METADATA_TOO_LARGE,
             GroupError::Unavailable(_) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+            GroupError::NotCoordinator => ErrorCode::NOT_COORDINATOR,
             GroupError::IllegalGeneration => ErrorCode::ILLEGAL_GENERATION,
             GroupError::InconsistentProtocol => ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
             GroupError::InvalidGroupId | GroupError::ReservedGroup(_) => ErrorCode::INVALID_GROUP_ID,

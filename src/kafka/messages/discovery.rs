@@ -1,8 +1,11 @@
-//! ApiVersions, Metadata and FindCoordinator: what a client asks before it knows where to go.
+//! ApiVersions, Metadata, DescribeCluster and FindCoordinator: what a client asks before it knows where to go.
 
 use uuid::Uuid;
 
 use crate::kafka::wire::{ErrorCode, messages};
+
+/// As opposed to those of controllers, which Kafka gives listeners of their own.
+pub const BROKER_ENDPOINTS: i8 = 1;
 
 messages! {
     struct ApiVersionsRequest {
@@ -69,6 +72,34 @@ messages! {
         replicas: Vec<i32>,
         in_sync_replicas: Vec<i32>,
         offline_replicas: Vec<i32> [5..],
+    }
+
+    struct CurrentLeader {
+        node_id: i32 = -1,
+        epoch: i32 = -1,
+    }
+
+    struct DescribeClusterRequest {
+        include_cluster_authorized_operations: bool,
+        endpoint_type: i8 [1..] = BROKER_ENDPOINTS,
+    }
+
+    struct DescribeClusterResponse {
+        throttle_time_ms: i32,
+        error: ErrorCode,
+        error_message: Option<String>,
+        endpoint_type: i8 [1..] = BROKER_ENDPOINTS,
+        cluster_id: String,
+        controller_id: i32 = -1,
+        brokers: Vec<DescribedBroker>,
+        cluster_authorized_operations: i32 = i32::MIN,
+    }
+
+    struct DescribedBroker {
+        node_id: i32,
+        host: String,
+        port: i32,
+        rack: Option<String>,
     }
 
     struct FindCoordinatorRequest {

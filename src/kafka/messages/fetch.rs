@@ -1,7 +1,8 @@
-//! Fetch and ListOffsets.
+//! Fetch, ListOffsets and OffsetForLeaderEpoch.
 
 use uuid::Uuid;
 
+use super::{BrokerMetadata, CurrentLeader};
 use crate::kafka::wire::{ErrorCode, Records, messages};
 
 /// What ListOffsets takes, in place of a time, for the end of a partition.
@@ -52,6 +53,7 @@ messages! {
         session_id: i32 [7..],
         topics: Vec<FetchedTopic>,
     }
+    tagged { 0 => node_endpoints: Vec<BrokerMetadata> [16..], }
 
     struct FetchedTopic {
         name: String [..=12],
@@ -69,6 +71,7 @@ messages! {
         preferred_read_replica: i32 [11..] = -1,
         records: Records,
     }
+    tagged { 1 => current_leader: CurrentLeader [12..], }
 
     struct AbortedTransaction {
         producer_id: i64,
@@ -108,5 +111,39 @@ messages! {
         timestamp: i64 = -1,
         offset: i64 = -1,
         leader_epoch: i32 [4..] = -1,
+    }
+
+    struct OffsetForLeaderEpochRequest {
+        replica_id: i32 [3..] = -1,
+        topics: Vec<EpochTopic>,
+    }
+
+    struct EpochTopic {
+        name: String,
+        partitions: Vec<EpochPartition>,
+    }
+
+    struct EpochPartition {
+        index: i32,
+        current_leader_epoch: i32 = -1,
+        /// The one whose end is wanted.
+        leader_epoch: i32,
+    }
+
+    struct OffsetForLeaderEpochResponse {
+        throttle_time_ms: i32,
+        topics: Vec<EpochEnds>,
+    }
+
+    struct EpochEnds {
+        name: String,
+        partitions: Vec<EpochEnd>,
+    }
+
+    struct EpochEnd {
+        error: ErrorCode,
+        index: i32,
+        leader_epoch: i32 = -1,
+        end_offset: i64 = -1,
     }
 }

@@ -2,6 +2,7 @@
 
 use uuid::Uuid;
 
+use super::{BrokerMetadata, CurrentLeader};
 use crate::kafka::wire::{ErrorCode, Records, messages};
 
 messages! {
@@ -27,6 +28,7 @@ messages! {
         topics: Vec<ProducedTopic>,
         throttle_time_ms: i32 [1..],
     }
+    tagged { 0 => node_endpoints: Vec<BrokerMetadata> [10..], }
 
     struct ProducedTopic {
         name: String [..=12],
@@ -44,6 +46,7 @@ messages! {
         record_errors: Vec<RecordError> [8..],
         error_message: Option<String> [8..],
     }
+    tagged { 0 => current_leader: CurrentLeader [10..], }
 
     struct RecordError {
         index: i32,

@@ -1,5 +1,7 @@
 //! Builds one frame as a list of chunks, so that large payloads go from the log to the socket without a copy.
 
+use std::ops::RangeFrom;
+
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::{ErrorCode, Frame, MAX_STRING_BYTES, Version, Wire};
@@ -39,9 +41,27 @@ impl Encoder {
         Frame::new(self.chunks)
     }
 
-    pub fn no_tagged_fields(&mut self) {
+    /// A field for [`Encoder::tagged_fields`], unless it need not be written.
+    pub fn tagged<T>(&self, tag: usize, versions: RangeFrom<i16>, value: &T) -> Option<(usize, Bytes)>
+    where
+        T: Wire + Default + PartialEq,
+    {
+        (versions.contains(&self.version.number) && *value != T::default()).then(|| {
+            let mut output = Encoder::new(self.version);
+            value.encode(&mut output);
+            (tag, output.finish().to_bytes())
+        })
+    }
+
+    /// Ends a struct. The tags must be in rising order.
+    pub fn tagged_fields<const N: usize>(&mut self, fields: [Option<(usize, Bytes)>; N]) {
         if self.version.flexible {
-            self.varint(0);
+            self.varint(fields.iter().flatten().count());
+            for (tag, value) in fields.into_iter().flatten() {
+                self.varint(tag);
+                self.varint(value.len());
+                self.fixed(&value);
+            }
         }
     }
 

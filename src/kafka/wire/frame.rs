@@ -123,8 +123,8 @@ impl Pace {
     }
 }
 
-#[cfg(test)]
 impl Frame {
+    #[cfg(test)]
     pub fn chunks(&self) -> &[Bytes] {
         &self.chunks
     }

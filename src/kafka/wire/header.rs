@@ -30,7 +30,7 @@ impl RequestHeader {
         self.correlation_id.encode(&mut output);
         self.client_id.encode(&mut output);
         output.set_version(version);
-        output.no_tagged_fields();
+        output.tagged_fields([]);
         output
     }
 }

@@ -43,23 +43,28 @@ impl Version {
 
 /// Declares structs and their wire form. A field is `name: Type [versions] = default`, where the last two parts are
 /// optional. Outside its versions a field is not written, and is read as its default. Tagged fields are all optional
-/// in the protocol: none is written, and those that arrive are skipped.
+/// in the protocol. Those under `tagged` are written unless they have their default, and all that arrive are skipped.
 macro_rules! messages {
     ($(
         $(#[$about:meta])*
         struct $name:ident {
             $($(#[$field_about:meta])* $field:ident: $type:ty $([$versions:expr])? $(= $default:expr)?,)*
         }
+        $(tagged { $($tag:literal => $tagged:ident: $tagged_type:ty [$tagged_versions:expr],)* })?
     )*) => {$(
         $(#[$about])*
         #[derive(Clone, Debug, PartialEq)]
         pub struct $name {
             $($(#[$field_about])* pub $field: $type,)*
+            $($(pub $tagged: $tagged_type,)*)?
         }
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: $crate::kafka::wire::messages!(@default $($default)?),)* }
+                Self {
+                    $($field: $crate::kafka::wire::messages!(@default $($default)?),)*
+                    $($($tagged: Default::default(),)*)?
+                }
             }
         }
 
@@ -70,6 +75,7 @@ macro_rules! messages {
                         true => <$type>::decode(input)?,
                         false => $crate::kafka::wire::messages!(@default $($default)?),
                     },)*
+                    $($($tagged: Default::default(),)*)?
                 };
                 input.skip_tagged_fields()?;
                 Ok(message)
@@ -79,7 +85,7 @@ macro_rules! messages {
                 $(if $crate::kafka::wire::messages!(@present output $($versions)?) {
                     self.$field.encode(output);
                 })*
-                output.no_tagged_fields();
+                output.tagged_fields([$($(output.tagged($tag, $tagged_versions, &self.$tagged),)*)?]);
             }
         }
     )*};

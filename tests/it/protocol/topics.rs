@@ -135,7 +135,7 @@ fn each_refused_topic_says_why_and_the_good_one_is_made() {
         (new_topic("__consumer_offsets", 1), (17, "reserved")),
         (new_topic("none", 0), (37, "not 0")),
         (new_topic("many", i32::MAX), (37, "not 2147483647")),
-        (new_topic("copies", 1).with_replication_factor(3), (38, "not 3")),
+        (new_topic("copies", 1).with_replication_factor(6), (38, "not 6")),
         (placed("elsewhere", 2), (39, "node 1")),
         (configured("compact", &[("cleanup.policy", "compact")]), (40, "cleanup.policy")),
         (configured("other", &[("min.insync.replicas", "2")]), (40, "min.insync.replicas")),

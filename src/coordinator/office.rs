@@ -1,0 +1,86 @@
+//! Whether this node is the coordinator: it is while it leads the offsets topic's only partition.
+
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+
+use super::GroupError;
+use crate::cluster::catalog::{Catalog, PartitionId};
+use crate::cluster::{Metadata, Term};
+use crate::manifest::{Retention, TopicSettings};
+use crate::partition::{Partition, Partitions};
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+#[derive(Clone)]
+pub struct Office {
+    metadata: Metadata,
+    partitions: Partitions,
+    /// Held from making the topic until it has a leader.
+    founding: Arc<Mutex<()>>,
+}
+
+/// One term of this node as the coordinator. Members belong to one tenure, and so do their commits.
+#[derive(Clone)]
+pub struct Tenure {
+    pub partition: Partition,
+    pub term: Term,
+}
+
+impl Office {
+    pub fn new(metadata: Metadata, partitions: Partitions) -> Office {
+        Office { metadata, partitions, founding: Arc::default() }
+    }
+
+    /// `None` until a group first needs the topic.
+    pub fn id(&self) -> Option<PartitionId> {
+        self.metadata.catalog().topics.get(OFFSETS_TOPIC)?.partition(0)
+    }
+
+    /// Looked up each time, because a partition that has stopped comes back under a new handle.
+    pub fn replica(&self) -> Option<Partition> {
+        self.partitions.get(self.id()?)
+    }
+
+    pub fn tenure(&self) -> Result<Tenure, GroupError> {
+        let tenure = self.replica().and_then(|partition| Some(Tenure { term: partition.serving()?, partition }));
+        tenure.ok_or(GroupError::NotCoordinator)
+    }
+
+    /// Makes the topic if there is none.
+    pub async fn found(&self) -> Result<PartitionId, GroupError> {
+        if self.id().is_none() && !self.metadata.catch_up().await {
+            return Err(GroupError::no_majority());
+        }
+        let _founding = self.founding.lock().await;
+        if self.id().is_none() {
+            let failed = |cause: String| GroupError::Unavailable(format!("cannot make {OFFSETS_TOPIC}: {cause}"));
+            let name = || OFFSETS_TOPIC.parse().expect("the topic's name is valid");
+            let settings = TopicSettings { partitions: 1, retention: Retention::Forever, ..TopicSettings::default() };
+            let plan = |catalog: &Catalog| match catalog.topics.contains_key(OFFSETS_TOPIC) {
+                true => Ok((Vec::new(), ())),
+                false => Ok((catalog.create_internal_topic(name(), settings)?, ())),
+            };
+            let before = self.metadata.catalog();
+            self.metadata.update(plan).await.map_err(|error| failed(error.to_string()))?;
+            self.partitions.enforce(&before).await.map_err(|error| failed(error.to_string()))?;
+        }
+        self.id().ok_or(GroupError::NotCoordinator)
+    }
+}
+
+impl Tenure {
+    pub fn check(&self) -> Result<(), GroupError> {
+        if self.partition.serving() == Some(self.term) { Ok(()) } else { Err(GroupError::NotCoordinator) }
+    }
+
+    /// Asks a majority whether the tenure lasts. If so, no other coordinator has taken a commit since it began.
+    pub async fn confirm(&self) -> Result<(), GroupError> {
+        self.partition.confirm().await.map_err(|_| GroupError::NotCoordinator)?;
+        self.check()
+    }
+
+    pub async fn end(&self) {
+        self.partition.deposed(self.term).await;
+    }
+}

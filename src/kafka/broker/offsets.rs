@@ -1,0 +1,123 @@
+//! ListOffsets and OffsetForLeaderEpoch: where a partition, a stretch of time or a leader's epoch starts or ends.
+//!
+//! A client acts on these answers for good, so a leader first confirms that it has not been replaced.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use fatwood_storage::Offset;
+use futures::{StreamExt, stream};
+
+use super::directory::{Directory, Led, Listing, TopicKey, leader_epoch};
+use crate::cluster::catalog::PartitionId;
+use crate::kafka::messages::*;
+use crate::kafka::wire::ErrorCode;
+use crate::partition::{Partition, PartitionError};
+
+/// Each look-up takes a round trip to other nodes, and may read a batch.
+const CONCURRENT_LOOK_UPS_MAX: usize = 8;
+
+pub async fn list(directory: &Directory, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let (mut finder, mut response) = (Finder::new(directory), ListOffsetsResponse::default());
+    for ListOffsetsTopic { name, partitions } in request.topics {
+        let answer = |ListOffsetsPartition { index, current_leader_epoch, timestamp }| {
+            let led = finder.find(&name, index, current_leader_epoch);
+            async move {
+                let found = async { offset_at(led?, timestamp).await }.await;
+                ListedPartition {
+                    index,
+                    ..found.unwrap_or_else(|error| ListedPartition { error, ..Default::default() })
+                }
+            }
+        };
+        let partitions = stream::iter(partitions).map(answer).buffered(CONCURRENT_LOOK_UPS_MAX).collect().await;
+        response.topics.push(ListedTopic { name, partitions });
+    }
+    response
+}
+
+pub async fn epoch_ends(directory: &Directory, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+    let (mut finder, mut response) = (Finder::new(directory), OffsetForLeaderEpochResponse::default());
+    for EpochTopic { name, partitions } in request.topics {
+        let answer = |EpochPartition { index, current_leader_epoch, leader_epoch }| {
+            let (led, unknown) = (finder.find(&name, index, current_leader_epoch), EpochEnd::default());
+            async move {
+                match async { epoch_end(led?, leader_epoch).await }.await {
+                    Ok(Some(Offset(end_offset))) => EpochEnd { index, leader_epoch, end_offset, ..unknown },
+                    Ok(None) => EpochEnd { index, ..unknown },
+                    Err(error) => EpochEnd { index, error, ..unknown },
+                }
+            }
+        };
+        let partitions = stream::iter(partitions).map(answer).buffered(CONCURRENT_LOOK_UPS_MAX).collect().await;
+        response.topics.push(EpochEnds { name, partitions });
+    }
+    response
+}
+
+/// Finds the partitions of one request.
+struct Finder<'a> {
+    directory: &'a Directory,
+    listing: Arc<Listing>,
+    seen: HashSet<PartitionId>,
+}
+
+impl Finder<'_> {
+    fn new(directory: &Directory) -> Finder<'_> {
+        Finder { directory, listing: directory.listing(), seen: HashSet::new() }
+    }
+
+    fn find(&mut self, topic: &str, index: i32, believed_epoch: i32) -> Result<Led, ErrorCode> {
+        let led = self.directory.led_in_epoch(self.listing.topic(TopicKey::Name(topic))?, index, believed_epoch)?;
+        // Kafka refuses a repeated partition too. It bounds the reads that one request can cause.
+        if self.seen.insert(led.partition.id()) { Ok(led) } else { Err(ErrorCode::INVALID_REQUEST) }
+    }
+}
+
+async fn offset_at(led: Led, timestamp: i64) -> Result<ListedPartition, ErrorCode> {
+    let nothing = ListedPartition::default();
+    match timestamp {
+        LATEST_TIMESTAMP => Ok(ListedPartition {
+            offset: led.confirmed_end().await?.0,
+            leader_epoch: leader_epoch(led.term),
+            ..nothing
+        }),
+        EARLIEST_TIMESTAMP => Ok(ListedPartition { offset: led.partition.start_offset().0, ..nothing }),
+        // Later versions give other negative numbers their meanings.
+        ..0 => Err(ErrorCode::UNSUPPORTED_VERSION),
+        _ => {
+            led.confirmed_end().await?;
+            match led.partition.find_time(timestamp).await? {
+                Some((offset, timestamp)) => Ok(ListedPartition { offset: offset.0, timestamp, ..nothing }),
+                None => Ok(nothing),
+            }
+        }
+    }
+}
+
+/// Clients read only what is committed, which every later leader has. So this is never below what one has read.
+async fn epoch_end(led: Led, epoch: i32) -> Result<Option<Offset>, ErrorCode> {
+    let end = led.confirmed_end().await?;
+    Ok(match epoch.cmp(&leader_epoch(led.term)) {
+        Ordering::Less if epoch >= 0 => Some(first_after(&led.partition, epoch, end).await?),
+        Ordering::Equal => Some(end),
+        _ => None,
+    })
+}
+
+/// The first record of a later epoch, or `end`. Every batch carries the epoch in which it was written.
+async fn first_after(partition: &Partition, epoch: i32, mut end: Offset) -> Result<Offset, PartitionError> {
+    let mut start = partition.start_offset();
+    while start < end {
+        let middle = Offset(start.0 + (end.0 - start.0) / 2);
+        match partition.read(middle, 1).await.as_deref() {
+            Ok([batch, ..]) if batch.leader_epoch() > epoch => end = batch.base_offset().min(middle),
+            Ok([batch, ..]) => start = batch.next_offset(),
+            // Too high an answer is harmless, and one too low would make the client read records again.
+            Ok([]) | Err(PartitionError::Damaged(_) | PartitionError::OffsetOutOfRange { .. }) => break,
+            Err(error) => return Err(error.clone()),
+        }
+    }
+    Ok(end)
+}
