@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use fatwood::cluster::catalog::Catalog;
+use fatwood::cluster::catalog::PartitionId;
 use fatwood::cluster::{NodeId, Seat, Survivor};
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::{GroupId, InitProducerIdRequest, OffsetCommitRequest, OffsetFetchRequest};
@@ -47,10 +47,11 @@ fn await_answers(node: &Node) -> Vec<Stored> {
     })
 }
 
-/// Of a node that is stopped.
-fn catalog(node: &Node) -> Catalog {
+/// Where a stopped node keeps a partition, or would if its topic had that many.
+fn folder_of(node: &Node, topic: &str, index: u32) -> PathBuf {
     let data = node.data_folder();
-    Catalog::clone(&Survivor::read(&data, Seat::load(&data).unwrap().unwrap()).unwrap().catalog)
+    let catalog = Survivor::read(&data, Seat::load(&data).unwrap().unwrap()).unwrap().catalog;
+    data.join("partitions").join(PartitionId { topic: catalog.topics[topic].id, index }.to_string())
 }
 
 /// Every segment of the node's partitions, as it is now.
@@ -78,8 +79,7 @@ fn traces(round: &str, numbers: Range<usize>) -> impl Iterator<Item = String> + 
 
 /// Leaves a stopped node's replica as if it had received nothing since `earlier`.
 fn hold_back(node: &Node, topic: &str, partition: u32, earlier: &BTreeMap<PathBuf, Vec<u8>>) {
-    let id = catalog(node).topics[topic].partition(partition).unwrap();
-    let folder = node.data_folder().join("partitions").join(id.to_string());
+    let folder = folder_of(node, topic, partition);
     fs::remove_dir_all(&folder).unwrap();
     fs::create_dir(&folder).unwrap();
     for (file, bytes) in earlier.iter().filter(|(file, _)| file.starts_with(&folder)) {
@@ -215,4 +215,32 @@ fn the_second_of_two_nodes_takes_over_and_a_node_that_needs_no_recovery_is_refus
     survivor.connect().produce("orders", 0, &[Message::new("new")]);
     let orders = survivor.connect().records("orders");
     assert_eq!([&orders[0], &orders[orders.len() - 1]].map(Stored::text), ["kept", "new"]);
+}
+
+#[test]
+fn a_copy_that_is_damaged_or_newer_than_the_metadata_is_kept_aside_and_restarts_empty() {
+    let mut node = Node::start();
+    node.apply("topics.orders.partitions = 2").success();
+    (0..2).for_each(|partition| _ = node.connect().produce("orders", partition, &[Message::new("from before")]));
+    node.stop();
+    let [damaged, sound, newer] = [0, 1, 2].map(|index| folder_of(&node, "orders", index));
+    fs::create_dir(&newer).unwrap();
+    for file in fs::read_dir(sound).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), newer.join(file.file_name())).unwrap();
+    }
+    for segment in segments(&node).keys().filter(|segment| segment.starts_with(&damaged)) {
+        fs::remove_file(segment).unwrap();
+        fs::remove_file(segment.with_extension("index")).unwrap();
+    }
+
+    let report = node.run(&RECOVER).success();
+    assert!(report.contains("(damaged, and set aside): 0\n") && report.contains("-2 is newer than"), "{report}");
+    assert_eq!(
+        segments(&node).values().filter(|bytes| String::from_utf8_lossy(bytes).contains("from before")).count(),
+        2
+    );
+    node.restart();
+    node.apply("topics.orders.partitions = 3").success();
+    let offsets = [0, 1, 2].map(|partition| node.connect().produce("orders", partition, &[Message::new("new")]));
+    assert_eq!(offsets, [0, 1, 0]);
 }
