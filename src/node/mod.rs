@@ -26,13 +26,11 @@ use crate::kafka::Broker;
 use crate::manifest::Manifest;
 use crate::models::{Hub, Library, Roster};
 use crate::partition::Partitions;
-use crate::pipeline::{self, Deployer, Supervisor};
+use crate::pipeline::{self, DeployError, Deployer, Supervisor};
 use ports::Ports;
 pub use recovery::Recovery;
 pub use settings::{Given, Settings, SettingsError};
 
-/// How often a model or a pipeline that failed to start is tried again.
-const RESUME_PERIOD: Duration = Duration::from_secs(15);
 /// How long requests under way get to finish at shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -73,13 +71,13 @@ impl Node {
         let (device, devices) = (engine.describe(), engine.device_names());
         let reason = engine.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
         tracing::info!("the log is in {}, and models run on {device}{reason}", settings.data.display());
+        let on_gpus = engine.runs_on_gpus();
         let library = Library::new(engine, Hub::from_env()).among(&metadata, data.path());
-        let roster = Arc::new(Roster::new(library.clone()));
+        let roster = Arc::new(Roster::new(library.clone(), profile.labels.clone(), on_gpus));
 
         let mut registry = Registry::with_prefix("fatwood");
-        let supervisor = Arc::new(Supervisor::new(metadata.clone(), partitions.clone(), roster.clone(), &mut registry));
-        supervisor.claim_inputs().await;
-        let deployer = Arc::new(Deployer::new(metadata.clone(), partitions.clone(), library, supervisor.clone()));
+        let supervisor = Supervisor::start(metadata.clone(), partitions.clone(), roster.clone(), &mut registry);
+        let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
         let advertised = settings.advertise_kafka.clone();
         let node = NodeStatus {
             id: metadata.node().0,
@@ -136,11 +134,11 @@ impl Node {
         if !changes.iter().any(|change| matches!(change, Change::PutTopic(_))) {
             self.serve_kafka();
         }
-        for change in self.deployer.apply(manifest).await? {
-            tracing::info!("{change}");
+        if *manifest != Manifest::default() {
+            self.apply(manifest).await?;
         }
         self.serve_kafka();
-        self.tasks.spawn(keep_resuming(self.deployer.clone(), self.stop.clone()));
+        self.supervisor.reconcile(&self.catalog().models.keys().cloned().collect()).await;
         let _ = self.started.set(());
         Ok(())
     }
@@ -173,6 +171,25 @@ impl Node {
         self.metadata.shutdown().await;
     }
 
+    /// Other nodes count on this one's replicas, so in a cluster only a wrong manifest keeps it from serving.
+    async fn apply(&self, manifest: &Manifest) -> Result<(), DeployError> {
+        loop {
+            match self.deployer.apply(manifest).await {
+                Ok(changes) => changes.iter().for_each(|change| tracing::info!("{change}")),
+                Err(DeployError::Metadata(MetadataError::NoMajority)) => {
+                    tracing::warn!("waiting for a majority of the cluster's nodes");
+                    continue;
+                }
+                Err(error @ DeployError::NotInForce(_)) => tracing::warn!("{error}"),
+                Err(error @ DeployError::Model { .. }) if self.catalog().nodes.len() > 1 => {
+                    tracing::error!("this node serves without applying its manifest: {error}");
+                }
+                Err(error) => return Err(error),
+            }
+            return Ok(());
+        }
+    }
+
     fn serve_kafka(&mut self) {
         if let Some((broker, listener)) = self.broker.take() {
             self.tasks.spawn(broker.serve(listener, self.stop.clone()));
@@ -188,16 +205,4 @@ fn raise_open_file_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::debug!("the limit on open files stays as it is: {error}");
     }
-}
-
-async fn keep_resuming(deployer: Arc<Deployer>, stop: CancellationToken) {
-    let resuming = async {
-        loop {
-            tokio::time::sleep(RESUME_PERIOD).await;
-            if let Err(error) = deployer.resume().await {
-                tracing::debug!("{error}");
-            }
-        }
-    };
-    stop.run_until_cancelled(resuming).await;
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fatwood_storage::{LogError, Offset};
+use serde::{Deserialize, Serialize};
 
 use super::Epoch;
 use crate::cluster::{GroupError, IdentityError, StartError};
@@ -53,6 +54,30 @@ impl From<GroupError> for PartitionError {
             }
             GroupError::Log(error) => Self::Storage(Arc::new(error)),
             GroupError::Stopped => Self::Closed,
+        }
+    }
+}
+
+/// Why an order failed, on this node or on another.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
+pub enum OrderError {
+    #[error("{}", PartitionError::Fenced { epoch: *epoch })]
+    Fenced { epoch: Epoch },
+    /// The leader wrote nothing for it.
+    #[error("{0}")]
+    Refused(String),
+    /// It may or may not have been carried out, and may be given again.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+impl From<PartitionError> for OrderError {
+    fn from(error: PartitionError) -> Self {
+        use PartitionError::{Closed, Fenced, NotLeader, Storage};
+        match error {
+            Fenced { epoch } => Self::Fenced { epoch },
+            NotLeader | Closed | Storage(_) => Self::Unknown(error.to_string()),
+            _ => Self::Refused(error.to_string()),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! gives it offsets. Raft stores and commits it, the `replica` applies it to the committed `state`, and only then is
 //! it answered and readable. [`Partitions`] keeps this node's replicas in step with the catalog.
 
+mod courier;
 mod duty;
 mod error;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod folders;
 mod handle;
 mod keeper;
 mod offset_set;
+pub mod orders;
 mod replica;
 mod salvage;
 mod sequencer;
@@ -23,7 +25,8 @@ mod tests;
 mod trim;
 mod writer;
 
-pub use error::{PartitionError, PartitionsError};
+pub use courier::Courier;
+pub use error::{OrderError, PartitionError, PartitionsError};
 pub use handle::Partition;
 pub use offset_set::OffsetSet;
 pub use salvage::{Holding, Salvage, SalvageError};

@@ -1,24 +1,34 @@
-//! `check`, `apply` and `delete`: changes to what a node runs, made whole or not at all.
+//! `check`, `apply` and `delete`: changes to what the cluster runs, made whole or not at all, from any node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fatwood_engine::Task;
+use futures::future::try_join_all;
+use tokio::time::timeout;
 
 use super::recipe::Recipe;
+use super::site::Site;
 use super::supervisor::Supervisor;
-use crate::cluster::catalog::{Catalog, CatalogError, Change, Kind, Summary};
-use crate::cluster::{Metadata, MetadataError};
-use crate::manifest::{Manifest, ModelSource, Name};
-use crate::models::{Key, Library, ModelError};
-use crate::partition::Partitions;
+use super::trial::{TrialError, Trials, Tried};
+use super::upkeep;
+use crate::cluster::MetadataError;
+use crate::cluster::catalog::{Catalog, CatalogError, Change, Kind, Model, Summary};
+use crate::cluster::view::{Picture, Report};
+use crate::manifest::{Manifest, ModelSource, Name, Start};
+use crate::models::Library;
+use crate::partition::orders::ClaimInput;
+
+/// How long a change waits for the other nodes, which may have a model to download. It stands either way.
+const ENFORCE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeployError {
     #[error(transparent)]
     Refused(#[from] CatalogError),
     #[error("models.{name}: {cause}")]
-    Model { name: Name, cause: ModelError },
+    Model { name: Name, cause: TrialError },
     #[error(transparent)]
     Metadata(MetadataError),
     #[error("the change is stored, but not yet in force: {0}")]
@@ -44,22 +54,25 @@ pub fn check(manifest: &Manifest, catalog: &Catalog) -> Result<Vec<Change>, Cata
 }
 
 pub struct Deployer {
-    metadata: Metadata,
-    partitions: Partitions,
+    site: Site,
     library: Library,
     supervisor: Arc<Supervisor>,
-    /// Held from checking a change until it is in force, so that what was checked is what runs.
-    turn: tokio::sync::Mutex<()>,
+    trials: Trials,
 }
 
+/// The models that were tried for a change, by name.
+type Evidence = BTreeMap<Name, (Model, Tried)>;
+
 impl Deployer {
-    pub fn new(metadata: Metadata, partitions: Partitions, library: Library, supervisor: Arc<Supervisor>) -> Deployer {
-        Deployer { metadata, partitions, library, supervisor, turn: Default::default() }
+    pub fn new(library: Library, supervisor: Arc<Supervisor>) -> Deployer {
+        let site = supervisor.site.clone();
+        let trials = Trials::start(site.metadata.clone(), supervisor.roster.clone());
+        Deployer { site, library, supervisor, trials }
     }
 
-    /// What [`Deployer::apply`] would change. No model is downloaded, so only those that the node has are tried.
+    /// What [`Deployer::apply`] would change. No model is downloaded, so only those that are in use already are tried.
     pub async fn dry_run(&self, manifest: &Manifest) -> Result<Vec<Summary>, DeployError> {
-        let catalog = self.metadata.catalog();
+        let catalog = self.current_catalog().await?;
         let revisions = self.pin(manifest, &catalog).await?;
         let changes = catalog.plan(manifest, |name| revisions[name].clone())?;
         let mut planned = catalog.after(changes.clone());
@@ -70,23 +83,42 @@ impl Deployer {
 
     /// Models are loaded before anything is stored, so one that cannot run changes nothing.
     pub async fn apply(&self, manifest: &Manifest) -> Result<Vec<Summary>, DeployError> {
-        let _turn = self.turn.lock().await;
-        let catalog = self.metadata.catalog();
-        let revisions = self.pin(manifest, &catalog).await?;
-        let plan = |catalog: &Catalog| catalog.plan(manifest, |name| revisions[name].clone());
-        self.try_models(manifest, &catalog.after(plan(&catalog)?)).await?;
-        self.commit(plan).await
+        loop {
+            let before = self.current_catalog().await?;
+            let revisions = self.pin(manifest, &before).await?;
+            let plan = |catalog: &Catalog| catalog.plan(manifest, |name| revisions[name].clone());
+            let evidence = self.try_models(manifest, &before.after(plan(&before)?)).await?;
+            let commit = self.site.metadata.update(|catalog| {
+                let changes = plan(catalog)?;
+                // Another change may have come between, and what was checked must be what runs.
+                if !check_tasks(manifest, &catalog.after(changes.clone()), &evidence)? {
+                    return Ok((Vec::new(), None));
+                }
+                let summaries = catalog.summarise(&changes);
+                Ok((changes, Some(summaries)))
+            });
+            if let Some(summaries) = commit.await? {
+                self.enforce(&before, manifest, &evidence.keys().cloned().collect()).await?;
+                return Ok(summaries);
+            }
+        }
     }
 
     pub async fn delete(&self, kind: Kind, name: &str) -> Result<Vec<Summary>, DeployError> {
-        let _turn = self.turn.lock().await;
-        self.commit(|catalog| catalog.delete(kind, name)).await
+        let before = self.site.metadata.catalog();
+        let commit = self.site.metadata.update(|catalog| {
+            let changes = catalog.delete(kind, name)?;
+            let summaries = catalog.summarise(&changes);
+            Ok((changes, summaries))
+        });
+        let summaries = commit.await?;
+        self.enforce(&before, &Manifest::default(), &BTreeSet::new()).await?;
+        Ok(summaries)
     }
 
-    /// Puts the stored catalog in force, which tries again whatever failed to start.
-    pub async fn resume(&self) -> Result<(), DeployError> {
-        let _turn = self.turn.lock().await;
-        self.enforce().await
+    async fn current_catalog(&self) -> Result<Arc<Catalog>, MetadataError> {
+        self.site.metadata.sync().await?;
+        Ok(self.site.metadata.catalog())
     }
 
     /// A hub model keeps the revision that it was first applied with. A folder's is that of its files now.
@@ -103,42 +135,79 @@ impl Deployer {
         Ok(revisions)
     }
 
-    /// Loads each model that `manifest` declares or uses, and checks its pipelines' keys against its task.
-    async fn try_models(&self, manifest: &Manifest, planned: &Catalog) -> Result<(), DeployError> {
-        let wanted = Key::all_of(planned);
-        let used = |name: &Name| manifest.pipelines.values().any(|pipeline| pipeline.model == *name);
-        for (name, model) in planned.models.iter().filter(|(name, _)| manifest.models.contains_key(*name) || used(name))
-        {
-            let loading = self.library.load(model.into(), &wanted);
-            let task = loading.await.map_err(blame(name))?.model.task();
-            for pipeline in planned.pipelines.values().filter(|pipeline| pipeline.spec.model == *name) {
-                Recipe::new(&pipeline.name, &pipeline.spec, task).map_err(CatalogError::from)?;
+    async fn try_models(&self, manifest: &Manifest, planned: &Catalog) -> Result<Evidence, DeployError> {
+        let mut evidence = Evidence::new();
+        for model in models_of(manifest, planned) {
+            let tried = self.trials.try_model(model, planned).await.map_err(blame(&model.name))?;
+            evidence.insert(model.name.clone(), (model.clone(), tried));
+        }
+        check_tasks(manifest, planned, &evidence)?;
+        Ok(evidence)
+    }
+
+    /// Waits until what has changed since `before` is in force on the nodes that are up, with these `models` loaded.
+    async fn enforce(&self, before: &Catalog, manifest: &Manifest, models: &BTreeSet<Name>) -> Result<(), DeployError> {
+        let Site { metadata, partitions, .. } = &self.site;
+        let catalog = metadata.catalog();
+        let opened = partitions.enforce(before).await;
+        let tended = upkeep::tend_partitions(&self.site).await;
+        self.supervisor.reconcile(models).await;
+        opened.map_err(not_in_force)?;
+        self.fix_starts(manifest).await?;
+
+        // A node that has not begun will do so from a newer catalog.
+        let in_step = |report: &Report| {
+            report.pipelines == 0 || report.pipelines >= catalog.version && report.loading.is_disjoint(models)
+        };
+        let in_force = |picture: &Picture| {
+            picture.all_heard().all(|(node, report)| node == picture.node || in_step(report)).then_some(())
+        };
+        if timeout(ENFORCE_PATIENCE, metadata.view().wait_for(in_force)).await.is_err() {
+            tracing::warn!("a change is stored, and some nodes are still putting it in force");
+        }
+        tended.and(upkeep::release_former_sinks(&self.site).await).map_err(not_in_force)
+    }
+
+    /// A record that is produced after `apply` has returned must not be skipped.
+    async fn fix_starts(&self, manifest: &Manifest) -> Result<(), DeployError> {
+        let (catalog, mut claims) = (self.site.metadata.catalog(), Vec::new());
+        for pipeline in manifest.pipelines.keys().filter_map(|name| catalog.pipelines.get(name)) {
+            let claim = ClaimInput { pipeline: pipeline.id, start: Start::Latest };
+            let is_fixed = |id| self.site.partitions.get(id).is_some_and(|own| own.progress(pipeline.id).is_some());
+            let inputs = catalog.topics[&pipeline.spec.input].partitions();
+            for input in inputs.filter(|&id| pipeline.start_of(id) == Start::Latest && !is_fixed(id)) {
+                let claim = self.site.courier.send(input, claim.clone());
+                let (name, index) = (&pipeline.name, input.index);
+                let blame = move |error| format!("pipeline {name:?} has no start in partition {index} yet: {error}");
+                claims.push(async move { claim.await.map_err(blame) });
             }
         }
-        Ok(())
-    }
-
-    async fn commit(
-        &self,
-        plan: impl Fn(&Catalog) -> Result<Vec<Change>, CatalogError>,
-    ) -> Result<Vec<Summary>, DeployError> {
-        let summarised = |catalog: &Catalog| {
-            let changes = plan(catalog)?;
-            let summaries = catalog.summarise(&changes);
-            Ok((changes, summaries))
-        };
-        let summaries = self.metadata.update(summarised).await?;
-        self.enforce().await?;
-        Ok(summaries)
-    }
-
-    async fn enforce(&self) -> Result<(), DeployError> {
-        let opened = self.partitions.reconcile().await;
-        self.supervisor.reconcile().await?;
-        opened.map_err(|error| DeployError::NotInForce(error.to_string()))
+        try_join_all(claims).await.map(drop).map_err(not_in_force)
     }
 }
 
-fn blame(name: &Name) -> impl FnOnce(ModelError) -> DeployError {
-    |cause| DeployError::Model { name: name.clone(), cause }
+/// Those that `manifest` declares or uses.
+fn models_of<'a>(manifest: &Manifest, planned: &'a Catalog) -> Vec<&'a Model> {
+    let used = |name: &Name| manifest.pipelines.values().any(|pipeline| pipeline.model == *name);
+    planned.models.values().filter(|model| manifest.models.contains_key(&model.name) || used(&model.name)).collect()
+}
+
+/// Checks pipelines' keys against their models' tasks. `false` if a model is not the one that was tried.
+fn check_tasks(manifest: &Manifest, planned: &Catalog, evidence: &Evidence) -> Result<bool, CatalogError> {
+    for model in models_of(manifest, planned) {
+        let Some((_, tried)) = evidence.get(&model.name).filter(|(tried, _)| tried == model) else { return Ok(false) };
+        let Some(task) = tried.task else { continue };
+        for pipeline in planned.pipelines.values().filter(|pipeline| pipeline.spec.model == model.name) {
+            Recipe::new(&pipeline.name, &pipeline.spec, task)?;
+        }
+    }
+    Ok(true)
+}
+
+fn blame<E: Into<TrialError>>(name: &Name) -> impl FnOnce(E) -> DeployError {
+    |cause| DeployError::Model { name: name.clone(), cause: cause.into() }
+}
+
+fn not_in_force(reason: impl ToString) -> DeployError {
+    DeployError::NotInForce(reason.to_string())
 }

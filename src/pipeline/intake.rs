@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use fatwood_engine::{ModelError, Prepared};
 use fatwood_storage::Offset;
-use fatwood_storage::batch::{BatchError, Record};
+use fatwood_storage::batch::{Batch, BatchError, Record};
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
@@ -16,7 +16,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use super::failure::{Failure, FailureKind};
 use super::outcome::{Outcome, OutcomeId, Question};
 use super::stage::{Stage, size_of_record};
-use crate::partition::{OffsetSet, Partition, PartitionError};
+use crate::partition::orders::{Expired, ReadExpired};
+use crate::partition::{Courier, OffsetSet, OrderError, Partition, PartitionError};
 
 /// How far a runner reads past its committed watermark. This bounds the settled sets that sinks keep.
 const SPAN_RECORDS_MAX: i64 = 16_384;
@@ -35,6 +36,8 @@ pub enum IntakeError {
     Read(#[from] PartitionError),
     #[error("cannot read the input: {0}")]
     Batch(#[from] BatchError),
+    #[error("cannot read the input from its leader: {0}")]
+    Leader(#[from] OrderError),
 }
 
 /// The next record of the input, and what became of it.
@@ -59,6 +62,7 @@ pub struct Held {
 pub struct Intake {
     pub stage: Arc<Stage>,
     pub input: Partition,
+    pub courier: Courier,
     /// What earlier runners settled above the watermark.
     pub settled: Arc<OffsetSet>,
 }
@@ -71,10 +75,17 @@ enum Draft {
     Ready(Box<(Question, Prepared)>),
 }
 
+enum Read {
+    Batches(Vec<Batch>),
+    /// They had expired before the pipeline was made, and count as dropped.
+    GoneUntil(Offset),
+}
+
 type Records = Box<dyn Iterator<Item = Result<Record, BatchError>> + Send>;
 
 impl Intake {
-    /// Reads from the committed `watermark` onwards, for as long as the input is open.
+    /// Reads from the committed `watermark` onwards, for as long as the input is open. A replica that is behind it is
+    /// waited for.
     pub async fn run(
         self,
         mut watermark: watch::Receiver<Offset>,
@@ -85,7 +96,17 @@ impl Intake {
         loop {
             end.wait_for(|&end| end > next).await.map_err(|_| PartitionError::Closed)?;
             let _turn = self.stage.turn_to_read().await;
-            let batches = self.input.read(next, READ_BYTES).await?;
+            let batches = match self.read(next).await? {
+                Read::Batches(batches) => batches,
+                Read::GoneUntil(start) => {
+                    while next < start {
+                        let lost = if self.settled.contains(next) { Arrival::Settled } else { Arrival::Dropped };
+                        hand_on(next, async { lost(next) }, &mut watermark, &arrivals).await?;
+                        next = next.next();
+                    }
+                    continue;
+                }
+            };
             let from = next;
             // A batch is decoded from its start. Going at least as far again keeps the work on a huge one linear.
             let turn_records = batches.first().map_or(0, |batch| from - batch.base_offset()).max(TURN_RECORDS);
@@ -99,11 +120,21 @@ impl Intake {
                 }
                 for (record, draft) in chunk {
                     next = record.offset.next();
-                    let within_span = |&watermark: &Offset| next - watermark <= SPAN_RECORDS_MAX;
-                    watermark.wait_for(within_span).await.map_err(|_| PartitionError::Closed)?;
-                    arrivals.send(self.start(record, draft).await).await.map_err(|_| PartitionError::Closed)?;
+                    hand_on(record.offset, self.start(record, draft), &mut watermark, &arrivals).await?;
                 }
             }
+        }
+    }
+
+    /// Retention never passes a watermark. But each replica may have let go of other old records before it heard of the
+    /// pipeline, so the start that one leader fixed can lie before this replica's first record, or the next leader's.
+    async fn read(&self, from: Offset) -> Result<Read, IntakeError> {
+        if from >= self.input.start_offset() {
+            return Ok(Read::Batches(self.input.read(from, READ_BYTES).await?));
+        }
+        match self.courier.send(self.input.id(), ReadExpired { from, max_bytes: READ_BYTES }).await? {
+            Expired::Kept(bytes) => Ok(Read::Batches(Batch::split(bytes.into()).collect::<Result<_, _>>()?)),
+            Expired::GoneUntil(start) => Ok(Read::GoneUntil(start.min(self.input.start_offset()))),
         }
     }
 
@@ -172,6 +203,18 @@ impl Intake {
         let (offset, incarnation) = (record.offset, self.input.incarnation(record.offset));
         OutcomeId { pipeline: self.stage.pipeline.id, partition: self.input.id().index, offset, incarnation }
     }
+}
+
+/// Waits until `offset` is within the span before it makes its arrival.
+async fn hand_on(
+    offset: Offset,
+    arrival: impl Future<Output = Arrival>,
+    watermark: &mut watch::Receiver<Offset>,
+    arrivals: &mpsc::Sender<Arrival>,
+) -> Result<(), PartitionError> {
+    let within_span = |&watermark: &Offset| offset - watermark < SPAN_RECORDS_MAX;
+    watermark.wait_for(within_span).await.map_err(|_| PartitionError::Closed)?;
+    arrivals.send(arrival.await).await.map_err(|_| PartitionError::Closed)
 }
 
 fn conclude(

@@ -1,19 +1,25 @@
 //! Every step between an input record and its one outcome.
 //!
-//! The [`Supervisor`] keeps a runner on each input partition of each pipeline. A runner's intake reads records,
-//! makes questions of them by the pipeline's recipe and gives those to the model. Its window holds the outcomes
-//! until their keys' order lets them go, and the runner settles them in the sinks.
+//! The [`Supervisor`] keeps a crew for each pipeline that this node can run, with a post for each input partition. A
+//! post has a runner whenever the choice falls on this node. A runner's intake reads records, makes questions of them
+//! by the pipeline's recipe and gives those to the model. Its window holds the outcomes until their keys' order lets
+//! them go, and the runner settles them in the sinks.
 
+mod choice;
 mod crew;
 mod deploy;
 mod failure;
 mod intake;
 mod metrics;
 mod outcome;
+mod post;
 mod recipe;
 mod runner;
+mod site;
 mod stage;
 mod supervisor;
+mod trial;
+mod upkeep;
 mod window;
 
 pub use deploy::{DeployError, Deployer, check};

@@ -2,7 +2,7 @@
 //!
 //! A runner *starts* under a new epoch, *fences* its sinks and learns from them what is settled, then *settles*
 //! outcomes and *advances* its watermark. It keeps nothing that the logs do not, so after any error it is simply
-//! started again.
+//! started again. It reads this node's replica of the input, and its orders go to the leaders, wherever they are.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,17 +11,19 @@ use std::time::Duration;
 use fatwood_engine::ModelError;
 use fatwood_storage::Offset;
 use fatwood_storage::batch::{self, BatchBuilder};
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, try_join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
 
 use super::intake::{Arrival, Held, Intake, IntakeError};
+use super::site::Site;
 use super::stage::Stage;
 use super::window::{Advance, Finished, Sink, Window};
 use crate::cluster::catalog::PartitionId;
-use crate::cluster::now_ms;
-use crate::partition::{Epoch, OffsetSet, Origin, Partition, PartitionError, Partitions, Source};
+use crate::cluster::{MetadataError, now_ms};
+use crate::partition::orders::{AdvanceWatermark, ClaimInput, Fence, FindEnd, Order, RetireSinks, Settle, StartRunner};
+use crate::partition::{Epoch, OffsetSet, OrderError, Origin, Partition, PartitionError, Source};
 
 /// Entries of outcomes stay within what consumers fetch from a partition by default.
 const ENTRY_BYTES: usize = 1 << 20;
@@ -32,6 +34,12 @@ const ARRIVALS_QUEUED_MAX: usize = 64;
 pub enum RunnerError {
     #[error(transparent)]
     Partition(#[from] PartitionError),
+    #[error("cannot write to {place}: {cause}")]
+    Order { place: String, cause: OrderError },
+    #[error(transparent)]
+    Metadata(#[from] MetadataError),
+    #[error("the pipeline was changed while this runner started")]
+    Outdated,
     #[error(transparent)]
     Intake(#[from] IntakeError),
     #[error(transparent)]
@@ -43,12 +51,19 @@ pub enum RunnerError {
     InputRewound,
 }
 
+impl RunnerError {
+    /// Whether another runner has taken over, which is no failure.
+    pub fn is_replacement(&self) -> bool {
+        matches!(self, RunnerError::Outdated | RunnerError::Order { cause: OrderError::Fenced { .. }, .. })
+    }
+}
+
 pub struct Runner {
     stage: Arc<Stage>,
+    site: Site,
     source: Source,
     epoch: Epoch,
     input: Partition,
-    sinks: [Partition; 2],
     settled: Arc<OffsetSet>,
     /// The last one that the input has committed.
     watermark: watch::Sender<Offset>,
@@ -60,38 +75,52 @@ enum Written {
     Watermark,
 }
 
-type Write<'a> = BoxFuture<'a, Result<Written, PartitionError>>;
+type Write<'a> = BoxFuture<'a, Result<Written, RunnerError>>;
 
 impl Runner {
     /// Takes over from any earlier runner. Once this returns, that one can write nothing more.
-    pub async fn start(stage: Arc<Stage>, partitions: &Partitions, id: PartitionId) -> Result<Runner, RunnerError> {
-        let open = |id| partitions.get(id).ok_or(PartitionError::Closed);
-        let source = Source { pipeline: stage.pipeline.id, input: id };
-        let input = open(id)?;
-        let sinks = Sink::ALL.map(|sink| stage.sink(sink).sink_for(id));
-        let state = input.start_runner(source.pipeline, stage.pipeline.start_of(id), sinks.to_vec()).await?;
+    pub async fn start(stage: Arc<Stage>, site: &Site, source: Source) -> Result<Runner, RunnerError> {
+        let Source { pipeline, input: id } = source;
+        let input = site.partitions.get(id).ok_or(PartitionError::Closed)?;
+        let (start, sinks) = (stage.pipeline.start_of(id), Sink::ALL.map(|sink| stage.sink(sink).sink_for(id)));
+        // If the leader's own claim came second, it would fence this runner.
+        if input.progress(pipeline).is_none() {
+            send(site, id, ClaimInput { pipeline, start }).await?;
+        }
+        let state = send(site, id, StartRunner { pipeline, start, sinks: sinks.to_vec() }).await?;
+        let (epoch, watermark, mut settled) = (state.epoch, state.watermark, state.settled);
 
-        let (mut settled, watermark) = (state.settled, state.watermark);
-        for &sink in &state.sinks {
-            let known = open(sink)?.fence(source, state.epoch).await?;
-            // A sink hears only of watermarks and records that the input has committed.
-            if known.floor > watermark || known.offsets.iter().any(|offset| offset >= input.end_offset()) {
-                return Err(RunnerError::InputRewound);
-            }
-            settled.union_with(&known.offsets);
+        // An outdated runner may have listed a topic after it was released. It wrote nothing there.
+        let catalog = site.metadata.catalog();
+        let listed = state.sinks.iter().filter(|sink| !catalog.has_deleted(sink.topic));
+        let known = try_join_all(listed.map(|&sink| send(site, sink, Fence { source, epoch }))).await?;
+        known.iter().for_each(|known| settled.union_with(&known.offsets));
+        // What was learnt is whole unless the pipeline had been deleted and forgotten, and these are its sinks unless it
+        // had been edited. Either was committed before now.
+        site.metadata.sync().await?;
+        if !stage.is_current(&site.metadata.catalog()) {
+            return Err(RunnerError::Outdated);
         }
-        let former: Vec<_> = state.sinks.into_iter().filter(|sink| !sinks.contains(sink)).collect();
+
+        // A sink hears only of watermarks and records that the input has committed, though this replica may not have.
+        let last = settled.iter().last().filter(|&last| last >= input.end_offset());
+        if known.iter().any(|known| known.floor > watermark)
+            || last.is_some() && last >= Some(send(site, id, FindEnd).await?)
+        {
+            return Err(RunnerError::InputRewound);
+        }
+        let former = Vec::from_iter(state.sinks.into_iter().filter(|sink| !sinks.contains(sink)));
         if !former.is_empty() {
-            input.retire_sinks(source.pipeline, state.epoch, former, settled.clone()).await?;
+            send(site, id, RetireSinks { pipeline, epoch, sinks: former, settled: settled.clone() }).await?;
         }
-        let sinks = [open(sinks[0])?, open(sinks[1])?];
         let (settled, watermark) = (Arc::new(settled), watch::Sender::new(watermark));
-        Ok(Runner { stage, source, epoch: state.epoch, input, sinks, settled, watermark })
+        Ok(Runner { stage, site: site.clone(), source, epoch, input, settled, watermark })
     }
 
     pub async fn run(self) -> Result<Infallible, RunnerError> {
         let (sender, arrivals) = mpsc::channel(ARRIVALS_QUEUED_MAX);
-        let intake = Intake { stage: self.stage.clone(), input: self.input.clone(), settled: self.settled.clone() };
+        let (stage, input, courier) = (self.stage.clone(), self.input.clone(), self.site.courier.clone());
+        let intake = Intake { stage, input, courier, settled: self.settled.clone() };
         tokio::select! {
             stopped = intake.run(self.watermark.subscribe(), sender) => Ok(stopped?),
             stopped = self.settle_all(arrivals) => stopped,
@@ -99,6 +128,7 @@ impl Runner {
     }
 
     /// Each sink and the watermark have one write under way at most. What finishes meanwhile shares the next.
+    /// So it does not matter that calls to another node can overtake each other.
     async fn settle_all(&self, mut arrivals: mpsc::Receiver<Arrival>) -> Result<Infallible, RunnerError> {
         let mut window = Window::new(*self.watermark.borrow());
         let mut running = FuturesUnordered::new();
@@ -149,7 +179,7 @@ impl Runner {
     }
 
     /// Writes the outcomes and the fact that their inputs are done as one entry.
-    async fn settle(&self, sink: Sink, outcomes: Vec<(Offset, Held)>) -> Result<Written, PartitionError> {
+    async fn settle(&self, sink: Sink, outcomes: Vec<(Offset, Held)>) -> Result<Written, RunnerError> {
         let now_ms = now_ms();
         let mut batch = BatchBuilder::new();
         for (_, Held { outcome, .. }) in &outcomes {
@@ -158,15 +188,25 @@ impl Runner {
         let offsets: OffsetSet = outcomes.iter().map(|&(offset, _)| offset).collect();
         let watermark = *self.watermark.borrow();
         let origin = Origin { source: self.source, epoch: self.epoch, offsets: offsets.clone(), watermark };
-        self.sinks[sink as usize].settle(origin, batch.finish()).await?;
+        send(&self.site, self.stage.sink(sink).sink_for(self.source.input), Settle::new(origin, &batch.finish()))
+            .await?;
         outcomes.iter().for_each(|(_, held)| self.stage.metrics.count(held.outcome.failure));
         Ok(Written::Outcomes(sink, offsets))
     }
 
-    async fn advance(&self, Advance { watermark, dropped }: Advance) -> Result<Written, PartitionError> {
-        self.input.advance(self.source.pipeline, self.epoch, watermark, dropped).await?;
+    async fn advance(&self, Advance { watermark, dropped }: Advance) -> Result<Written, RunnerError> {
+        let Source { pipeline, input } = self.source;
+        send(&self.site, input, AdvanceWatermark { pipeline, epoch: self.epoch, watermark, dropped }).await?;
         self.watermark.send_replace(watermark);
         tokio::time::sleep(ADVANCE_PAUSE).await;
         Ok(Written::Watermark)
     }
+}
+
+async fn send<O: Order>(site: &Site, to: PartitionId, order: O) -> Result<O::Answer, RunnerError> {
+    site.courier.send(to, order).await.map_err(|cause| {
+        let topic = site.metadata.catalog().topic_by_id(to.topic).map(|topic| topic.name.clone());
+        let place = topic.map_or_else(|| to.to_string(), |topic| format!("{topic}/{}", to.index));
+        RunnerError::Order { place, cause }
+    })
 }

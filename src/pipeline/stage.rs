@@ -51,14 +51,17 @@ impl Stage {
         })
     }
 
-    /// Whether a stage made now, with `model`, would do the same as this one.
-    pub fn is_current(&self, catalog: &Catalog, model: &LoadedModel) -> bool {
-        let Pipeline { id, name, spec, .. } = &self.pipeline;
+    /// Whether a stage made from `catalog` would do the same as this one, and have no other sinks to retire.
+    pub fn is_current(&self, catalog: &Catalog) -> bool {
+        let Pipeline { id, name, spec, former_sinks, .. } = &self.pipeline;
         let unchanged = |topic: &Topic| catalog.topics.get(&topic.name) == Some(topic);
-        catalog.pipelines.get(name).is_some_and(|now| now.id == *id && now.spec == *spec)
+        let retires = |now: &Pipeline| now.former_sinks.is_empty() || now.former_sinks == *former_sinks;
+        catalog.pipelines.get(name).is_some_and(|now| now.id == *id && now.spec == *spec && retires(now))
             && self.sinks.iter().chain([&self.input]).all(unchanged)
-            && self.model.version == model.version
-            && !self.model.model.is_stopped()
+    }
+
+    pub fn runs(&self, model: &LoadedModel) -> bool {
+        self.model.version == model.version && !self.model.model.is_stopped()
     }
 
     pub fn sink(&self, sink: Sink) -> &Topic {

@@ -1,96 +1,155 @@
-//! Keeps this node's models loaded and its pipelines running as the catalog says.
+//! Keeps this node's models loaded and its pipelines' crews at work as the catalog says, whichever node changed it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
+use tokio::sync::SetOnce;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::crew::Crew;
+use super::crew::{Crew, waiting};
 use super::metrics::Metrics;
+use super::site::Site;
 use super::stage::Stage;
-use crate::cluster::catalog::{Catalog, Pipeline, PipelineId, Topic};
-use crate::cluster::{Metadata, MetadataError};
+use super::upkeep::{self, RollCall};
+use crate::cluster::Metadata;
+use crate::cluster::catalog::{Catalog, Pipeline, PipelineId};
 use crate::manifest::Name;
 use crate::models::Roster;
-use crate::partition::Partitions;
+use crate::partition::{Courier, Partitions};
 use crate::telemetry::Health;
 
+/// How soon a model that has stopped is noticed.
+const ROUND_PERIOD: Duration = Duration::from_secs(1);
+/// How long a runner that is slow to start keeps this node from counting as in step.
+const START_PATIENCE: Duration = Duration::from_secs(15);
+
 pub struct Supervisor {
-    metadata: Metadata,
-    partitions: Partitions,
-    roster: Arc<Roster>,
+    pub(super) site: Site,
+    pub(super) roster: Arc<Roster>,
     metrics: Metrics,
-    /// For each pipeline its runners, or why it has none.
-    crews: Mutex<BTreeMap<Name, Result<Crew, String>>>,
-    reconciling: tokio::sync::Mutex<()>,
+    /// For each pipeline its crew, or its state without one.
+    crews: Mutex<BTreeMap<Name, Result<Crew, Health>>>,
+    round: tokio::sync::Mutex<()>,
+    /// Set by the first [`Supervisor::reconcile`]. Until then the catalog may be old, or about to be changed by the
+    /// manifest that the node was started with, and its models not worth loading.
+    begun: SetOnce<()>,
+    stop: CancellationToken,
 }
 
 impl Supervisor {
-    pub fn new(metadata: Metadata, partitions: Partitions, roster: Arc<Roster>, registry: &mut Registry) -> Supervisor {
-        let metrics = Metrics::register(registry);
-        Supervisor { metadata, partitions, roster, metrics, crews: Mutex::default(), reconciling: Default::default() }
+    pub fn start(
+        metadata: Metadata,
+        partitions: Partitions,
+        roster: Arc<Roster>,
+        registry: &mut Registry,
+    ) -> Arc<Supervisor> {
+        let courier = Courier::start(metadata.clone(), partitions.clone(), registry);
+        let supervisor = Arc::new(Supervisor {
+            site: Site { metadata, partitions, courier },
+            roster,
+            metrics: Metrics::register(registry),
+            crews: Mutex::default(),
+            round: Default::default(),
+            begun: SetOnce::new(),
+            stop: CancellationToken::new(),
+        });
+        let answerer = supervisor.clone();
+        supervisor.site.metadata.peers().answer(move |_, RollCall(pipeline)| {
+            std::future::ready(answerer.running_where(|started| *started == pipeline))
+        });
+        let stop = &supervisor.stop;
+        tokio::spawn(stop.clone().run_until_cancelled_owned(upkeep::keep_up(supervisor.site.clone())));
+        tokio::spawn(stop.clone().run_until_cancelled_owned(supervisor.clone().follow()));
+        supervisor
     }
 
+    /// Of this node's share of the pipeline. With no share, and nothing amiss, it counts as running.
     pub fn health(&self, pipeline: &Name) -> Health {
         match self.crews.lock().get(pipeline) {
             None => Health::Starting,
             Some(Ok(crew)) => crew.health(),
-            Some(Err(error)) => Health::Failed { error: error.clone() },
+            Some(Err(health)) => health.clone(),
         }
     }
 
     /// The partitions of its input that are worked on this node now.
     pub fn running(&self, pipeline: PipelineId) -> Vec<u32> {
-        let crews = self.crews.lock();
-        crews.values().flatten().filter(|crew| crew.stage.pipeline.id == pipeline).flat_map(Crew::running).collect()
+        self.running_where(|started| started.id == pipeline)
     }
 
-    /// Returns once the catalog is in force. What cannot start says why in its health, and the next call tries again.
-    pub async fn reconcile(&self) -> Result<(), MetadataError> {
-        let _turn = self.reconciling.lock().await;
-        let catalog = self.metadata.catalog();
-        self.claim_inputs().await;
-        self.roster.reconcile(&catalog).await;
-        self.stop_outdated(&catalog).await;
-        let starting: Vec<_> = catalog.pipelines.values().map(|pipeline| self.start(&catalog, pipeline)).collect();
-        for (pipeline, started) in catalog.pipelines.values().zip(starting) {
-            futures::future::OptionFuture::from(started).await;
-            if !pipeline.former_sinks.is_empty() && self.health(&pipeline.name) == Health::Running {
-                self.metadata.update(|catalog| Ok((catalog.release_former_sinks(pipeline), ()))).await?;
+    /// Returns once the catalog is in force on this node, except that it waits only for the models in `awaited`. What
+    /// had failed to load is tried again. What cannot start says why in its health.
+    pub async fn reconcile(&self, awaited: &BTreeSet<Name>) {
+        let _ = self.begun.set(());
+        let mut retry = true;
+        loop {
+            let loaded = self.roster.changed();
+            let (_, loading) = self.make_round(std::mem::take(&mut retry)).await;
+            if loading.is_disjoint(awaited) {
+                return self.started().await;
             }
+            drop(timeout(ROUND_PERIOD, loaded).await);
         }
-        self.forget_deleted(&catalog).await;
-        Ok(())
-    }
-
-    /// Fixes where each pipeline starts in its input's partitions, which also holds back their retention. Neither may
-    /// wait for a model to load.
-    pub async fn claim_inputs(&self) {
-        let catalog = self.metadata.catalog();
-        let mut claims = Vec::new();
-        for pipeline in catalog.pipelines.values() {
-            let inputs = catalog.topics[&pipeline.spec.input].partitions().filter_map(|id| self.partitions.get(id));
-            claims.extend(inputs.filter(|input| input.progress(pipeline.id).is_none()).map(|input| async move {
-                if let Err(error) = input.start_runner(pipeline.id, pipeline.start_of(input.id()), Vec::new()).await {
-                    tracing::warn!(pipeline = %pipeline.name, partition = %input.id(), "cannot fix its start yet: {error}");
-                }
-            }));
-        }
-        futures::future::join_all(claims).await;
     }
 
     pub async fn shutdown(&self) {
-        self.stop_outdated(&Catalog::default()).await;
+        self.stop.cancel();
+        self.make_round(false).await;
+    }
+
+    async fn follow(self: Arc<Self>) {
+        self.begun.wait().await;
+        let (metadata, mut catalog) = (&self.site.metadata, self.site.metadata.watch());
+        loop {
+            let loaded = self.roster.changed();
+            let (version, loading) = self.make_round(false).await;
+            let in_step = async {
+                self.started().await;
+                metadata.view().report(|report| (report.pipelines, report.loading) = (version, loading));
+                sleep(ROUND_PERIOD).await;
+            };
+            tokio::select! {
+                Ok(()) = catalog.changed() => {}
+                () = loaded => {}
+                () = in_step => {}
+            }
+        }
+    }
+
+    /// Stops and starts crews, and waits for no model or partition. Gives the catalog's version, and the models that
+    /// it had to do without because they are still loading.
+    async fn make_round(&self, retry: bool) -> (u64, BTreeSet<Name>) {
+        let _turn = self.round.lock().await;
+        let catalog = if self.stop.is_cancelled() { Arc::default() } else { self.site.metadata.catalog() };
+        self.roster.follow(&catalog, retry);
+        let loading = self.roster.loading();
+        self.stop_outdated(&catalog).await;
+
+        let mut crews = self.crews.lock();
+        let unmanned = catalog.pipelines.values().filter(|pipeline| !matches!(crews.get(&pipeline.name), Some(Ok(_))));
+        let stages = Vec::from_iter(unmanned.map(|pipeline| (pipeline.name.clone(), self.stage(&catalog, pipeline))));
+        // Posts go by this report, so it comes first.
+        let kept = crews.values().flatten().map(|crew| &*crew.stage);
+        let able = kept.chain(stages.iter().flat_map(|(_, stage)| stage)).map(|stage| stage.pipeline.id).collect();
+        self.site.metadata.view().report(|report| report.crews = able);
+        crews.extend(stages.into_iter().map(|(name, stage)| (name, stage.map(|stage| Crew::start(stage, &self.site)))));
+        (catalog.version, loading)
     }
 
     async fn stop_outdated(&self, catalog: &Catalog) {
-        let is_current = |crew: &Crew| {
-            let model = self.roster.get(&crew.stage.pipeline.spec.model);
-            model.is_ok_and(|model| crew.stage.is_current(catalog, &model))
+        let is_current = |name: &Name, crew: &Result<Crew, Health>| match crew {
+            Ok(Crew { stage, .. }) => {
+                let model = self.roster.get(&stage.pipeline.spec.model);
+                stage.is_current(catalog) && model.is_ok_and(|model| stage.runs(&model))
+            }
+            Err(_) => catalog.pipelines.contains_key(name),
         };
-        let outdated: Vec<_> =
-            self.crews.lock().extract_if(.., |_, crew| !crew.as_ref().is_ok_and(is_current)).collect();
+        let outdated = Vec::from_iter(self.crews.lock().extract_if(.., |name, crew| !is_current(name, crew)));
         for (name, crew) in outdated {
             if let Ok(crew) = crew {
                 crew.stop().await;
@@ -101,28 +160,42 @@ impl Supervisor {
         }
     }
 
-    /// Starts the runners of `pipeline` unless it has them. The future resolves when they are past starting.
-    fn start(&self, catalog: &Catalog, pipeline: &Pipeline) -> Option<impl Future<Output = ()> + use<>> {
-        let start = || {
-            let model = &pipeline.spec.model;
-            let model = self.roster.get(model).map_err(|_| format!("its model {model:?} is not loaded"))?;
-            let stage = Stage::new(catalog, pipeline, model, self.metrics.of(&pipeline.name));
-            Ok(Crew::start(stage.map_err(|error| error.to_string())?, &self.partitions))
+    fn stage(&self, catalog: &Catalog, pipeline: &Pipeline) -> Result<Stage, Health> {
+        let spec = &pipeline.spec;
+        if !spec.may_run_on(self.roster.labels()) {
+            return Err(health_from_afar(catalog, pipeline, &self.site.metadata));
+        }
+        let model = match self.roster.get(&spec.model) {
+            Ok(model) if !model.model.is_stopped() => model,
+            Err(Health::Starting) => return Err(Health::Starting),
+            _ => return Err(Health::Failed { error: format!("its model {:?} is not loaded", spec.model) }),
         };
-        self.crews.lock().entry(pipeline.name.clone()).or_insert_with(start).as_ref().ok().map(Crew::started)
+        let stage = Stage::new(catalog, pipeline, model, self.metrics.of(&pipeline.name));
+        stage.map_err(|error| Health::Failed { error: error.to_string() })
     }
 
-    /// A deleted pipeline's watermark would hold back its input's retention for ever.
-    async fn forget_deleted(&self, catalog: &Catalog) {
-        let open = catalog.topics.values().flat_map(Topic::partitions).filter_map(|id| self.partitions.get(id));
-        for partition in open.collect::<Vec<_>>() {
-            for id in partition.pipelines() {
-                if catalog.pipelines.values().all(|pipeline| pipeline.id != id)
-                    && let Err(error) = partition.forget(id).await
-                {
-                    tracing::warn!(partition = %partition.id(), "a deleted pipeline's progress stays for now: {error}");
-                }
-            }
-        }
+    async fn started(&self) {
+        let crews = Vec::from_iter(self.crews.lock().values().flatten().map(Crew::started));
+        drop(timeout(START_PATIENCE, join_all(crews)).await);
     }
+
+    fn running_where(&self, wanted: impl Fn(&Pipeline) -> bool) -> Vec<u32> {
+        let crews = self.crews.lock();
+        crews.values().flatten().filter(|crew| wanted(&crew.stage.pipeline)).flat_map(Crew::running).collect()
+    }
+}
+
+/// What a node that may not run `pipeline` can say of it.
+fn health_from_afar(catalog: &Catalog, pipeline: &Pipeline, metadata: &Metadata) -> Health {
+    let picture = metadata.view().picture();
+    let mut labelled = catalog.nodes.iter().filter(|(_, member)| pipeline.spec.may_run_on(&member.profile.labels));
+    let labels = Vec::from_iter(pipeline.spec.nodes.iter().map(|label| format!("{label:?}"))).join(" or ");
+    let reason = if labelled.clone().next().is_none() {
+        format!("no node has the label {labels}; start one with --label")
+    } else if labelled.all(|(&node, _)| !picture.is_up(node)) {
+        format!("every node with the label {labels} is down")
+    } else {
+        return Health::Running;
+    };
+    waiting(&reason)
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::catalog::PipelineId;
 use crate::cluster::{GroupId, NodeId, Term};
+use crate::manifest::Name;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,6 +19,12 @@ pub struct Report {
     pub catalog: u64,
     /// The version of the catalog that its partitions are in step with. 0 until it has opened them.
     pub partitions: u64,
+    /// The version of the catalog that its runners are in step with, but for `loading`. 0 until it has begun.
+    pub pipelines: u64,
+    /// The models that it is still fetching or loading.
+    pub loading: BTreeSet<Name>,
+    /// The pipelines that it can run: its labels allow them, and it has their models loaded.
+    pub crews: BTreeSet<PipelineId>,
     /// The other nodes that answer it.
     pub hears: BTreeSet<NodeId>,
     /// Groups that are placed on it, and of which it has no replica. It may have lost one, and with it a vote.

@@ -1,0 +1,197 @@
+//! What a pipeline asks of a partition's leader, in a form that can travel to another node.
+//!
+//! Any order may be carried out twice, and a copy that was given up may arrive after later orders. None does harm
+//! then: at worst it fences a runner, which starts again.
+
+use bytes::Bytes;
+use fatwood_storage::Offset;
+use fatwood_storage::batch::Batch;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Epoch, OffsetSet, OrderError, Origin, Partition, Settled, Source};
+use crate::cluster::catalog::{PartitionId, PipelineId};
+use crate::manifest::Start;
+
+pub trait Order: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
+    const NAME: &'static str;
+    type Answer: Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    fn carry_out(self, partition: &Partition) -> impl Future<Output = Result<Self::Answer, OrderError>> + Send;
+
+    /// See [`Call::payload`](crate::cluster::peers::Call::payload).
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        None
+    }
+}
+
+/// Fixes where a pipeline starts in its input, unless that is fixed already. From then on it holds back retention.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ClaimInput {
+    pub pipeline: PipelineId,
+    pub start: Start,
+}
+
+impl Order for ClaimInput {
+    const NAME: &'static str = "order.claim_input";
+    type Answer = ();
+
+    async fn carry_out(self, input: &Partition) -> Result<(), OrderError> {
+        if input.progress(self.pipeline).is_none() {
+            input.start_runner(self.pipeline, self.start, Vec::new()).await?;
+        }
+        Ok(())
+    }
+}
+
+/// See [`Partition::start_runner`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StartRunner {
+    pub pipeline: PipelineId,
+    pub start: Start,
+    pub sinks: Vec<PartitionId>,
+}
+
+/// A [`RunnerState`](super::RunnerState) on the wire.
+#[derive(Serialize, Deserialize)]
+pub struct Started {
+    pub epoch: Epoch,
+    pub watermark: Offset,
+    pub sinks: Vec<PartitionId>,
+    pub settled: OffsetSet,
+}
+
+impl Order for StartRunner {
+    const NAME: &'static str = "order.start_runner";
+    type Answer = Started;
+
+    async fn carry_out(self, input: &Partition) -> Result<Started, OrderError> {
+        let state = input.start_runner(self.pipeline, self.start, self.sinks).await?;
+        Ok(Started { epoch: state.epoch, watermark: state.watermark, sinks: state.sinks, settled: state.settled })
+    }
+}
+
+/// See [`Partition::advance`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AdvanceWatermark {
+    pub pipeline: PipelineId,
+    pub epoch: Epoch,
+    pub watermark: Offset,
+    pub dropped: u64,
+}
+
+impl Order for AdvanceWatermark {
+    const NAME: &'static str = "order.advance";
+    type Answer = ();
+
+    async fn carry_out(self, input: &Partition) -> Result<(), OrderError> {
+        Ok(input.advance(self.pipeline, self.epoch, self.watermark, self.dropped).await?)
+    }
+}
+
+/// See [`Partition::retire_sinks`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RetireSinks {
+    pub pipeline: PipelineId,
+    pub epoch: Epoch,
+    pub sinks: Vec<PartitionId>,
+    pub settled: OffsetSet,
+}
+
+impl Order for RetireSinks {
+    const NAME: &'static str = "order.retire_sinks";
+    type Answer = ();
+
+    async fn carry_out(self, input: &Partition) -> Result<(), OrderError> {
+        Ok(input.retire_sinks(self.pipeline, self.epoch, self.sinks, self.settled).await?)
+    }
+}
+
+/// See [`Partition::fence`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Fence {
+    pub source: Source,
+    pub epoch: Epoch,
+}
+
+impl Order for Fence {
+    const NAME: &'static str = "order.fence";
+    type Answer = Settled;
+
+    async fn carry_out(self, sink: &Partition) -> Result<Settled, OrderError> {
+        Ok(sink.fence(self.source, self.epoch).await?)
+    }
+}
+
+/// See [`Partition::settle`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settle {
+    origin: Origin,
+    #[serde(skip)]
+    batch: Bytes,
+}
+
+impl Settle {
+    pub fn new(origin: Origin, batch: &Batch) -> Settle {
+        Settle { origin, batch: batch.bytes().clone() }
+    }
+}
+
+impl Order for Settle {
+    const NAME: &'static str = "order.settle";
+    type Answer = ();
+
+    async fn carry_out(self, sink: &Partition) -> Result<(), OrderError> {
+        let Some(Ok(batch)) = Batch::split(self.batch).next() else {
+            return Err(OrderError::Refused("the outcomes are not a batch of records".to_owned()));
+        };
+        Ok(sink.settle(self.origin, batch).await?)
+    }
+
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        Some(&mut self.batch)
+    }
+}
+
+/// Asks for the offset after all records that were committed before the order was given.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FindEnd;
+
+impl Order for FindEnd {
+    const NAME: &'static str = "order.find_end";
+    type Answer = Offset;
+
+    async fn carry_out(self, partition: &Partition) -> Result<Offset, OrderError> {
+        partition.confirm().await?;
+        Ok(partition.end_offset())
+    }
+}
+
+/// Asks for records that a replica has let go before its leader did. Each replica applies retention by itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ReadExpired {
+    pub from: Offset,
+    pub max_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Expired {
+    /// Whole batches, one after the other. They travel as text, which is slow, but seldom needed.
+    Kept(Vec<u8>),
+    /// The leader has let them go too, up to here.
+    GoneUntil(Offset),
+}
+
+impl Order for ReadExpired {
+    const NAME: &'static str = "order.read_expired";
+    type Answer = Expired;
+
+    async fn carry_out(self, partition: &Partition) -> Result<Expired, OrderError> {
+        partition.confirm().await?;
+        if self.from < partition.start_offset() {
+            return Ok(Expired::GoneUntil(partition.start_offset()));
+        }
+        let batches = partition.read(self.from, self.max_bytes).await?;
+        Ok(Expired::Kept(batches.iter().flat_map(|batch| batch.bytes().iter().copied()).collect()))
+    }
+}

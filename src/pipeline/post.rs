@@ -1,0 +1,132 @@
+//! One input partition of one pipeline, on one node: a runner works it whenever this node is the one to.
+//!
+//! Views differ for a moment, so two nodes may both start a runner. The later one fences the earlier, and that is all
+//! that exactly-once needs. The waits here only keep them from wasting each other's work.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::choice::{Choice, choose};
+use super::runner::{Runner, RunnerError};
+use super::site::Site;
+use super::stage::Stage;
+use crate::partition::Source;
+
+const RETRY_PAUSE_MIN: Duration = Duration::from_millis(100);
+const RETRY_PAUSE_MAX: Duration = Duration::from_secs(10);
+/// A runner that is fenced so often that its pause has grown to this counts as failing.
+const RIVALRY_PAUSE: Duration = Duration::from_secs(3);
+/// How long a change in the view must last before a runner stops for it, or a stand-in starts.
+const FLICKER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Duty {
+    Starting,
+    Running,
+    /// Another node is the one.
+    Relieved,
+    /// No node can work it, and why.
+    Waiting(&'static str),
+    Failed(String),
+}
+
+pub struct Post {
+    pub site: Site,
+    pub stage: Arc<Stage>,
+    pub source: Source,
+    pub duty: watch::Sender<Duty>,
+}
+
+impl Post {
+    pub async fn keep(self) -> Infallible {
+        let mut pause = RETRY_PAUSE_MIN;
+        loop {
+            self.await_turn().await;
+            let began = Instant::now();
+            let ended = tokio::select! {
+                ended = AssertUnwindSafe(self.run()).catch_unwind() => ended,
+                () = self.relieved() => continue,
+            };
+            pause = if began.elapsed() > RETRY_PAUSE_MAX { RETRY_PAUSE_MIN } else { RETRY_PAUSE_MAX.min(pause * 2) };
+            let (pipeline, partition) = (&self.stage.pipeline.name, self.source.input.index);
+            let cause = match ended {
+                Ok(Err(error)) if error.is_replacement() && pause < RIVALRY_PAUSE => {
+                    tracing::debug!(%pipeline, partition, "{error}");
+                    None
+                }
+                Ok(Err(error)) => Some(error.to_string()),
+                Err(_) => Some("the runner crashed; the node's log says where".to_owned()),
+            };
+            cause.iter().for_each(|cause| tracing::warn!(%pipeline, partition, "restarting in {pause:?}: {cause}"));
+            self.duty.send_replace(cause.map_or(Duty::Starting, Duty::Failed));
+            // When the partition has been out of this node's hands, the reason for the pause has gone too.
+            if timeout(pause, self.until(|choice| !is_here(choice))).await.is_ok() {
+                pause = RETRY_PAUSE_MIN;
+            }
+        }
+    }
+
+    async fn run(&self) -> Result<Infallible, RunnerError> {
+        let runner = Runner::start(self.stage.clone(), &self.site, self.source).await?;
+        tracing::debug!(pipeline = %self.stage.pipeline.name, partition = self.source.input.index, "running here");
+        let _counted = self.stage.metrics.count_runner();
+        self.duty.send_replace(Duty::Running);
+        runner.run().await
+    }
+
+    async fn await_turn(&self) {
+        loop {
+            let choice = self.until(|_| true).await;
+            self.duty.send_if_modified(|duty| {
+                let new = match choice {
+                    Choice::Here | Choice::HereForNow if matches!(duty, Duty::Failed(_)) => return false,
+                    Choice::Here | Choice::HereForNow => Duty::Starting,
+                    Choice::Elsewhere => Duty::Relieved,
+                    Choice::Nobody => Duty::Waiting("has no replica in sync on a node that can run the model"),
+                    Choice::Unled => Duty::Waiting("has no leader"),
+                };
+                std::mem::replace(duty, new) != *duty
+            });
+            tokio::select! {
+                biased;
+                () = async {}, if choice == Choice::Here => return,
+                _ = self.until(|now| now != choice) => {}
+                () = sleep(FLICKER), if choice == Choice::HereForNow => return,
+            }
+        }
+    }
+
+    /// A runner carries on through an election, and for as long as no other node is able.
+    async fn relieved(&self) {
+        loop {
+            self.until(|choice| choice == Choice::Elsewhere).await;
+            if timeout(FLICKER, self.until(|choice| choice != Choice::Elsewhere)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn until(&self, wanted: impl Fn(Choice) -> bool) -> Choice {
+        let (mut catalog, mut picture) = (self.site.metadata.watch(), self.site.metadata.view().watch());
+        loop {
+            let choice = choose(self.source, &self.site.metadata.catalog(), &self.site.metadata.view().picture());
+            if wanted(choice) {
+                return choice;
+            }
+            tokio::select! {
+                Ok(()) = catalog.changed() => {}
+                _ = picture.changed() => {}
+            }
+        }
+    }
+}
+
+fn is_here(choice: Choice) -> bool {
+    matches!(choice, Choice::Here | Choice::HereForNow)
+}

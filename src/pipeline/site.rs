@@ -1,0 +1,13 @@
+//! What pipelines need of the node they are on.
+
+use crate::cluster::Metadata;
+use crate::partition::{Courier, Partitions};
+
+#[derive(Clone)]
+pub struct Site {
+    pub metadata: Metadata,
+    /// For reading.
+    pub partitions: Partitions,
+    /// For writing.
+    pub courier: Courier,
+}
