@@ -1,6 +1,7 @@
 """One command line for every real Kafka client, so that each scenario in tests/it/clients.rs runs on all of them.
 
     driver.py CLIENT BOOTSTRAP produce TOPIC CODEC   sends the JSON document {headers, records} on standard input
+    driver.py CLIENT BOOTSTRAP stream TOPIC          sends numbered records until standard input ends, and counts them
     driver.py CLIENT BOOTSTRAP consume TOPIC GROUP   prints events until standard input ends, then commits and leaves
     driver.py CLIENT BOOTSTRAP offsets TOPIC GROUP   prints the group's committed offset of each partition
     driver.py CLIENT BOOTSTRAP topics                prints each topic's partition count
@@ -11,9 +12,16 @@ Any error that the client reports ends the command with a status other than 0.
 """
 
 import importlib
+import itertools
 import json
 import sys
 import threading
+
+import events
+
+# Lingering until the flush fills the batches: a batch that compression would not shrink is sent without it.
+FILLING_LINGER_MS = 1000
+STREAM_PAUSE_S = 0.005
 
 
 def main() -> None:
@@ -22,7 +30,14 @@ def main() -> None:
     match command:
         case ["produce", topic, codec]:
             document = json.load(sys.stdin)
-            client.produce(topic, codec, document["records"], [tuple(header) for header in document["headers"]])
+            headers = [tuple(header) for header in document["headers"]]
+            client.produce(topic, codec, FILLING_LINGER_MS, document["records"], headers)
+        case ["stream", topic]:
+            stop, numbers = end_of_input(), itertools.count()
+            ticks = iter(lambda: stop.wait(STREAM_PAUSE_S), True)
+            records = ((str(number), f"{number:100}") for _, number in zip(ticks, numbers, strict=False))
+            client.produce(topic, "none", 0, records, [])
+            events.sent(next(numbers))
         case ["consume", topic, group]:
             client.consume(topic, group, end_of_input())
         case ["offsets", topic, group]:

@@ -1,4 +1,4 @@
-"""What a group member tells the test, as JSON lines."""
+"""What a producer or a group member tells the test, as JSON lines."""
 
 import json
 import sys
@@ -6,6 +6,12 @@ from collections.abc import Iterable
 
 # Members hear of a rebalance through their heartbeats, so a short interval keeps the tests quick.
 HEARTBEAT_MS = 200
+COMMIT_INTERVAL_MS = 500
+
+
+def sent(count: int) -> None:
+    """Every one of this many records has been acknowledged."""
+    _emit({"sent": count})
 
 
 def assigned(partitions: Iterable[int]) -> None:

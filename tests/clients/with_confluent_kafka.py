@@ -1,5 +1,6 @@
 """The driver's commands on confluent-kafka."""
 
+from collections.abc import Iterable
 from threading import Event
 
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
@@ -14,18 +15,22 @@ class Client:
     def __init__(self, bootstrap: str) -> None:
         self.config = {"bootstrap.servers": bootstrap}
 
-    def produce(self, topic: str, codec: str, records: list[tuple[str, str]], headers: list[tuple[str, str]]) -> None:
-        # Lingering until the flush fills the batches: a batch that compression would not shrink is sent without it.
-        producer = Producer(self.config | {"enable.idempotence": True, "compression.type": codec, "linger.ms": 1000})
-        errors = []
+    def produce(
+        self, topic: str, codec: str, linger_ms: int, records: Iterable[tuple[str, str]], headers: list[tuple[str, str]]
+    ) -> None:
+        producer = Producer(
+            self.config | {"enable.idempotence": True, "compression.type": codec, "linger.ms": linger_ms}
+        )
+        errors, count = [], 0
         for key, value in records:
             producer.produce(topic, value, key, headers=headers, on_delivery=lambda error, _: errors.append(error))
+            count += 1
         producer.flush(TIMEOUT_S)
-        assert errors == [None] * len(records), errors
+        assert errors == [None] * count, errors
 
     def consume(self, topic: str, group: str, stop: Event) -> None:
         settings = {"group.id": group, "auto.offset.reset": "earliest", "heartbeat.interval.ms": events.HEARTBEAT_MS}
-        consumer = Consumer(self.config | settings)
+        consumer = Consumer(self.config | settings | {"auto.commit.interval.ms": events.COMMIT_INTERVAL_MS})
         consumer.subscribe([topic], on_assign=lambda _, owned: events.assigned(each.partition for each in owned))
         while not stop.is_set():
             if (message := consumer.poll(0.05)) is None:

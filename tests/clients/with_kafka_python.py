@@ -23,12 +23,14 @@ class Client:
     def __init__(self, bootstrap: str) -> None:
         self.bootstrap = bootstrap
 
-    def produce(self, topic: str, codec: str, records: list[tuple[str, str]], headers: list[tuple[str, str]]) -> None:
+    def produce(
+        self, topic: str, codec: str, linger_ms: int, records: Iterable[tuple[str, str]], headers: list[tuple[str, str]]
+    ) -> None:
         producer = KafkaProducer(
             bootstrap_servers=self.bootstrap,
             enable_idempotence=True,
             compression_type=None if codec == "none" else codec,
-            linger_ms=1000,
+            linger_ms=linger_ms,
         )
         encoded = [(name, value.encode()) for name, value in headers]
         with closing(producer):
@@ -43,6 +45,7 @@ class Client:
             group_id=group,
             auto_offset_reset="earliest",
             heartbeat_interval_ms=events.HEARTBEAT_MS,
+            auto_commit_interval_ms=events.COMMIT_INTERVAL_MS,
         )
         with closing(consumer):
             consumer.subscribe([topic], listener=AssignmentReporter())

@@ -12,15 +12,23 @@ import events
 
 class Client:
     def __init__(self, bootstrap: str) -> None:
-        self.kcat = ["kcat", "-b", bootstrap, "-m", "60"]
+        # Without -E, kcat gives up when the one node that it happens to be connected to dies.
+        self.kcat = ["kcat", "-E", "-b", bootstrap, "-m", "60"]
 
-    def produce(self, topic: str, codec: str, records: list[tuple[str, str]], headers: list[tuple[str, str]]) -> None:
-        flags = _properties("enable.idempotence=true", f"compression.codec={codec}", "linger.ms=200")
+    def produce(
+        self, topic: str, codec: str, linger_ms: int, records: Iterable[tuple[str, str]], headers: list[tuple[str, str]]
+    ) -> None:
+        flags = _properties("enable.idempotence=true", f"compression.codec={codec}", f"linger.ms={linger_ms}")
         flags += [f"-H{name}={value}" for name, value in headers]
-        self._run("-P", "-t", topic, "-K\t", *flags, lines="".join(f"{key}\t{value}\n" for key, value in records))
+        command = [*self.kcat, "-P", "-t", topic, "-K\t", *flags]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, encoding="utf-8", bufsize=1) as kcat:
+            assert kcat.stdin
+            kcat.stdin.writelines(f"{key}\t{value}\n" for key, value in records)
+        assert kcat.returncode == 0, f"kcat ended with status {kcat.returncode}"
 
     def consume(self, topic: str, group: str, stop: Event) -> None:
         flags = _properties("auto.offset.reset=earliest", f"heartbeat.interval.ms={events.HEARTBEAT_MS}")
+        flags += _properties(f"auto.commit.interval.ms={events.COMMIT_INTERVAL_MS}")
         command = [*self.kcat, "-J", "-u", *flags, "-G", group, topic]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8") as kcat:
             Thread(target=lambda: (stop.wait(), kcat.terminate()), daemon=True).start()
@@ -45,8 +53,8 @@ class Client:
         listing = json.loads(self._run("-L", "-J").stdout)
         return {topic["topic"]: len(topic["partitions"]) for topic in listing["topics"]}
 
-    def _run(self, *flags: str, lines: str = "") -> subprocess.CompletedProcess[str]:
-        finished = subprocess.run([*self.kcat, *flags], input=lines, capture_output=True, encoding="utf-8")
+    def _run(self, *flags: str) -> subprocess.CompletedProcess[str]:
+        finished = subprocess.run([*self.kcat, *flags], capture_output=True, encoding="utf-8")
         assert finished.returncode == 0, finished.stderr
         return finished
 

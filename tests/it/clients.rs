@@ -184,32 +184,37 @@ fn by_key(messages: impl Iterator<Item = Message>) -> Vec<Message> {
     messages
 }
 
-fn ends(node: &Node, topic: &str) -> Vec<i64> {
+pub fn ends(node: &Node, topic: &str) -> Vec<i64> {
     node.connect().bounds(topic).iter().map(|bounds| bounds.end.0).collect()
 }
 
 #[derive(Clone, Copy)]
-struct Client(&'static str);
+pub struct Client(pub &'static str);
 
 impl Client {
-    fn command(self, node: &Node, args: &[&str]) -> Command {
+    fn command(self, bootstrap: &str, args: &[&str]) -> Command {
         let mut command = script("driver.py");
-        command.args([self.0, &node.kafka()]).args(args);
+        command.args([self.0, bootstrap]).args(args);
         command
     }
 
     fn run(self, node: &Node, args: &[&str]) -> Finished {
-        Finished::run(&mut self.command(node, args), b"")
+        Finished::run(&mut self.command(&node.kafka(), args), b"")
     }
 
     #[track_caller]
     fn produce(self, node: &Node, topic: &str, codec: &str, records: &[(String, String)]) {
         let document = json!({ "headers": HEADERS, "records": records }).to_string();
-        Finished::run(&mut self.command(node, &["produce", topic, codec]), document.as_bytes()).success();
+        Finished::run(&mut self.command(&node.kafka(), &["produce", topic, codec]), document.as_bytes()).success();
+    }
+
+    /// Starts a command that runs until its input ends.
+    pub fn talk(self, bootstrap: &str, args: &[&str]) -> Dialogue<Event> {
+        Dialogue::start(&mut self.command(bootstrap, args))
     }
 
     fn join(self, node: &Node, topic: &str, group: &str) -> Member {
-        Member(Dialogue::start(&mut self.command(node, &["consume", topic, group])))
+        Member(self.talk(&node.kafka(), &["consume", topic, group]))
     }
 
     /// Joins the group, reads exactly `count` records, commits and leaves.
@@ -238,7 +243,8 @@ struct Member(Dialogue<Event>);
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Event {
+pub enum Event {
+    Sent(usize),
     Assigned(Vec<u32>),
     Consumed { partition: u32, offset: i64, key: String, value: String, headers: Vec<(String, String)> },
 }

@@ -10,6 +10,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
@@ -126,6 +127,16 @@ impl Connection {
         let request = ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(topics);
         let listed = self.call(version, &request).topics.remove(0).partitions.remove(0);
         if listed.error_code == 0 { Ok((listed.offset, listed.timestamp)) } else { Err(listed.error_code) }
+    }
+
+    /// An epoch and its end in partition 0, or the error code. `believed` is the current epoch, or -1.
+    pub fn epoch_end(&mut self, version: i16, topic: &str, believed: i32, epoch: i32) -> Result<(i32, i64), i16> {
+        let partition =
+            OffsetForLeaderPartition::default().with_current_leader_epoch(believed).with_leader_epoch(epoch);
+        let topics = vec![OffsetForLeaderTopic::default().with_topic(name(topic)).with_partitions(vec![partition])];
+        let request = OffsetForLeaderEpochRequest::default().with_topics(topics);
+        let end = self.call(version, &request).topics.remove(0).partitions.remove(0);
+        if end.error_code == 0 { Ok((end.leader_epoch, end.end_offset)) } else { Err(end.error_code) }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::support::Node;
 const SUBSCRIPTION: Bytes = Bytes::from_static(b"subscription");
 const ASSIGNMENT: Bytes = Bytes::from_static(b"assignment");
 
-fn join_request(group: &GroupId) -> JoinGroupRequest {
+pub fn join_request(group: &GroupId) -> JoinGroupRequest {
     JoinGroupRequest::default()
         .with_group_id(group.clone())
         .with_session_timeout_ms(300_000)
@@ -26,7 +26,7 @@ fn join_request(group: &GroupId) -> JoinGroupRequest {
 }
 
 /// A commit from outside the group.
-fn commit_request(group: &str, offsets: &[(i32, i64)]) -> OffsetCommitRequest {
+pub fn commit_request(group: &str, offsets: &[(i32, i64)]) -> OffsetCommitRequest {
     let partition = |&(index, offset): &(i32, i64)| {
         let partition =
             OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(offset);
@@ -37,7 +37,7 @@ fn commit_request(group: &str, offsets: &[(i32, i64)]) -> OffsetCommitRequest {
     OffsetCommitRequest::default().with_group_id(GroupId(text(group))).with_topics(topics)
 }
 
-fn codes(response: OffsetCommitResponse) -> Vec<i16> {
+pub fn codes(response: OffsetCommitResponse) -> Vec<i16> {
     response.topics[0].partitions.iter().map(|partition| partition.error_code).collect()
 }
 

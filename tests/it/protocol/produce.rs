@@ -7,7 +7,7 @@ use kafka_protocol::messages::*;
 
 use super::batches::*;
 use super::connection::*;
-use crate::support::{PATIENCE, eventually};
+use crate::support::{Node, PATIENCE, eventually};
 
 #[test]
 fn compressed_batches_are_served_as_they_arrived() {
@@ -19,6 +19,18 @@ fn compressed_batches_are_served_as_they_arrived() {
         assert_eq!(served[..8], offset.to_be_bytes());
         assert_eq!(served[ATTRIBUTES_AT..], sent[ATTRIBUTES_AT..], "{codec:?}");
     }
+}
+
+#[test]
+fn a_batch_does_not_overtake_one_that_came_before_its_partition_was_led() {
+    let node = Node::start();
+    let mut connection = Connection::open(&node);
+    let [first, second] = [(0, "first"), (1, "second")].map(|(sequence, value)| idempotent(7, 0, sequence, &[value]));
+    assert_eq!(connection.produce("t", 0, first.clone()), Err(3));
+    Connection::open(&node).create("t", 1);
+    assert_eq!(connection.produce("t", 0, second.clone()), Err(6));
+    assert_eq!(connection.produce("t", 0, idempotent(8, 0, 1, &["another producer's"])), Ok(0));
+    assert_eq!([first, second].map(|batch| connection.produce("t", 0, batch)), [Ok(1), Ok(2)]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::batches::{batch, filled};
 use super::connection::*;
 use crate::support::Node;
 
-fn asking_for(topics: &[&str]) -> MetadataRequest {
+pub fn asking_for(topics: &[&str]) -> MetadataRequest {
     let topics = topics.iter().map(|topic| MetadataRequestTopic::default().with_name(Some(name(topic))));
     MetadataRequest::default().with_topics(Some(topics.collect()))
 }

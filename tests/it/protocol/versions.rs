@@ -4,7 +4,7 @@ use bytes::Buf;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Decodable;
 
-use super::batches::{batch, now_ms, offsets, timed, values};
+use super::batches::{batch, now_ms, offsets, records, timed, values};
 use super::connection::{Connection, fetch_request, node_with_topic, produce_request, produced};
 use crate::support::Node;
 
@@ -98,6 +98,32 @@ fn offsets_are_listed_in_every_version() {
         assert_eq!(connection.offset_at(version, "t", -3), Err(35));
         assert_eq!(connection.offset_at(version, "missing", -1), Err(3));
     }
+}
+
+#[test]
+fn the_ends_of_epochs_are_found_in_every_version() {
+    let (_node, mut connection) = node_with_topic(1);
+    connection.produce("t", 0, batch(&["a", "b"])).unwrap();
+    let epoch = records(&connection.read("t"))[0].partition_leader_epoch;
+    for version in connection.versions::<OffsetForLeaderEpochRequest>() {
+        let ends = [epoch - 1, epoch, epoch + 1, -1].map(|asked| connection.epoch_end(version, "t", epoch, asked));
+        assert_eq!(ends, [(epoch - 1, 0), (epoch, 2), (-1, -1), (-1, -1)].map(Ok));
+        assert_eq!(connection.epoch_end(version, "missing", -1, epoch), Err(3));
+    }
+}
+
+#[test]
+fn the_cluster_is_described_in_every_version() {
+    let node = Node::start();
+    let mut connection = Connection::open(&node);
+    let cluster_id = connection.call(12, &MetadataRequest::default()).cluster_id;
+    for version in connection.versions::<DescribeClusterRequest>() {
+        let described = connection.call(version, &DescribeClusterRequest::default());
+        let [broker] = &described.brokers[..] else { panic!("{described:?}") };
+        assert_eq!((broker.broker_id, format!("{}:{}", broker.host, broker.port)), (BrokerId(1), node.kafka()));
+        assert_eq!((described.controller_id, Some(described.cluster_id)), (BrokerId(1), cluster_id.clone()));
+    }
+    assert_eq!(connection.call(1, &DescribeClusterRequest::default().with_endpoint_type(2)).error_code, 115);
 }
 
 #[test]
