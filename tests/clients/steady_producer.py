@@ -1,10 +1,12 @@
-"""An idempotent producer that outlasts its broker: `steady_producer.py BOOTSTRAP TOPIC`.
+"""An idempotent producer that outlasts its broker: `steady_producer.py BOOTSTRAP TOPIC [SETTING=VALUE]...`.
 
 Each line of standard input is a record, {serial, key, value}, whose value is a list of bytes or null. It is retried
-for as long as it takes, and its acknowledgement is printed as {serial, partition, offset}.
+for as long as it takes, and its acknowledgement is printed as {serial, partition, offset}. A null is answered with a
+null, which tells the test that it has read all there is for now.
 """
 
 import json
+import os
 import sys
 from functools import partial
 from threading import Thread
@@ -26,14 +28,22 @@ SETTINGS = {
 }
 
 
+def say(message: object) -> None:
+    # One short write, so that lines from two threads never mix.
+    os.write(sys.stdout.fileno(), json.dumps(message).encode() + b"\n")
+
+
 def acknowledge(serial: int, error: KafkaError | None, message: Message) -> None:
     if error:
         raise KafkaException(error)
-    print(json.dumps({"serial": serial, "partition": message.partition(), "offset": message.offset()}), flush=True)
+    say({"serial": serial, "partition": message.partition(), "offset": message.offset()})
 
 
 def send_input(producer: Producer, topic: str) -> None:
     for record in map(json.loads, sys.stdin):
+        if record is None:
+            say(None)
+            continue
         value = None if record["value"] is None else bytes(record["value"])
         serial = record["serial"]
         headers = [("serial", str(serial))]
@@ -41,8 +51,8 @@ def send_input(producer: Producer, topic: str) -> None:
 
 
 def main() -> None:
-    bootstrap, topic = sys.argv[1:]
-    producer = Producer({"bootstrap.servers": bootstrap} | SETTINGS)
+    bootstrap, topic, *settings = sys.argv[1:]
+    producer = Producer({"bootstrap.servers": bootstrap} | SETTINGS | dict(each.split("=") for each in settings))
     sender = Thread(target=send_input, args=[producer, topic], daemon=True)
     sender.start()
     while sender.is_alive() or len(producer) > 0:

@@ -1,13 +1,9 @@
 //! Exactly once through SIGKILL: two chained pipelines under load, killed again and again in mid-flight.
 
-mod history;
-mod load;
-
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use self::history::{Fate, Input, Outcome, check_log, check_outcomes, place};
-use self::load::{Kind, Load};
+use crate::history::{Input, Kind, Load, Outcome, Record, check_log, check_outcomes, place};
 use crate::support::{Connection, Node, PATIENCE, Stored, eventually, models};
 
 const KILLS: usize = 20;
@@ -62,7 +58,7 @@ fn manifest() -> String {
 fn every_record_has_exactly_one_outcome_through_twenty_kills() {
     let mut node = Node::with_manifest(&manifest());
     let mut random = StdRng::seed_from_u64(SEED);
-    let mut load = Load::start(&node, "reviews", StdRng::from_rng(&mut random));
+    let mut load = Load::start(&node.kafka(), "reviews", &[], "customer", StdRng::from_rng(&mut random));
 
     for _ in 0..KILLS {
         await_fresh_outcomes(&mut node.connect(), &mut load, random.random_range(1..=4));
@@ -76,7 +72,8 @@ fn every_record_has_exactly_one_outcome_through_twenty_kills() {
     // In this order, because the second pipeline's input is complete only once the first has drained.
     let drops = CHAIN.map(|pipeline| node.drained(pipeline.name)["dropped"].as_u64().unwrap() as usize);
     let mut connection = node.connect();
-    assert_eq!(check_log(&acknowledged, &connection.records("reviews")), []);
+    let log = Vec::from_iter(connection.records("reviews").iter().map(Record::of));
+    assert_eq!(check_log(&[acknowledged], &log), []);
     for (stage, pipeline) in CHAIN.iter().enumerate() {
         let input = |record: &Stored| {
             let kind = kinds[record.header("serial").parse::<usize>().unwrap()];
@@ -105,17 +102,6 @@ fn await_fresh_outcomes(connection: &mut Connection, load: &mut Load, fresh: usi
 }
 
 fn outcomes(connection: &mut Connection, pipeline: &Pipeline) -> Vec<Outcome> {
-    let outcome =
-        |record: &Stored, source, fate| Outcome { source, key: record.key().into(), fate, place: place(record) };
-    let results = connection.records(pipeline.output).into_iter().map(|record| {
-        let source = &record.json()["source"];
-        let source = (source["partition"].as_u64().unwrap() as u32, source["offset"].as_i64().unwrap());
-        outcome(&record, source, Fate::Answered)
-    });
-    let dead_letters = connection.records(pipeline.dead_letters).into_iter().map(|record| {
-        let partition = record.header("__connect.errors.partition").parse().unwrap();
-        let offset = record.header("__connect.errors.offset").parse().unwrap();
-        outcome(&record, (partition, offset), Fate::DeadLettered)
-    });
-    results.chain(dead_letters).collect()
+    let (results, dead_letters) = (connection.records(pipeline.output), connection.records(pipeline.dead_letters));
+    results.iter().map(Outcome::result).chain(dead_letters.iter().map(Outcome::dead_letter)).collect()
 }

@@ -6,6 +6,7 @@ mod commands;
 mod damage;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod history;
 mod kill;
 mod pipelines;
 mod protocol;

@@ -8,9 +8,11 @@ use serde::de::DeserializeOwned;
 
 use super::wait::{PATIENCE, eventually};
 
-/// The binary under test, deaf to any `FATWOOD_*` variables of whoever runs the tests.
+/// The binary under test, deaf to any `FATWOOD_*` variables of whoever runs the tests. `FATWOOD_TEST_BINARY` names
+/// another than the one that was built with them.
 pub fn fatwood() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fatwood"));
+    let chosen = std::env::var_os("FATWOOD_TEST_BINARY").map(|path| std::path::absolute(path).unwrap());
+    let mut command = Command::new(chosen.unwrap_or_else(|| env!("CARGO_BIN_EXE_fatwood").into()));
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FATWOOD_")) {
         command.env_remove(name);
     }

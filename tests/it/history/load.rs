@@ -1,15 +1,13 @@
 //! A seeded mix of good and bad records, sent by a real idempotent producer that rides out every crash.
 
-use std::collections::BTreeMap;
-
 use rand::Rng;
 use rand::rngs::StdRng;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::history::Fate;
+use super::{Fate, Record, fingerprint};
+use crate::support::Message;
 use crate::support::python::{Dialogue, script};
-use crate::support::{Message, Node, Stored};
 
 const KEYS: u32 = 12;
 const REVIEWS: [&str; 4] =
@@ -46,26 +44,30 @@ struct Acknowledgement {
 }
 
 pub struct Load {
-    producer: Dialogue<Acknowledgement>,
+    /// It answers a null with a null, after the acknowledgements that it has had.
+    producer: Dialogue<Option<Acknowledgement>>,
+    /// Starts each key, so that two loads never send equal records.
+    name: &'static str,
     random: StdRng,
-    /// By serial number, which each record also carries in its `serial` header.
-    sent: Vec<(Kind, Message)>,
+    /// With its fingerprint, by serial number, which each record also carries in its `serial` header.
+    sent: Vec<(Kind, u32)>,
     acknowledgements: Vec<Acknowledgement>,
 }
 
 impl Load {
-    pub fn start(node: &Node, topic: &str, random: StdRng) -> Load {
-        let producer = Dialogue::start(script("steady_producer.py").args([&node.kafka(), topic]));
-        Load { producer, random, sent: Vec::new(), acknowledgements: Vec::new() }
+    /// Each of the `settings` is a librdkafka `key=value`.
+    pub fn start(bootstrap: &str, topic: &str, settings: &[&str], name: &'static str, random: StdRng) -> Load {
+        let producer = Dialogue::start(script("steady_producer.py").args([bootstrap, topic]).args(settings));
+        Load { producer, name, random, sent: Vec::new(), acknowledgements: Vec::new() }
     }
 
     /// Hands `count` records to the producer, without waiting for them to be acknowledged.
     pub fn send(&mut self, count: usize) {
         for _ in 0..count {
-            let (serial, key) = (self.sent.len(), format!("customer-{}", self.random.random_range(0..KEYS)));
+            let (serial, key) = (self.sent.len(), format!("{}-{}", self.name, self.random.random_range(0..KEYS)));
             let (kind, message) = self.invent();
             self.producer.send(&json!({ "serial": serial, "key": key, "value": message.value.as_deref() }));
-            self.sent.push((kind, message.with_key(key).with_header("serial", serial.to_string())));
+            self.sent.push((kind, fingerprint(&message.with_key(key).with_header("serial", serial.to_string()))));
         }
     }
 
@@ -73,23 +75,43 @@ impl Load {
         self.sent.iter().filter(|(each, _)| *each == kind).count()
     }
 
+    /// The serial number that the next record will get.
+    pub fn next_serial(&self) -> usize {
+        self.sent.len()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.sent.len() - self.acknowledgements.len()
+    }
+
+    /// Whether every record up to and including `serial` is acknowledged.
+    pub fn is_acknowledged_through(&self, serial: usize) -> bool {
+        self.acknowledgements.iter().filter(|each| each.serial <= serial).count() > serial
+    }
+
+    /// Takes in the acknowledgements that have come, without waiting for more.
+    pub fn collect(&mut self) {
+        self.producer.send(&());
+        self.acknowledgements.extend(std::iter::from_fn(|| self.producer.receive()));
+    }
+
     /// Waits until at most `count` records are unacknowledged.
     pub fn await_in_flight(&mut self, count: usize) {
-        while self.sent.len() - self.acknowledgements.len() > count {
-            self.acknowledgements.push(self.producer.receive());
+        while self.in_flight() > count {
+            self.acknowledgements.extend(self.producer.receive());
         }
     }
 
     /// Waits for every acknowledgement. Gives each record's kind, and where it should be, in the order of sending.
-    pub fn finish(mut self) -> (Vec<Kind>, Vec<Stored>) {
+    pub fn finish(mut self) -> (Vec<Kind>, Vec<Record>) {
         self.await_in_flight(0);
         assert_eq!(self.producer.finish().len(), 0, "a record was acknowledged twice");
-        let places: BTreeMap<usize, _> = self.acknowledgements.iter().map(|each| (each.serial, each)).collect();
-        let stored = |(serial, (kind, message))| {
-            let Acknowledgement { partition, offset, .. } = *places[&serial];
-            (kind, Stored { partition, offset, message })
+        self.acknowledgements.sort_by_key(|each| each.serial);
+        assert!(self.acknowledgements.iter().map(|each| each.serial).eq(0..self.sent.len()));
+        let record = |((kind, fingerprint), Acknowledgement { partition, offset, .. })| {
+            (kind, Record { place: (partition, offset), fingerprint })
         };
-        self.sent.into_iter().enumerate().map(stored).unzip()
+        self.sent.into_iter().zip(self.acknowledgements).map(record).unzip()
     }
 
     fn invent(&mut self) -> (Kind, Message) {

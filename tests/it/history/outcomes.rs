@@ -1,13 +1,9 @@
-//! Judges what happened in a run with crashes against what Fatwood promises.
+//! What a pipeline is promised: one outcome for each input, and each key's outcomes in order.
 
 use std::collections::{BTreeMap, HashMap};
 
-use bytes::Bytes;
-
+use super::{Place, Violation, place};
 use crate::support::Stored;
-
-/// A record's partition and offset.
-pub type Place = (u32, i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -34,43 +30,23 @@ pub struct Outcome {
     pub place: Place,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Violation {
-    /// An acknowledged record is not at the place its acknowledgement named.
-    Lost(Place),
-    /// The log holds a record that no acknowledgement named, such as a second copy of a retried one.
-    Unacknowledged(Place),
-    /// This record, or its outcome, does not come after that of its key's previous record.
-    OutOfOrder(Place),
-    WrongOutcomes {
-        input: Place,
-        expected: Fate,
-        found: Vec<Fate>,
-    },
-    WrongKey(Place),
-    /// An outcome names this input, which does not exist.
-    Invented(Place),
-    MiscountedDrops {
-        expected: usize,
-        counted: usize,
-    },
-}
+impl Outcome {
+    pub fn result(record: &Stored) -> Outcome {
+        let source = &record.json()["source"];
+        let source = (source["partition"].as_u64().unwrap() as u32, source["offset"].as_i64().unwrap());
+        Outcome { source, key: record.key().into(), fate: Fate::Answered, place: place(record) }
+    }
 
-/// Checks that the log holds the `acknowledged` records, given in the order they were sent, and nothing else.
-pub fn check_log(acknowledged: &[Stored], log: &[Stored]) -> Vec<Violation> {
-    let mut violations = Vec::new();
-    let mut unclaimed: BTreeMap<Place, &Stored> = log.iter().map(|record| (place(record), record)).collect();
-    let mut latest: HashMap<&Option<Bytes>, Place> = HashMap::new();
-    for record in acknowledged {
-        if unclaimed.remove(&place(record)) != Some(record) {
-            violations.push(Violation::Lost(place(record)));
-        }
-        if !follows(place(record), latest.insert(&record.message.key, place(record))) {
-            violations.push(Violation::OutOfOrder(place(record)));
+    pub fn dead_letter(record: &Stored) -> Outcome {
+        let partition = record.header("__connect.errors.partition").parse().unwrap();
+        let offset = record.header("__connect.errors.offset").parse().unwrap();
+        Outcome {
+            source: (partition, offset),
+            key: record.key().into(),
+            fate: Fate::DeadLettered,
+            place: place(record),
         }
     }
-    violations.extend(unclaimed.into_keys().map(Violation::Unacknowledged));
-    violations
 }
 
 /// Checks that each of the `inputs`, given in log order, met its fate exactly once, and that each key kept its order.
@@ -110,10 +86,6 @@ pub fn check_outcomes(inputs: &[Input], outcomes: &[Outcome], counted_drops: usi
     violations
 }
 
-pub fn place(record: &Stored) -> Place {
-    (record.partition, record.offset)
-}
-
 /// Order exists only within a partition, so a key that moves to another has lost it.
 fn follows((partition, offset): Place, previous: Option<Place>) -> bool {
     previous.is_none_or(|previous| previous.0 == partition && previous.1 < offset)
@@ -123,11 +95,6 @@ mod tests {
     use super::Fate::{Answered, DeadLettered, Dropped};
     use super::Violation::*;
     use super::*;
-    use crate::support::Message;
-
-    fn record(offset: i64, value: &str) -> Stored {
-        Stored { partition: 0, offset, message: Message::new(value).with_key("a") }
-    }
 
     /// Four records of one key, and the outcomes that they should have.
     fn faultless() -> (Vec<Input>, Vec<Outcome>) {
@@ -152,27 +119,7 @@ mod tests {
 
     #[test]
     fn a_faultless_history_passes() {
-        let log = [record(0, "x"), record(1, "y")];
-        assert_eq!(check_log(&log, &log), []);
         assert_eq!(check_after(|_| {}), []);
-    }
-
-    #[test]
-    fn an_acknowledged_record_that_is_missing_or_replaced_is_lost() {
-        let acknowledged = [record(0, "x"), record(1, "y")];
-        assert_eq!(check_log(&acknowledged, &[record(0, "x")]), [Lost((0, 1))]);
-        assert_eq!(check_log(&acknowledged, &[record(0, "x"), record(1, "z")]), [Lost((0, 1))]);
-    }
-
-    #[test]
-    fn a_retry_that_was_written_twice_is_found() {
-        assert_eq!(check_log(&[record(1, "x")], &[record(0, "x"), record(1, "x")]), [Unacknowledged((0, 0))]);
-    }
-
-    #[test]
-    fn records_stored_in_another_order_than_they_were_sent_are_found() {
-        let swapped = [record(1, "x"), record(0, "y")];
-        assert_eq!(check_log(&swapped, &swapped), [OutOfOrder((0, 0))]);
     }
 
     #[test]
