@@ -10,7 +10,7 @@ use tokio::sync::SetOnce;
 use super::status::{ModelStatus, NodeStatus, ReplicaStatus};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, Pipeline, PipelineId, Topic, TopicId};
-use crate::models::Roster;
+use crate::models::{Roster, is_needed};
 use crate::partition::{Partition, Partitions};
 use crate::pipeline::Supervisor;
 use crate::telemetry::Health;
@@ -77,16 +77,10 @@ impl Observer {
         }
     }
 
-    /// Those that this node has loaded, or should have.
+    /// Those that this node needs.
     pub(super) fn models(&self, catalog: &Catalog) -> Vec<ModelStatus> {
-        let is_here = |model: &&Model| self.roster.get(&model.name).is_ok() || self.needs(catalog, model);
-        catalog.models.values().filter(is_here).map(|model| self.model(model)).collect()
-    }
-
-    fn needs(&self, catalog: &Catalog, model: &Model) -> bool {
-        let Some(own) = catalog.nodes.get(&self.metadata.node()) else { return false };
-        let mut users = catalog.pipelines.values().filter(|pipeline| pipeline.spec.model == model.name).peekable();
-        users.peek().is_none() || users.any(|pipeline| pipeline.spec.may_run_on(&own.profile.labels))
+        let needed = catalog.models.values().filter(|model| is_needed(catalog, &model.name, self.roster.labels()));
+        needed.map(|model| self.model(model)).collect()
     }
 
     fn read<T>(&self, topic: &Topic, figures: impl Fn(&Partition, i64) -> T) -> Vec<Reading<T>> {
