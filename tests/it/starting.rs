@@ -169,3 +169,36 @@ fn the_hub_is_sent_the_token() {
     let head = requests.try_recv().unwrap();
     assert!(head.contains(&"authorization: bearer example".to_owned()), "{head:?}");
 }
+
+#[test]
+fn the_cluster_settings_are_flags_variables_and_keys() {
+    let first = Node::options().env("FATWOOD_JOIN", "").env("FATWOOD_LABEL", "gpu, east").start();
+    let token = first.run(&["cluster", "token"]).success();
+    let keys = format!(
+        "join = '{}'\nlabel = ['slow', 'west']\nadvertise-http = 'localhost:1'\nadvertise_kafka = 'localhost:2'\ncopy_rate = '8 MB'",
+        token.trim()
+    );
+    let options = Node::options().env("FATWOOD_CONFIG", first.write("second.toml", keys));
+    let second = options.env("FATWOOD_ADVERTISE_HTTP", "localhost:3").start();
+    let nodes = second.status()["nodes"].clone();
+    assert_eq!((&nodes[0]["labels"], &nodes[1]["labels"]), (&json!(["slow", "west"]), &json!(["east", "gpu"])));
+    assert_eq!((&nodes[0]["kafka"], &nodes[0]["http"]), (&json!("localhost:2"), &json!("localhost:3")));
+
+    first.write("peer.toml", "peer = '0.0.0.0:0'");
+    for (flags, expected) in [
+        (["--config", "peer.toml"], "add --advertise-peer HOST:PORT"),
+        (["--advertise-peer", "0.0.0.0:7092"], "is no address that another node can call"),
+        (["--copy-rate", "10KiB"], "--copy-rate is at least 1.0 MiB"),
+    ] {
+        assert!(refusal(serve(&first, &flags), 2).contains(expected), "{expected}");
+    }
+    let taken = ["--kafka", "127.0.0.1:0", "--http", "127.0.0.1:0", "--peer", &first.peer().to_string()];
+    assert!(refusal(serve(&first, &taken), 1).ends_with("choose another address with --peer"));
+}
+
+#[test]
+fn a_token_leads_to_the_advertised_peer_address() {
+    let node = Node::options().env("FATWOOD_ADVERTISE_PEER", "localhost:4").start();
+    assert_eq!(node.run(&["cluster", "token", "--json"]).json::<serde_json::Value>()["address"], "localhost:4");
+    assert_eq!(node.status()["nodes"][0]["peer"], "localhost:4");
+}

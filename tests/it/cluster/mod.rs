@@ -2,9 +2,11 @@
 
 mod faults;
 mod groups;
+mod joining;
 mod kafka;
 mod membership;
 mod models;
 mod pipelines;
 mod recovery;
 mod replication;
+mod status;

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
@@ -143,6 +143,23 @@ impl Node {
     /// Starts the node on the same folder and ports, after stopping it if it runs.
     #[track_caller]
     pub fn restart(&mut self) {
+        self.start_until("the node to be ready", |stdout| read_text(stdout).contains(READY));
+    }
+
+    /// Like [`Node::restart`], but waits only for the HTTP port.
+    #[track_caller]
+    pub fn launch(&mut self) {
+        let http = self.http.address;
+        self.start_until("the node to listen", |_| TcpStream::connect(http).is_ok());
+    }
+
+    /// Replaces those that it was given, from the next start on.
+    pub fn set_flags(&mut self, flags: &[&str]) {
+        self.options.flags = flags.iter().map(OsString::from).collect();
+    }
+
+    #[track_caller]
+    fn start_until(&mut self, what: &str, has_started: impl Fn(&Path) -> bool) {
         if self.process.is_some() {
             self.stop();
         }
@@ -152,9 +169,9 @@ impl Node {
         command.stdin(Stdio::null()).stdout(File::create(&stdout).unwrap()).stderr(log);
 
         let mut process = Process::spawn(&mut command);
-        eventually(PATIENCE, "the node to be ready", || {
+        eventually(PATIENCE, what, || {
             assert_eq!(process.child.try_wait().unwrap(), None, "the node ended before it was ready");
-            read_text(&stdout).contains(READY).then_some(())
+            has_started(&stdout).then_some(())
         });
         self.process = Some(process);
     }
