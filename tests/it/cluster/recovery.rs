@@ -6,9 +6,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use fatwood::cluster::catalog::PartitionId;
-use fatwood::cluster::{NodeId, Seat, Survivor};
+use fatwood::cluster::{NodeId, Seat, Survivor, Term};
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
-use kafka_protocol::messages::{GroupId, InitProducerIdRequest, OffsetCommitRequest, OffsetFetchRequest};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
+use kafka_protocol::messages::{
+    GroupId, InitProducerIdRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetForLeaderEpochRequest,
+};
 
 use crate::protocol::connection::{Connection, name, text};
 use crate::support::command::Process;
@@ -107,6 +110,14 @@ fn committed(node: &Node) -> Vec<i64> {
     })
 }
 
+/// Where a consumer that last read partition 0 of `notes` in `epoch` is told that this epoch ends.
+fn end_of_epoch(node: &Node, epoch: i32) -> i64 {
+    let partition = OffsetForLeaderPartition::default().with_leader_epoch(epoch);
+    let topic = OffsetForLeaderTopic::default().with_topic(name("notes")).with_partitions(vec![partition]);
+    let request = OffsetForLeaderEpochRequest::default().with_topics(vec![topic]);
+    Connection::open(node).call(4, &request).topics[0].partitions[0].end_offset
+}
+
 fn producer_id(node: &Node) -> i64 {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     eventually(PATIENCE, "a producer id", || {
@@ -156,7 +167,9 @@ fn a_survivor_whose_logs_lag_unequally_answers_each_input_once_and_grows_to_thre
     cluster[3].kill();
 
     cluster[1].apply("topics.newer.partitions = 1").success();
-    let (lost_producer, lost_epoch) = (producer_id(&cluster[2]), cluster[1].replication().metadata.epoch);
+    let lost_producer = producer_id(&cluster[2]);
+    let mut batches = cluster[1].connect().batches("notes").into_iter();
+    let lost_epoch = batches.rfind(|(partition, _)| *partition == 0).unwrap().1.leader_epoch();
     let mut survivor = cluster.nodes.remove(&3).unwrap();
     cluster.nodes.values_mut().for_each(Node::kill);
     // In partition 0 the input lags behind its results, and in partition 1 the results lag behind the watermark.
@@ -179,10 +192,9 @@ fn a_survivor_whose_logs_lag_unequally_answers_each_input_once_and_grows_to_thre
     assert!(shown.contains(&format!("notes: ends at {}, {}; its last record is", ends[0], ends[1])));
     assert_eq!(committed(&survivor), [ends[0].min(7), 7]);
     assert!(producer_id(&survivor) > lost_producer);
-    for row in survivor.replication().partitions {
-        assert!(row.replicas.epoch > lost_epoch && row.replicas.epoch.unwrap().0 > 1000);
-    }
+    assert!(survivor.replication().partitions.iter().all(|row| row.replicas.epoch > Some(Term(1000))));
     ask(&survivor, "anew", 0..6);
+    assert_eq!(end_of_epoch(&survivor, lost_epoch), ends[0]);
     assert_shut_out(&cluster[1], &survivor);
 
     let mut cluster = Cluster { nodes: [(3, survivor)].into() };
