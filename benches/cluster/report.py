@@ -18,7 +18,7 @@ class Report:
     def judge(self, name: str, value: str, target: str, met: bool) -> None:
         self.figure(name, f"{value:<32}  target: {target}, {'met' if met else 'MISSED'}")
         if not met:
-            self._missed.append(f"{self._part}, {name.lower()}: {value}, against a target of {target}")
+            self._missed.append(f"{self._part}, {name}: {value}, against a target of {target}")
 
     def none(self, name: str, count: int) -> None:
         self.judge(name, str(count), "none", count == 0)

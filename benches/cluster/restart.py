@@ -13,7 +13,7 @@ ROUNDS = 3
 def run(plan: Plan, report: Report) -> None:
     rounds = plan.rounds or ROUNDS
     load = f"at {ANSWERED_RATE} writes a second to a pipeline"
-    report.begin("Rolling restart", f"SIGTERM to each node in turn, {rounds} times over, {load}")
+    report.begin("Rolling restart", f"SIGTERM to each node in turn, {3 * rounds} restarts in all, {load}")
     stops = []
     with running(plan.binary, 3, plan.pipeline()) as cluster, steady(plan, cluster, "in", answered=True) as stream:
         started = time.monotonic()

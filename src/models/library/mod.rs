@@ -137,6 +137,7 @@ impl Library {
             tracing::warn!("the files in {source} have changed since the manifest was applied; using them as they are");
         }
         let version = format!("{revision:.VERSION_DIGITS$}-{}", model.precision()).into();
+        tracing::info!("loaded {source} as version {version}");
         Ok(LoadedModel { model, version })
     }
 }

@@ -56,11 +56,12 @@ fn apply(node: &Node, manifest: &str) {
     eventually(PATIENCE, "the manifest to be applied", || (node.apply(manifest).code == Some(0)).then_some(()));
 }
 
+/// From the log, since the status gives one version for the whole cluster.
 #[track_caller]
 fn await_version(node: &Node) -> String {
     eventually(PATIENCE, "the model to be loaded", || {
         (node.get("/health/ready").0 == 200).then_some(())?;
-        Some(node.status()["models"][0]["version"].as_str()?.to_owned())
+        Some(node.log().rsplit_once(" as version ")?.1.get(.."01234567-bf16".len())?.to_owned())
     })
 }
 
@@ -96,7 +97,6 @@ fn nodes_that_cannot_reach_the_hub_get_a_model_from_each_other() {
 
     fill_hub_cache(&caches.path().join("first"));
     apply(&cluster[2], FROM_HUB);
-    apply(&cluster[1], FROM_HUB);
     assert_eq!([1, 2].map(|id| await_version(&cluster[id])), ["01234567-bf16"; 2]);
 
     // Now the second node's copy is the only one.
@@ -127,7 +127,6 @@ fn a_folder_reaches_the_nodes_that_lack_it_though_its_sender_dies() {
         cluster[giver].kill();
         giver
     });
-    apply(cluster.any(), FROM_FOLDER);
     let version = await_version(cluster.any());
     assert_eq!(await_version(&taker), version);
     assert_eq!(Vec::from_iter(copies(&taker).iter().map(|copy| copy.extension())), [None]);
