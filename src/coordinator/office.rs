@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 
 use super::GroupError;
+use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, PartitionId};
-use crate::cluster::{Metadata, Term};
 use crate::manifest::{Retention, TopicSettings};
-use crate::partition::{Partition, Partitions};
+use crate::partition::{Partition, Partitions, Tenure};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
@@ -18,13 +18,6 @@ pub struct Office {
     partitions: Partitions,
     /// Held from making the topic until it has a leader.
     founding: Arc<Mutex<()>>,
-}
-
-/// One term of this node as the coordinator. Members belong to one tenure, and so do their commits.
-#[derive(Clone)]
-pub struct Tenure {
-    pub partition: Partition,
-    pub term: Term,
 }
 
 impl Office {
@@ -42,9 +35,9 @@ impl Office {
         self.partitions.get(self.id()?)
     }
 
+    /// Members belong to one tenure, and so do their commits.
     pub fn tenure(&self) -> Result<Tenure, GroupError> {
-        let tenure = self.replica().and_then(|partition| Some(Tenure { term: partition.serving()?, partition }));
-        tenure.ok_or(GroupError::NotCoordinator)
+        Ok(self.partitions.tenure(self.id().ok_or(GroupError::NotCoordinator)?)?)
     }
 
     /// Makes the topic if there is none.
@@ -66,21 +59,5 @@ impl Office {
             self.partitions.enforce(&before).await.map_err(|error| failed(error.to_string()))?;
         }
         self.id().ok_or(GroupError::NotCoordinator)
-    }
-}
-
-impl Tenure {
-    pub fn check(&self) -> Result<(), GroupError> {
-        if self.partition.serving() == Some(self.term) { Ok(()) } else { Err(GroupError::NotCoordinator) }
-    }
-
-    /// Asks a majority whether the tenure lasts. If so, no other coordinator has taken a commit since it began.
-    pub async fn confirm(&self) -> Result<(), GroupError> {
-        self.partition.confirm().await.map_err(|_| GroupError::NotCoordinator)?;
-        self.check()
-    }
-
-    pub async fn end(&self) {
-        self.partition.deposed(self.term).await;
     }
 }

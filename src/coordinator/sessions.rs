@@ -12,9 +12,10 @@ use tokio::time::timeout_at;
 use tokio_util::sync::CancellationToken;
 
 use super::membership::{Membership, Reply, Waiter};
-use super::office::{Office, Tenure};
+use super::office::Office;
 use super::{Caller, GroupError, Identity, JoinRequest, JoinResponse, Outcomes, SyncRequest, SyncResponse};
 use crate::cluster::Term;
+use crate::partition::Tenure;
 
 /// A member has at most one request waiting, so the limits on members bound these.
 type Waiters<T> = HashMap<Waiter, oneshot::Sender<Result<T, GroupError>>>;
@@ -81,8 +82,8 @@ impl Sessions {
             let stepped = self.step(fire);
             let due = async {
                 match stepped {
-                    Ok((tenure, Some(deadline))) => drop(timeout_at(deadline.into(), tenure.end()).await),
-                    Ok((tenure, None)) => tenure.end().await,
+                    Ok((tenure, Some(deadline))) => drop(timeout_at(deadline.into(), tenure.ended()).await),
+                    Ok((tenure, None)) => tenure.ended().await,
                     Err(_) => std::future::pending().await,
                 }
             };

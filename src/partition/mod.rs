@@ -20,6 +20,7 @@ mod sequencer;
 mod set;
 mod space;
 mod state;
+mod tenure;
 #[cfg(test)]
 mod tests;
 mod trim;
@@ -32,4 +33,5 @@ pub use offset_set::OffsetSet;
 pub use salvage::{Holding, Salvage, SalvageError};
 pub use set::Partitions;
 pub use state::{Epoch, Incarnation, Origin, Progress, RunnerState, Settled, Source};
+pub use tenure::Tenure;
 pub use writer::Ticket;

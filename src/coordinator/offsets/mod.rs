@@ -54,6 +54,12 @@ impl From<TopicError> for GroupError {
     }
 }
 
+impl From<PartitionError> for GroupError {
+    fn from(error: PartitionError) -> GroupError {
+        TopicError::from(error).into()
+    }
+}
+
 #[derive(Clone)]
 pub struct Offsets {
     queue: mpsc::Sender<Request>,

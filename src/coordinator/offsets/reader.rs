@@ -83,3 +83,26 @@ impl Reader {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::coordinator::Position;
+    use crate::manifest::TopicSettings;
+
+    #[test]
+    fn positions_go_with_a_deleted_topic_and_not_with_one_that_the_catalog_has_yet_to_hear_of() {
+        let old = Catalog::default();
+        let made = old.after(old.create_topic("t".parse().unwrap(), TopicSettings::default()).unwrap());
+        let partition = made.topics["t"].partition(0).unwrap();
+        let deleted = made.after(made.delete_topic("t").unwrap());
+
+        let mut reader = Reader::default();
+        reader.table.set("g", partition, Position { offset: Offset(5), leader_epoch: 0, metadata: String::new() });
+        let kept = [old, made, deleted].map(|catalog| {
+            reader.forget_deleted(Arc::new(catalog));
+            reader.table.get("g", partition).is_some()
+        });
+        assert_eq!(kept, [true, true, false]);
+    }
+}

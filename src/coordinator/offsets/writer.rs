@@ -12,13 +12,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::reader::Reader;
 use super::record::{self, Encoded};
-use super::{CHUNK_BYTES, QUEUED_REQUESTS_MAX, Request, TopicError};
+use super::{CHUNK_BYTES, QUEUED_REQUESTS_MAX, Request};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::{Metadata, now_ms};
 use crate::coordinator::limits::OFFSETS_BYTES_MAX;
-use crate::coordinator::office::{Office, Tenure};
+use crate::coordinator::office::Office;
 use crate::coordinator::{GroupError, Position};
-use crate::partition::Partition;
+use crate::partition::{Partition, Tenure};
 
 /// A follower's table is at most this far behind, so it has little to read when it takes over.
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -95,7 +95,7 @@ impl Writer {
         }
         // A write that a full disk refuses need not stop anyone from reading.
         let readable = match (written, tenure) {
-            (Err(_), Ok(tenure)) if !reads.is_empty() => tenure.confirm().await,
+            (Err(_), Ok(tenure)) if !reads.is_empty() => confirm(&tenure).await,
             (written, _) => written,
         };
         for (group, answer) in reads {
@@ -116,7 +116,7 @@ impl Writer {
             changes.retain(|(group, partition), position| self.reader.table.get(group, *partition) != Some(position));
         }
         if changes.is_empty() {
-            return tenure.confirm().await;
+            return confirm(tenure).await;
         }
         self.in_doubt = true;
         let records = changes.iter().map(|((group, id), position)| record::position(group, *id, position));
@@ -132,7 +132,7 @@ impl Writer {
         };
         self.catch_up(&replica).await?;
         if replica.start_offset() < self.reader.floor {
-            replica.trim(self.reader.floor).await.map_err(TopicError::from)?;
+            replica.trim(self.reader.floor).await?;
         }
         if self.reader.snapshot_is_due() { self.snapshot().await } else { Ok(()) }
     }
@@ -161,9 +161,14 @@ impl Writer {
 async fn append(tenure: &Tenure, mut records: impl Iterator<Item = Encoded>) -> Result<(), GroupError> {
     while let Some(batch) = next_batch(&mut records) {
         tenure.check()?;
-        tenure.partition.append(batch).await.await.map_err(TopicError::from)?;
+        tenure.partition.append(batch).await.await?;
     }
-    tenure.check()
+    Ok(tenure.check()?)
+}
+
+/// Success shows that no other coordinator has taken a commit since the tenure began.
+async fn confirm(tenure: &Tenure) -> Result<(), GroupError> {
+    Ok(tenure.confirm().await.map(drop)?)
 }
 
 fn next_batch(records: &mut impl Iterator<Item = Encoded>) -> Option<Batch> {

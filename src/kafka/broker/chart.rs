@@ -54,7 +54,7 @@ impl<'a> Chart<'a> {
     pub fn leader(&self, id: PartitionId) -> Option<(NodeId, Term)> {
         let node = self.picture.node;
         // The view lags behind this node's own replica.
-        let own = self.directory.led(id).ok().map(|led| (node, led.term));
+        let own = self.directory.tenure(id).ok().map(|tenure| (node, tenure.term));
         let other = self.picture.leader(id).map(|(leader, claim)| (leader, claim.term));
         let other = other.filter(|(leader, _)| *leader != node && self.addresses.contains_key(leader));
         let newest = self.newest_claim(id).map(|claim| claim.term);

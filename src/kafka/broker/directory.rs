@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fatwood_storage::Offset;
 use parking_lot::Mutex;
 use tracing::warn;
 use uuid::Uuid;
@@ -14,7 +13,7 @@ use crate::cluster::catalog::{Catalog, Change, PartitionId, Topic};
 use crate::cluster::{Metadata, NodeId, Term};
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::Name;
-use crate::partition::{Partition, PartitionError, Partitions};
+use crate::partition::{PartitionError, Partitions, Tenure};
 
 pub struct Directory {
     metadata: Metadata,
@@ -45,25 +44,6 @@ impl<'a> TopicKey<'a> {
     /// For requests that may give either.
     pub fn either(name: Option<&'a str>, id: Uuid) -> TopicKey<'a> {
         if id.is_nil() { TopicKey::Name(name.unwrap_or_default()) } else { TopicKey::Id(id) }
-    }
-}
-
-/// This node's replica of a partition, which served in `term` when it was looked up.
-pub struct Led {
-    pub partition: Partition,
-    pub term: Term,
-}
-
-impl Led {
-    pub fn check(&self) -> Result<(), PartitionError> {
-        if self.partition.serving() == Some(self.term) { Ok(()) } else { Err(PartitionError::NotLeader) }
-    }
-
-    /// Asks a majority, since a leader that has been replaced without knowing it would give too low an end.
-    pub async fn confirmed_end(&self) -> Result<Offset, PartitionError> {
-        self.partition.confirm().await?;
-        let end = self.partition.end_offset();
-        self.check().map(|()| end)
     }
 }
 
@@ -104,18 +84,17 @@ impl Directory {
         self.partitions.get(id).is_some()
     }
 
-    pub fn led(&self, id: PartitionId) -> Result<Led, PartitionError> {
-        let led = self.partitions.get(id).and_then(|partition| Some(Led { term: partition.serving()?, partition }));
-        led.ok_or(PartitionError::NotLeader)
+    pub fn tenure(&self, id: PartitionId) -> Result<Tenure, PartitionError> {
+        self.partitions.tenure(id)
     }
 
     /// For a reader that says in which leader epoch it believes the partition to be, or -1.
-    pub fn led_in_epoch(&self, topic: &Topic, index: i32, believed: i32) -> Result<Led, ErrorCode> {
-        let led = self.led(partition_id(topic, index)?)?;
-        match believed.cmp(&leader_epoch(led.term)) {
+    pub fn tenure_in_epoch(&self, topic: &Topic, index: i32, believed: i32) -> Result<Tenure, ErrorCode> {
+        let tenure = self.tenure(partition_id(topic, index)?)?;
+        match believed.cmp(&leader_epoch(tenure.term)) {
             Ordering::Less if believed >= 0 => Err(ErrorCode::FENCED_LEADER_EPOCH),
             Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
-            _ => Ok(led),
+            _ => Ok(tenure),
         }
     }
 

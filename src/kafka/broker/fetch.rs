@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::budget::{Budget, Loan, OWN_BYTES, RESPONSE_BYTES};
-use super::directory::{Directory, Led, TopicKey};
+use super::directory::{Directory, TopicKey};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
-use crate::partition::PartitionError;
+use crate::partition::{PartitionError, Tenure};
 
 /// A longer wait is cut to this. It bounds how long a fetch can hold memory, or outlive a client that vanished.
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -82,7 +82,7 @@ struct Cursor {
 }
 
 struct Source {
-    led: Led,
+    tenure: Tenure,
     end: watch::Receiver<Offset>,
 }
 
@@ -94,11 +94,11 @@ fn open_cursors(directory: &Directory, request: &FetchRequest, version: i16) -> 
         let topic =
             listing.topic(TopicKey::in_version(version, &wanted.name, wanted.id)).map_err(|unknown| unknown.code);
         for &FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } in &wanted.partitions {
-            let led = topic.and_then(|topic| directory.led_in_epoch(topic, index, current_leader_epoch));
-            if led.as_ref().is_ok_and(|led| !seen.insert(led.partition.id())) {
+            let tenure = topic.and_then(|topic| directory.tenure_in_epoch(topic, index, current_leader_epoch));
+            if tenure.as_ref().is_ok_and(|tenure| !seen.insert(tenure.partition.id())) {
                 continue;
             }
-            let source = led.map(|led| Source { end: led.partition.watch_end(), led });
+            let source = tenure.map(|tenure| Source { end: tenure.partition.watch_end(), tenure });
             let (next, room) = (Offset(offset), amount(max_bytes));
             cursors.push(Cursor { topic: place, index, source, next, room, batches: Vec::new() });
         }
@@ -109,8 +109,8 @@ fn open_cursors(directory: &Directory, request: &FetchRequest, version: i16) -> 
 impl Cursor {
     /// Takes what is new and fits. True if waiting is pointless: there is an error, or a batch was left behind.
     async fn advance(&mut self, haul: &mut Haul, budget: &Budget) -> bool {
-        let Ok(Source { led, end }) = &mut self.source else { return true };
-        if end.has_changed().is_err() || led.check().is_err() {
+        let Ok(Source { tenure, end }) = &mut self.source else { return true };
+        if end.has_changed().is_err() || tenure.check().is_err() {
             return self.fail(PartitionError::NotLeader);
         }
         let end = *end.borrow_and_update();
@@ -122,7 +122,7 @@ impl Cursor {
         }
         let response_room = haul.room(budget);
         let room = self.room.min(response_room);
-        let batches = match read(led, self.next, room).await {
+        let batches = match read(tenure, self.next, room).await {
             Ok(batches) => batches,
             Err(error) => return self.fail(error),
         };
@@ -147,7 +147,7 @@ impl Cursor {
     fn into_response(self, read_committed: bool) -> FetchedPartition {
         let Cursor { index, source, batches, .. } = self;
         let partition = match source {
-            Ok(source) => source.led.partition,
+            Ok(source) => source.tenure.partition,
             Err(error) => return FetchedPartition { index, error, ..Default::default() },
         };
         // Without transactions, everything committed is stable and nothing is aborted.
@@ -165,11 +165,11 @@ impl Cursor {
 }
 
 /// A client that is told that its offset is out of range starts over, so only a confirmed leader may say so.
-async fn read(led: &Led, from: Offset, max_bytes: usize) -> Result<Vec<Batch>, PartitionError> {
-    match led.partition.read(from, max_bytes).await {
+async fn read(tenure: &Tenure, from: Offset, max_bytes: usize) -> Result<Vec<Batch>, PartitionError> {
+    match tenure.partition.read(from, max_bytes).await {
         Err(PartitionError::OffsetOutOfRange { .. }) => {
-            led.confirmed_end().await?;
-            led.partition.read(from, max_bytes).await
+            tenure.confirm().await?;
+            tenure.partition.read(from, max_bytes).await
         }
         read => read,
     }
@@ -178,11 +178,11 @@ async fn read(led: &Led, from: Offset, max_bytes: usize) -> Result<Vec<Batch>, P
 /// Returns when a partition grows, closes, or is no longer led here.
 async fn any_change(cursors: &mut [Cursor]) {
     let mut changes = FuturesUnordered::new();
-    for Source { led, end } in cursors.iter_mut().flat_map(|cursor| &mut cursor.source) {
+    for Source { tenure, end } in cursors.iter_mut().flat_map(|cursor| &mut cursor.source) {
         changes.push(async {
             tokio::select! {
                 _ = end.changed() => {}
-                _ = led.partition.deposed(led.term) => {}
+                () = tenure.ended() => {}
             }
         });
     }

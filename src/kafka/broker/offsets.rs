@@ -9,11 +9,11 @@ use std::sync::Arc;
 use fatwood_storage::Offset;
 use futures::{StreamExt, stream};
 
-use super::directory::{Directory, Led, Listing, TopicKey, leader_epoch};
+use super::directory::{Directory, Listing, TopicKey, leader_epoch};
 use crate::cluster::catalog::PartitionId;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
-use crate::partition::{Partition, PartitionError};
+use crate::partition::{Partition, PartitionError, Tenure};
 
 /// Each look-up takes a round trip to other nodes, and may read a batch.
 const CONCURRENT_LOOK_UPS_MAX: usize = 8;
@@ -22,9 +22,9 @@ pub async fn list(directory: &Directory, request: ListOffsetsRequest) -> ListOff
     let (mut finder, mut response) = (Finder::new(directory), ListOffsetsResponse::default());
     for ListOffsetsTopic { name, partitions } in request.topics {
         let answer = |ListOffsetsPartition { index, current_leader_epoch, timestamp }| {
-            let led = finder.find(&name, index, current_leader_epoch);
+            let tenure = finder.find(&name, index, current_leader_epoch);
             async move {
-                let found = async { offset_at(led?, timestamp).await }.await;
+                let found = async { offset_at(tenure?, timestamp).await }.await;
                 ListedPartition {
                     index,
                     ..found.unwrap_or_else(|error| ListedPartition { error, ..Default::default() })
@@ -41,9 +41,9 @@ pub async fn epoch_ends(directory: &Directory, request: OffsetForLeaderEpochRequ
     let (mut finder, mut response) = (Finder::new(directory), OffsetForLeaderEpochResponse::default());
     for EpochTopic { name, partitions } in request.topics {
         let answer = |EpochPartition { index, current_leader_epoch, leader_epoch }| {
-            let (led, unknown) = (finder.find(&name, index, current_leader_epoch), EpochEnd::default());
+            let (tenure, unknown) = (finder.find(&name, index, current_leader_epoch), EpochEnd::default());
             async move {
-                match async { epoch_end(led?, leader_epoch).await }.await {
+                match async { epoch_end(tenure?, leader_epoch).await }.await {
                     Ok(Some(Offset(end_offset))) => EpochEnd { index, leader_epoch, end_offset, ..unknown },
                     Ok(None) => EpochEnd { index, ..unknown },
                     Err(error) => EpochEnd { index, error, ..unknown },
@@ -68,27 +68,28 @@ impl Finder<'_> {
         Finder { directory, listing: directory.listing(), seen: HashSet::new() }
     }
 
-    fn find(&mut self, topic: &str, index: i32, believed_epoch: i32) -> Result<Led, ErrorCode> {
-        let led = self.directory.led_in_epoch(self.listing.topic(TopicKey::Name(topic))?, index, believed_epoch)?;
+    fn find(&mut self, topic: &str, index: i32, believed_epoch: i32) -> Result<Tenure, ErrorCode> {
+        let tenure =
+            self.directory.tenure_in_epoch(self.listing.topic(TopicKey::Name(topic))?, index, believed_epoch)?;
         // Kafka refuses a repeated partition too. It bounds the reads that one request can cause.
-        if self.seen.insert(led.partition.id()) { Ok(led) } else { Err(ErrorCode::INVALID_REQUEST) }
+        if self.seen.insert(tenure.partition.id()) { Ok(tenure) } else { Err(ErrorCode::INVALID_REQUEST) }
     }
 }
 
-async fn offset_at(led: Led, timestamp: i64) -> Result<ListedPartition, ErrorCode> {
+async fn offset_at(tenure: Tenure, timestamp: i64) -> Result<ListedPartition, ErrorCode> {
     let nothing = ListedPartition::default();
     match timestamp {
         LATEST_TIMESTAMP => Ok(ListedPartition {
-            offset: led.confirmed_end().await?.0,
-            leader_epoch: leader_epoch(led.term),
+            offset: tenure.confirm().await?.0,
+            leader_epoch: leader_epoch(tenure.term),
             ..nothing
         }),
-        EARLIEST_TIMESTAMP => Ok(ListedPartition { offset: led.partition.start_offset().0, ..nothing }),
+        EARLIEST_TIMESTAMP => Ok(ListedPartition { offset: tenure.partition.start_offset().0, ..nothing }),
         // Later versions give other negative numbers their meanings.
         ..0 => Err(ErrorCode::UNSUPPORTED_VERSION),
         _ => {
-            led.confirmed_end().await?;
-            match led.partition.find_time(timestamp).await? {
+            tenure.confirm().await?;
+            match tenure.partition.find_time(timestamp).await? {
                 Some((offset, timestamp)) => Ok(ListedPartition { offset: offset.0, timestamp, ..nothing }),
                 None => Ok(nothing),
             }
@@ -97,10 +98,10 @@ async fn offset_at(led: Led, timestamp: i64) -> Result<ListedPartition, ErrorCod
 }
 
 /// Clients read only what is committed, which every later leader has. So this is never below what one has read.
-async fn epoch_end(led: Led, epoch: i32) -> Result<Option<Offset>, ErrorCode> {
-    let end = led.confirmed_end().await?;
-    Ok(match epoch.cmp(&leader_epoch(led.term)) {
-        Ordering::Less if epoch >= 0 => Some(first_after(&led.partition, epoch, end).await?),
+async fn epoch_end(tenure: Tenure, epoch: i32) -> Result<Option<Offset>, ErrorCode> {
+    let end = tenure.confirm().await?;
+    Ok(match epoch.cmp(&leader_epoch(tenure.term)) {
+        Ordering::Less if epoch >= 0 => Some(first_after(&tenure.partition, epoch, end).await?),
         Ordering::Equal => Some(end),
         _ => None,
     })

@@ -124,7 +124,7 @@ async fn append(
     if topic.name.is_internal() {
         return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only Fatwood writes to an internal topic"));
     }
-    let partition = directory.led(partition_id(topic, index)?)?.partition;
+    let partition = directory.tenure(partition_id(topic, index)?)?.partition;
     let limit = topic.settings.max_batch_bytes;
     // The topic's own limit is left to the partition, which must still accept a retry of a batch that it has stored.
     if bytes.len() > TopicSettings::BATCH_BYTES_MAX {
