@@ -13,4 +13,4 @@ mod sharing;
 pub use error::ModelError;
 pub use hub::{Hub, HubError};
 pub use library::{Key, Library, LoadedModel};
-pub use roster::{Lease, Roster, is_needed};
+pub use roster::{Hold, Roster, is_needed};

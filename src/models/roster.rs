@@ -32,7 +32,7 @@ struct Entry {
 }
 
 /// Keeps a model that is not in the catalog yet from being unloaded.
-pub struct Lease {
+pub struct Hold {
     _key: Arc<Key>,
 }
 
@@ -77,11 +77,11 @@ impl Roster {
     }
 
     /// Loads a model ahead of the catalog. See [`Library::load`].
-    pub async fn try_out(&self, key: Key, wanted: &HashSet<Key>) -> Result<(LoadedModel, Lease), ModelError> {
-        let lease = Arc::new(key.clone());
-        self.trials.lock().push(Arc::downgrade(&lease));
+    pub async fn try_out(&self, key: Key, wanted: &HashSet<Key>) -> Result<(LoadedModel, Hold), ModelError> {
+        let hold = Arc::new(key.clone());
+        self.trials.lock().push(Arc::downgrade(&hold));
         let _turn = self.turns.acquire().await;
-        Ok((self.library.load(key, wanted).await?, Lease { _key: lease }))
+        Ok((self.library.load(key, wanted).await?, Hold { _key: hold }))
     }
 
     /// Begins to load what this node needs of `catalog`, and unloads the rest. A model that has failed is tried again

@@ -54,17 +54,7 @@ impl Post {
                 () = self.relieved() => continue,
             };
             pause = if began.elapsed() > RETRY_PAUSE_MAX { RETRY_PAUSE_MIN } else { RETRY_PAUSE_MAX.min(pause * 2) };
-            let (pipeline, partition) = (&self.stage.pipeline.name, self.source.input.index);
-            let cause = match ended {
-                Ok(Err(error)) if error.is_replacement() && pause < RIVALRY_PAUSE => {
-                    tracing::debug!(%pipeline, partition, "{error}");
-                    None
-                }
-                Ok(Err(error)) => Some(error.to_string()),
-                Err(_) => Some("the runner crashed; the node's log says where".to_owned()),
-            };
-            cause.iter().for_each(|cause| tracing::warn!(%pipeline, partition, "restarting in {pause:?}: {cause}"));
-            self.duty.send_replace(cause.map_or(Duty::Starting, Duty::Failed));
+            self.duty.send_replace(self.duty_after(ended.map(|Err(error)| error).ok(), pause));
             // When the partition has been out of this node's hands, the reason for the pause has gone too.
             if timeout(pause, self.until(|choice| !is_here(choice))).await.is_ok() {
                 pause = RETRY_PAUSE_MIN;
@@ -80,9 +70,25 @@ impl Post {
         runner.run().await
     }
 
+    /// No `error` stands for a panic.
+    fn duty_after(&self, error: Option<RunnerError>, pause: Duration) -> Duty {
+        let (pipeline, partition) = (&self.stage.pipeline.name, self.source.input.index);
+        let cause = match error {
+            // A runner whose replica has moved away ends this way too.
+            Some(error) if error.is_replacement() && pause < RIVALRY_PAUSE || self.choice() == Choice::Elsewhere => {
+                tracing::debug!(%pipeline, partition, "{error}");
+                return Duty::Starting;
+            }
+            Some(error) => error.to_string(),
+            None => "the runner crashed; the node's log says where".to_owned(),
+        };
+        tracing::warn!(%pipeline, partition, "restarting in {pause:?}: {cause}");
+        Duty::Failed(cause)
+    }
+
     async fn await_turn(&self) {
         loop {
-            let choice = self.until(|_| true).await;
+            let choice = self.choice();
             self.duty.send_if_modified(|duty| {
                 let new = match choice {
                     Choice::Here | Choice::HereForNow if matches!(duty, Duty::Failed(_)) => return false,
@@ -93,10 +99,11 @@ impl Post {
                 };
                 std::mem::replace(duty, new) != *duty
             });
+            if choice == Choice::Here {
+                return;
+            }
             tokio::select! {
-                biased;
-                () = async {}, if choice == Choice::Here => return,
-                _ = self.until(|now| now != choice) => {}
+                () = self.until(|now| now != choice) => {}
                 () = sleep(FLICKER), if choice == Choice::HereForNow => return,
             }
         }
@@ -112,13 +119,13 @@ impl Post {
         }
     }
 
-    async fn until(&self, wanted: impl Fn(Choice) -> bool) -> Choice {
+    fn choice(&self) -> Choice {
+        choose(self.source, &self.site.metadata.catalog(), &self.site.metadata.view().picture())
+    }
+
+    async fn until(&self, wanted: impl Fn(Choice) -> bool) {
         let (mut catalog, mut picture) = (self.site.metadata.watch(), self.site.metadata.view().watch());
-        loop {
-            let choice = choose(self.source, &self.site.metadata.catalog(), &self.site.metadata.view().picture());
-            if wanted(choice) {
-                return choice;
-            }
+        while !wanted(self.choice()) {
             tokio::select! {
                 Ok(()) = catalog.changed() => {}
                 _ = picture.changed() => {}

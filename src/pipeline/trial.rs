@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
 
-use crate::cluster::catalog::{Catalog, Model};
+use crate::cluster::catalog::{Catalog, Model, Profile};
 use crate::cluster::peers::Call;
-use crate::cluster::view::Phase;
+use crate::cluster::view::{Phase, Picture};
 use crate::cluster::{Metadata, NodeId};
-use crate::models::{Key, Lease, ModelError, Roster, is_needed};
+use crate::models::{Hold, Key, ModelError, Roster, is_needed};
 
 /// How long a model that was tried for another node stays loaded, for the change to arrive.
-const LEASE_TIME: Duration = Duration::from_secs(60);
+const HOLD_TIME: Duration = Duration::from_secs(60);
+/// How long a node that could try a model is waited for, in case it has only stalled.
+const ABSENCE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum TrialError {
@@ -27,7 +30,7 @@ pub enum TrialError {
 pub struct Tried {
     /// `None` if no node that may run the model is up.
     pub task: Option<Task>,
-    _lease: Option<Lease>,
+    _hold: Option<Hold>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,10 +57,10 @@ impl Trials {
         metadata.peers().answer(move |_, TryModel { model, wanted }| {
             let (roster, wanted) = (own.clone(), HashSet::from_iter(wanted.iter().map(Key::from)));
             async move {
-                let (loaded, lease) = roster.try_out(Key::from(&model), &wanted).await.map_err(|e| e.to_string())?;
+                let (loaded, hold) = roster.try_out(Key::from(&model), &wanted).await.map_err(|e| e.to_string())?;
                 tokio::spawn(async move {
-                    tokio::time::sleep(LEASE_TIME).await;
-                    drop(lease);
+                    sleep(HOLD_TIME).await;
+                    drop(hold);
                 });
                 Ok(loaded.model.task())
             }
@@ -67,22 +70,25 @@ impl Trials {
 
     pub async fn try_model(&self, model: &Model, planned: &Catalog) -> Result<Tried, TrialError> {
         if is_needed(planned, &model.name, self.roster.labels()) {
-            let (loaded, lease) = self.roster.try_out(model.into(), &self.roster.wanted(planned)).await?;
-            return Ok(Tried { task: Some(loaded.model.task()), _lease: Some(lease) });
+            let (loaded, hold) = self.roster.try_out(model.into(), &self.roster.wanted(planned)).await?;
+            return Ok(Tried { task: Some(loaded.model.task()), _hold: Some(hold) });
         }
-        let (picture, mut unreached) = (self.metadata.view().picture(), None);
-        for (node, profile) in planned.staying() {
-            let is_up = picture.heard(node).is_some_and(|report| report.phase != Phase::Stopping);
-            let needs = |model: &&Model| is_needed(planned, &model.name, &profile.labels);
-            if is_up && needs(&model) {
-                let wanted = planned.models.values().filter(needs).cloned().collect();
-                let blame = |reason| TrialError::There { node, reason };
-                match self.metadata.peers().call(node, TryModel { model: model.clone(), wanted }).await {
-                    Ok(task) => return Ok(Tried { task: Some(task.map_err(blame)?), _lease: None }),
-                    Err(error) => unreached = Some(blame(error.to_string())),
-                }
-            }
+        let judges = planned.staying().filter(|(_, profile)| is_needed(planned, &model.name, &profile.labels));
+        let Some((node, profile)) = self.first_up(&Vec::from_iter(judges)).await else {
+            return Ok(Tried { task: None, _hold: None });
+        };
+        let wanted = planned.models.values().filter(|model| is_needed(planned, &model.name, &profile.labels));
+        let trial = TryModel { model: model.clone(), wanted: wanted.cloned().collect() };
+        let answer = self.metadata.peers().call(node, trial).await.unwrap_or_else(|error| Err(error.to_string()));
+        Ok(Tried { task: Some(answer.map_err(|reason| TrialError::There { node, reason })?), _hold: None })
+    }
+
+    async fn first_up<'a>(&self, nodes: &[(NodeId, &'a Profile)]) -> Option<(NodeId, &'a Profile)> {
+        if nodes.is_empty() {
+            return None;
         }
-        unreached.map_or(Ok(Tried { task: None, _lease: None }), Err)
+        let is_up = |picture: &Picture, node| picture.heard(node).is_some_and(|it| it.phase != Phase::Stopping);
+        let found = self.metadata.view().wait_for(|picture| nodes.iter().find(|(node, _)| is_up(picture, *node)));
+        timeout(ABSENCE_PATIENCE, found).await.ok().copied()
     }
 }

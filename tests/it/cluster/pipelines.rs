@@ -70,7 +70,7 @@ fn each_record_is_answered_once_through_a_kill_a_return_an_edit_and_a_stop() {
     await_runners(&cluster, [1, 1, 1]);
 
     produce(&cluster[2], 0..150);
-    eventually(PATIENCE, "node 1 to answer", || (metric(&cluster[1], "results_total") > 0).then_some(()));
+    cluster[2].connect().await_records("old", 1);
     cluster[1].kill();
     produce(&cluster[2], 150..160);
     assert_answered_once(&cluster[2], 0, &["old"]);
@@ -103,22 +103,27 @@ fn a_pipeline_waits_for_its_label_and_then_runs_there_though_another_node_leads(
     // Of two nodes, the second is a learner.
     cluster.join(labelled());
     assert_answered_once(&cluster[1], 5, &["out"]);
-    let refused = cluster[1].apply(&manifest(2, &format!("{keys}, max_tokens = 5")));
-    assert!(refused.code == Some(2) && refused.stderr.contains("pipelines.p.max_tokens"), "{}", refused.stderr);
+    cluster[1].write("wrong.toml", manifest(2, &format!("{keys}, max_tokens = 5")));
+    let refused = eventually(PATIENCE, "a key to be checked against the model on node 2", || {
+        Some(cluster[1].run(&["apply", "--dry-run", "wrong.toml"])).filter(|refused| refused.code == Some(2))
+    });
+    assert!(refused.stderr.contains("pipelines.p.max_tokens"), "{}", refused.stderr);
     let page = cluster[2].get("/metrics").1;
     assert!(page.contains("fatwood_pipeline_orders_forwarded_total{order=\"settle\"}"), "{page}");
 
     // With three, it follows in at least one partition, and stays the runner when that one's leader goes.
-    cluster.join(options());
+    cluster.join(options().manifest("models.absent.source = './absent'"));
+    assert!(cluster[3].log().contains("this node serves without applying its manifest: models.absent: "));
     cluster.settle();
     produce(&cluster[3], 40..140);
     let leaders = [0, 1].map(|partition| cluster.leader("in", partition));
     cluster[leaders.into_iter().find(|&leader| leader != 2).unwrap_or(1)].kill();
     produce(&cluster[2], 140..150);
     assert_answered_once(&cluster[2], 5, &["out"]);
-    for node in cluster.running().filter(|node| node.id() != 2) {
-        assert_eq!(metric(node, "runner_starts_total"), 0);
-        assert!(!node.get("/metrics").1.contains("fatwood_model_up{model=\"embedder\"} 1"));
+    for node in cluster.running() {
+        let has_model = node.get("/metrics").1.contains("fatwood_model_up{model=\"embedder\"} 1");
+        assert_eq!([has_model, metric(node, "runner_starts_total") > 0], [node.id() == 2; 2]);
+        eventually(PATIENCE, "the node to be ready", || (node.get("/health/ready").0 == 200).then_some(()));
     }
 }
 

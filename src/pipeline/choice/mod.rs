@@ -1,5 +1,8 @@
 //! Which node works an input partition. Every node decides by the same rule, from its own view. It does no I/O.
 
+#[cfg(test)]
+mod tests;
+
 use crate::cluster::NodeId;
 use crate::cluster::catalog::Catalog;
 use crate::cluster::view::{Phase, Picture, Report};
@@ -25,7 +28,8 @@ pub fn choose(source: Source, catalog: &Catalog, picture: &Picture) -> Choice {
     let placement = catalog.placement(source.input);
     let home = placement.and_then(|placement| placement.runners.get(&source.pipeline)).copied();
     // The partitions of a home that is lost do not all go to the same replica.
-    let mut others = Vec::from_iter(claim.voters.union(&claim.learners).copied().filter(|&node| Some(node) != home));
+    let members = claim.voters.union(&claim.learners).copied();
+    let mut others = Vec::from_iter(members.filter(|&node| Some(node) != home && node != leader));
     let first = source.input.index as usize % others.len().max(1);
     others.rotate_left(first);
 
