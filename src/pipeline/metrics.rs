@@ -5,7 +5,6 @@ use std::time::Instant;
 use fatwood_engine::Response;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
@@ -21,7 +20,6 @@ pub struct Metrics {
     dead_letters: Family<Labels, Counter>,
     first_token: Seconds,
     latency: Seconds,
-    runners: Family<Labels, Gauge>,
     starts: Family<Labels, Counter>,
 }
 
@@ -30,17 +28,7 @@ pub struct PipelineMetrics {
     dead_letters: [Counter; FailureKind::ALL.len()],
     first_token: Histogram,
     latency: Histogram,
-    runners: Gauge,
     starts: Counter,
-}
-
-/// A runner counts as running until this is dropped.
-pub struct Counted<'a>(&'a Gauge);
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
 }
 
 impl Metrics {
@@ -51,15 +39,13 @@ impl Metrics {
             dead_letters: Family::default(),
             first_token: seconds(),
             latency: seconds(),
-            runners: Family::default(),
             starts: Family::default(),
         };
-        let Metrics { results, dead_letters, first_token, latency, runners, starts } = metrics.clone();
+        let Metrics { results, dead_letters, first_token, latency, starts } = metrics.clone();
         registry.register("pipeline_results", "Results committed", results);
         registry.register("pipeline_dead_letters", "Dead letters committed", dead_letters);
         registry.register("time_to_first_token_seconds", "From reading a record to its first token", first_token);
         registry.register("e2e_request_latency_seconds", "From reading a record to its whole answer", latency);
-        registry.register("pipeline_runners", "Input partitions that are worked on this node", runners);
         registry.register("pipeline_runner_starts", "Runners that have started on this node", starts);
         metrics
     }
@@ -70,7 +56,6 @@ impl Metrics {
             dead_letters: FailureKind::ALL.map(|kind| self.dead_letters.get_or_create_owned(&by_kind(pipeline, kind))),
             first_token: self.first_token.get_or_create_owned(&labels(pipeline)),
             latency: self.latency.get_or_create_owned(&labels(pipeline)),
-            runners: self.runners.get_or_create_owned(&labels(pipeline)),
             starts: self.starts.get_or_create_owned(&labels(pipeline)),
         }
     }
@@ -79,7 +64,6 @@ impl Metrics {
         self.results.remove(&labels(pipeline));
         self.first_token.remove(&labels(pipeline));
         self.latency.remove(&labels(pipeline));
-        self.runners.remove(&labels(pipeline));
         self.starts.remove(&labels(pipeline));
         for kind in FailureKind::ALL {
             self.dead_letters.remove(&by_kind(pipeline, kind));
@@ -93,10 +77,8 @@ impl PipelineMetrics {
         self.latency.observe(read_at.elapsed().as_secs_f64());
     }
 
-    pub fn count_runner(&self) -> Counted<'_> {
+    pub fn count_start(&self) {
         self.starts.inc();
-        self.runners.inc();
-        Counted(&self.runners)
     }
 
     pub fn count(&self, failure: Option<FailureKind>) {

@@ -65,7 +65,7 @@ impl Post {
     async fn run(&self) -> Result<Infallible, RunnerError> {
         let runner = Runner::start(self.stage.clone(), &self.site, self.source).await?;
         tracing::debug!(pipeline = %self.stage.pipeline.name, partition = self.source.input.index, "running here");
-        let _counted = self.stage.metrics.count_runner();
+        self.stage.metrics.count_start();
         self.duty.send_replace(Duty::Running);
         runner.run().await
     }
