@@ -15,7 +15,7 @@ use super::relay::{Link, Weather};
 pub const HOSTS: usize = 5;
 /// The first hosts, which make up the cluster at the start.
 pub const FOUNDERS: usize = 3;
-const ROUND_SIZES: [usize; 6] = [1, 2, 3, 3, 4, 4];
+const ROUND_SIZES: [usize; 6] = [1, 2, 3, 4, 4, 5];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -96,8 +96,8 @@ impl Kind {
         match self {
             Terminate | Rebalance => 0..500,
             ShortPause => 100..700,
-            Kill | KillTwo | KillAll => 0..1800,
-            _ => 1200..2800,
+            Kill | KillTwo | KillAll => 0..1600,
+            _ => 1100..2400,
         }
     }
 }
@@ -195,7 +195,7 @@ impl Dealer {
         let hosts = hosts.get(..count)?.to_vec();
 
         let [after, lasts, delay_max] =
-            [0..700, kind.duration(), 5..80].map(|range| Duration::from_millis(self.random.random_range(range)));
+            [0..500, kind.duration(), 5..80].map(|range| Duration::from_millis(self.random.random_range(range)));
         let lossy = Weather { loss: self.random.random_range(0.05..0.4), repeat: 0.1, delay_max };
         Some(Fault { kind, hosts, after, lasts, weather: if kind == Loss { lossy } else { Weather::CUT } })
     }
