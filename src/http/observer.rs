@@ -132,10 +132,11 @@ impl Observer {
 impl ModelStatus {
     /// A model serves as long as any of its replicas does.
     pub(super) fn of(model: &Model, replicas: Vec<ReplicaStatus>) -> ModelStatus {
+        let unwanted = || Health::Waiting { reason: "no node that is up may run its pipelines".to_owned() };
         ModelStatus {
             name: model.name.clone(),
             source: model.spec.source.to_string(),
-            health: replicas.iter().map(|replica| replica.health.clone()).min().unwrap_or(Health::Starting),
+            health: replicas.iter().map(|replica| replica.health.clone()).min().unwrap_or_else(unwanted),
             task: None,
             version: None,
             replicas,

@@ -36,7 +36,7 @@ impl Crew {
         let healths = self.duties.iter().enumerate().map(|(index, duty)| match &*duty.borrow() {
             Duty::Running | Duty::Relieved => Health::Running,
             Duty::Starting => Health::Starting,
-            Duty::Waiting(reason) => waiting(&format!("partition {index} {reason}")),
+            Duty::Waiting(reason) => Health::Waiting { reason: format!("partition {index} {reason}") },
             Duty::Failed(cause) => Health::Failed { error: format!("partition {index}: {cause}") },
         });
         healths.max().unwrap_or(Health::Running)
@@ -61,9 +61,4 @@ impl Crew {
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
     }
-}
-
-/// Of a pipeline that has no fault of its own, and no node to run on.
-pub fn waiting(reason: &str) -> Health {
-    Health::Failed { error: format!("waiting: {reason}") }
 }

@@ -11,7 +11,7 @@ use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::crew::{Crew, waiting};
+use super::crew::Crew;
 use super::metrics::Metrics;
 use super::site::Site;
 use super::stage::Stage;
@@ -197,5 +197,5 @@ fn health_from_afar(catalog: &Catalog, pipeline: &Pipeline, metadata: &Metadata)
     } else {
         return Health::Running;
     };
-    waiting(&reason)
+    Health::Waiting { reason }
 }

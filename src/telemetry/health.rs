@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 pub enum Health {
     Running,
     Starting,
+    /// It has no fault of its own, and no node to run on.
+    Waiting {
+        reason: String,
+    },
     /// The node keeps trying, except for one replica of a model that has others.
     Failed {
         error: String,
@@ -19,6 +23,7 @@ impl Health {
         match self {
             Health::Running => "running",
             Health::Starting => "starting",
+            Health::Waiting { .. } => "waiting",
             Health::Failed { .. } => "failed",
         }
     }

@@ -31,7 +31,9 @@ impl Steering<'_> {
         }
         let step = self.drop_lacking().or_else(|| self.add_learners()).or_else(|| self.promote());
         let step = step.or_else(|| self.demote()).or_else(|| self.drop_learners());
-        let heir = || self.heirs().take_while(|&node| node != picture.node).find(|&node| self.can_lead(node));
+        // A stand-in gives way only to the preferred leader, since every move holds clients up.
+        let choices = if self.placement.voters.contains(&picture.node) { 1 } else { usize::MAX };
+        let heir = || self.heirs().take(choices).find(|&node| self.can_lead(node));
         step.map(Act::Reshape).or_else(|| heir().map(Act::HandOver))
     }
 

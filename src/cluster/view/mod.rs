@@ -9,7 +9,7 @@ mod report;
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -102,7 +102,7 @@ impl View {
             *own = Edition { number: own.number.wrapping_add(1), report: Arc::new(report) };
             self.picture.send_modify(|picture| {
                 let picture = Arc::make_mut(picture);
-                picture.sightings.insert(picture.node, Sighting { report: own.report.clone(), heard: true });
+                picture.sightings.insert(picture.node, Sighting { report: own.report.clone(), lost: None });
             });
             true
         });
@@ -159,7 +159,7 @@ impl View {
     }
 
     fn hear(&self, node: NodeId, report: Arc<Report>) {
-        let sighting = Sighting { report, heard: true };
+        let sighting = Sighting { report, lost: None };
         self.picture.send_modify(|picture| drop(Arc::make_mut(picture).sightings.insert(node, sighting)));
         self.report(|report| {
             if report.hears.insert(node) {
@@ -172,7 +172,10 @@ impl View {
         let lost = self.picture.send_if_modified(|picture| {
             let heard = picture.heard(node).is_some();
             if heard {
-                Arc::make_mut(picture).sightings.entry(node).and_modify(|sighting| sighting.heard = false);
+                Arc::make_mut(picture)
+                    .sightings
+                    .entry(node)
+                    .and_modify(|sighting| sighting.lost = Some(Instant::now()));
             }
             heard
         });

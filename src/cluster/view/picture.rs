@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::{Claim, Report};
 use crate::cluster::{GroupId, NodeId};
@@ -16,28 +17,37 @@ pub struct Picture {
 #[derive(Clone, Debug)]
 pub(super) struct Sighting {
     pub report: Arc<Report>,
-    pub heard: bool,
+    /// When it stopped answering, if it has.
+    pub lost: Option<Instant>,
 }
 
 impl Picture {
     /// A picture in which `node` hears exactly the nodes in `reports`.
     pub fn new(node: NodeId, reports: impl IntoIterator<Item = (NodeId, Report)>) -> Picture {
-        let sight = |(node, report)| (node, Sighting { report: Arc::new(report), heard: true });
+        let sight = |(node, report)| (node, Sighting { report: Arc::new(report), lost: None });
         Picture { node, sightings: reports.into_iter().map(sight).collect() }
     }
 
     /// The current report of a node that answers this one, or is this one.
     pub fn heard(&self, node: NodeId) -> Option<&Report> {
-        self.sightings.get(&node).filter(|sighting| sighting.heard).map(|sighting| &*sighting.report)
+        self.sightings.get(&node).filter(|sighting| sighting.lost.is_none()).map(|sighting| &*sighting.report)
     }
 
     pub fn all_heard(&self) -> impl Iterator<Item = (NodeId, &Report)> {
-        self.sightings.iter().filter(|(_, sighting)| sighting.heard).map(|(&node, sighting)| (node, &*sighting.report))
+        self.sightings
+            .iter()
+            .filter(|(_, sighting)| sighting.lost.is_none())
+            .map(|(&node, sighting)| (node, &*sighting.report))
     }
 
     /// What a node last said, however long ago.
     pub fn last_report(&self, node: NodeId) -> Option<&Report> {
         self.sightings.get(&node).map(|sighting| &*sighting.report)
+    }
+
+    /// How long ago a node that was heard stopped answering.
+    pub fn silence(&self, node: NodeId) -> Option<Duration> {
+        self.sightings.get(&node)?.lost.map(|lost| lost.elapsed())
     }
 
     /// Whether this node hears it, or hears one that does. Clients may well reach a node that this one cannot.
@@ -48,7 +58,7 @@ impl Picture {
     /// Whom to send a group's requests to.
     pub fn leader(&self, group: impl Into<GroupId>) -> Option<(NodeId, &Claim)> {
         let group = group.into();
-        let up = self.sightings.iter().filter(|&(&node, sighting)| sighting.heard || self.is_up(node));
+        let up = self.sightings.iter().filter(|&(&node, sighting)| sighting.lost.is_none() || self.is_up(node));
         newest(up.map(|(&node, sighting)| (node, &*sighting.report)), group).filter(|(_, claim)| claim.ready)
     }
 

@@ -29,8 +29,8 @@ impl Display for Status {
         troubles.extend(self.pipelines.iter().map(|it| (format!("pipeline {}", it.name), &it.health)));
         troubles.dedup();
         for (what, health) in troubles {
-            if let Health::Failed { error } = health {
-                writeln!(f, "{what}: {error}")?;
+            if let Health::Failed { error: cause } | Health::Waiting { reason: cause } = health {
+                writeln!(f, "{what}: {cause}")?;
             }
         }
         writeln!(f, "{}", self.cluster.summary)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::directory::{Directory, broker_id, leader_epoch};
 use crate::cluster::catalog::{Catalog, PartitionId, Profile};
@@ -11,6 +12,10 @@ use crate::cluster::{GroupId, NodeId, Term};
 use crate::kafka::messages::{BrokerMetadata, PartitionMetadata};
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::HostPort;
+
+/// How long a node that has gone is still listed. librdkafka forgets a new leader, and loses a second, if the same answer
+/// drops the old one.
+const LINGER: Duration = Duration::from_secs(9);
 
 pub struct Chart<'a> {
     directory: &'a Directory,
@@ -32,12 +37,15 @@ impl<'a> Chart<'a> {
     }
 
     pub fn brokers(&self) -> Vec<BrokerMetadata> {
-        self.addresses.keys().filter_map(|&node| self.broker(node)).collect()
+        let own = &self.addresses[&self.picture.node];
+        let lingers = |node| self.picture.silence(node).is_some_and(|silence| silence < LINGER);
+        let gone = self.catalog.nodes.iter().filter(|&(node, _)| lingers(*node) && !self.addresses.contains_key(node));
+        let gone = gone.map(|(&node, member)| broker(node, address(&member.profile, own)));
+        self.addresses.iter().map(|(&node, address)| broker(node, address.clone())).chain(gone).collect()
     }
 
     pub fn broker(&self, node: NodeId) -> Option<BrokerMetadata> {
-        let HostPort { host, port } = self.addresses.get(&node)?.clone();
-        Some(BrokerMetadata { node_id: broker_id(node), host, port: port.into(), rack: None })
+        Some(broker(node, self.addresses.get(&node)?.clone()))
     }
 
     pub fn cluster_id(&self) -> String {
@@ -59,6 +67,14 @@ impl<'a> Chart<'a> {
         let other = other.filter(|(leader, _)| *leader != node && self.addresses.contains_key(leader));
         let newest = self.newest_claim(id).map(|claim| claim.term);
         own.into_iter().chain(other).find(|&(_, term)| Some(term) >= newest)
+    }
+
+    /// Whether it has no leader, and enough voters to elect one.
+    pub fn is_electing(&self, id: PartitionId) -> bool {
+        let is_viable = |voters: &[NodeId]| {
+            2 * voters.iter().filter(|&node| self.addresses.contains_key(node)).count() > voters.len()
+        };
+        self.leader(id).is_none() && self.catalog.placement(id).is_some_and(|placement| is_viable(&placement.voters))
     }
 
     pub fn describe(&self, id: PartitionId) -> PartitionMetadata {
@@ -96,6 +112,10 @@ impl<'a> Chart<'a> {
         let reports = self.catalog.nodes.keys().filter_map(|&node| self.picture.last_report(node));
         reports.filter_map(|report| report.claims.get(&id.into())).max_by_key(|claim| claim.term)
     }
+}
+
+fn broker(node: NodeId, HostPort { host, port }: HostPort) -> BrokerMetadata {
+    BrokerMetadata { node_id: broker_id(node), host, port: port.into(), rack: None }
 }
 
 /// A node that its peers reach by loopback is on this box, so a client from elsewhere finds it where it found this one.

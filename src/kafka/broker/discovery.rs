@@ -1,6 +1,9 @@
 //! ApiVersions, Metadata, DescribeCluster and FindCoordinator.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::chart::Chart;
 use super::directory::{Directory, Listing, TopicKey};
@@ -13,6 +16,8 @@ use crate::manifest::{HostPort, Name, TopicSettings};
 
 /// The most topics that one Metadata request creates. The rest stay unknown until the client asks again.
 const AUTO_CREATED_MAX: usize = 100;
+/// A client that is told of no leader asks again only a second later, and most elections are over much sooner.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Without ACLs, a client may do everything that Kafka defines for the resource. Each bit is one operation.
 const ALL_TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
@@ -44,6 +49,7 @@ pub async fn metadata(
         Some(keys) => seek(directory, keys, request.allow_auto_topic_creation).await,
         None => Absences { certain: directory.metadata().catch_up().await, ..Default::default() },
     };
+    await_leaders(directory, wanted.as_deref().unwrap_or_default(), address).await;
     let (listing, chart) = (directory.listing(), Chart::new(directory, address));
     let mut topics: Vec<_> = match wanted {
         Some(keys) => keys.into_iter().map(|key| describe_wanted(&listing, &chart, &absences, key)).collect(),
@@ -88,6 +94,16 @@ pub fn describe_cluster(
 
 fn cluster_operations(asked: bool) -> i32 {
     if asked { ALL_CLUSTER_OPERATIONS } else { OPERATIONS_NOT_ASKED }
+}
+
+async fn await_leaders(directory: &Directory, keys: &[TopicKey<'_>], address: &HostPort) {
+    let listing = directory.listing();
+    let elected = directory.metadata().view().wait_for(|_| {
+        let chart = Chart::new(directory, address);
+        let mut ids = keys.iter().flat_map(|&key| listing.topic(key)).flat_map(Topic::partitions);
+        (!ids.any(|id| chart.is_electing(id))).then_some(())
+    });
+    drop(timeout(ELECTION_PATIENCE, elected).await);
 }
 
 /// Each topic once, or repeating a name would multiply its partitions in the response.
