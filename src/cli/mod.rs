@@ -19,6 +19,7 @@ mod tail;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
@@ -95,7 +96,10 @@ fn run(command: Command) -> Result<()> {
 }
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
-    tokio::runtime::Builder::new_multi_thread().thread_name("fatwood-log").enable_all().build()?.block_on(command)
+    // Shorter than the pause between rounds of retention, which would keep hundreds of idle threads and their heaps alive.
+    let keep_alive = Duration::from_secs(2);
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.thread_name("fatwood-log").thread_keep_alive(keep_alive).enable_all().build()?.block_on(command)
 }
 
 fn is_wrong_usage(error: &anyhow::Error) -> bool {

@@ -31,6 +31,8 @@ use ports::Ports;
 pub use recovery::Recovery;
 pub use settings::{Given, Settings, SettingsError};
 
+/// How long clients get to move to the new leaders. One that finds the port closed first waits ever longer to come back.
+const LINGER: Duration = Duration::from_secs(1);
 /// How long requests under way get to finish at shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -159,7 +161,9 @@ impl Node {
 
     /// No record depends on a clean stop. It only spares clients an election, and the next start some replay.
     pub async fn shutdown(mut self) {
-        self.metadata.hand_over().await;
+        if self.metadata.hand_over().await {
+            tokio::time::sleep(LINGER).await;
+        }
         self.stop.cancel();
         let drained = async { while self.tasks.join_next().await.is_some() {} };
         if tokio::time::timeout(DRAIN_PATIENCE, drained).await.is_err() {

@@ -143,8 +143,9 @@ impl Metadata {
         }
     }
 
-    /// Hands over every group that another node can lead, and stands in no election from now on.
-    pub async fn hand_over(&self) {
+    /// Hands over every group that another node can lead, and stands in no election from now on. Returns whether
+    /// there is another node to carry on.
+    pub async fn hand_over(&self) -> bool {
         self.view.report(|report| report.phase = Phase::Stopping);
         self.review().await;
         let (node, led) = (self.node(), self.view.picture().heard(self.node()).map(|own| own.claims.clone()));
@@ -157,6 +158,7 @@ impl Metadata {
         if timeout(HANDOVER_PATIENCE, self.view.wait_for(handed_over)).await.is_err() {
             tracing::warn!("stopping while this node still leads some partitions; the others will elect");
         }
+        self.view.picture().all_heard().any(|(_, report)| report.phase == Phase::Serving)
     }
 
     pub async fn shutdown(&self) {

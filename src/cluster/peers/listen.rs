@@ -48,6 +48,7 @@ impl Peers {
             Opening::Hello(hello) => {
                 let node = hello.node;
                 self.note(hello);
+                connection.set_max_concurrent_bi_streams(tls::STREAMS_MAX.into());
                 connection.set_receive_window(u32::MAX.into());
                 channel.outbound.send(&Reception::Welcome, Vec::new()).await?;
                 drop((channel, place));

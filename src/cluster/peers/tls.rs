@@ -20,8 +20,9 @@ use crate::cluster::{NodeId, now_ms};
 
 /// Names the version of everything that nodes say to each other.
 const PROTOCOL: &[u8] = b"fatwood/1";
-/// A stream for each partition that two nodes share, and room for calls.
-const STREAMS_MAX: u32 = 32_768;
+/// A stream for each partition that two nodes share, and room for calls. quinn sets memory aside for each, so only
+/// a member that has dialled is given them.
+pub(super) const STREAMS_MAX: u32 = 16_384;
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const SEND_WINDOW_BYTES: u64 = 16 << 20;
 /// What a caller may send before it has said who it is.
@@ -50,7 +51,7 @@ pub(super) fn member(socket: UdpSocket, authority: &Authority, node: NodeId) -> 
         .with_cert_resolver(credentials.clone());
     server.alpn_protocols = vec![PROTOCOL.to_vec()];
     let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server).map_err(io::Error::other)?));
-    server.transport_config(transport(STRANGER_BYTES_MAX));
+    server.transport_config(transport(1, STRANGER_BYTES_MAX));
     let client = client_builder()?.with_root_certificates(roots).with_client_cert_resolver(credentials);
     endpoint(socket, Some(server), client)
 }
@@ -74,7 +75,7 @@ fn endpoint(socket: UdpSocket, server: Option<ServerConfig>, mut client: rustls:
     client.alpn_protocols = vec![PROTOCOL.to_vec()];
     client.resumption = Resumption::disabled();
     let mut client = ClientConfig::new(Arc::new(QuicClientConfig::try_from(client).map_err(io::Error::other)?));
-    client.transport_config(transport(u32::MAX));
+    client.transport_config(transport(0, u32::MAX));
     let mut config = EndpointConfig::default();
     config.max_udp_payload_size(PACKET_BYTES_MAX).map_err(io::Error::other)?;
     let mut endpoint = Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))?;
@@ -82,11 +83,12 @@ fn endpoint(socket: UdpSocket, server: Option<ServerConfig>, mut client: rustls:
     Ok(endpoint)
 }
 
-fn transport(unread_bytes_max: u32) -> Arc<TransportConfig> {
+/// The limits are on what the other end may do.
+fn transport(streams_max: u32, unread_bytes_max: u32) -> Arc<TransportConfig> {
     let (mut config, mut discovery) = (TransportConfig::default(), MtuDiscoveryConfig::default());
     discovery.upper_bound(PACKET_BYTES_MAX);
     config
-        .max_concurrent_bidi_streams(STREAMS_MAX.into())
+        .max_concurrent_bidi_streams(streams_max.into())
         .max_concurrent_uni_streams(0_u32.into())
         .datagram_receive_buffer_size(None)
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
