@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::error::{ErrorBody, ErrorKind};
 use super::outlook::{Outlook, Replicas};
 use super::wording::{nodes, partitions};
-use crate::cluster::catalog::{Catalog, CatalogError};
+use crate::cluster::catalog::{Catalog, CatalogError, Topic};
 use crate::cluster::{GroupId, Metadata, MetadataError, NodeId};
 use crate::manifest::HostPort;
 
@@ -39,8 +39,8 @@ pub struct Departure {
 #[derive(Debug, thiserror::Error)]
 enum Obstacle {
     #[error(
-        "it is down, and holds the only replica of {0}. Start it again, or delete the topic; \
-         if it is lost for good, see `fatwood cluster recover`"
+        "it is down, and holds the only replica of {0}. Start it again; if its disk is lost, so is that partition, \
+         and the topic must be deleted"
     )]
     OnlyReplica(String),
     #[error(
@@ -160,8 +160,10 @@ fn delay(outlook: &Outlook, node: NodeId) -> Option<String> {
         _ if !absent.is_empty() => {
             Some(format!("replicas must move to {}. Start or remove what is down", nodes(&absent)))
         }
-        _ => Some(outlook.offline())
-            .filter(|&count| count > 0)
-            .map(|count| format!("there is no leader for {}", partitions(count))),
+        _ => {
+            let is_offline = |topic: &&Topic| outlook.partitions_of(topic).iter().any(|group| group.leader.is_none());
+            let topic = outlook.catalog.topics.values().find(is_offline)?;
+            Some(format!("there is no leader for {}, first in topic {:?}", partitions(outlook.offline()), topic.name))
+        }
     }
 }

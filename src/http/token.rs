@@ -36,8 +36,7 @@ pub async fn issue(
     let options = options.map_err(|rejection| ErrorBody::new(ErrorKind::Invalid, rejection.body_text()))?;
     let life = Duration::from_secs(options.life_seconds.unwrap_or(60 * 60));
     if life.is_zero() || life > Duration::from_hours(24 * LIFE_DAYS_MAX) {
-        let given = humantime::format_duration(life);
-        let limits = format!("a token lasts from 1 second to {LIFE_DAYS_MAX} days, not {given}");
+        let limits = format!("a token lasts from 1 second to {LIFE_DAYS_MAX} days");
         return Err(ErrorBody::new(ErrorKind::Invalid, limits));
     }
     let expires = humantime::format_rfc3339_seconds(SystemTime::now() + life).to_string();

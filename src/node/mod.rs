@@ -64,8 +64,9 @@ impl Node {
         let data = DataFolder::open(&settings.data)?;
         Recovery::check_finished(&data)?;
         let (token, copy_rate) = (settings.join.clone(), settings.copy_rate);
-        let metadata =
-            Metadata::open(&data, Arrival { port: peer, profile: profile.clone(), token, copy_rate }).await?;
+        let is_placed = settings.peer.is_some() || settings.advertise_peer.is_some();
+        let arrival = Arrival { port: peer, profile: profile.clone(), is_placed, token, copy_rate };
+        let metadata = Metadata::open(&data, arrival).await?;
         metadata.view().report(|report| report.device = engine.describe());
         let partitions = Partitions::open(&data, metadata.clone()).await?;
         let coordinator = Coordinator::open(metadata.clone(), partitions.clone()).await;

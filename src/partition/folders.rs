@@ -1,9 +1,11 @@
 //! The folder that holds this node's partitions, one subfolder each. Everything here blocks.
 
 use std::collections::BTreeSet;
+use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use fatwood_storage::LogError;
 use uuid::Uuid;
@@ -13,6 +15,7 @@ use crate::cluster::catalog::PartitionId;
 use crate::cluster::{IdentityError, now_ms, remember, replace};
 
 const CLUSTER_FILE: &str = "cluster-id";
+/// Beside the partitions' folder and not in it, since it is what tells a folder that was lost from one not yet made.
 const FOUNDED_FILE: &str = "founded";
 /// The extension of a folder that is being made or removed.
 const PARTIAL: &str = "partial";
@@ -20,6 +23,7 @@ const PARTIAL: &str = "partial";
 #[derive(Clone)]
 pub(super) struct Folders {
     root: PathBuf,
+    cluster: Uuid,
 }
 
 pub(super) struct Found {
@@ -28,22 +32,47 @@ pub(super) struct Found {
     pub founded: u64,
 }
 
+/// What the founded file holds. One that an earlier cluster left in this folder means nothing.
+struct Mark {
+    cluster: Uuid,
+    version: u64,
+}
+
+impl Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.cluster, self.version)
+    }
+}
+
+impl FromStr for Mark {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Mark, ()> {
+        let (cluster, version) = text.split_once(' ').ok_or(())?;
+        Ok(Mark { cluster: cluster.parse().map_err(drop)?, version: version.parse().map_err(drop)? })
+    }
+}
+
 impl Folders {
     /// Partitions that were made in another cluster are turned away.
     pub fn open(data: &Path, cluster: Uuid) -> Result<(Folders, Found), PartitionsError> {
         let root = data.join("partitions");
         let found = create_and_list(data, &root);
         let found = found.map_err(|reason| PartitionsError::Folder { folder: root.clone(), reason })?;
-        let unclaimed = !found.is_empty() && !root.join(CLUSTER_FILE).exists();
-        if unclaimed || remember(root.join(CLUSTER_FILE), cluster)? != cluster {
+        let is_new = !root.join(CLUSTER_FILE).exists();
+        if is_new && !found.is_empty() || remember(root.join(CLUSTER_FILE), cluster)? != cluster {
             return Err(PartitionsError::Foreign { folder: root });
         }
-        let founded = remember(root.join(FOUNDED_FILE), 0)?;
-        Ok((Folders { root }, Found { partitions: found, founded }))
+        let mark = remember(data.join(FOUNDED_FILE), Mark { cluster, version: 0 })?;
+        let founded = if mark.cluster == cluster { mark.version } else { 0 };
+        if is_new && founded > 0 {
+            tracing::error!(folder = %root.display(), "this node's partitions are gone; is their disk mounted?");
+        }
+        Ok((Folders { root, cluster }, Found { partitions: found, founded }))
     }
 
     pub fn note_founded(&self, version: u64) -> Result<(), IdentityError> {
-        replace(&self.root.join(FOUNDED_FILE), version)
+        replace(&self.root.with_file_name(FOUNDED_FILE), Mark { cluster: self.cluster, version })
     }
 
     pub fn root(&self) -> &Path {

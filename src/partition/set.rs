@@ -14,7 +14,7 @@ use super::keeper::{Keeper, Request};
 use super::space::{Claim, Space, Usage};
 use super::{Partition, PartitionsError};
 use crate::cluster::catalog::{Catalog, PartitionId};
-use crate::cluster::view::{Picture, Report};
+use crate::cluster::view::{Picture, Report, View};
 use crate::cluster::{GroupError, Metadata, unblock};
 
 const RETENTION_PERIOD: Duration = Duration::from_secs(5);
@@ -54,11 +54,12 @@ impl Partitions {
 
         let (requests, inbox) = mpsc::channel(REQUESTS_MAX);
         let partitions = Partitions { open: open.clone(), keeper: requests, metadata };
+        let view = partitions.metadata.view().clone();
         tokio::spawn(async move {
             tokio::select! {
                 () = keeper.run(inbox) => {}
                 () = enforce_retention_forever(&open) => {}
-                () = measure_forever(&folders, &space) => {}
+                () = measure_forever(&folders, &space, &view) => {}
             }
         });
         if partitions.metadata.leads() {
@@ -119,10 +120,11 @@ async fn enforce_retention_forever(open: &Open) {
     }
 }
 
-async fn measure_forever(folders: &Folders, space: &Space) {
+async fn measure_forever(folders: &Folders, space: &Space, view: &View) {
     loop {
         sleep(MEASURE_PERIOD).await;
         measure(folders, space).await;
+        view.report(|report| report.disk_full = space.is_full());
     }
 }
 

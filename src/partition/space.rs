@@ -49,6 +49,10 @@ impl Space {
         *self.0.lock() = usage;
     }
 
+    pub fn is_full(&self) -> bool {
+        !self.take(Claim::Producer, 0)
+    }
+
     /// Takes `bytes` of the free space, unless that would reach into the reserve.
     pub fn take(&self, claim: Claim, bytes: usize) -> bool {
         let mut usage = self.0.lock();

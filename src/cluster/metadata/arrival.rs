@@ -21,6 +21,8 @@ pub struct Arrival {
     /// A node that is alone starts without it.
     pub port: io::Result<Port>,
     pub profile: Profile,
+    /// Whether the port's address was given, and so may be one at which a cluster knows a member.
+    pub is_placed: bool,
     /// Used only by a node that has no seat yet.
     pub token: Option<Token>,
     /// In bytes per second.
@@ -30,7 +32,7 @@ pub struct Arrival {
 impl Metadata {
     /// A node that is the only voter is enrolled when this returns. Any other waits for no one here.
     pub async fn open(data: &DataFolder, arrival: Arrival) -> Result<Metadata, MetadataError> {
-        let Arrival { mut port, profile, token, copy_rate } = arrival;
+        let Arrival { mut port, profile, is_placed, token, copy_rate } = arrival;
         let (root, folder) = (data.path().to_owned(), data.path().join("metadata"));
         let seat = match (on_disk(&root, Seat::load).await?, token) {
             (Some(_), _) if !folder.exists() => return Err(MetadataError::Lost(folder)),
@@ -47,6 +49,12 @@ impl Metadata {
             (seat, _) => seat,
         };
         let is_first = seat.is_none();
+        // A member whose disk was wiped must not start a cluster of its own, where clients of the old one would find it.
+        if let Some(port) = port.as_ref().ok().filter(|_| is_first && is_placed)
+            && let Some(caller) = peers::hear_callers(&port.socket).await.map_err(MetadataError::NoPort)?
+        {
+            return Err(MetadataError::Expected(caller));
+        }
         let mut seat = seat.unwrap_or_else(Seat::first);
         let port = match port {
             Err(error) if !seat.addresses.is_empty() => return Err(MetadataError::NoPort(error)),
@@ -58,6 +66,7 @@ impl Metadata {
         if is_first {
             seat.cluster = metadata.found(&root, &seat).await?;
             metadata.cluster = seat.cluster;
+            tracing::info!("founded a new cluster in {}", root.display());
             let seat = seat.clone();
             on_disk(&root, move |root| seat.save(root)).await?;
         }
@@ -138,6 +147,6 @@ impl Metadata {
         let address: crate::manifest::HostPort = "localhost:1".parse().unwrap();
         let profile = Profile { peer: None, kafka: address.clone(), http: address, labels: BTreeSet::new() };
         let port = Err(io::ErrorKind::Unsupported.into());
-        Metadata::open(data, Arrival { port, profile, token: None, copy_rate: u64::MAX }).await
+        Metadata::open(data, Arrival { port, profile, is_placed: false, token: None, copy_rate: u64::MAX }).await
     }
 }

@@ -11,7 +11,7 @@ use super::arrival::on_disk;
 use super::update::HISTORY;
 use crate::cluster::catalog::{Catalog, Change, Profile};
 use crate::cluster::view::Picture;
-use crate::cluster::{GroupId, NodeId, Seat};
+use crate::cluster::{GroupError, GroupId, NodeId, Seat};
 use crate::manifest::HostPort;
 
 /// How long the last node at a joiner's address gets to be noticed as gone.
@@ -45,8 +45,9 @@ impl Metadata {
         let mut catalogs = self.watch();
         loop {
             let catalog = catalogs.borrow_and_update().clone();
-            self.peers.set_members(addresses(&catalog), catalog.last_node());
-            if let Err(crate::cluster::GroupError::Log(error)) = self.group.retain(HISTORY, None).await {
+            let members = catalog.nodes.iter().map(|(&node, member)| (node, member.profile.peer.clone()));
+            self.peers.set_members(members.collect(), catalog.last_node());
+            if let Err(GroupError::Log(error)) = self.group.retain(HISTORY, None).await {
                 tracing::warn!(%error, "cannot delete old metadata segments");
             }
             if catalogs.changed().await.is_err() {
@@ -99,8 +100,11 @@ fn departed(catalog: &Catalog, picture: &Picture) -> Option<NodeId> {
         let has_no_vote = picture.leader(GroupId::Metadata).is_some_and(|(_, claim)| !claim.voters.contains(&node));
         has_no_vote
             && catalog.placements().all(|(id, placement)| {
-                let claim = picture.leader(id).map(|(_, claim)| claim);
-                claim.is_some_and(|claim| claim.revision == placement.revision && !claim.includes(node))
+                match picture.leader(id) {
+                    Some((_, claim)) => claim.revision == placement.revision && !claim.includes(node),
+                    // One that is offline without this node is no reason to keep it.
+                    None => picture.last_claim(id).is_some_and(|claim| !claim.includes(node)),
+                }
             })
     })
 }

@@ -52,6 +52,11 @@ pub enum MetadataError {
         .0.display()
     )]
     Lost(PathBuf),
+    #[error(
+        "the data folder is new, but the node at {0} takes this address for a member of its cluster. To rejoin, add \
+         --join with a token from `fatwood cluster token`; to start another cluster, stop that one or choose another --peer"
+    )]
+    Expected(std::net::SocketAddr),
     #[error("this node is one of several, so it needs its peer port: {0}")]
     NoPort(std::io::Error),
     #[error(transparent)]

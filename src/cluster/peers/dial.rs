@@ -83,7 +83,10 @@ impl Peers {
     async fn greet(&self, node: NodeId) -> Result<Connection, String> {
         let (endpoint, own) = self.0.endpoint.as_ref().ok_or("this node has no peer port")?;
         let address = self.0.roll.borrow().addresses.get(&node).cloned().ok_or("its address is not known")?;
-        let connection = connect(endpoint, &address, &authority::name_of(node)).await?;
+        let connection = connect(endpoint, &address, &authority::name_of(node)).await.map_err(|reason| {
+            let hint = "; is it of another cluster, was this one recovered without this node, or is a clock far off?";
+            format!("at {address}, {reason}{}", if reason.contains("invalid peer certificate") { hint } else { "" })
+        })?;
         let hello = Opening::<()>::Hello(Hello { node: self.node(), address: own.clone(), boot: self.0.boot });
         match introduce(&connection, &hello).await.map_err(|error| error.to_string())? {
             Reception::Welcome => Ok(connection),

@@ -1,7 +1,7 @@
 //! Both ends of joining: the new node shows its token, and a member answers with its seat.
 
 use std::io;
-use std::net::UdpSocket;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +19,10 @@ use crate::cluster::seat::Seat;
 use crate::manifest::HostPort;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(8);
+/// Longer than the pauses between the attempts of a node that calls a silent peer.
+const LISTEN_TIME: Duration = Duration::from_millis(700);
+/// The packet that opens a QUIC connection is padded to this.
+const OPENING_BYTES: usize = 1200;
 
 pub(super) type Admission = Arc<dyn Fn(Profile) -> BoxFuture<'static, Result<Seat, String>> + Send + Sync>;
 
@@ -59,6 +63,20 @@ pub async fn join(socket: UdpSocket, token: &Token, profile: Profile) -> Result<
     // The node is about to listen on the same socket, and two endpoints would take each other's packets.
     endpoint.wait_idle().await;
     answer.map_err(|error| failed(error.to_string()))?.map_err(failed)
+}
+
+/// Listens for a moment, and returns a node that is calling this address. It takes it for that of a member.
+pub async fn hear_callers(socket: &UdpSocket) -> io::Result<Option<SocketAddr>> {
+    socket.set_nonblocking(true)?;
+    let (socket, mut packet) = (tokio::net::UdpSocket::from_std(socket.try_clone()?)?, [0; OPENING_BYTES]);
+    let called = async {
+        loop {
+            if let (OPENING_BYTES, caller) = socket.recv_from(&mut packet).await? {
+                return Ok(caller);
+            }
+        }
+    };
+    timeout(LISTEN_TIME, called).await.ok().transpose()
 }
 
 impl Peers {

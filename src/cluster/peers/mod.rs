@@ -14,7 +14,7 @@ mod tls;
 mod token;
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::net::UdpSocket;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::authority::Authority;
 pub use self::channel::{Channel, Inbound, Outbound};
-pub use self::join::{JoinError, join};
+pub use self::join::{JoinError, hear_callers, join};
 pub use self::tls::bind;
 pub use self::token::Token;
 use super::NodeId;
@@ -83,13 +83,14 @@ pub struct Port {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Roll {
     pub addresses: BTreeMap<NodeId, HostPort>,
-    /// Ids are given in order, so a node up to this one that has no address was removed.
+    members: BTreeSet<NodeId>,
+    /// Ids are given in order, so a node up to this one that is not a member was removed.
     last: NodeId,
 }
 
 impl Roll {
     fn has_removed(&self, node: NodeId) -> bool {
-        node <= self.last && !self.addresses.contains_key(&node)
+        node <= self.last && !self.members.contains(&node)
     }
 }
 
@@ -136,7 +137,7 @@ impl Peers {
             endpoint: port.map(listen).transpose()?,
             authority,
             boot: rand::random(),
-            roll: watch::Sender::new(Roll { addresses, last: NodeId::default() }),
+            roll: watch::Sender::new(Roll { addresses, ..Roll::default() }),
             greetings: Mutex::default(),
             dials: Mutex::default(),
             services: RwLock::default(),
@@ -160,15 +161,17 @@ impl Peers {
         self.0.roll.subscribe()
     }
 
-    /// Takes the `members` from a catalog whose newest node is `last`. Nodes that joined since then stay.
-    pub fn set_members(&self, members: BTreeMap<NodeId, HostPort>, last: NodeId) {
+    /// Takes the `members` from a catalog whose newest node is `last`. Nodes that joined since then stay, and so
+    /// does the address of one that had no peer port then.
+    pub fn set_members(&self, members: BTreeMap<NodeId, Option<HostPort>>, last: NodeId) {
         let greetings = self.0.greetings.lock();
         self.0.roll.send_if_modified(|roll| {
             let before = roll.clone();
-            roll.last = last;
-            roll.addresses.retain(|&node, _| node > last);
+            (roll.members, roll.last) = (members.keys().copied().collect(), last);
+            roll.addresses.retain(|node, _| *node > last || members.contains_key(node));
             for (node, address) in members.into_iter().filter(|(node, _)| *node != self.node()) {
-                roll.addresses.insert(node, greetings.get(&node).map_or(address, |hello| hello.address.clone()));
+                let address = greetings.get(&node).map(|hello| hello.address.clone()).or(address);
+                roll.addresses.extend(address.map(|address| (node, address)));
             }
             *roll != before
         });

@@ -88,10 +88,11 @@ async fn a_caller_without_its_own_certificate_is_not_served() {
 }
 
 #[tokio::test]
-async fn a_node_that_was_removed_is_told_so() {
+async fn a_node_that_was_removed_is_told_so_and_no_other() {
     let authority = Authority::generate();
     let first = start(1, &authority, None);
-    first.set_members(BTreeMap::new(), NodeId(2));
+    first.set_members([(NodeId(3), None)].into(), NodeId(3));
+    assert!(measure(&start(3, &authority, Some(&first)), 1, 0).await.is_ok(), "an old catalog may know no address");
     let second = start(2, &authority, Some(&first));
     assert!(measure(&second, 1, 0).await.unwrap_err().contains("removed"));
     assert_eq!(second.removed().now_or_never(), Some(()));

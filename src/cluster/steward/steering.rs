@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::watch::{Act, Scene};
 use crate::cluster::catalog::Placement;
 use crate::cluster::group::{Members, Role};
-use crate::cluster::view::Phase;
+use crate::cluster::view::{Phase, Report};
 use crate::cluster::{GroupId, NodeId};
 
 pub(super) struct Steering<'a> {
@@ -24,6 +24,12 @@ impl Steering<'_> {
                 .chain(self.members().voters.iter().copied())
                 .find(|&node| self.can_lead(node))
                 .map(Act::HandOver);
+        }
+        if own.disk_full
+            && self.placement.voters.contains(&picture.node)
+            && let Some(heir) = self.heirs().find(|&node| self.can_lead(node))
+        {
+            return Some(Act::HandOver(heir));
         }
         // An older catalog could undo what a newer one has asked for.
         if picture.all_heard().any(|(_, report)| report.catalog > own.catalog) {
@@ -53,7 +59,11 @@ impl Steering<'_> {
     }
 
     fn can_lead(&self, node: NodeId) -> bool {
-        let serves = self.scene.present(node).is_some_and(|report| report.phase == Phase::Serving);
+        // A leader with a full disk still serves reads, which is more than one that is going does.
+        let stays = self.scene.picture.heard(self.scene.picture.node).is_some_and(|own| own.phase != Phase::Stopping)
+            && self.placement.voters.contains(&self.scene.picture.node);
+        let has_room = |report: &Report| !report.disk_full || !stays;
+        let serves = self.scene.present(node).is_some_and(|report| report.phase == Phase::Serving && has_room(report));
         serves
             && node != self.scene.picture.node
             && self.members().voters.contains(&node)

@@ -176,6 +176,13 @@ fn a_leader_that_is_stopping_hands_over_at_once_to_a_voter_in_sync() {
 }
 
 #[test]
+fn a_leader_whose_disk_is_full_gives_way_to_one_with_room_and_does_not_come_back() {
+    let mut rig = Rig::leader(&[1, 2, 3]);
+    [1, 2].into_iter().for_each(|node| rig.report(node).disk_full = true);
+    assert_eq!((rig.steer().len(), rig.node), (2, NodeId(3)));
+}
+
+#[test]
 fn a_leader_whose_catalog_is_behind_moves_nothing() {
     let mut rig = Rig::leader(&[1, 2, 3]);
     rig.placement.voters = nodes(&[2, 3, 4]);

@@ -128,7 +128,7 @@ impl View {
     }
 
     async fn follow(self, peers: Peers, node: NodeId) {
-        let mut known = None;
+        let (mut known, mut complaint) = (None, String::new());
         loop {
             let mut poll = pin!(peers.call(node, Poll { known }));
             let answer = match timeout(SILENCE, &mut poll).await {
@@ -152,6 +152,10 @@ impl View {
                 Err(error) => {
                     known = None;
                     self.lose(node, &error);
+                    if matches!(error, PeerError::Unreachable { .. }) && error.to_string() != complaint {
+                        complaint = error.to_string();
+                        tracing::warn!("{complaint}");
+                    }
                     sleep(BEAT).await;
                 }
             }

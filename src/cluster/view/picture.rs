@@ -62,6 +62,11 @@ impl Picture {
         newest(up.map(|(&node, sighting)| (node, &*sighting.report)), group).filter(|(_, claim)| claim.ready)
     }
 
+    /// The newest claim of any node, up or not.
+    pub fn last_claim(&self, group: impl Into<GroupId>) -> Option<&Claim> {
+        Some(newest(self.sightings.iter().map(|(&node, sighting)| (node, &*sighting.report)), group.into())?.1)
+    }
+
     /// The newest claim among the nodes that this one hears, ready or not.
     pub fn heard_claim(&self, group: impl Into<GroupId>) -> Option<(NodeId, &Claim)> {
         newest(self.all_heard(), group.into())

@@ -25,6 +25,8 @@ pub struct Report {
     pub loading: BTreeSet<Name>,
     /// The pipelines that it can run: its labels allow them, and it has their models loaded.
     pub crews: BTreeSet<PipelineId>,
+    /// Whether it has too little disk left to take producers' records.
+    pub disk_full: bool,
     /// The other nodes that answer it.
     pub hears: BTreeSet<NodeId>,
     /// Groups that are placed on it, and of which it has no replica. It may have lost one, and with it a vote.

@@ -6,6 +6,7 @@ use std::fmt;
 use crate::cluster::NodeId;
 use crate::http::outlook::{Outlook, Replicas};
 use crate::http::wording::{nodes, partitions};
+use crate::manifest::Name;
 
 pub(super) enum Survival {
     NoMajority {
@@ -21,6 +22,8 @@ pub(super) enum Survival {
     Exposed {
         needed: Vec<NodeId>,
         partitions: usize,
+        /// A topic that asks for only one replica.
+        unreplicated: Option<Name>,
     },
     Spare(usize),
 }
@@ -37,6 +40,12 @@ impl Survival {
             (_, 0) => Survival::Exposed {
                 needed: Vec::from_iter(BTreeSet::from_iter(groups.filter(exposed).flat_map(sound_voters))),
                 partitions: outlook.partitions().filter(exposed).count(),
+                unreplicated: outlook
+                    .catalog
+                    .topics
+                    .values()
+                    .find(|it| it.settings.replication == 1)
+                    .map(|it| it.name.clone()),
             },
             (_, spare) => Survival::Spare(spare),
         }
@@ -74,14 +83,15 @@ impl fmt::Display for Survival {
                 write!(f, "There is no leader for {}, with {} down.", partitions(*count), nodes(down))
             }
             Survival::Alone => write!(f, "This node is alone, so its records are as safe as its disk."),
-            Survival::Exposed { needed, partitions: count } => {
+            Survival::Exposed { needed, partitions: count, unreplicated } => {
                 let what = if *count == 0 { "its metadata".to_owned() } else { partitions(*count) };
                 let which = if needed.len() == 1 { "" } else { "any of " };
                 write!(
                     f,
                     "The cluster does not survive the loss of {which}{}: no voter is spare for {what}.",
                     nodes(needed)
-                )
+                )?;
+                unreplicated.iter().try_for_each(|topic| write!(f, " Topic {topic:?} has replication = 1."))
             }
             Survival::Spare(1) => write!(f, "The cluster survives the loss of any one node."),
             Survival::Spare(count) => write!(f, "The cluster survives the loss of any {count} nodes."),

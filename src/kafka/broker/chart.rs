@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::directory::{Directory, broker_id, leader_epoch};
 use crate::cluster::catalog::{Catalog, PartitionId, Profile};
-use crate::cluster::view::{Claim, Phase, Picture};
+use crate::cluster::view::{Phase, Picture};
 use crate::cluster::{GroupId, NodeId, Term};
 use crate::kafka::messages::{BrokerMetadata, PartitionMetadata};
 use crate::kafka::wire::ErrorCode;
@@ -65,7 +65,7 @@ impl<'a> Chart<'a> {
         let own = self.directory.tenure(id).ok().map(|tenure| (node, tenure.term));
         let other = self.picture.leader(id).map(|(leader, claim)| (leader, claim.term));
         let other = other.filter(|(leader, _)| *leader != node && self.addresses.contains_key(leader));
-        let newest = self.newest_claim(id).map(|claim| claim.term);
+        let newest = self.picture.last_claim(id).map(|claim| claim.term);
         own.into_iter().chain(other).find(|&(_, term)| Some(term) >= newest)
     }
 
@@ -78,7 +78,7 @@ impl<'a> Chart<'a> {
     }
 
     pub fn describe(&self, id: PartitionId) -> PartitionMetadata {
-        let (leader, claim) = (self.leader(id), self.newest_claim(id));
+        let (leader, claim) = (self.leader(id), self.picture.last_claim(id));
         // Where it belongs, the preferred leader first, and then where it still is.
         let mut replicas = Vec::from_iter(self.catalog.placement(id).into_iter().flat_map(|placed| placed.members()));
         let present = claim.into_iter().flat_map(|claim| claim.voters.iter().chain(&claim.learners)).copied();
@@ -105,12 +105,6 @@ impl<'a> Chart<'a> {
             in_sync_replicas: those(&in_sync),
             offline_replicas: those(&offline),
         }
-    }
-
-    /// Of any node, up or not.
-    fn newest_claim(&self, id: PartitionId) -> Option<&Claim> {
-        let reports = self.catalog.nodes.keys().filter_map(|&node| self.picture.last_report(node));
-        reports.filter_map(|report| report.claims.get(&id.into())).max_by_key(|claim| claim.term)
     }
 }
 

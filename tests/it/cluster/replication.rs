@@ -1,8 +1,9 @@
 //! Records on their way to every replica, whatever state that is in.
 
 use std::fs;
+use std::io::Read;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use fatwood_storage::{Log, LogOptions, Offset};
 
@@ -107,4 +108,42 @@ fn replicas_that_are_lost_damaged_or_out_of_date_are_filled_again() {
         assert_eq!(held(&cluster[3], partition), (Offset(0), ["first", "last", "last"].map(String::from).into()));
     }
     assert!(cluster[3].log().contains("copying a damaged partition anew"));
+}
+
+#[test]
+fn a_founder_that_has_lost_its_partitions_or_its_whole_disk_does_not_start_afresh() {
+    let mut cluster = Cluster::around(Node::with_manifest("topics.orders.partitions = 1"));
+    produce(&cluster[1], 0, "first");
+    (0..2).for_each(|_| _ = cluster.join(Node::options()));
+    cluster.settle();
+    cluster.nodes.values_mut().for_each(Node::kill);
+    fs::remove_dir_all(cluster[1].data_folder().join("partitions")).unwrap();
+
+    // Neither is ready without the other.
+    let (first, second) = (cluster.nodes.remove(&1).unwrap(), cluster.nodes.remove(&2).unwrap());
+    let starts = [first, second].map(|mut node| {
+        std::thread::spawn(move || {
+            node.restart();
+            node
+        })
+    });
+    cluster.nodes.extend([1, 2].into_iter().zip(starts.map(|start| start.join().unwrap())));
+    assert_eq!(cluster[1].replicas(TOPIC, 0).unwrap().leader, None);
+    cluster[3].restart();
+    cluster.settle();
+    assert_eq!(produce(&cluster[1], 0, "second"), 1);
+
+    cluster[1].kill();
+    // The others may be too busy to call within the moment that it listens.
+    let refusal = eventually(PATIENCE, "a wiped node to refuse to found a cluster", || {
+        fs::remove_dir_all(cluster[1].data_folder()).unwrap();
+        let mut serve = cluster[1].serve_command();
+        let mut node = serve.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        if node.stdout.as_mut().unwrap().read(&mut [0]).unwrap() > 0 {
+            node.kill().unwrap();
+        }
+        let ended = node.wait_with_output().unwrap();
+        (ended.status.code() == Some(1)).then(|| String::from_utf8(ended.stderr).unwrap())
+    });
+    assert!(refusal.contains("takes this address for a member"), "{refusal}");
 }
