@@ -154,10 +154,10 @@ pub fn exchange(one: &Path, other: &Path) -> Result<(), LogError> {
 
 /// Removes a folder with all that it holds, if it exists. A crash may leave part of it.
 pub fn remove_folder(path: &Path) -> Result<(), LogError> {
-    match intercept(Call::Remove, path, || fs::remove_dir_all(path)) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(failed("remove", path)(error)),
-        _ => Ok(()),
+    if !path.exists() {
+        return Ok(());
     }
+    intercept(Call::Remove, path, || fs::remove_dir_all(path)).map_err(failed("remove", path))
 }
 
 /// Durably creates a folder and its missing ancestors.

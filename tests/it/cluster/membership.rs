@@ -98,7 +98,7 @@ fn a_removal_that_could_not_finish_is_refused_and_changes_nothing() {
     std::thread::scope(|scope| {
         scope.spawn(|| refused("2", "would have no majority without it, with node 3 down"));
         let message = refused("3", "holds the only replica of partition");
-        assert!(message.contains("of topic \"scratch\"") && message.contains("fatwood cluster recover"), "{message}");
+        assert!(message.contains("of topic \"scratch\"") && message.contains("must be deleted"), "{message}");
     });
     await_states(&cluster[1], &["up", "up", "down"]);
 
