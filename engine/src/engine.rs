@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{panic, thread};
 
 use crate::backend::CacheBudget;
-use crate::device::{self, Device, DeviceChoice, StartError};
+use crate::device::{self, Device, DeviceChoice, DeviceMemory, StartError};
 use crate::load_error::LoadError;
 use crate::model::{Model, Placement};
 use crate::models::{self, Network};
@@ -64,6 +64,11 @@ impl Engine {
     /// As a user would write them.
     pub fn device_names(&self) -> Vec<String> {
         self.devices.iter().map(|device| device.name()).collect()
+    }
+
+    /// By the name of each device that answers. A GPU's driver may take its time.
+    pub fn memory(&self) -> Vec<(String, DeviceMemory)> {
+        self.devices.iter().filter_map(|device| Some((device.name(), device.memory()?))).collect()
     }
 
     pub fn runs_on_gpus(&self) -> bool {

@@ -27,7 +27,7 @@ mod selftest;
 mod text;
 pub mod types;
 
-pub use device::{DeviceChoice, StartError};
+pub use device::{DeviceChoice, DeviceMemory, StartError};
 pub use device_error::DeviceError;
 pub use engine::{Engine, EngineOptions, MODEL_FILES};
 pub use load_error::LoadError;
@@ -36,7 +36,7 @@ pub use models::{inspect, weight_files};
 pub use prepare::Prepared;
 pub use request::{Input, InputSize, Message, Request, RequestError, Role};
 pub use response::{FinishReason, ModelError, Output, Response};
-pub use runner::{ModelStats, Replica};
+pub use runner::{BatchSizes, ModelStats, Replica};
 pub use sampling::{Sampling, SamplingOptions};
 pub use selftest::Check;
 pub use types::{PAGE_TOKENS, PageId, Precision, Task, TokenId};

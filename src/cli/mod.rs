@@ -8,6 +8,7 @@ mod delete;
 mod demo;
 mod lines;
 mod partitioner;
+mod pipeline;
 mod produce;
 mod recover;
 mod remote;
@@ -53,6 +54,9 @@ enum Command {
     Produce(produce::Produce),
     /// Print a topic's records, one on each line
     Consume(consume::Consume),
+    /// Pause or resume a pipeline
+    #[command(subcommand)]
+    Pipeline(pipeline::Pipeline),
     /// Add and remove nodes
     #[command(subcommand)]
     Cluster(cluster::Cluster),
@@ -90,6 +94,7 @@ fn run(command: Command) -> Result<()> {
         Command::Status(status) => status.run(),
         Command::Produce(produce) => block_on(produce.run()),
         Command::Consume(consume) => block_on(consume.run()),
+        Command::Pipeline(pipeline) => pipeline.run(),
         Command::Cluster(cluster) => cluster.run(),
         Command::Selftest(selftest) => selftest.run(),
     }

@@ -43,6 +43,11 @@ impl Remote {
         self.read(agent().delete(self.route(&format!("{kind}/{name}"))).call())
     }
 
+    /// `verb` is `pause` or `resume`.
+    pub fn steer(&self, pipeline: &Name, verb: &str) -> Result<Changes> {
+        self.read(agent().post(self.route(&format!("pipelines/{pipeline}/{verb}"))).send_empty())
+    }
+
     pub fn token(&self, life: Duration) -> Result<JoinToken> {
         self.read(
             agent().post(self.route("cluster/token")).query("life_seconds", life.as_secs().to_string()).send_empty(),

@@ -41,6 +41,20 @@ pub async fn delete(
     finish(async move { deployer.delete(kind, &name).await }).await
 }
 
+pub async fn pause(
+    State(deployer): State<Arc<Deployer>>,
+    Path(name): Path<String>,
+) -> Result<Json<Changes>, ErrorBody> {
+    finish(async move { deployer.set_paused(&name, true).await }).await
+}
+
+pub async fn resume(
+    State(deployer): State<Arc<Deployer>>,
+    Path(name): Path<String>,
+) -> Result<Json<Changes>, ErrorBody> {
+    finish(async move { deployer.set_paused(&name, false).await }).await
+}
+
 /// A change runs to its end even if the client leaves, so that none is stored without coming into force.
 async fn finish(
     change: impl Future<Output = Result<Vec<Summary>, DeployError>> + Send + 'static,

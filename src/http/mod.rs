@@ -28,7 +28,7 @@ pub use observer::Observer;
 pub use outlook::Replicas;
 pub use removal::Departure;
 pub use replication::{PartitionReplicas, Replication};
-pub use status::{NodeState, NodeStatus, Status};
+pub use status::{NodeState, NodeStatus, PipelineStatus, RecentWork, Status};
 pub use token::JoinToken;
 
 /// Room for the largest manifest, written as JSON.
@@ -37,12 +37,11 @@ const BODY_BYTES_MAX: usize = 32 << 20;
 /// Serves until `stop`, and then until the requests under way are answered.
 pub async fn serve(
     listener: TcpListener,
-    observer: Observer,
+    observer: Arc<Observer>,
     deployer: Arc<Deployer>,
     registry: Registry,
     stop: CancellationToken,
 ) {
-    let observer = Arc::new(observer);
     observer.serve_shares();
     let server = axum::serve(listener, router(observer, deployer, registry));
     if let Err(error) = server.with_graceful_shutdown(stop.cancelled_owned()).await {
@@ -57,8 +56,11 @@ fn router(observer: Arc<Observer>, deployer: Arc<Deployer>, registry: Registry) 
         .route("/health/live", get(async || "live\n"))
         .route("/health/ready", get(health::ready))
         .route("/health/settled", get(health::settled));
-    let changing =
-        Router::new().route("/api/apply", post(admin::apply)).route("/api/{kind}/{name}", delete(admin::delete));
+    let changing = Router::new()
+        .route("/api/apply", post(admin::apply))
+        .route("/api/pipelines/{name}/pause", post(admin::pause))
+        .route("/api/pipelines/{name}/resume", post(admin::resume))
+        .route("/api/{kind}/{name}", delete(admin::delete));
     let clustering = Router::new()
         .route("/api/cluster", get(replication::show))
         .route("/api/cluster/token", post(token::issue))

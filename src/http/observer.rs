@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fatwood_engine::{ModelStats, PAGE_TOKENS, Replica};
+use fatwood_engine::{ModelStats, Replica};
 use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
@@ -12,7 +12,7 @@ use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, Pipeline, PipelineId, Topic, TopicId};
 use crate::models::{Roster, is_needed};
 use crate::partition::{Partition, Partitions};
-use crate::pipeline::Supervisor;
+use crate::pipeline::{Supervisor, Tally};
 use crate::telemetry::Health;
 
 pub struct Observer {
@@ -62,6 +62,8 @@ pub(super) struct Work {
     /// The input partitions that this node works.
     pub running: Vec<u32>,
     pub inputs: Vec<Reading<Backlog>>,
+    #[serde(default)]
+    pub recent: Tally,
 }
 
 impl Observer {
@@ -102,6 +104,7 @@ impl Observer {
             health: self.supervisor.health(&pipeline.name),
             running: self.supervisor.running(pipeline.id),
             inputs: self.read(&catalog.topics[&pipeline.spec.input], backlog),
+            recent: self.supervisor.recent(&pipeline.name),
         }
     }
 
@@ -109,11 +112,10 @@ impl Observer {
         let (node, found) = (self.metadata.node(), self.roster.get(&model.name));
         let present = |Replica { device, failure, stats }| {
             let health = failure.map_or(Health::Running, |error| Health::Failed { error });
-            ReplicaStatus { node, device, health, kv_cache_tokens: stats.kv_pages_total * PAGE_TOKENS as u64, stats }
+            ReplicaStatus::new(node, device, health, stats)
         };
         let absent = |device: &String, health: &Health| {
-            let (device, health) = (device.clone(), health.clone());
-            ReplicaStatus { node, device, health, kv_cache_tokens: 0, stats: ModelStats::default() }
+            ReplicaStatus::new(node, device.clone(), health.clone(), ModelStats::default())
         };
         let replicas = match &found {
             Ok(loaded) => loaded.model.replicas().into_iter().map(present).collect(),

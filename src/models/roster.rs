@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Key, Library, LoadedModel, ModelError};
 use crate::cluster::catalog::Catalog;
 use crate::manifest::Name;
-use crate::telemetry::Health;
+use crate::telemetry::{Event, Health};
 
 /// How often a model that failed is tried again.
 const RETRY_PERIOD: Duration = Duration::from_secs(15);
@@ -115,10 +115,15 @@ impl Roster {
             let loaded = library.load(key.clone(), &wanted).await;
             entries.send_modify(|entries| {
                 let Some(entry) = entries.get_mut(&name).filter(|entry| entry.key == key) else { return };
+                if let Ok(LoadedModel { version, .. }) = &loaded {
+                    let event = Event::ModelLoaded { model: name.to_string(), version: version.to_string() };
+                    event.announce("this node needs it");
+                }
                 let state = loaded.map_err(|error| {
                     let health = Health::Failed { error: error.to_string() };
                     if entry.state.as_ref().err() != Some(&health) {
                         tracing::error!(model = %name, "{error}");
+                        Event::ModelFailed { model: name.to_string() }.announce(&error);
                     }
                     health
                 });

@@ -1,5 +1,6 @@
 //! One running node: its parts wired together, started in order and stopped in reverse.
 
+mod chronicle;
 mod ports;
 mod recovery;
 mod settings;
@@ -13,7 +14,6 @@ use fatwood_engine::{Engine, EngineOptions};
 use fatwood_storage::DataFolder;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
-use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -25,14 +25,18 @@ use crate::http::{self, NodeStatus, Observer};
 use crate::kafka::Broker;
 use crate::manifest::Manifest;
 use crate::models::{Hub, Library, Roster};
-use crate::partition::Partitions;
+use crate::partition::{Courier, Partitions, Scribe};
 use crate::pipeline::{self, DeployError, Deployer, Supervisor};
+use crate::telemetry::Event;
+use chronicle::Chronicle;
 use ports::Ports;
 pub use recovery::Recovery;
 pub use settings::{Given, Settings, SettingsError};
 
 /// How long clients get to move to the new leaders. One that finds the port closed first waits ever longer to come back.
 const LINGER: Duration = Duration::from_secs(1);
+/// How long records that a model has begun get to finish at shutdown. The rest are answered after the next start.
+const RECORDS_PATIENCE: Duration = Duration::from_secs(10);
 /// How long requests under way get to finish at shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -47,7 +51,10 @@ pub struct Node {
     deployer: Arc<Deployer>,
     /// Until the Kafka port is served.
     broker: Option<(Broker, TcpListener)>,
-    started: Arc<SetOnce<()>>,
+    observer: Arc<Observer>,
+    scribe: Scribe,
+    /// Once there is a majority.
+    chronicle: Option<Chronicle>,
     stop: CancellationToken,
     tasks: JoinSet<()>,
     _lock: DataFolder,
@@ -79,7 +86,10 @@ impl Node {
         let roster = Arc::new(Roster::new(library.clone(), profile.labels.clone(), on_gpus));
 
         let mut registry = Registry::with_prefix("fatwood");
-        let supervisor = Supervisor::start(metadata.clone(), partitions.clone(), roster.clone(), &mut registry);
+        let courier = Courier::start(metadata.clone(), partitions.clone(), &mut registry);
+        let scribe = Scribe::new(metadata.clone(), courier.clone());
+        let supervisor =
+            Supervisor::start(metadata.clone(), partitions.clone(), roster.clone(), courier, &mut registry);
         let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
         let advertised = settings.advertise_kafka.clone();
         let node = NodeStatus {
@@ -90,7 +100,7 @@ impl Node {
             device,
         };
         let broker = Broker::new(metadata.clone(), partitions.clone(), coordinator.clone(), advertised, &mut registry);
-        let observer = Observer {
+        let observer = Arc::new(Observer {
             node,
             devices,
             metadata: metadata.clone(),
@@ -98,10 +108,10 @@ impl Node {
             roster,
             supervisor: supervisor.clone(),
             started: Arc::default(),
-        };
+        });
 
-        let (started, stop, mut tasks) = (observer.started.clone(), CancellationToken::new(), JoinSet::new());
-        tasks.spawn(http::serve(http_listener, observer, deployer.clone(), registry, stop.clone()));
+        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        tasks.spawn(http::serve(http_listener, observer.clone(), deployer.clone(), registry, stop.clone()));
         let broker = Some((broker, kafka_listener));
         Ok(Node {
             kafka,
@@ -113,7 +123,9 @@ impl Node {
             supervisor,
             deployer,
             broker,
-            started,
+            observer,
+            scribe,
+            chronicle: None,
             stop,
             tasks,
             _lock: data,
@@ -131,6 +143,8 @@ impl Node {
         if let Err(error) = self.partitions.reconcile().await {
             tracing::warn!("{error}");
         }
+        Event::NodeStarted { version: env!("CARGO_PKG_VERSION") }.announce("it has recovered its log");
+        self.chronicle = Some(Chronicle::open(self.observer.clone(), self.scribe.clone()).await);
         // The log need not wait for models. But a client that came before the manifest's topics would have them
         // made for it, with one partition.
         let changes = pipeline::check(manifest, &self.metadata.catalog())?;
@@ -142,7 +156,7 @@ impl Node {
         }
         self.serve_kafka();
         self.supervisor.reconcile(&self.catalog().models.keys().cloned().collect()).await;
-        let _ = self.started.set(());
+        let _ = self.observer.started.set(());
         Ok(())
     }
 
@@ -157,13 +171,22 @@ impl Node {
 
     /// Whether it has been ready.
     pub fn has_started(&self) -> bool {
-        self.started.initialized()
+        self.observer.started.initialized()
     }
 
-    /// No record depends on a clean stop. It only spares clients an election, and the next start some replay.
+    /// No record depends on a clean stop. It only spares clients an election, and the next start some work.
     pub async fn shutdown(mut self) {
-        if self.metadata.hand_over().await {
-            tokio::time::sleep(LINGER).await;
+        if let Some(chronicle) = self.chronicle.take() {
+            Event::NodeStopping.announce("it was told to, or cannot carry on");
+            chronicle.close().await;
+        }
+        let hand_over = async {
+            if self.metadata.hand_over().await {
+                tokio::time::sleep(LINGER).await;
+            }
+        };
+        if tokio::join!(hand_over, tokio::time::timeout(RECORDS_PATIENCE, self.supervisor.drain())).1.is_err() {
+            tracing::info!("leaving the records that are still under way to the next runner");
         }
         self.stop.cancel();
         let drained = async { while self.tasks.join_next().await.is_some() {} };

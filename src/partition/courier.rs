@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::orders::{
-    AdvanceWatermark, ClaimInput, Fence, FindEnd, Order, ReadExpired, RetireSinks, Settle, StartRunner,
+    AdvanceWatermark, Append, ClaimInput, Fence, FindEnd, Order, ReadExpired, RetireSinks, Settle, StartRunner,
 };
 use super::{OrderError, PartitionError, Partitions};
 use crate::cluster::catalog::PartitionId;
@@ -50,7 +50,7 @@ impl Courier {
     /// Also takes other nodes' orders from now on.
     pub fn start(metadata: Metadata, partitions: Partitions, registry: &mut Registry) -> Courier {
         let courier = Courier { metadata, partitions, forwarded: Family::default() };
-        let help = "Orders that pipelines sent to a partition's leader on another node";
+        let help = "Orders sent to a partition's leader on another node";
         registry.register("pipeline_orders_forwarded", help, courier.forwarded.clone());
         courier.take::<ClaimInput>();
         courier.take::<StartRunner>();
@@ -58,6 +58,7 @@ impl Courier {
         courier.take::<RetireSinks>();
         courier.take::<Fence>();
         courier.take::<Settle>();
+        courier.take::<Append>();
         courier.take::<FindEnd>();
         courier.take::<ReadExpired>();
         courier

@@ -21,6 +21,8 @@ use crate::cluster::view::{Claim, Picture};
 use crate::cluster::{GroupId, Metadata, NodeId, Opening, StartError, prepare_refill, unblock};
 
 /// Opening is mostly waiting for syncs, so many go at once. But each may replay a checkpoint's worth of log.
+use crate::telemetry::Event;
+
 const CONCURRENCY: usize = 32;
 /// How soon a stopped partition is noticed, and the first wait after a failure to open it.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
@@ -238,6 +240,9 @@ impl Keeper {
         let delay = self.down.get(&id).map_or(CHECK_PERIOD, |before| RETRY_DELAY_MAX.min(2 * before.delay));
         let folder = self.folders.path(id);
         tracing::error!(folder = %folder.display(), %reason, retry_in = ?delay, "cannot open a partition");
+        if let Some(topic) = self.metadata.catalog().topic_by_id(id.topic).filter(|_| !self.down.contains_key(&id)) {
+            Event::ReplicaFailed { topic: topic.name.to_string(), partition: id.index }.announce(&reason);
+        }
         self.down.insert(id, Failure { reason: Arc::new(reason), delay, retry_at: Instant::now() + delay });
     }
 

@@ -1,4 +1,4 @@
-//! What a pipeline asks of a partition's leader, in a form that can travel to another node.
+//! What a node asks of a partition's leader, in a form that can travel to another node.
 //!
 //! Any order may be carried out twice, and a copy that was given up may arrive after later orders. None does harm
 //! then: at worst it fences a runner, which starts again.
@@ -9,7 +9,7 @@ use fatwood_storage::batch::Batch;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, OffsetSet, OrderError, Origin, Partition, Settled, Source};
+use super::{Epoch, OffsetSet, OrderError, Origin, Partition, RunnerState, Settled, Source};
 use crate::cluster::catalog::{PartitionId, PipelineId};
 use crate::manifest::Start;
 
@@ -52,22 +52,12 @@ pub struct StartRunner {
     pub sinks: Vec<PartitionId>,
 }
 
-/// A [`RunnerState`](super::RunnerState) on the wire.
-#[derive(Serialize, Deserialize)]
-pub struct Started {
-    pub epoch: Epoch,
-    pub watermark: Offset,
-    pub sinks: Vec<PartitionId>,
-    pub settled: OffsetSet,
-}
-
 impl Order for StartRunner {
     const NAME: &'static str = "order.start_runner";
-    type Answer = Started;
+    type Answer = RunnerState;
 
-    async fn carry_out(self, input: &Partition) -> Result<Started, OrderError> {
-        let state = input.start_runner(self.pipeline, self.start, self.sinks).await?;
-        Ok(Started { epoch: state.epoch, watermark: state.watermark, sinks: state.sinks, settled: state.settled })
+    async fn carry_out(self, input: &Partition) -> Result<RunnerState, OrderError> {
+        Ok(input.start_runner(self.pipeline, self.start, self.sinks).await?)
     }
 }
 
@@ -142,15 +132,43 @@ impl Order for Settle {
     type Answer = ();
 
     async fn carry_out(self, sink: &Partition) -> Result<(), OrderError> {
-        let Some(Ok(batch)) = Batch::split(self.batch).next() else {
-            return Err(OrderError::Refused("the outcomes are not a batch of records".to_owned()));
-        };
-        Ok(sink.settle(self.origin, batch).await?)
+        Ok(sink.settle(self.origin, unpack(self.batch)?).await?)
     }
 
     fn payload(&mut self) -> Option<&mut Bytes> {
         Some(&mut self.batch)
     }
+}
+
+/// See [`Partition::append`]. Only a batch that names its producer is safe to send twice.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Append {
+    #[serde(skip)]
+    batch: Bytes,
+}
+
+impl Append {
+    pub fn new(batch: &Batch) -> Append {
+        Append { batch: batch.bytes().clone() }
+    }
+}
+
+impl Order for Append {
+    const NAME: &'static str = "order.append";
+    type Answer = Offset;
+
+    async fn carry_out(self, partition: &Partition) -> Result<Offset, OrderError> {
+        Ok(partition.append(unpack(self.batch)?).await.await?)
+    }
+
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        Some(&mut self.batch)
+    }
+}
+
+fn unpack(payload: Bytes) -> Result<Batch, OrderError> {
+    let batch = Batch::split(payload).next().and_then(Result::ok);
+    batch.ok_or_else(|| OrderError::Refused("the order carries no batch of records".to_owned()))
 }
 
 /// Asks for the offset after all records that were committed before the order was given.

@@ -1,4 +1,4 @@
-//! `check`, `apply` and `delete`: changes to what the cluster runs, made whole or not at all, from any node.
+//! `check`, `apply`, `delete` and `pause`: changes to what the cluster runs, made whole or not at all, from any node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::recipe::Recipe;
 use super::site::Site;
 use super::supervisor::Supervisor;
 use super::trial::{TrialError, Trials, Tried};
-use super::upkeep;
+use super::{pause, upkeep};
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::{Catalog, CatalogError, Change, Kind, Model, Summary};
 use crate::cluster::view::{Picture, Report};
@@ -105,9 +105,27 @@ impl Deployer {
     }
 
     pub async fn delete(&self, kind: Kind, name: &str) -> Result<Vec<Summary>, DeployError> {
+        self.change(|catalog| catalog.delete(kind, name)).await
+    }
+
+    /// Once a pause has returned, the pipeline writes nothing more.
+    pub async fn set_paused(&self, name: &str, paused: bool) -> Result<Vec<Summary>, DeployError> {
+        let summaries = self.change(|catalog| catalog.set_paused(name, paused)).await?;
+        let catalog = self.site.metadata.catalog();
+        if let Some(pipeline) = catalog.pipelines.get(name).filter(|pipeline| pipeline.paused) {
+            pause::shut_out_runners(&self.site, &catalog, pipeline).await.map_err(not_in_force)?;
+        }
+        Ok(summaries)
+    }
+
+    /// For a change that needs no model to be tried.
+    async fn change(
+        &self,
+        plan: impl Fn(&Catalog) -> Result<Vec<Change>, CatalogError>,
+    ) -> Result<Vec<Summary>, DeployError> {
         let before = self.site.metadata.catalog();
         let commit = self.site.metadata.update(|catalog| {
-            let changes = catalog.delete(kind, name)?;
+            let changes = plan(catalog)?;
             let summaries = catalog.summarise(&changes);
             Ok((changes, summaries))
         });

@@ -1,14 +1,19 @@
 //! What pipelines count as they work. Labels are pipeline names and failure kinds, never a record's text.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
-use fatwood_engine::Response;
+use fatwood_engine::{Output, Response};
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::failure::FailureKind;
+use super::recent::{Recent, Tally};
+use crate::cluster::now_ms;
 use crate::manifest::Name;
 
 type Labels = Vec<(&'static str, String)>;
@@ -21,6 +26,7 @@ pub struct Metrics {
     first_token: Seconds,
     latency: Seconds,
     starts: Family<Labels, Counter>,
+    recent: Arc<Mutex<BTreeMap<Name, Arc<Mutex<Recent>>>>>,
 }
 
 pub struct PipelineMetrics {
@@ -29,6 +35,7 @@ pub struct PipelineMetrics {
     first_token: Histogram,
     latency: Histogram,
     starts: Counter,
+    recent: Arc<Mutex<Recent>>,
 }
 
 impl Metrics {
@@ -40,8 +47,9 @@ impl Metrics {
             first_token: seconds(),
             latency: seconds(),
             starts: Family::default(),
+            recent: Arc::default(),
         };
-        let Metrics { results, dead_letters, first_token, latency, starts } = metrics.clone();
+        let Metrics { results, dead_letters, first_token, latency, starts, .. } = metrics.clone();
         registry.register("pipeline_results", "Results committed", results);
         registry.register("pipeline_dead_letters", "Dead letters committed", dead_letters);
         registry.register("time_to_first_token_seconds", "From reading a record to its first token", first_token);
@@ -57,7 +65,12 @@ impl Metrics {
             first_token: self.first_token.get_or_create_owned(&labels(pipeline)),
             latency: self.latency.get_or_create_owned(&labels(pipeline)),
             starts: self.starts.get_or_create_owned(&labels(pipeline)),
+            recent: self.recent.lock().entry(pipeline.clone()).or_default().clone(),
         }
+    }
+
+    pub fn recent(&self, pipeline: &Name) -> Tally {
+        self.recent.lock().get(pipeline).map(|recent| recent.lock().total(now_ms())).unwrap_or_default()
     }
 
     pub fn remove(&self, pipeline: &Name) {
@@ -65,6 +78,7 @@ impl Metrics {
         self.first_token.remove(&labels(pipeline));
         self.latency.remove(&labels(pipeline));
         self.starts.remove(&labels(pipeline));
+        self.recent.lock().remove(pipeline);
         for kind in FailureKind::ALL {
             self.dead_letters.remove(&by_kind(pipeline, kind));
         }
@@ -73,8 +87,18 @@ impl Metrics {
 
 impl PipelineMetrics {
     pub fn observe(&self, read_at: Instant, response: &Response) {
-        self.first_token.observe(response.first_token.duration_since(read_at).as_secs_f64());
-        self.latency.observe(read_at.elapsed().as_secs_f64());
+        let (first_token, latency) = (response.first_token.duration_since(read_at), read_at.elapsed());
+        self.first_token.observe(first_token.as_secs_f64());
+        self.latency.observe(latency.as_secs_f64());
+
+        let mut recent = self.recent.lock();
+        let tally = recent.at(now_ms());
+        tally.first_token.add(first_token);
+        tally.latency.add(latency);
+        tally.prompt_tokens += response.prompt_tokens as u64;
+        if let Output::Text { tokens, .. } = &response.output {
+            tally.completion_tokens += tokens.len() as u64;
+        }
     }
 
     pub fn count_start(&self) {
@@ -83,6 +107,9 @@ impl PipelineMetrics {
 
     pub fn count(&self, failure: Option<FailureKind>) {
         failure.map_or(&self.results, |kind| &self.dead_letters[kind as usize]).inc();
+        let mut recent = self.recent.lock();
+        let tally = recent.at(now_ms());
+        *if failure.is_some() { &mut tally.dead_letters } else { &mut tally.results } += 1;
     }
 }
 

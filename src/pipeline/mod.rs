@@ -12,7 +12,9 @@ mod failure;
 mod intake;
 mod metrics;
 mod outcome;
+mod pause;
 mod post;
+mod recent;
 mod recipe;
 mod runner;
 mod site;
@@ -23,4 +25,5 @@ mod upkeep;
 mod window;
 
 pub use deploy::{DeployError, Deployer, check};
+pub use recent::{Durations, RECENT_SECONDS, Tally};
 pub use supervisor::Supervisor;

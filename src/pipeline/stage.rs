@@ -56,7 +56,7 @@ impl Stage {
         let Pipeline { id, name, spec, former_sinks, .. } = &self.pipeline;
         let unchanged = |topic: &Topic| catalog.topics.get(&topic.name) == Some(topic);
         let retires = |now: &Pipeline| now.former_sinks.is_empty() || now.former_sinks == *former_sinks;
-        catalog.pipelines.get(name).is_some_and(|now| now.id == *id && now.spec == *spec && retires(now))
+        catalog.pipelines.get(name).is_some_and(|now| now.id == *id && now.spec == *spec && !now.paused && retires(now))
             && self.sinks.iter().chain([&self.input]).all(unchanged)
     }
 
@@ -78,6 +78,11 @@ impl Stage {
     pub async fn hold(&self, record: &Record) -> OwnedSemaphorePermit {
         let charge = (RECORD_OVERHEAD_BYTES + RECORD_COPIES * size_of_record(record)).min(MEMORY_BYTES_MAX);
         self.memory.clone().acquire_many_owned(charge as u32).await.expect("the semaphore is never closed")
+    }
+
+    /// Takes all the room for good, and so resolves when the records that hold some now have their outcomes.
+    pub async fn drain(&self) {
+        self.memory.acquire_many(MEMORY_BYTES_MAX as u32).await.expect("the semaphore is never closed").forget();
     }
 }
 

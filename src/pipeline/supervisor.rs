@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::crew::Crew;
 use super::metrics::Metrics;
+use super::recent::Tally;
 use super::site::Site;
 use super::stage::Stage;
 use super::upkeep::{self, RollCall};
@@ -46,9 +47,9 @@ impl Supervisor {
         metadata: Metadata,
         partitions: Partitions,
         roster: Arc<Roster>,
+        courier: Courier,
         registry: &mut Registry,
     ) -> Arc<Supervisor> {
-        let courier = Courier::start(metadata.clone(), partitions.clone(), registry);
         let supervisor = Arc::new(Supervisor {
             site: Site { metadata, partitions, courier },
             roster,
@@ -82,6 +83,11 @@ impl Supervisor {
         self.running_where(|started| started.id == pipeline)
     }
 
+    /// What this node has done for the pipeline lately.
+    pub fn recent(&self, pipeline: &Name) -> Tally {
+        self.metrics.recent(pipeline)
+    }
+
     /// Returns once the catalog is in force on this node, except that it waits only for the models in `awaited`. What
     /// had failed to load is tried again. What cannot start says why in its health.
     pub async fn reconcile(&self, awaited: &BTreeSet<Name>) {
@@ -95,6 +101,12 @@ impl Supervisor {
             }
             drop(timeout(ROUND_PERIOD, loaded).await);
         }
+    }
+
+    /// Starts on no more records, and waits until those under way are settled, or another node has taken them over.
+    pub async fn drain(&self) {
+        let stages = Vec::from_iter(self.crews.lock().values().flatten().map(|crew| crew.stage.clone()));
+        join_all(stages.iter().map(|stage| stage.drain())).await;
     }
 
     pub async fn shutdown(&self) {
@@ -162,6 +174,9 @@ impl Supervisor {
 
     fn stage(&self, catalog: &Catalog, pipeline: &Pipeline) -> Result<Stage, Health> {
         let spec = &pipeline.spec;
+        if pipeline.paused {
+            return Err(Health::Paused);
+        }
         if !spec.may_run_on(self.roster.labels()) {
             return Err(health_from_afar(catalog, pipeline, &self.site.metadata));
         }

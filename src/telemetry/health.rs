@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub enum Health {
     Running,
     Starting,
+    /// A pipeline that was told to stop.
+    Paused,
     /// It has no fault of its own, and no node to run on.
     Waiting {
         reason: String,
@@ -23,6 +25,7 @@ impl Health {
         match self {
             Health::Running => "running",
             Health::Starting => "starting",
+            Health::Paused => "paused",
             Health::Waiting { .. } => "waiting",
             Health::Failed { .. } => "failed",
         }

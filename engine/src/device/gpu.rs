@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Device;
+use super::{Device, DeviceMemory};
 use crate::backend::CacheBudget;
 pub use crate::backend::cuda::count;
 use crate::backend::cuda::{Card, Cuda};
@@ -33,6 +33,11 @@ impl Device for Gpu {
 
     fn is_gpu(&self) -> bool {
         true
+    }
+
+    fn memory(&self) -> Option<DeviceMemory> {
+        let (free, total) = self.card.free_and_total_bytes().ok()?;
+        Some(DeviceMemory { used_bytes: (total - free) as u64, total_bytes: total as u64 })
     }
 
     fn load(&self, folder: &Path, precision: Precision, budget: &CacheBudget) -> Result<Network, LoadError> {

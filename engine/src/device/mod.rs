@@ -27,12 +27,22 @@ pub trait Device: Send + Sync {
 
     fn is_gpu(&self) -> bool;
 
+    /// `None` if it does not answer.
+    fn memory(&self) -> Option<DeviceMemory>;
+
     fn load(&self, folder: &Path, precision: Precision, budget: &CacheBudget) -> Result<Network, LoadError>;
 
     /// The thread that is to run a newly loaded model.
     fn thread(&self) -> io::Result<Arc<Mailbox>>;
 
     fn selftest(&self, report: &mut dyn FnMut(Check)) -> Result<(), LoadError>;
+}
+
+/// Of the whole device, whichever process uses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceMemory {
+    pub used_bytes: u64,
+    pub total_bytes: u64,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Device;
+use super::{Device, DeviceMemory};
 use crate::backend::CacheBudget;
 use crate::backend::cpu::{Cpu, lower_thread_priority};
 use crate::load_error::LoadError;
@@ -35,6 +35,13 @@ impl Device for Processor {
 
     fn is_gpu(&self) -> bool {
         false
+    }
+
+    fn memory(&self) -> Option<DeviceMemory> {
+        let table = std::fs::read_to_string("/proc/meminfo").ok()?;
+        let kibibytes = |row| table.split_once(row)?.1.split_whitespace().next()?.parse::<u64>().ok();
+        let (total, available) = (kibibytes("MemTotal:")?, kibibytes("MemAvailable:")?);
+        Some(DeviceMemory { used_bytes: total.saturating_sub(available) << 10, total_bytes: total << 10 })
     }
 
     fn load(&self, folder: &Path, precision: Precision, budget: &CacheBudget) -> Result<Network, LoadError> {

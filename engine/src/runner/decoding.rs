@@ -55,7 +55,7 @@ impl Decoding {
     /// Starts the planned step, unless it is empty or panics.
     fn start(&mut self) -> Option<Step> {
         let chunks = Some(mem::take(&mut self.planned)).filter(|chunks| !chunks.is_empty())?;
-        self.totals.steps += 1;
+        self.totals.count_step(chunks.len());
         let spans = self.scheduler.spans(&chunks, |chunk| {
             let (generation, _) = self.requests.get_mut(&chunk.id).expect("every sequence has a request");
             if chunk.samples { generation.draw(chunk.tokens.end) } else { Draw::GREEDY }

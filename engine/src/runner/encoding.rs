@@ -38,7 +38,7 @@ impl Encoding {
     fn start(&mut self, mut jobs: Vec<Job>) {
         let sequences: Vec<_> = jobs.iter().map(|job| job.prepared.tokens.as_slice()).collect();
         let started = Instant::now();
-        self.totals.steps += 1;
+        self.totals.count_step(jobs.len());
         match contain_panic(|| self.encoder.forward(&sequences)) {
             Ok(rows) => self.under_way.push(Step { jobs, started, rows }),
             Err(error) if jobs.len() == 1 => self.finished.push((jobs.remove(0).reply, Err(error))),

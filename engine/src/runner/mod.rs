@@ -19,7 +19,7 @@ pub use decoding::Decoding;
 pub use encoding::Encoding;
 pub use job::{Job, Outcome, Reply};
 pub use mailbox::Mailbox;
-pub use stats::{ModelStats, Replica};
+pub use stats::{BatchSizes, ModelStats, Replica};
 
 use crate::device_error::DeviceError;
 use crate::response::ModelError;

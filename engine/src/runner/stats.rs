@@ -16,6 +16,25 @@ pub struct ModelStats {
     pub cached_prompt_tokens: u64,
     pub generated_tokens: u64,
     pub preemptions: u64,
+    pub batch_sizes: BatchSizes,
+}
+
+/// A histogram of how many requests each step has run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BatchSizes {
+    /// At `i`, the steps that ran at most 2^i requests and more than half that. The last also has all larger ones.
+    pub steps: [u64; 13],
+    /// The sum of all steps' sizes.
+    pub requests: u64,
+}
+
+impl ModelStats {
+    pub(super) fn count_step(&mut self, requests: usize) {
+        let BatchSizes { steps, requests: sum } = &mut self.batch_sizes;
+        steps[(requests.next_power_of_two().ilog2() as usize).min(steps.len() - 1)] += 1;
+        *sum += requests as u64;
+        self.steps += 1;
+    }
 }
 
 impl Add for ModelStats {
@@ -32,6 +51,10 @@ impl Add for ModelStats {
             cached_prompt_tokens: self.cached_prompt_tokens + other.cached_prompt_tokens,
             generated_tokens: self.generated_tokens + other.generated_tokens,
             preemptions: self.preemptions + other.preemptions,
+            batch_sizes: BatchSizes {
+                steps: std::array::from_fn(|size| self.batch_sizes.steps[size] + other.batch_sizes.steps[size]),
+                requests: self.batch_sizes.requests + other.batch_sizes.requests,
+            },
         }
     }
 }

@@ -4,6 +4,7 @@
 //! old entry means the same to every later release.
 
 mod ids;
+mod news;
 mod nodes;
 mod placement;
 mod plan;
@@ -79,6 +80,8 @@ pub struct Pipeline {
     pub first_partitions: u32,
     /// Topics written before an edit. Until the runners have fenced them, only they know what they have settled.
     pub former_sinks: BTreeSet<Name>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,16 +231,17 @@ impl Catalog {
         if name.is_internal() {
             return Err(CatalogError::Internal(name));
         }
-        self.create_internal_topic(name, settings)
+        let changes = self.create_internal_topic(name, settings)?;
+        self.check_room(settings.partitions)?;
+        Ok(changes)
     }
 
-    /// Plans a topic whose name may be a reserved one.
+    /// Plans a topic whose name may be a reserved one. Those do not count towards the limit on partitions.
     pub fn create_internal_topic(&self, name: Name, settings: TopicSettings) -> Result<Vec<Change>, CatalogError> {
         if self.topics.contains_key(&name) {
             return Err(CatalogError::TopicExists(name));
         }
         check_settings(&settings)?;
-        self.check_room(settings.partitions)?;
         Ok(vec![Change::PutTopic(Topic::new(name, settings))])
     }
 
@@ -261,6 +265,13 @@ impl Catalog {
         }
     }
 
+    /// Plans nothing if the pipeline is that way already.
+    pub fn set_paused(&self, name: &str, paused: bool) -> Result<Vec<Change>, CatalogError> {
+        let pipeline = &self.pipelines[self.find(Kind::Pipeline, name)?];
+        let change = || Change::PutPipeline(Box::new(Pipeline { paused, ..pipeline.clone() }));
+        Ok(Vec::from_iter((pipeline.paused != paused).then(change)))
+    }
+
     /// Lets go of the topics that `started` wrote before an edit, now that its runners have fenced them.
     pub fn release_former_sinks(&self, started: &Pipeline) -> Vec<Change> {
         if started.former_sinks.is_empty() || self.pipelines.get(&started.name) != Some(started) {
@@ -274,7 +285,7 @@ impl Catalog {
         (vec![Change::ReserveProducerIds { until: block.end }], block)
     }
 
-    fn find(&self, kind: Kind, name: &str) -> Result<&Name, CatalogError> {
+    pub fn find(&self, kind: Kind, name: &str) -> Result<&Name, CatalogError> {
         fn among<'a, T>(known: &'a BTreeMap<Name, T>, kind: Kind, name: &str) -> Result<&'a Name, CatalogError> {
             known.get_key_value(name).map(|(name, _)| name).ok_or_else(|| {
                 let suggestion = Suggestion::among(name, known.keys().map(Name::as_str));
@@ -289,7 +300,8 @@ impl Catalog {
     }
 
     fn check_room(&self, more: u32) -> Result<(), CatalogError> {
-        let counts = self.topics.values().map(|topic| topic.settings.partitions);
+        let counts =
+            self.topics.values().filter(|topic| !topic.name.is_internal()).map(|topic| topic.settings.partitions);
         let total: u64 = counts.chain([more]).map(u64::from).sum();
         if total > PARTITIONS_TOTAL_MAX { Err(CatalogError::TooManyPartitions(total)) } else { Ok(()) }
     }

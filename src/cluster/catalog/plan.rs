@@ -55,6 +55,7 @@ impl Draft<'_> {
             dead_letter,
             first_partitions: 0,
             former_sinks: BTreeSet::new(),
+            paused: self.before.pipelines.get(name).is_some_and(|old| old.paused),
         };
         // Progress belongs to an input, so a pipeline that is given another one is a new pipeline.
         if let Some(old) = self.before.pipelines.get(name).filter(|old| old.spec.input == spec.input) {

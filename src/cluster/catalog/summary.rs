@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Catalog, Change, Model};
+use super::{Catalog, Change, Model, Pipeline};
 use crate::manifest::Name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,8 +45,8 @@ impl Catalog {
                 Some(put(Kind::Model, &new.name, self.models.get(&new.name).map(model_keys), model_keys(new)))
             }
             Change::PutPipeline(new) => {
-                let old = self.pipelines.get(&new.name).map(|old| keys(&old.spec));
-                Some(put(Kind::Pipeline, &new.name, old, keys(&new.spec)))
+                let old = self.pipelines.get(&new.name).map(pipeline_keys);
+                Some(put(Kind::Pipeline, &new.name, old, pipeline_keys(new)))
             }
             Change::Remove(kind, name) => {
                 Some(Summary { action: Action::Delete, kind: *kind, name: name.clone(), details: Vec::new() })
@@ -64,6 +64,12 @@ fn keys(declared: &impl Serialize) -> Value {
 fn model_keys(model: &Model) -> Value {
     let mut keys = keys(&model.spec);
     keys["pinned"] = model.revision.as_str().into();
+    keys
+}
+
+fn pipeline_keys(pipeline: &Pipeline) -> Value {
+    let mut keys = keys(&pipeline.spec);
+    keys["paused"] = pipeline.paused.into();
     keys
 }
 

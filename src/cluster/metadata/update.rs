@@ -64,6 +64,7 @@ impl Metadata {
                 let stamp = Stamp { version: catalog.version + 1, id: rand::random() };
                 changes.push(Change::Stamp(stamp));
                 if self.commit(stamp, &changes).await? {
+                    catalog.news(&changes).into_iter().for_each(|(event, reason)| event.announce(reason));
                     return Ok(answer);
                 }
             }

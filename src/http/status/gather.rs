@@ -18,6 +18,7 @@ use crate::cluster::peers::{Call, Lane};
 use crate::cluster::view::{Phase, Picture};
 use crate::http::observer::{Observer, Reading, Share};
 use crate::http::outlook::Outlook;
+use crate::pipeline::Tally;
 use crate::telemetry::Health;
 
 /// For a node that shows signs of life. One that goes silent is given up as soon as the view notices.
@@ -43,7 +44,7 @@ impl Observer {
         });
     }
 
-    pub(in crate::http) async fn status(&self) -> Status {
+    pub async fn status(&self) -> Status {
         let picture = self.metadata.view().picture();
         let others = picture.all_heard().map(|(node, _)| node).filter(|&node| node != picture.node);
         let answers = join_all(Vec::from_iter(others.map(|node| self.ask(node)))).await;
@@ -53,6 +54,8 @@ impl Observer {
         shares.insert(picture.node, self.share(&outlook.catalog));
         let (catalog, survey) = (&outlook.catalog, Survey { outlook: &outlook, shares });
         let survival = Survival::of(&outlook);
+        let mut topics = Vec::from_iter(catalog.topics.values().map(|topic| survey.topic(topic)));
+        topics.sort_by_key(|topic| topic.internal);
         Status {
             cluster: ClusterStatus {
                 id: self.metadata.cluster_id(),
@@ -62,7 +65,7 @@ impl Observer {
                 summary: survival.to_string(),
             },
             nodes: self.members(&outlook),
-            topics: catalog.topics.values().map(|topic| survey.topic(topic)).collect(),
+            topics,
             models: catalog.models.values().map(|model| survey.model(model)).collect(),
             pipelines: catalog.pipelines.values().map(|pipeline| survey.pipeline(catalog, pipeline)).collect(),
         }
@@ -135,8 +138,10 @@ impl Survey<'_> {
             settings: topic.settings,
             offline: groups.iter().filter(|group| group.leader.is_none()).count() as u32,
             under_replicated: groups.iter().filter(|group| group.is_under_replicated()).count() as u32,
-            records: sizes.iter().map(|size| size.records).sum(),
-            bytes: sizes.iter().map(|size| size.bytes).sum(),
+            records: sizes.iter().map(|size| size.figures.records).sum(),
+            bytes: sizes.iter().map(|size| size.figures.bytes).sum(),
+            appended: sizes.iter().map(|size| size.end).sum(),
+            internal: topic.name.is_internal(),
         }
     }
 
@@ -160,7 +165,7 @@ impl Survey<'_> {
         let health = if worked.len() >= catalog.topics[&pipeline.spec.input].settings.partitions as usize {
             working.clone().map(|(_, work)| &work.health).max()
         } else {
-            works.map(|(_, work)| &work.health).filter(|health| **health != Health::Running).max()
+            works.clone().map(|(_, work)| &work.health).filter(|health| **health != Health::Running).max()
         };
         PipelineStatus {
             name: pipeline.name.clone(),
@@ -168,18 +173,20 @@ impl Survey<'_> {
             output: pipeline.spec.output.clone(),
             dead_letter: pipeline.dead_letter.clone(),
             model: pipeline.spec.model.clone(),
-            health: health.cloned().unwrap_or(Health::Starting),
-            lag: backlogs.iter().map(|backlog| backlog.lag).sum(),
-            dropped: backlogs.iter().map(|backlog| backlog.dropped).sum(),
+            health: if pipeline.paused { Health::Paused } else { health.cloned().unwrap_or(Health::Starting) },
+            lag: backlogs.iter().map(|backlog| backlog.figures.lag).sum(),
+            dropped: backlogs.iter().map(|backlog| backlog.figures.dropped).sum(),
             runners: working.map(|(node, work)| Runners { node, partitions: work.running.clone() }).collect(),
+            format: pipeline.spec.format,
+            recent: works.map(|(_, work)| &work.recent).sum::<Tally>().into(),
         }
     }
 }
 
-/// For each partition, the figures of the replica that has the most of it. So each counts once, with or without a leader.
-fn freshest<'a, T>(of_nodes: impl Iterator<Item = &'a Vec<Reading<T>>>) -> Vec<&'a T> {
+/// For each partition, the reading of the replica that has the most of it. So each counts once, with or without a leader.
+fn freshest<'a, T>(of_nodes: impl Iterator<Item = &'a Vec<Reading<T>>>) -> Vec<&'a Reading<T>> {
     let mut readings = Vec::from_iter(of_nodes.flatten());
     readings.sort_by_key(|reading| (reading.index, std::cmp::Reverse((reading.end, reading.leads))));
     readings.dedup_by_key(|reading| reading.index);
-    readings.into_iter().map(|reading| &reading.figures).collect()
+    readings
 }

@@ -6,12 +6,13 @@ mod text;
 
 use std::collections::BTreeSet;
 
-use fatwood_engine::{ModelStats, Task};
+use fatwood_engine::{ModelStats, PAGE_TOKENS, Task};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::cluster::NodeId;
-use crate::manifest::{HostPort, Name, TopicSettings};
+use crate::manifest::{Format, HostPort, Name, TopicSettings};
+use crate::pipeline::{Durations, RECENT_SECONDS, Tally};
 use crate::telemetry::Health;
 
 #[derive(Serialize, Deserialize)]
@@ -19,6 +20,7 @@ pub struct Status {
     pub cluster: ClusterStatus,
     /// The node that answers comes first.
     pub nodes: Vec<MemberStatus>,
+    /// Fatwood's own come last.
     pub topics: Vec<TopicStatus>,
     pub models: Vec<ModelStatus>,
     pub pipelines: Vec<PipelineStatus>,
@@ -82,9 +84,14 @@ pub struct TopicStatus {
     pub offline: u32,
     /// How many are served, but have a replica that is down or behind.
     pub under_replicated: u32,
-    /// These two count one replica of each partition.
+    /// These three count one replica of each partition.
     pub records: i64,
     pub bytes: u64,
+    /// All the records that it has ever taken.
+    #[serde(default)]
+    pub appended: i64,
+    #[serde(default)]
+    pub internal: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -108,8 +115,21 @@ pub struct ReplicaStatus {
     pub health: Health,
     /// 0 unless the model generates.
     pub kv_cache_tokens: u64,
+    #[serde(default)]
+    pub kv_cache_tokens_used: u64,
+    /// Requests in its batch.
+    #[serde(default)]
+    pub running: u64,
     #[serde(skip)]
     pub stats: ModelStats,
+}
+
+impl ReplicaStatus {
+    pub(super) fn new(node: NodeId, device: String, health: Health, stats: ModelStats) -> ReplicaStatus {
+        let [kv_cache_tokens, kv_cache_tokens_used] =
+            [stats.kv_pages_total, stats.kv_pages_used].map(|pages| pages * PAGE_TOKENS as u64);
+        ReplicaStatus { node, device, health, kv_cache_tokens, kv_cache_tokens_used, running: stats.running, stats }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -125,6 +145,41 @@ pub struct PipelineStatus {
     pub lag: i64,
     pub dropped: u64,
     pub runners: Vec<Runners>,
+    #[serde(default)]
+    pub format: Format,
+    #[serde(default)]
+    pub recent: RecentWork,
+}
+
+/// What all nodes have done for a pipeline in the last `seconds`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct RecentWork {
+    pub seconds: i64,
+    pub results: u64,
+    pub dead_letters: u64,
+    pub prompt_tokens: u64,
+    pub completion_tokens: u64,
+    /// Both count from when a record is read, and are `None` if the model answered none.
+    pub first_token_ms: Option<Percentiles>,
+    pub latency_ms: Option<Percentiles>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Percentiles {
+    pub p50: f64,
+    pub p95: f64,
+    pub p99: f64,
+}
+
+impl From<Tally> for RecentWork {
+    fn from(tally: Tally) -> RecentWork {
+        let Tally { results, dead_letters, prompt_tokens, completion_tokens, first_token, latency } = tally;
+        let percentiles = |of: Durations| {
+            Some(Percentiles { p50: of.percentile_ms(50)?, p95: of.percentile_ms(95)?, p99: of.percentile_ms(99)? })
+        };
+        let (seconds, first_token_ms, latency_ms) = (RECENT_SECONDS, percentiles(first_token), percentiles(latency));
+        RecentWork { seconds, results, dead_letters, prompt_tokens, completion_tokens, first_token_ms, latency_ms }
+    }
 }
 
 /// The partitions of a pipeline's input that one node works.

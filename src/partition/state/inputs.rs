@@ -20,7 +20,7 @@ impl fmt::Display for Epoch {
 }
 
 /// What a runner learns from its input when it starts.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunnerState {
     pub epoch: Epoch,
     pub watermark: Offset,

@@ -124,9 +124,13 @@ impl Card {
         DeviceError { device: self.name(), cause: cause(error) }
     }
 
+    pub fn free_and_total_bytes(&self) -> Result<(usize, usize), DeviceError> {
+        self.stream.context().mem_get_info().map_err(|error| self.failure(&error))
+    }
+
     /// The bytes that may still be allocated, of which `part` of a model needs at least `needed`.
     pub(super) fn room_for(&self, part: &'static str, needed: usize) -> Result<usize, LoadError> {
-        let (free, total) = self.stream.context().mem_get_info().map_err(|error| self.failure(&error))?;
+        let (free, total) = self.free_and_total_bytes()?;
         let room = free.saturating_sub(HEADROOM_BYTES);
         if needed > room {
             let [needed, free, total] = [needed, room, total].map(|bytes| ByteSize(bytes as u64));

@@ -1,0 +1,49 @@
+//! Changes as events: what `fatwood.events` tells of an update.
+
+use super::{Action, Catalog, Change, Kind, Summary};
+use crate::telemetry::Event;
+
+impl Catalog {
+    /// What `changes` do to this catalog, each with its reason.
+    pub fn news(&self, changes: &[Change]) -> Vec<(Event, String)> {
+        let tell = |change: &Change| match change {
+            Change::PutNode(node, _) if !self.nodes.is_empty() && !self.nodes.contains_key(node) => {
+                Some((Event::NodeJoined { member: node.0 }, "it came with a join token".to_owned()))
+            }
+            Change::RemoveNode(node) => {
+                Some((Event::NodeRemoved { member: node.0 }, "its replicas have moved away".to_owned()))
+            }
+            Change::PutPipeline(new) if self.pipelines.get(&new.name).is_some_and(|old| old.paused != new.paused) => {
+                let pipeline = new.name.to_string();
+                let event =
+                    if new.paused { Event::PipelinePaused { pipeline } } else { Event::PipelineResumed { pipeline } };
+                Some((event, ASKED.to_owned()))
+            }
+            _ => self.summarise(std::slice::from_ref(change)).pop().and_then(of_summary),
+        };
+        changes.iter().filter_map(tell).collect()
+    }
+}
+
+const ASKED: &str = "it was asked for";
+
+fn of_summary(Summary { action, kind, name, details }: Summary) -> Option<(Event, String)> {
+    // The values are left out, since a prompt is among them.
+    let keys = Vec::from_iter(details.iter().filter_map(|detail| detail.split(':').next())).join(", ");
+    if name.is_internal() && kind == Kind::Topic || action == Action::Update && keys.is_empty() {
+        return None;
+    }
+    let name = name.to_string();
+    let event = match (kind, action) {
+        (Kind::Topic, Action::Create) => Event::TopicCreated { topic: name },
+        (Kind::Topic, Action::Update) => Event::TopicChanged { topic: name },
+        (Kind::Topic, Action::Delete) => Event::TopicDeleted { topic: name },
+        (Kind::Model, Action::Create) => Event::ModelCreated { model: name },
+        (Kind::Model, Action::Update) => Event::ModelChanged { model: name },
+        (Kind::Model, Action::Delete) => Event::ModelDeleted { model: name },
+        (Kind::Pipeline, Action::Create) => Event::PipelineCreated { pipeline: name },
+        (Kind::Pipeline, Action::Update) => Event::PipelineChanged { pipeline: name },
+        (Kind::Pipeline, Action::Delete) => Event::PipelineDeleted { pipeline: name },
+    };
+    Some((event, if keys.is_empty() { ASKED.to_owned() } else { format!("new settings: {keys}") }))
+}

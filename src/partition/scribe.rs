@@ -1,0 +1,51 @@
+//! Writes records for the node itself, to a partition that any node may lead, once however often the courier tries.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use fatwood_storage::Offset;
+use fatwood_storage::batch::{BatchBuilder, ProducerStamp};
+use parking_lot::Mutex;
+
+use super::orders::Append;
+use super::{Courier, OrderError};
+use crate::cluster::Metadata;
+use crate::cluster::catalog::PartitionId;
+
+#[derive(Clone)]
+pub struct Scribe {
+    metadata: Metadata,
+    courier: Courier,
+    /// Those with no write under way. One whose write fails has its sequence in doubt, and is not put back.
+    idle: Arc<Mutex<Vec<Producer>>>,
+}
+
+struct Producer {
+    id: i64,
+    sequences: HashMap<PartitionId, i32>,
+}
+
+impl Scribe {
+    pub fn new(metadata: Metadata, courier: Courier) -> Scribe {
+        Scribe { metadata, courier, idle: Arc::default() }
+    }
+
+    /// Gives the offset of the first record, once it is committed.
+    pub async fn write(&self, partition: PartitionId, mut records: BatchBuilder) -> Result<Offset, OrderError> {
+        let idle = self.idle.lock().pop();
+        let mut producer = match idle {
+            Some(producer) => producer,
+            None => {
+                let id = self.metadata.next_producer_id().await;
+                Producer { id: id.map_err(|error| OrderError::Unknown(error.to_string()))?, sequences: HashMap::new() }
+            }
+        };
+        let sequence = producer.sequences.entry(partition).or_default();
+        records.producer(ProducerStamp { id: producer.id, epoch: 0, base_sequence: *sequence });
+        let batch = records.finish();
+        *sequence = sequence.wrapping_add(batch.record_count() as i32) & i32::MAX;
+        let offset = self.courier.send(partition, Append::new(&batch)).await?;
+        self.idle.lock().push(producer);
+        Ok(offset)
+    }
+}

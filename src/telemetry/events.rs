@@ -1,0 +1,82 @@
+//! What the appliance decides or finishes, on its way to the topic `fatwood.events`.
+//!
+//! Like a log line, an event can be announced from anywhere, never waits, and holds no record's text.
+
+use std::collections::VecDeque;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+
+/// Room for the most topics that one change can make. Past it the oldest go, as when there is no majority for long.
+const WAITING_MAX: usize = 16_384;
+
+static WAITING: Mutex<VecDeque<Announcement>> = Mutex::new(VecDeque::new());
+static ARRIVED: Notify = Notify::const_new();
+
+/// The names are the JSON's.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    NodeStarted { version: &'static str },
+    NodeStopping,
+    NodeJoined { member: u64 },
+    NodeRemoved { member: u64 },
+    NodeDown { member: u64 },
+    NodeUp { member: u64 },
+    DiskFull,
+    DiskFreed,
+    ReplicaFailed { topic: String, partition: u32 },
+    TopicCreated { topic: String },
+    TopicChanged { topic: String },
+    TopicDeleted { topic: String },
+    ModelCreated { model: String },
+    ModelChanged { model: String },
+    ModelDeleted { model: String },
+    ModelLoaded { model: String, version: String },
+    ModelFailed { model: String },
+    PipelineCreated { pipeline: String },
+    PipelineChanged { pipeline: String },
+    PipelineDeleted { pipeline: String },
+    PipelinePaused { pipeline: String },
+    PipelineResumed { pipeline: String },
+    PipelineFailed { pipeline: String },
+    PipelineRecovered { pipeline: String },
+    ManifestReloaded,
+    ManifestRefused,
+    BackupFinished,
+}
+
+#[derive(Debug)]
+pub struct Announcement {
+    pub event: Event,
+    pub time: SystemTime,
+    pub reason: String,
+}
+
+impl Event {
+    pub fn announce(self, reason: impl ToString) {
+        let announcement = Announcement { event: self, time: SystemTime::now(), reason: reason.to_string() };
+        let mut waiting = WAITING.lock();
+        if waiting.len() == WAITING_MAX {
+            waiting.pop_front();
+        }
+        waiting.push_back(announcement);
+        ARRIVED.notify_one();
+    }
+}
+
+impl Announcement {
+    /// Resolves when there may be new ones.
+    pub async fn arrival() {
+        ARRIVED.notified().await;
+    }
+
+    /// The oldest, `count` at most.
+    pub fn take(count: usize) -> Vec<Announcement> {
+        let mut waiting = WAITING.lock();
+        let count = count.min(waiting.len());
+        waiting.drain(..count).collect()
+    }
+}
