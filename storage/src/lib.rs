@@ -9,8 +9,10 @@ mod folder;
 mod format;
 mod log;
 mod offset;
+mod tally;
 
 pub use error::{Damage, LogError};
 pub use folder::{DataFolder, FolderError};
 pub use log::{Entry, Keep, Log, LogOptions, MAX_ENTRY_BYTES, Recovery, Removed, Retention, Slot, TailCache};
 pub use offset::Offset;
+pub use tally::{SYNC_BOUNDS_SECONDS, Tally, tally};

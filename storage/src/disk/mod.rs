@@ -8,11 +8,11 @@ use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{Instant, UNIX_EPOCH};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::LogError;
+use crate::{LogError, tally};
 #[cfg(test)]
 use faults::intercept;
 
@@ -82,7 +82,9 @@ impl File {
     /// A failure may leave any prefix of `bytes` in the file.
     pub fn write_at(&self, position: u64, bytes: &[u8]) -> Result<(), LogError> {
         intercept(Call::Write, &self.path, || self.file.write_all_at(bytes, position))
-            .map_err(failed("write", &self.path))
+            .map_err(failed("write", &self.path))?;
+        tally::BYTES_WRITTEN.add(bytes.len() as u64);
+        Ok(())
     }
 
     pub fn resize(&self, size_bytes: u64) -> Result<(), LogError> {
@@ -90,13 +92,18 @@ impl File {
     }
 
     pub fn sync(&self) -> Result<(), LogError> {
-        intercept(Call::Sync, &self.path, || self.file.sync_data())
-            .map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
+        self.timed_sync(Call::Sync, fs::File::sync_data)
     }
 
     fn sync_entries(&self) -> Result<(), LogError> {
-        intercept(Call::SyncFolder, &self.path, || self.file.sync_all())
-            .map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
+        self.timed_sync(Call::SyncFolder, fs::File::sync_all)
+    }
+
+    fn timed_sync(&self, call: Call, sync: fn(&fs::File) -> io::Result<()>) -> Result<(), LogError> {
+        let started = Instant::now();
+        let outcome = intercept(call, &self.path, || sync(&self.file));
+        tally::count_sync(started.elapsed());
+        outcome.map_err(|cause| LogError::Sync { path: self.path.clone(), cause })
     }
 
     /// Takes an exclusive lock that lasts until the file is closed. False if someone else holds it.

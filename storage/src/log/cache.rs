@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::read::{Reader, Target};
 use super::{Entry, frame};
-use crate::LogError;
+use crate::{LogError, tally};
 
 /// What an append costs in bookkeeping and allocator headers.
 const CHUNK_OVERHEAD_BYTES: usize = 192;
@@ -117,6 +117,7 @@ impl Tail {
         let Some(first) = chunks.partition_point(|chunk| starts_in_time(&chunk.entries[0])).checked_sub(1) else {
             return Ok(false);
         };
+        tally::CACHE_HITS.add(1);
         let passed = chunks[first].entries.partition_point(starts_in_time) - 1;
         for entry in chunks.range(first..).flat_map(|chunk| &chunk.entries).skip(passed) {
             if !reader.entry(entry)? {

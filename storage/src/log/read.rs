@@ -8,7 +8,7 @@ use super::scan::{self, Item, Limit, Scanner};
 use super::segment::SegmentId;
 use super::{Entry, Log, State};
 use crate::batch::Batch;
-use crate::{Damage, LogError, Offset, disk};
+use crate::{Damage, LogError, Offset, disk, tally};
 
 /// Where a read starts.
 #[derive(Clone, Copy)]
@@ -72,6 +72,7 @@ impl Log {
         let target = Target::Index(indexes.start);
         let mut reader = ByIndex { indexes, found: Found::new(max_bytes) };
         if !reader.indexes.is_empty() && !self.shared.tail.read(target, &mut reader)? {
+            tally::CACHE_MISSES.add(1);
             self.read_disk(target, &mut reader)?;
         }
         Ok(reader.found.items)
@@ -88,6 +89,7 @@ impl Log {
         // Retention must not pass `from` between the check and the read.
         let _reading = self.shared.reading.read();
         let mut reader = ByOffset { offsets: self.clamp(from, until)?, found: Found::new(max_bytes) };
+        tally::CACHE_MISSES.add(1);
         self.read_segments(Target::Offset(from), &mut reader)?;
         Ok(reader.found.items)
     }
@@ -130,7 +132,7 @@ impl Log {
             while let Some(item) = scanner.next_item()? {
                 let goes_on = match item {
                     Item::Entry(entry) => reader.entry(&entry)?,
-                    Item::Gap(damage) => reader.gap(damage)?,
+                    Item::Gap(damage) => reader.gap(damage).inspect_err(|_| tally::DAMAGE_FOUND.add(1))?,
                 };
                 if !goes_on {
                     return Ok(());

@@ -25,7 +25,7 @@ use super::index::{Index, Mark};
 use super::scan::{self, Item, Limit, Scanner};
 use super::segment::{Active, Place, Sealed, SegmentId};
 use crate::format::{Kind, PREAMBLE_BYTES};
-use crate::{Damage, LogError, disk};
+use crate::{Damage, LogError, disk, tally};
 
 const REWRITE_STEP_BYTES: u64 = 1 << 20;
 
@@ -57,6 +57,7 @@ pub(super) fn recover(folder: &Path) -> Result<(State, Recovery), LogError> {
     if recovery.cut_bytes > 0 {
         tracing::warn!(file = %active.file.path().display(), bytes = recovery.cut_bytes, "cut an unfinished write");
     }
+    tally::DAMAGE_FOUND.add(recovery.damage.len() as u64);
     for damage in &recovery.damage {
         tracing::error!("{damage}");
     }

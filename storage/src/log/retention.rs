@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Log;
 use super::index::Mark;
 use super::segment::{Place, Sealed, SegmentId};
-use crate::{LogError, Offset, disk};
+use crate::{LogError, Offset, disk, tally};
 
 /// A segment goes when either limit says so. The default keeps everything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,6 +80,7 @@ impl Log {
                 return Ok(());
             }
             self.remove(oldest)?;
+            tally::SEGMENTS_DELETED.add(1);
             removed.segments += 1;
             removed.bytes += oldest.end.position;
         }

@@ -1,10 +1,12 @@
 //! Small files beside the segments, each replaced atomically.
 
+use std::path::Path;
+
 use bytes::Bytes;
 
 use super::Log;
 use crate::format::{self, Kind};
-use crate::{LogError, disk};
+use crate::{LogError, disk, tally};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
@@ -23,6 +25,14 @@ impl Slot {
             Slot::Checkpoint => "checkpoint",
             Slot::Floor => "floor",
         }
+    }
+
+    /// The slot of the log in `folder`, which need not be open.
+    pub fn load(self, folder: &Path) -> Result<Option<Bytes>, LogError> {
+        let path = folder.join(self.file_name());
+        let Some(contents) = disk::read(&path, usize::MAX)?.map(Bytes::from) else { return Ok(None) };
+        let payload = format::open_block(Kind::Slot.strip_preamble(&path, &contents)?);
+        payload.map(|payload| Some(contents.slice_ref(payload))).ok_or(LogError::DamagedFile { path })
     }
 }
 
@@ -46,9 +56,10 @@ impl Log {
 
     /// `None` if the slot was never saved. A damaged one is an error: forgetting a vote could elect two leaders.
     pub fn load(&self, slot: Slot) -> Result<Option<Bytes>, LogError> {
-        let path = self.folder().join(slot.file_name());
-        let Some(contents) = disk::read(&path, usize::MAX)?.map(Bytes::from) else { return Ok(None) };
-        let payload = format::open_block(Kind::Slot.strip_preamble(&path, &contents)?);
-        payload.map(|payload| Some(contents.slice_ref(payload))).ok_or(LogError::DamagedFile { path })
+        slot.load(self.folder()).inspect_err(|error| {
+            if matches!(error, LogError::DamagedFile { .. }) {
+                tally::DAMAGE_FOUND.add(1);
+            }
+        })
     }
 }
