@@ -27,3 +27,8 @@ pub const INITIAL_DELAY_MAX: Duration = Duration::from_secs(3);
 pub const POSITION_METADATA_BYTES_MAX: usize = 4096;
 /// The committed offsets of all groups together: about two million.
 pub const OFFSETS_BYTES_MAX: usize = 256 << 20;
+
+/// Groups in one listing.
+pub const LISTED_GROUPS_MAX: usize = 1_000;
+/// Members and committed offsets in one listing, all groups together.
+pub const LISTED_ENTRIES_MAX: usize = 20_000;

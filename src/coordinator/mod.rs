@@ -6,6 +6,7 @@
 
 mod error;
 pub mod limits;
+mod listing;
 mod membership;
 mod messages;
 mod office;
@@ -17,12 +18,15 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::error::GroupError;
 use self::limits::{GROUP_ID_BYTES_MAX, POSITION_METADATA_BYTES_MAX};
+pub use self::listing::{GroupState, ListedGroup, ListedMember, Listing};
 pub use self::messages::{
     Caller, CommitRequest, Generation, Identity, JoinRequest, JoinResponse, JoinedMember, MemberId, Outcomes, Position,
     Protocol, SyncRequest, SyncResponse, TopicPartition,
@@ -39,6 +43,8 @@ use crate::partition::Partitions;
 
 /// Followed by a pipeline's name, this is the group that shows its progress.
 pub const PIPELINE_GROUP_PREFIX: &str = "fatwood.";
+/// How long a listing waits behind a commit that is being written.
+const LISTING_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Coordinator {
@@ -148,6 +154,14 @@ impl Coordinator {
             Some((TopicPartition { topic, partition: id.index.try_into().ok()? }, position))
         };
         Ok(positions.into_iter().filter_map(named).collect())
+    }
+
+    /// The clients' groups, without the pipelines'. It asks no other node, so any but the coordinator gives
+    /// [`GroupError::NotCoordinator`], and so does every node until a client has first used a group.
+    pub async fn groups(&self) -> Result<Listing, GroupError> {
+        let active = self.sessions.list()?;
+        let listing = timeout(LISTING_PATIENCE, async { self.offsets.reserve().await?.list(active).await });
+        listing.await.map_err(|_| GroupError::Unavailable("it is waiting for commits to be stored".to_owned()))?
     }
 
     /// Whether it is certain that no group has ever committed.

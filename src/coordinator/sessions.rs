@@ -2,7 +2,7 @@
 //!
 //! Each tenure has a membership of its own, so nothing that an earlier coordinator gave out counts in a later one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,7 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::membership::{Membership, Reply, Waiter};
 use super::office::Office;
-use super::{Caller, GroupError, Identity, JoinRequest, JoinResponse, Outcomes, SyncRequest, SyncResponse};
+use super::{
+    Caller, GroupError, Identity, JoinRequest, JoinResponse, ListedGroup, Outcomes, SyncRequest, SyncResponse,
+};
 use crate::cluster::Term;
 use crate::partition::Tenure;
 
@@ -70,6 +72,11 @@ impl Sessions {
     /// Gives the term in which the caller may commit.
     pub fn check_commit(&self, caller: &Caller) -> Result<Term, GroupError> {
         self.step(|state, now| state.membership.handle_commit(now, caller).map(|()| state.tenure.term))
+    }
+
+    /// The groups that have members, without their offsets.
+    pub fn list(&self) -> Result<BTreeMap<String, ListedGroup>, GroupError> {
+        self.step(|state, _| Ok(state.membership.list()))
     }
 
     /// Fires timeouts, and drops the members when their tenure ends, until the node stops.

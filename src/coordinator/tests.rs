@@ -107,6 +107,23 @@ async fn offsets_survive_a_restart_and_members_do_not() {
 }
 
 #[tokio::test]
+async fn the_listing_has_groups_with_members_and_groups_with_only_offsets() {
+    let node = Node::open().await;
+    assert_eq!(node.coordinator.groups().await, Err(GroupError::NotCoordinator));
+    let member = node.member("readers").await;
+    node.commit(member.clone(), 0, 9).await.unwrap();
+    node.commit(outsider("others"), 1, 4).await.unwrap();
+
+    let offsets = |index, offset| vec![(node.log.partition("orders", index).id(), Offset(offset))];
+    let members = vec![ListedMember { id: member.identity.member.0, client_id: "test".to_owned() }];
+    let expected = [
+        ("others".to_owned(), ListedGroup { state: GroupState::Empty, members: Vec::new(), offsets: offsets(1, 4) }),
+        ("readers".to_owned(), ListedGroup { state: GroupState::Stable, members, offsets: offsets(0, 9) }),
+    ];
+    assert_eq!(node.coordinator.groups().await.unwrap().groups, expected.into());
+}
+
+#[tokio::test]
 async fn a_commit_that_changes_nothing_writes_nothing() {
     let node = Node::open().await;
     assert_eq!(node.offsets("readers").await, []);

@@ -10,15 +10,18 @@ mod properties;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
 
 use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 use self::group::Group;
 use super::limits::{GROUPS_MAX, MEMBER_BYTES_MAX, MEMBERS_MAX, MEMBERSHIP_BYTES_MAX, PROTOCOLS_MAX};
 use super::limits::{SESSION_TIMEOUT_MAX, SESSION_TIMEOUT_MIN};
-use super::{Caller, GroupError, Identity, JoinRequest, JoinResponse, MemberId, Outcomes, SyncRequest, SyncResponse};
+use super::{
+    Caller, GroupError, Identity, JoinRequest, JoinResponse, ListedGroup, MemberId, Outcomes, SyncRequest, SyncResponse,
+};
 
 /// How much of a client's id goes into its member id.
 const CLIENT_ID_CHARS_MAX: usize = 64;
@@ -107,6 +110,10 @@ impl Membership {
         self.replies.pop_front()
     }
 
+    pub fn list(&self) -> BTreeMap<String, ListedGroup> {
+        self.groups.iter().map(|(id, group)| (id.clone(), group.listed())).collect()
+    }
+
     /// Runs `change` on a group and keeps the books. An empty group and an unknown one are the same thing.
     fn update<T>(&mut self, id: &str, change: impl FnOnce(&mut Group) -> T) -> T {
         let (id, mut group) = self.groups.remove_entry(id).unwrap_or_else(|| (id.to_owned(), Group::new()));
@@ -132,6 +139,11 @@ impl Membership {
     fn room_bytes(&self) -> usize {
         MEMBERSHIP_BYTES_MAX.saturating_sub(self.size_bytes)
     }
+}
+
+/// Takes the hyphen and the UUID off an id that `handle_join` made.
+fn client_of(member: &MemberId) -> &str {
+    &member.0[..member.0.len() - 1 - Hyphenated::LENGTH]
 }
 
 fn check_join(request: &JoinRequest) -> Result<(), GroupError> {

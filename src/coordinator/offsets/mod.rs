@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 pub use self::overshoots::Overshoots;
 pub use self::writer::Writer;
 use super::office::{OFFSETS_TOPIC, Office};
-use super::{GroupError, Position};
+use super::{GroupError, ListedGroup, Listing, Position};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::{Metadata, Term};
 use crate::partition::PartitionError;
@@ -33,6 +33,7 @@ type Answer<T> = oneshot::Sender<Result<T, GroupError>>;
 enum Request {
     Commit { term: Term, group: String, positions: Positions, answer: Answer<()> },
     Read { group: String, answer: Answer<Positions> },
+    List { active: BTreeMap<String, ListedGroup>, answer: Answer<Listing> },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +89,11 @@ impl Place<'_> {
 
     pub async fn read(self, group: String) -> Result<Positions, GroupError> {
         self.ask(|answer| Request::Read { group, answer }).await
+    }
+
+    /// Adds their offsets to the `active` groups, and then the groups that have only offsets.
+    pub async fn list(self, active: BTreeMap<String, ListedGroup>) -> Result<Listing, GroupError> {
+        self.ask(|answer| Request::List { active, answer }).await
     }
 
     async fn ask<T>(self, request: impl FnOnce(Answer<T>) -> Request) -> Result<T, GroupError> {

@@ -1,10 +1,10 @@
 //! The latest position of every group in every partition.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Positions;
 use crate::cluster::catalog::{PartitionId, TopicId};
-use crate::coordinator::Position;
+use crate::coordinator::{ListedGroup, Listing, Position};
 
 /// Charged for each position on top of its metadata and its group's id.
 const POSITION_OVERHEAD_BYTES: usize = 112;
@@ -28,6 +28,19 @@ impl Table {
 
     pub fn all(&self) -> impl Iterator<Item = (&str, PartitionId, &Position)> {
         self.groups.iter().flat_map(|(group, all)| all.iter().map(|(&id, position)| (group.as_str(), id, position)))
+    }
+
+    pub fn list(&self, active: BTreeMap<String, ListedGroup>) -> Listing {
+        let mut idle = Vec::from_iter(self.groups.keys().filter(|id| !active.contains_key(*id)));
+        idle.sort_unstable();
+        let mut listing = Listing::default();
+        let mut add = |id: &str, group| {
+            let offsets = self.groups.get(id).into_iter().flatten().map(|(&id, position)| (id, position.offset));
+            listing.add(id, ListedGroup { offsets: offsets.collect(), ..group });
+        };
+        active.into_iter().for_each(|(id, group)| add(&id, group));
+        idle.into_iter().for_each(|id| add(id, ListedGroup::default()));
+        listing
     }
 
     pub fn topic_count(&self) -> usize {
@@ -76,6 +89,21 @@ mod tests {
     use fatwood_storage::Offset;
 
     use super::*;
+    use crate::coordinator::limits::LISTED_GROUPS_MAX;
+
+    #[test]
+    fn a_full_listing_keeps_the_groups_that_have_members_and_counts_the_rest() {
+        let partition = PartitionId { topic: TopicId::random(), index: 0 };
+        let mut table = Table::default();
+        for group in 0..LISTED_GROUPS_MAX + 2 {
+            let position = Position { offset: Offset(group as i64), leader_epoch: 0, metadata: String::new() };
+            table.set(&format!("{group:05}"), partition, position);
+        }
+        let last = format!("{:05}", LISTED_GROUPS_MAX + 1);
+        let listing = table.list([(last.clone(), ListedGroup::default())].into());
+        assert_eq!((listing.groups.len(), listing.omitted), (LISTED_GROUPS_MAX, 2));
+        assert_eq!(listing.groups[&last].offsets, [(partition, Offset(LISTED_GROUPS_MAX as i64 + 1))]);
+    }
 
     #[test]
     fn a_deleted_topic_gives_its_memory_back() {

@@ -67,6 +67,9 @@ impl Writer {
         for request in round {
             match request {
                 Request::Read { group, answer } => reads.push((group, answer)),
+                Request::List { active, answer } => {
+                    let _ = answer.send(tenure.clone().map(|_| self.reader.table.list(active)));
+                }
                 // Its sender was a member then, and its partitions may have gone to others since.
                 Request::Commit { term, answer, .. } if tenure.as_ref().is_ok_and(|now| now.term != term) => {
                     let _ = answer.send(Err(GroupError::NotCoordinator));
@@ -85,6 +88,9 @@ impl Writer {
             }
         }
 
+        if commits.is_empty() && reads.is_empty() {
+            return;
+        }
         let written = match &tenure {
             Ok(tenure) => self.write(tenure, changes).await,
             Err(error) => Err(error.clone()),

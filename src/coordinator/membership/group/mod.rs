@@ -9,9 +9,10 @@ use std::time::Instant;
 
 use self::rebalance::Phase;
 use super::member::{MEMBER_OVERHEAD_BYTES, Member, Waiting};
-use super::{Reply, Waiter, out_of_room};
+use super::{Reply, Waiter, client_of, out_of_room};
 use crate::coordinator::limits::MEMBERS_MAX;
 use crate::coordinator::{Caller, Generation, GroupError, Identity, JoinRequest, MemberId, SyncRequest};
+use crate::coordinator::{GroupState, ListedGroup, ListedMember};
 
 #[derive(Debug)]
 pub struct Group {
@@ -164,6 +165,17 @@ impl Group {
 
     pub fn size_bytes(&self) -> usize {
         self.invited.len() * MEMBER_OVERHEAD_BYTES + self.members.values().map(Member::size_bytes).sum::<usize>()
+    }
+
+    /// Without its offsets.
+    pub fn listed(&self) -> ListedGroup {
+        let state = match self.phase {
+            Phase::Empty => GroupState::Empty,
+            Phase::Gathering { .. } | Phase::Joining { .. } | Phase::Syncing => GroupState::Rebalancing,
+            Phase::Stable => GroupState::Stable,
+        };
+        let listed = |id: &MemberId| ListedMember { id: id.0.clone(), client_id: client_of(id).to_owned() };
+        ListedGroup { state, members: self.members.keys().map(listed).collect(), offsets: Vec::new() }
     }
 
     pub fn take_replies(&mut self) -> Vec<Reply> {
