@@ -5,6 +5,8 @@
 
 pub mod cli;
 
+pub mod service;
+
 pub mod node;
 
 pub mod http;

@@ -7,13 +7,14 @@ use anyhow::{Context, Result, bail};
 use fatwood_storage::batch::BatchBuilder;
 use serde::Deserialize;
 
-use super::serve::{serve, start};
+use super::serve::start;
 use super::tail::{Position, Tail};
 use crate::cluster::catalog::Catalog;
 use crate::cluster::now_ms;
 use crate::kafka::client::Client;
 use crate::manifest::{Manifest, PipelineSpec};
 use crate::node::{Given, Node};
+use crate::service::Service;
 
 const MANIFEST: &str = include_str!("demo.toml");
 const QUESTIONS: &[&str] =
@@ -49,8 +50,8 @@ enum Answer {
 
 impl Demo {
     pub async fn run(self) -> Result<()> {
-        let settings = self.settings.resolve()?;
-        let mut manifest = settings.apply.as_deref().map(Manifest::read).transpose()?.unwrap_or_default();
+        let service = Service::begin(self.settings)?;
+        let mut manifest = service.settings().manifest()?;
         let demo: Manifest = toml::from_str(MANIFEST)?;
         manifest.models.extend(demo.models.clone());
         manifest.pipelines.extend(demo.pipelines.clone());
@@ -62,7 +63,7 @@ impl Demo {
             invite(node, self.exit)?;
             if self.exit { Ok(()) } else { std::future::pending().await }
         };
-        serve(&settings, show).await
+        service.run(show).await
     }
 }
 

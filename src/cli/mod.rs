@@ -42,7 +42,7 @@ enum Command {
     Serve(serve::Serve),
     /// Run a node with a chat and a sentiment pipeline, and show them answering
     Demo(demo::Demo),
-    /// Check a manifest, without a node
+    /// Check a manifest or a config file, without a node
     Check(check::Check),
     /// Create or update what a manifest declares, all or nothing
     Apply(apply::Apply),
@@ -80,7 +80,7 @@ fn report(error: &anyhow::Error) -> u8 {
     if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    let _ = writeln!(io::stderr(), "error: {error}");
+    crate::telemetry::log_fatal(error);
     if is_wrong_usage(error) { 2 } else { 1 }
 }
 

@@ -24,7 +24,7 @@ pub struct Selftest {
 
 impl Selftest {
     pub fn run(self) -> Result<()> {
-        telemetry::start_logging();
+        telemetry::start_logging(telemetry::LogFormat::Text);
         let engine = Engine::start(&self.device, EngineOptions { threads: THREADS, kv_cache_bytes: None })?;
         let reason = engine.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
         // Whoever checks a CUDA build means its GPU, and a pass on the CPU would hide a broken driver.

@@ -12,13 +12,20 @@ use crate::cluster::view::Phase;
 use crate::telemetry::Health;
 
 pub async fn ready(State(observer): State<Arc<Observer>>) -> (StatusCode, String) {
-    verdict("ready", unready(&observer, &Outlook::of(&observer.metadata)))
+    verdict("ready", observer.obstacle())
 }
 
 /// Whether this node is ready, and any one node can be stopped.
 pub async fn settled(State(observer): State<Arc<Observer>>) -> (StatusCode, String) {
     let outlook = Outlook::of(&observer.metadata);
     verdict("settled", unready(&observer, &outlook).or_else(|| outlook.unsettled()))
+}
+
+impl Observer {
+    /// Why the node is not ready, if it is not.
+    pub fn obstacle(&self) -> Option<String> {
+        unready(self, &Outlook::of(&self.metadata))
+    }
 }
 
 fn verdict(what: &str, obstacle: Option<String>) -> (StatusCode, String) {

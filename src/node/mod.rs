@@ -4,6 +4,7 @@ mod chronicle;
 mod ports;
 mod recovery;
 mod settings;
+mod vitals;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -27,11 +28,12 @@ use crate::manifest::Manifest;
 use crate::models::{Hub, Library, Roster};
 use crate::partition::{Courier, Partitions, Scribe};
 use crate::pipeline::{self, DeployError, Deployer, Supervisor};
-use crate::telemetry::Event;
+use crate::telemetry::{Activity, Event};
 use chronicle::Chronicle;
 use ports::Ports;
 pub use recovery::Recovery;
 pub use settings::{Given, Settings, SettingsError};
+pub use vitals::{Part, Vitals};
 
 /// How long clients get to move to the new leaders. One that finds the port closed first waits ever longer to come back.
 const LINGER: Duration = Duration::from_secs(1);
@@ -39,6 +41,8 @@ const LINGER: Duration = Duration::from_secs(1);
 const RECORDS_PATIENCE: Duration = Duration::from_secs(10);
 /// How long requests under way get to finish at shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+
+const WAITING: &str = "waiting for a majority of the cluster's nodes";
 
 pub struct Node {
     pub kafka: SocketAddr,
@@ -55,6 +59,7 @@ pub struct Node {
     scribe: Scribe,
     /// Once there is a majority.
     chronicle: Option<Chronicle>,
+    stranded: CancellationToken,
     stop: CancellationToken,
     tasks: JoinSet<()>,
     _lock: DataFolder,
@@ -68,6 +73,7 @@ impl Node {
         raise_open_file_limit();
         let options = EngineOptions { threads: settings.threads, kv_cache_bytes: settings.kv_cache_bytes };
         let engine = Engine::start(&settings.device, options)?;
+        let _activity = Activity::begin("recovering the log");
         let data = DataFolder::open(&settings.data)?;
         Recovery::check_finished(&data)?;
         let (token, copy_rate) = (settings.join.clone(), settings.copy_rate);
@@ -126,6 +132,7 @@ impl Node {
             observer,
             scribe,
             chronicle: None,
+            stranded: CancellationToken::new(),
             stop,
             tasks,
             _lock: data,
@@ -134,13 +141,8 @@ impl Node {
 
     /// Waits for a majority of the cluster, serves Kafka, applies `manifest`, loads the models and starts the pipelines.
     pub async fn start(&mut self, manifest: &Manifest) -> Result<()> {
-        loop {
-            match self.metadata.enrol(&self.profile).await {
-                Err(MetadataError::NoMajority) => tracing::warn!("waiting for a majority of the cluster's nodes"),
-                enrolled => break enrolled?,
-            }
-        }
-        if let Err(error) = self.partitions.reconcile().await {
+        self.enrol().await?;
+        if let Err(error) = Activity::during("recovering the log", self.partitions.reconcile()).await {
             tracing::warn!("{error}");
         }
         Event::NodeStarted { version: env!("CARGO_PKG_VERSION") }.announce("it has recovered its log");
@@ -152,7 +154,7 @@ impl Node {
             self.serve_kafka();
         }
         if *manifest != Manifest::default() {
-            self.apply(manifest).await?;
+            Activity::during("applying the manifest", self.apply(manifest)).await?;
         }
         self.serve_kafka();
         self.supervisor.reconcile(&self.catalog().models.keys().cloned().collect()).await;
@@ -162,6 +164,19 @@ impl Node {
 
     pub fn catalog(&self) -> Arc<Catalog> {
         self.metadata.catalog()
+    }
+
+    pub fn observer(&self) -> Arc<Observer> {
+        self.observer.clone()
+    }
+
+    pub fn deployer(&self) -> Arc<Deployer> {
+        self.deployer.clone()
+    }
+
+    /// Resolves if the start has waited a while for a majority in vain. It keeps waiting.
+    pub fn stranded(&self) -> impl Future<Output = ()> + use<> {
+        self.stranded.clone().cancelled_owned()
     }
 
     /// Resolves if the node cannot carry on, and must be started again.
@@ -176,6 +191,7 @@ impl Node {
 
     /// No record depends on a clean stop. It only spares clients an election, and the next start some work.
     pub async fn shutdown(mut self) {
+        let _draining = Activity::begin("draining the records under way");
         if let Some(chronicle) = self.chronicle.take() {
             Event::NodeStopping.announce("it was told to, or cannot carry on");
             chronicle.close().await;
@@ -188,6 +204,7 @@ impl Node {
         if tokio::join!(hand_over, tokio::time::timeout(RECORDS_PATIENCE, self.supervisor.drain())).1.is_err() {
             tracing::info!("leaving the records that are still under way to the next runner");
         }
+        let _closing = Activity::begin("closing the log");
         self.stop.cancel();
         let drained = async { while self.tasks.join_next().await.is_some() {} };
         if tokio::time::timeout(DRAIN_PATIENCE, drained).await.is_err() {
@@ -199,13 +216,28 @@ impl Node {
         self.metadata.shutdown().await;
     }
 
+    async fn enrol(&self) -> Result<(), MetadataError> {
+        let _activity = (!self.metadata.leads()).then(|| Activity::begin(WAITING));
+        loop {
+            match self.metadata.enrol(&self.profile).await {
+                Err(MetadataError::NoMajority) => self.note_stranded(),
+                enrolled => return enrolled,
+            }
+        }
+    }
+
+    fn note_stranded(&self) {
+        tracing::warn!("{WAITING}");
+        self.stranded.cancel();
+    }
+
     /// Other nodes count on this one's replicas, so in a cluster only a wrong manifest keeps it from serving.
     async fn apply(&self, manifest: &Manifest) -> Result<(), DeployError> {
         loop {
             match self.deployer.apply(manifest).await {
                 Ok(changes) => changes.iter().for_each(|change| tracing::info!("{change}")),
                 Err(DeployError::Metadata(MetadataError::NoMajority)) => {
-                    tracing::warn!("waiting for a majority of the cluster's nodes");
+                    self.note_stranded();
                     continue;
                 }
                 Err(error @ DeployError::NotInForce(_)) => tracing::warn!("{error}"),

@@ -7,18 +7,20 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use bytesize::ByteSize;
+use clap::{Args, FromArgMatches};
 use fatwood_engine::DeviceChoice;
 use serde::{Deserialize, Deserializer};
 
 use crate::cluster::peers::Token;
-use crate::manifest::{DocumentError, HostPort, Name, read_toml};
+use crate::manifest::{DocumentError, HostPort, Manifest, Name, read_toml};
+use crate::telemetry::LogFormat;
 
 const DATA_DEFAULT: &str = "./fatwood-data";
 const THREADS_MAX: usize = 1024;
 const COPY_RATE_MIN: ByteSize = ByteSize::mib(1);
 
 /// Settings as one source gives them.
-#[derive(Debug, Default, clap::Args, Deserialize)]
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Given {
     /// The folder that holds the log [default: ./fatwood-data]
@@ -90,7 +92,12 @@ pub struct Given {
     #[serde(alias = "kv-cache", deserialize_with = "parsed")]
     kv_cache: Option<ByteSize>,
 
-    /// A manifest to apply at every start
+    /// How the log on standard error is written [default: text]
+    #[arg(long, env = "FATWOOD_LOG_FORMAT", value_name = "FORMAT")]
+    #[serde(alias = "log-format")]
+    log_format: Option<LogFormat>,
+
+    /// A manifest to apply at every start, and again on SIGHUP
     #[arg(long, env = "FATWOOD_APPLY", value_name = "MANIFEST")]
     apply: Option<PathBuf>,
 
@@ -124,6 +131,7 @@ pub struct Settings {
     pub device: DeviceChoice,
     pub threads: usize,
     pub kv_cache_bytes: Option<usize>,
+    pub log_format: LogFormat,
     pub apply: Option<PathBuf>,
 }
 
@@ -131,6 +139,8 @@ pub struct Settings {
 pub enum SettingsError {
     #[error(transparent)]
     File(#[from] DocumentError),
+    #[error("a FATWOOD_* variable is wrong: {0}")]
+    Variable(String),
     #[error(
         "--{flag} {address} is open to other machines, and this node has no authentication: anyone who can connect \
          could read, write and delete. On a network that you trust, add --allow-anonymous"
@@ -148,7 +158,24 @@ pub enum SettingsError {
     CopyRate(ByteSize),
 }
 
+impl Settings {
+    /// An empty one if none is named.
+    pub fn manifest(&self) -> Result<Manifest, DocumentError> {
+        self.apply.as_deref().map_or_else(|| Ok(Manifest::default()), Manifest::read)
+    }
+}
+
 impl Given {
+    /// What `fatwood serve --config FILE` would be given here.
+    pub fn from_environment(config: &Path) -> Result<Given, SettingsError> {
+        let flags = Given::augment_args(clap::Command::new("serve")).try_get_matches_from(["serve"]);
+        let given = flags.and_then(|flags| Given::from_arg_matches(&flags)).map_err(|error| {
+            let message = error.to_string();
+            SettingsError::Variable(message.trim_start_matches("error: ").lines().take(1).collect())
+        })?;
+        Ok(Given { config: Some(config.to_owned()), ..given })
+    }
+
     /// The folder that a node would use, for a command that needs none of its other settings.
     pub fn data_folder(data: Option<PathBuf>, config: Option<&Path>) -> Result<PathBuf, SettingsError> {
         let file: Given = config.map(read_toml).transpose()?.unwrap_or_default();
@@ -203,6 +230,7 @@ impl Given {
             device: self.device.or(file.device).unwrap_or_default(),
             threads,
             kv_cache_bytes: self.kv_cache.or(file.kv_cache).map(|size| size.as_u64() as usize),
+            log_format: self.log_format.or(file.log_format).unwrap_or_default(),
             apply: self.apply.or(file.apply.map(beside_file)),
         })
     }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fatwood_storage::LogOptions;
+use futures::FutureExt;
 use futures::stream::{self, StreamExt};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use super::duty::{Duty, Holder};
@@ -33,6 +34,8 @@ const RETRY_DELAY_MAX: Duration = Duration::from_secs(60);
 pub(super) enum Request {
     Reconcile(oneshot::Sender<Result<(), PartitionsError>>),
     Shutdown(oneshot::Sender<()>),
+    /// Only cuts its sleep short.
+    Wake,
 }
 
 pub(super) struct Keeper {
@@ -48,6 +51,8 @@ pub(super) struct Keeper {
     /// See [`Holder::founded`].
     founded: u64,
     moving: bool,
+    /// Changes with each round, and within one with each partition that it is done with.
+    pub progress: watch::Sender<()>,
 }
 
 struct Failure {
@@ -74,7 +79,8 @@ impl Keeper {
         open: Open,
     ) -> Keeper {
         let Found { partitions: established, founded } = found;
-        Keeper { metadata, folders, options, space, open, established, down: BTreeMap::new(), founded, moving: false }
+        let (down, progress) = Default::default();
+        Keeper { metadata, folders, options, space, open, established, down, founded, moving: false, progress }
     }
 
     /// Runs until it is told to shut down, or no one is left who could tell it.
@@ -95,12 +101,14 @@ impl Keeper {
                         self.shutdown().await;
                         return reply.send(()).unwrap_or_default();
                     }
+                    Some(Request::Wake) => {}
                     None => return self.shutdown().await,
                 },
                 () = &mut syncing, if !is_current => is_current = true,
                 Ok(()) = catalog.changed() => {}
                 () = sleep(if self.moving { BUSY_PERIOD } else { CHECK_PERIOD }) => {}
             }
+            self.progress.send_replace(());
             waiting.retain(|reply| !reply.is_closed());
             if is_current {
                 self.reconcile().await;
@@ -184,7 +192,7 @@ impl Keeper {
                 tracing::error!(partition = %id, reason, "a partition has stopped, and will reopen through recovery");
             }
         };
-        stream::iter(closing).for_each_concurrent(CONCURRENCY, close).await;
+        self.for_each(closing, close).await;
     }
 
     async fn remove_unwanted(&mut self, plan: &Plan, catalog: &Catalog) {
@@ -203,7 +211,7 @@ impl Keeper {
                 }
             }
         };
-        stream::iter(unwanted).for_each_concurrent(CONCURRENCY, remove).await;
+        self.for_each(unwanted, remove).await;
     }
 
     async fn open_missing(&mut self, plan: &Plan) {
@@ -225,6 +233,7 @@ impl Keeper {
         }
         let mut opened = stream::iter(opening).buffer_unordered(CONCURRENCY);
         while let Some((id, outcome)) = opened.next().await {
+            self.progress.send_replace(());
             match outcome {
                 Ok(partition) => {
                     self.open.write().insert(id, partition);
@@ -261,6 +270,11 @@ impl Keeper {
     async fn shutdown(&mut self) {
         let open = std::mem::take(&mut *self.open.write());
         let close = |partition: Partition| async move { partition.group().shutdown().await };
-        stream::iter(open.into_values()).for_each_concurrent(CONCURRENCY, close).await;
+        self.for_each(open.into_values(), close).await;
+    }
+
+    async fn for_each<T, F: Future<Output = ()>>(&self, items: impl IntoIterator<Item = T>, work: impl Fn(T) -> F) {
+        let counted = |item| work(item).map(|()| self.progress.send_replace(()));
+        stream::iter(items).for_each_concurrent(CONCURRENCY, counted).await;
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fatwood_storage::{DataFolder, LogOptions};
 use parking_lot::RwLock;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::folders::Folders;
@@ -29,6 +29,7 @@ pub(super) type Open = Arc<RwLock<HashMap<PartitionId, Partition>>>;
 pub struct Partitions {
     open: Open,
     keeper: mpsc::Sender<Request>,
+    progress: watch::Receiver<()>,
     metadata: Metadata,
 }
 
@@ -53,7 +54,8 @@ impl Partitions {
         let keeper = Keeper::new(metadata.clone(), folders.clone(), found, options, space.clone(), open.clone());
 
         let (requests, inbox) = mpsc::channel(REQUESTS_MAX);
-        let partitions = Partitions { open: open.clone(), keeper: requests, metadata };
+        let partitions =
+            Partitions { open: open.clone(), keeper: requests, progress: keeper.progress.subscribe(), metadata };
         let view = partitions.metadata.view().clone();
         tokio::spawn(async move {
             tokio::select! {
@@ -94,6 +96,14 @@ impl Partitions {
         };
         drop(timeout(ENFORCE_PATIENCE, self.metadata.view().wait_for(in_force)).await);
         Ok(())
+    }
+
+    /// Returns once the keeper has got further, however much it still has to do, or has ended.
+    pub async fn pulse(&self) {
+        let mut progress = self.progress.clone();
+        progress.mark_unchanged();
+        drop(self.keeper.try_send(Request::Wake));
+        drop(progress.changed().await);
     }
 
     /// Checkpoints and closes every partition.

@@ -46,11 +46,17 @@ impl From<MetadataError> for DeployError {
 
 /// Finds every fault in `manifest` that shows without its models, and gives the changes but for models' revisions.
 pub fn check(manifest: &Manifest, catalog: &Catalog) -> Result<Vec<Change>, CatalogError> {
+    check_recipes(manifest)?;
+    catalog.plan(manifest, |name| catalog.models.get(name).map(|model| model.revision.clone()).unwrap_or_default())
+}
+
+/// Finds the faults that any node would find, whatever it holds already.
+pub fn check_recipes(manifest: &Manifest) -> Result<(), CatalogError> {
     for (name, spec) in &manifest.pipelines {
         // A model that generates takes every key, so only faults that no model could mend show here.
         Recipe::new(name, spec, Task::Generate)?;
     }
-    catalog.plan(manifest, |name| catalog.models.get(name).map(|model| model.revision.clone()).unwrap_or_default())
+    Ok(())
 }
 
 pub struct Deployer {

@@ -24,6 +24,6 @@ mod trial;
 mod upkeep;
 mod window;
 
-pub use deploy::{DeployError, Deployer, check};
+pub use deploy::{DeployError, Deployer, check, check_recipes};
 pub use recent::{Durations, RECENT_SECONDS, Tally};
 pub use supervisor::Supervisor;

@@ -1,9 +1,11 @@
 //! How a node tells operators what it is doing.
 
+mod activity;
 mod events;
 mod health;
 mod logging;
 
+pub use activity::Activity;
 pub use events::{Announcement, Event};
 pub use health::Health;
-pub use logging::start_logging;
+pub use logging::{LogFormat, log_fatal, start_logging};

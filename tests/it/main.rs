@@ -11,5 +11,6 @@ mod kill;
 mod pipelines;
 mod protocol;
 mod references;
+mod service;
 mod starting;
 mod support;

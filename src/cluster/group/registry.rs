@@ -89,6 +89,12 @@ impl Groups {
         self.0.room.get_or_init(|| Box::new(take));
     }
 
+    /// Returns once each group's Raft loop has taken a message, which needs no other node.
+    pub async fn pulse(&self) {
+        let groups = Vec::from_iter(self.0.open.read().values().cloned());
+        futures::future::join_all(groups.iter().map(|group| group.raft.with_raft_state(|_| ()))).await;
+    }
+
     pub fn tally(&self) -> Tally {
         *self.0.tally.lock()
     }

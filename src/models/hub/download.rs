@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use super::HubError;
 use super::client::Client;
 use super::listing::RemoteFile;
+use crate::telemetry::Activity;
 
 const ATTEMPTS_MAX: u32 = 4;
 /// Before the second attempt. Each later pause is three times the last.
@@ -36,6 +37,8 @@ impl Download<'_> {
         let output = File::options().read(true).append(true).create(true).open(self.path);
         let output = output.map_err(HubError::cache(self.path))?;
         let bar = self.show(bars);
+        let (id, RemoteFile { path, size, .. }) = (self.client.id, self.file);
+        let _activity = Activity::begin(format!("downloading {path} ({}) of {id}", HumanBytes(size)));
         let mut attempts = 0;
         loop {
             attempts += 1;

@@ -17,6 +17,7 @@ use super::{Hub, ModelError};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{self, Catalog};
 use crate::manifest::{ModelSource, Precision};
+use crate::telemetry::Activity;
 
 /// How much of a revision goes into a version.
 const VERSION_DIGITS: usize = 8;
@@ -119,6 +120,7 @@ impl Library {
         later: Vec<Key>,
         _leases: Vec<Arc<Lease>>,
     ) -> Result<LoadedModel, ModelError> {
+        let _activity = Activity::begin(format!("loading the model {}", key.source));
         let (Found { folder, revision }, mut others) = (self.locate(&key).await?, Vec::new());
         for key in later {
             // One that cannot be fetched says so when its own turn comes.

@@ -18,6 +18,7 @@ use crate::models::edition::{Edition, Found, spec_of};
 use crate::models::error::{Miss, Misses};
 use crate::models::folder::{Inventory, Item};
 use crate::models::job::on_thread;
+use crate::telemetry::Activity;
 
 /// The log's syncs would wait behind gigabytes of unwritten pages.
 const UNSYNCED_BYTES_MAX: u64 = 16 << 20;
@@ -50,8 +51,9 @@ impl Sharing {
             let copied = async {
                 let (channel, inventory) = offer?;
                 let size = HumanBytes(inventory.files.iter().map(|item| item.bytes).fold(0, u64::saturating_add));
-                tracing::info!("copying {} ({size}) from node {node}", edition.source());
-                receive(channel, inventory, place.clone()).await
+                let copying = format!("copying {} ({size}) from node {node}", edition.source());
+                tracing::info!("{copying}");
+                Activity::during(copying, receive(channel, inventory, place.clone())).await
             };
             match copied.await {
                 Ok(()) => return Ok(edition.at(place.whole())),
