@@ -114,7 +114,9 @@ impl Planner<'_> {
             for old in topics.iter().filter_map(|topic| self.catalog.placement(topic.partition(index)?)) {
                 held.extend(Vec::from_iter(old.voters.iter().filter(|node| !held.contains(*node))));
             }
-            Want { family, weight: topics.len(), count, allowed: allowed.clone(), held }
+            // Fatwood's own topics are quiet, and must not push a user's aside.
+            let weight = topics.iter().filter(|topic| !topic.name.is_internal()).count();
+            Want { family, weight, count, allowed: allowed.clone(), held }
         }));
         let mut leaders = Vec::from_iter(replicas.iter().map(|want| Want { count: 1, ..want.clone() }));
         spread(&mut replicas, rebalance);

@@ -72,7 +72,7 @@ pub(super) fn spread(wants: &mut [Want], rebalance: bool) {
             want.held.push(node);
         }
     }
-    // Each move lowers the sum of the squares of the loads, so this ends.
+    // Each move lowers the sum of the squares of the loads, or takes what weighs nothing to a lighter node. So this ends.
     let mut moving = rebalance;
     while moving {
         moving = wants.iter_mut().map(|want| usize::from(load.improve(want))).sum::<usize>() > 0;

@@ -87,6 +87,6 @@ fn another_clusters_node_with_a_members_id_and_address_is_not_let_in() {
     eventually(PATIENCE, "our node to have called", || stranger.log()[logged..].contains(&turned_away).then_some(()));
 
     assert_eq!(ours[1].status()["nodes"][1]["state"], "down");
-    assert_eq!(stranger.status()["topics"], serde_json::json!([]));
+    assert!(stranger.status()["topics"].as_array().unwrap().iter().all(|topic| topic["internal"] == true));
     assert!(refusal(join(&newcomer(), &token), 1).contains("is not of the cluster that gave this token"));
 }

@@ -136,7 +136,7 @@ fn two_nodes_carry_on_without_the_second() {
     let mut cluster = Cluster::start(2);
     cluster[2].apply(ORDERS).success();
     cluster.settle();
-    let summary = "The cluster does not survive the loss of node 1: no voter is spare for 12 partitions.";
+    let summary = "The cluster does not survive the loss of node 1: no voter is spare for 14 partitions.";
     eventually(PATIENCE, summary, || (cluster[2].status()["cluster"]["summary"] == summary).then_some(()));
 
     cluster[2].kill();

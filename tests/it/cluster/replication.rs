@@ -5,8 +5,10 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use fatwood::cluster::catalog::{PartitionId, TopicId};
 use fatwood_storage::{Log, LogOptions, Offset};
 
+use crate::protocol::connection::topic_ids;
 use crate::support::{Cluster, Finished, Message, Node, PATIENCE, eventually};
 
 const TOPIC: &str = "orders";
@@ -15,16 +17,13 @@ fn produce(node: &Node, partition: u32, value: &str) -> i64 {
     node.connect().produce(TOPIC, partition, &[Message::new(value)])
 }
 
-/// The node's folder for a partition of the only topic.
-fn replica(node: &Node, partition: u32) -> PathBuf {
-    let folders = fs::read_dir(node.data_folder().join("partitions")).unwrap().map(|entry| entry.unwrap().path());
-    let mut folders = folders.filter(|folder| folder.extension().is_none());
-    folders.find(|folder| folder.to_str().unwrap().ends_with(&format!("-{partition}"))).unwrap()
+fn replica(node: &Node, topic: TopicId, index: u32) -> PathBuf {
+    node.data_folder().join("partitions").join(PartitionId { topic, index }.to_string())
 }
 
 /// What a stopped node holds: the first offset, and the values from there.
-fn held(node: &Node, partition: u32) -> (Offset, Vec<String>) {
-    let (log, _) = Log::open(&replica(node, partition), LogOptions::default()).unwrap();
+fn held(node: &Node, topic: TopicId, partition: u32) -> (Offset, Vec<String>) {
+    let (log, _) = Log::open(&replica(node, topic, partition), LogOptions::default()).unwrap();
     let batches = log.read(log.start_offset(), log.next_offset(), usize::MAX).unwrap();
     let values = batches.iter().flat_map(|batch| batch.records()).map(|record| record.unwrap().value.unwrap());
     (log.start_offset(), values.map(|value| String::from_utf8(value.into()).unwrap()).collect())
@@ -47,7 +46,8 @@ fn a_node_grows_to_three_and_then_loses_a_box_and_nothing_else() {
         assert_eq!((row.replicas.voters.len(), row.replicas.learners.len()), (1, 1));
     }
     cluster.join(Node::options());
-    let mut leaders = Vec::from_iter(cluster.settle().partitions.iter().map(|row| row.replicas.leader.unwrap().0));
+    let rows = cluster.settle().partitions.into_iter().filter(|row| row.topic.as_str() == TOPIC);
+    let mut leaders = Vec::from_iter(rows.map(|row| row.replicas.leader.unwrap().0));
     leaders.sort();
     assert_eq!(leaders, [1, 2, 3]);
 
@@ -63,10 +63,11 @@ fn a_replica_that_retention_has_passed_gets_the_leaders_log_in_place_of_its_own(
     cluster[1].apply("topics.orders.retention_bytes = 1000").success();
     produce(&cluster[1], 0, "first");
     cluster.settle();
+    let topic = topic_ids(&cluster[1])[TOPIC];
     cluster[3].kill();
     produce(&cluster[1], 0, &"x".repeat(2000));
     let has_first_segment = |node: &Node| {
-        let mut names = fs::read_dir(replica(node, 0)).unwrap().map(|entry| entry.unwrap().file_name());
+        let mut names = fs::read_dir(replica(node, topic, 0)).unwrap().map(|entry| entry.unwrap().file_name());
         names.any(|name| name.to_str().unwrap().split('-').next().unwrap().parse() == Ok(0_u64))
     };
     // A size limit keeps at least that much, so the oldest segment goes only once there are newer ones.
@@ -79,7 +80,7 @@ fn a_replica_that_retention_has_passed_gets_the_leaders_log_in_place_of_its_own(
 
     cluster[3].restart();
     write_through_the_third(&mut cluster, 1);
-    let (start, values) = held(&cluster[3], 0);
+    let (start, values) = held(&cluster[3], topic, 0);
     assert!(start > Offset(0) && values.ends_with(&["kept".to_owned(), "last".to_owned()]), "from {start}");
     assert_eq!(start + values.len() as i64, Offset(next + 1));
 }
@@ -89,8 +90,9 @@ fn replicas_that_are_lost_damaged_or_out_of_date_are_filled_again() {
     let mut cluster = Cluster::start(3);
     cluster[1].apply("topics.orders.partitions = 3").success();
     cluster.settle();
+    let topic = topic_ids(&cluster[1])[TOPIC];
     cluster[3].stop();
-    let [lost, damaged, restored] = [0, 1, 2].map(|partition| replica(&cluster[3], partition));
+    let [lost, damaged, restored] = [0, 1, 2].map(|partition| replica(&cluster[3], topic, partition));
     let backup = cluster[3].folder().join("backup");
     Finished::run(Command::new("cp").arg("-r").arg(&restored).arg(&backup), b"").success();
     cluster[3].restart();
@@ -105,7 +107,10 @@ fn replicas_that_are_lost_damaged_or_out_of_date_are_filled_again() {
     cluster[3].restart();
     write_through_the_third(&mut cluster, 3);
     for partition in 0..3 {
-        assert_eq!(held(&cluster[3], partition), (Offset(0), ["first", "last", "last"].map(String::from).into()));
+        assert_eq!(
+            held(&cluster[3], topic, partition),
+            (Offset(0), ["first", "last", "last"].map(String::from).into())
+        );
     }
     assert!(cluster[3].log().contains("copying a damaged partition anew"));
 }

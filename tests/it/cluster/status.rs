@@ -114,17 +114,18 @@ fn status_health_and_metrics_tell_of_a_lost_node_and_of_a_lost_majority() {
         "leaderless_partitions",
     ];
     await_equal(json!([true, true, 1]), || outlook(&cluster[2]));
-    await_equal([0, 18, 6, 0, 0], || metrics(&cluster, series));
+    // Fatwood has two partitions of its own.
+    await_equal([0, 24, 8, 0, 0], || metrics(&cluster, series));
     assert_ne!(metrics(&cluster, ["copied_bytes_total"]), [0]);
 
     cluster[1].kill();
     await_states(&cluster[2], &["up", "down", "up"]);
     await_equal(json!([30, 0, 6]), || orders(&cluster[2]));
     await_equal(json!([true, false, 0]), || outlook(&cluster[2]));
-    await_equal([2, 12, 6, 6, 0], || metrics(&cluster, series));
+    await_equal([2, 16, 8, 8, 0], || metrics(&cluster, series));
     await_equal((200, "ready\n".to_owned()), || cluster[2].get("/health/ready"));
     await_equal((503, "not settled: node 1 does not answer\n".to_owned()), || cluster[2].get("/health/settled"));
-    let summary = "The cluster does not survive the loss of any of nodes 2 and 3: no voter is spare for 6 partitions.";
+    let summary = "The cluster does not survive the loss of any of nodes 2 and 3: no voter is spare for 8 partitions.";
     await_equal(true, || cluster[3].run(&["status"]).success().ends_with(&format!("{summary}\n")));
     assert_ne!(metrics(&cluster, ["elections_total"]), [0]);
 
@@ -133,7 +134,7 @@ fn status_health_and_metrics_tell_of_a_lost_node_and_of_a_lost_majority() {
     await_states(&cluster[2], &["up", "down", "down"]);
     await_equal(json!([30, 6, 0]), || orders(&cluster[2]));
     await_equal(json!([false, false, 0]), || outlook(&cluster[2]));
-    await_equal([2, 6, 0, 0, 6], || metrics(&cluster, series));
+    await_equal([2, 8, 0, 0, 8], || metrics(&cluster, series));
     assert_eq!(cluster[2].get("/health/ready"), waiting);
 
     // A node that starts into this says the same, and refuses changes.

@@ -2,6 +2,7 @@
 
 mod bad_records;
 mod edits;
+mod pausing;
 mod results;
 
 pub const CHAT: &str = "models.chat.source = 'HuggingFaceTB/SmolLM2-135M-Instruct'\n";

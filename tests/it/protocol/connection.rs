@@ -1,11 +1,13 @@
 //! A blocking Kafka connection, and the requests that most tests need.
 
+use std::collections::HashMap;
 use std::io::{ErrorKind, Read, Write};
 use std::marker::PhantomData;
 use std::net::TcpStream;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use fatwood::cluster::catalog::TopicId;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -184,4 +186,10 @@ pub fn fetch_request(topic: &str, from: &[(i32, i64)]) -> FetchRequest {
     };
     let topic = FetchTopic::default().with_topic(name(topic)).with_partitions(from.iter().map(partition).collect());
     FetchRequest::default().with_max_bytes(i32::MAX).with_topics(vec![topic])
+}
+
+/// Partitions' folders are named by these.
+pub fn topic_ids(node: &Node) -> HashMap<String, TopicId> {
+    let metadata = Connection::open(node).call(BY_NAME, &MetadataRequest::default().with_topics(None));
+    metadata.topics.into_iter().map(|topic| (topic.name.unwrap().to_string(), TopicId(topic.topic_id))).collect()
 }

@@ -18,6 +18,11 @@ pub fn folder(id: &str) -> PathBuf {
     fetched.unwrap_or_else(|error| panic!("the tests need the model {id}: {error}"))
 }
 
+/// A manifest's line for a model with random weights, which loads in no time.
+pub fn tiny(name: &str, folder: &str) -> String {
+    format!("models.{name}.source = '{}/tests/references/tiny/{folder}'\n", env!("CARGO_MANIFEST_DIR"))
+}
+
 /// Fills `folder` with an embedder that has random weights and loads in no time, and gives the names of its files.
 pub fn write_tiny_embedder(folder: &Path) -> Vec<&'static str> {
     let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/references/tiny/distilbert-embedder");

@@ -7,19 +7,11 @@ use std::path::PathBuf;
 use fatwood::cluster::GroupId;
 use fatwood::cluster::catalog::{PartitionId, TopicId};
 use fatwood_storage::{Entry, Log, LogOptions};
-use kafka_protocol::messages::MetadataRequest;
 
 use crate::history::{Mark, Violation, check_replicas};
-use crate::protocol::connection::{BY_NAME, Connection};
-use crate::support::{Message, Node, Stored};
+use crate::support::{Message, Stored};
 
 const READ_BYTES: usize = 1 << 20;
-
-/// Partitions' folders are named by these.
-pub fn topic_ids(node: &Node) -> BTreeMap<String, TopicId> {
-    let metadata = Connection::open(node).call(BY_NAME, &MetadataRequest::default().with_topics(None));
-    metadata.topics.into_iter().map(|topic| (topic.name.unwrap().to_string(), TopicId(topic.topic_id))).collect()
-}
 
 /// Each group's replicas, with the newest first.
 pub struct Disks(BTreeMap<GroupId, Vec<Log>>);

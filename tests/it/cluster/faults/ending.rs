@@ -1,15 +1,16 @@
 //! The end of a run: letting the clients finish, and putting all that was recorded to the checks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Instant;
 
 use fatwood::cluster::catalog::TopicId;
 
 use super::clients::{Group, Producers};
-use super::disks::{Disks, topic_ids};
+use super::disks::Disks;
 use super::site::Site;
 use super::{DEAD_LETTERS, INPUT, PIPELINE, RESULTS, TOPICS};
 use crate::history::{Fate, Input, Outcome, Place, Record, Violation, check_log, check_outcomes, check_polls, place};
+use crate::protocol::connection::topic_ids;
 use crate::support::{PATIENCE, Stored, eventually};
 
 /// Of each check's findings, a report shows this many.
@@ -22,7 +23,7 @@ pub struct Ending {
     pub group: Group,
     /// As the pipeline counted them.
     pub drops: usize,
-    topics: BTreeMap<String, TopicId>,
+    topics: HashMap<String, TopicId>,
     pub disks: Disks,
 }
 
