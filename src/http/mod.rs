@@ -1,6 +1,7 @@
 //! The HTTP port: health, metrics, and the API behind the commands.
 
 mod admin;
+mod console;
 mod error;
 mod health;
 mod metrics;
@@ -51,7 +52,6 @@ pub async fn serve(
 
 fn router(observer: Arc<Observer>, deployer: Arc<Deployer>, registry: Registry) -> Router {
     let observing = Router::new()
-        .route("/", get(async |State(observer): State<Arc<Observer>>| observer.status().await.to_string()))
         .route("/api/status", get(async |State(observer): State<Arc<Observer>>| axum::Json(observer.status().await)))
         .route("/health/live", get(async || "live\n"))
         .route("/health/ready", get(health::ready))
@@ -68,6 +68,7 @@ fn router(observer: Arc<Observer>, deployer: Arc<Deployer>, registry: Registry) 
     Router::new()
         .merge(clustering.with_state(observer.metadata.clone()))
         .route("/metrics", get(metrics::scrape).with_state((observer.clone(), Arc::new(registry))))
+        .merge(console::routes(observer.clone()))
         .merge(observing.with_state(observer))
         .merge(changing.with_state(deployer))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))

@@ -1,0 +1,76 @@
+// The calls to the node's JSON API. URLs are relative, so that the console works under a proxy's prefix.
+
+/** @import { Draft, Group, Outcome, Page, Receipt, Status } from "./shapes.js" */
+/** @typedef {Record<string, string | number | null | undefined>} Query */
+
+/** How long the node may hold a call that waits for records. */
+export const WAIT_MS = 10_000;
+/** Longer than the node tries to reach a majority, so that its own explanation arrives. */
+const PATIENCE_MS = 40_000;
+/** The status needs no majority, and waits 3 s at most for other nodes. */
+const STATUS_PATIENCE_MS = 8000;
+/** The `Date` header is in whole seconds, so a smaller difference says nothing. */
+const SKEW_MS_MIN = 3000;
+
+let skewMs = 0;
+
+/** The time by the node's clock, which stamps the records that the console compares it with. */
+export const now = () => Date.now() + skewMs;
+
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/**
+ * What a page lacks, in words. It is empty if the page is whole.
+ * @param {Page} page
+ */
+export function gapsOf({ unread }) {
+  const more = unread.length > 1 ? ` (and ${unread.length - 1} more)` : "";
+  return unread.length
+    ? `Records of partition ${unread[0].partition} are missing here${more}: ${unread[0].reason}`
+    : "";
+}
+
+/** @type {(topic: string, partition: number, offset: number) => string} */
+export const wholeRecordUrl = (topic, partition, offset) =>
+  `api/topics/${topic}/partitions/${partition}/records/${offset}`;
+
+/**
+ * @param {string[]} path
+ * @param {{ query?: Query, body?: object, signal?: AbortSignal, patienceMs?: number }} options
+ */
+async function call(path, { query = {}, body, signal, patienceMs = PATIENCE_MS } = {}) {
+  const url = new URL(["api", ...path].map(encodeURIComponent).join("/"), document.baseURI);
+  for (const [name, value] of Object.entries(query)) {
+    if (value !== null && value !== undefined) url.searchParams.set(name, String(value));
+  }
+  const response = await fetch(url, {
+    cache: "no-store",
+    signal: AbortSignal.any([AbortSignal.timeout(patienceMs), ...(signal ? [signal] : [])]),
+    ...(body && { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) }),
+  }).catch(() => Promise.reject(new Error("The node does not answer.")));
+
+  const ahead = Date.parse(response.headers.get("date") ?? "") - Date.now();
+  skewMs = Math.abs(ahead) > SKEW_MS_MIN ? ahead : 0;
+  if (response.ok) return response.json();
+  const refusal = await response.json().catch(() => null);
+  throw new Error(refusal?.error?.message ?? `The answer was HTTP ${response.status}.`);
+}
+
+export const api = {
+  /** @type {() => Promise<Status>} */
+  status: () => call(["status"], { patienceMs: STATUS_PATIENCE_MS }),
+  /** @type {(signal: AbortSignal) => Promise<{ groups: Group[] }>} */
+  groups: (signal) => call(["groups"], { signal }),
+  /** @type {(topic: string, query: Query, signal?: AbortSignal) => Promise<Page>} */
+  records: (topic, query, signal) => call(["topics", topic, "records"], { query, signal }),
+  /** @type {(topic: string, draft: Draft) => Promise<Omit<Receipt, "ticket">>} */
+  produce: (topic, draft) => call(["topics", topic, "records"], { body: draft }),
+  /** @type {(pipeline: string, draft: Draft) => Promise<Receipt>} */
+  ask: (pipeline, draft) => call(["pipelines", pipeline, "records"], { body: draft }),
+  /** @type {(pipeline: string, ticket: string, signal: AbortSignal) => Promise<Outcome>} */
+  outcome: (pipeline, ticket, signal) =>
+    call(["pipelines", pipeline, "outcome"], { query: { ticket, wait_ms: WAIT_MS }, signal }),
+  /** @type {(pipeline: string, order: "pause" | "resume") => Promise<unknown>} */
+  order: (pipeline, order) => call(["pipelines", pipeline, order], { body: {} }),
+};

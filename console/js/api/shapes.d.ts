@@ -1,0 +1,152 @@
+// What the node's JSON API gives and takes, as far as the console uses it.
+
+export type Health = {
+  state: "running" | "starting" | "paused" | "waiting" | "failed";
+  reason?: string;
+  error?: string;
+};
+
+export type Status = {
+  cluster: { id: string; majority: boolean; settled: boolean; spare_nodes: number; summary: string };
+  nodes: Member[];
+  topics: Topic[];
+  models: Model[];
+  pipelines: Pipeline[];
+};
+
+export type Member = {
+  id: number;
+  state: string;
+  version: string;
+  kafka: string;
+  http: string;
+  peer: string | null;
+  device: string;
+  labels: string[];
+  replicas: number;
+  leaders: number;
+};
+
+export type Topic = {
+  name: string;
+  partitions: number;
+  replication: number;
+  retention: string;
+  offline: number;
+  under_replicated: number;
+  records: number;
+  bytes: number;
+  appended: number;
+  internal: boolean;
+};
+
+export type Task = "generate" | "classify" | "embed";
+
+export type Model = Health & {
+  name: string;
+  source: string;
+  task: Task | null;
+  version: string | null;
+  replicas: Replica[];
+};
+
+export type Replica = Health & {
+  node: number;
+  device: string;
+  kv_cache_tokens: number;
+  kv_cache_tokens_used: number;
+  running: number;
+};
+
+export type Pipeline = Health & {
+  name: string;
+  input: string;
+  output: string;
+  dead_letter: string;
+  model: string;
+  format: string;
+  lag: number;
+  dropped: number;
+  runners: { node: number; partitions: number[] }[];
+  recent: Work;
+};
+
+export type Percentiles = { p50: number; p95: number; p99: number };
+
+export type Work = {
+  seconds: number;
+  results: number;
+  dead_letters: number;
+  prompt_tokens: number;
+  completion_tokens: number;
+  latency_ms: Percentiles | null;
+};
+
+export type Bytes = { text?: string; base64?: string; bytes: number; truncated?: boolean } | null;
+
+export type LogRecord = {
+  partition: number;
+  offset: number;
+  timestamp: number;
+  key: Bytes;
+  value: Bytes;
+  headers: { name: string; value: Bytes }[];
+  headers_omitted?: number;
+};
+
+export type Page = {
+  records: LogRecord[];
+  older: string | null;
+  newer: string;
+  /** How many records follow `newer`. */
+  behind: number;
+  /** With `offsets`, these are lost. Without, the partition is out of reach for now. */
+  unread: { partition: number; offsets: object | null; reason: string }[];
+};
+
+export type Draft = { key?: string; value: string; headers: { name: string; value: string }[]; partition?: number };
+
+export type Receipt = { partition: number; offset: number; ticket: string };
+
+export type Outcome = {
+  outcome: "result" | "dead_letter" | "dropped" | "pending";
+  record: LogRecord | null;
+  ticket: string;
+};
+
+export type Group = {
+  id: string;
+  state: string;
+  pipeline: string | null;
+  members: { id: string; client_id: string }[];
+  lag: number | null;
+  offsets: { topic: string; partition: number; committed: number; end: number | null; lag: number | null }[];
+};
+
+/** The value of a pipeline's result. */
+export type Result = {
+  model: string;
+  version: string;
+  text?: string;
+  finish_reason?: string;
+  label?: string;
+  scores?: Record<string, number>;
+  embedding?: number[];
+  truncated?: boolean;
+  usage?: { prompt_tokens: number; completion_tokens?: number };
+  timing_ms?: { first_token?: number; total: number };
+};
+
+/** A value of `fatwood.metrics`. */
+export type Figures = Work & { pipeline: string; lag: number };
+
+/** A value of `fatwood.events`. */
+export type Happening = {
+  type: string;
+  reason: string;
+  node: number;
+  topic?: string;
+  model?: string;
+  pipeline?: string;
+  member?: number;
+};

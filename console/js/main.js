@@ -1,0 +1,37 @@
+// Starts the console: opens the view that the address names, and keeps it drawn.
+
+import { mount, redraw } from "./dom/render.js";
+import { missing } from "./parts/blocks.js";
+import { currentRoute } from "./route.js";
+import { frame } from "./shell/frame.js";
+import { listenForKeys } from "./shell/keys.js";
+import { SECTIONS } from "./shell/sections.js";
+import { restoreTheme } from "./shell/theme.js";
+import { startWatching, watch } from "./state/watch.js";
+
+function open() {
+  const [route, closing] = [currentRoute(), new AbortController()];
+  const section = SECTIONS.find(({ id }) => id === route.section);
+  const view = route.name ? section?.item : section?.view;
+  document.title = [route.name, section?.title, "Fatwood"].filter(Boolean).join(" · ");
+  return { route, closing, draw: view?.(route, closing.signal) ?? (() => missing("page", "overview")) };
+}
+
+let shown = open();
+
+addEventListener("hashchange", () => {
+  const before = shown;
+  before.closing.abort();
+  shown = open();
+  redraw();
+  if (before.route.section === shown.route.section && before.route.name === shown.route.name) return;
+  document.querySelector("main")?.focus();
+  scrollTo(0, 0);
+});
+
+restoreTheme();
+listenForKeys();
+startWatching();
+mount(document.getElementById("console") ?? document.body, () =>
+  frame(shown.route, watch.status && shown.draw(watch.status)),
+);

@@ -1,0 +1,68 @@
+// The newest records of `fatwood.events`, as a timeline.
+
+import { h } from "../dom/sketch.js";
+import { Latest } from "../state/latest.js";
+import { clock, instant, sentence } from "../text/format.js";
+import { parse } from "../text/json.js";
+import { command, empty, link, loading, problem } from "./blocks.js";
+
+/** @import { Happening } from "../api/shapes.js" */
+/** @import { Filter } from "./table.js" */
+
+export const EVENTS_TOPIC = "fatwood.events";
+
+/** @param {string} type */
+function toneOf(type) {
+  if (/_(failed|down|full|refused)$/.test(type)) return "bad";
+  if (/_(paused|stopping|deleted|removed)$/.test(type)) return "warn";
+  return /_(created|changed)$/.test(type) ? "idle" : "good";
+}
+
+/** @param {Happening} event */
+function subjectOf({ pipeline, model, topic, member }) {
+  if (pipeline) return link("pipelines", pipeline);
+  if (topic) return link("topics", topic);
+  return model ?? (member !== undefined && `node ${member}`);
+}
+
+export class EventList {
+  #latest;
+
+  /**
+   * @param {number} limit
+   * @param {AbortSignal} signal
+   */
+  constructor(limit, signal) {
+    this.#latest = new Latest(() => [EVENTS_TOPIC], limit, signal);
+  }
+
+  /** @param {Filter} [filter] */
+  draw(filter) {
+    const { entries, error } = this.#latest;
+    if (!entries?.length) {
+      const none = empty(
+        "events",
+        "No events yet",
+        "Programs can follow them too:",
+        command(`fatwood consume ${EVENTS_TOPIC}`),
+      );
+      return problem(error) || (entries ? none : loading());
+    }
+    const items = entries.flatMap(({ offset, timestamp, value }) => {
+      /** @type {Happening | undefined} */
+      const event = parse(value?.text);
+      if (typeof event?.type !== "string" || filter?.admits(sentence(event.type), value?.text ?? "") === false)
+        return [];
+      return h(
+        "li",
+        { key: offset },
+        h("time", { title: instant(timestamp) }, clock(timestamp)),
+        h("span.dot", { "data-tone": toneOf(event.type) }),
+        h("span.what", h("b", sentence(event.type)), " ", subjectOf(event)),
+        h("span.why", event.reason),
+        h("small", `Node ${event.node}`),
+      );
+    });
+    return [problem(error), items.length ? h("ol.events", items) : h("p.note", "Nothing matches.")];
+  }
+}

@@ -1,0 +1,103 @@
+// The box that sends a record through a pipeline and watches for its outcome.
+
+import { api, messageOf } from "../api/client.js";
+import { redraw } from "../dom/render.js";
+import { h } from "../dom/sketch.js";
+import { href } from "../route.js";
+import { rest } from "../state/pace.js";
+import { plural } from "../text/format.js";
+import { answer } from "./answer.js";
+import { badge, card, problem } from "./blocks.js";
+import { SendForm } from "./send-form.js";
+
+/** @import { Pipeline, Receipt, Task } from "../api/shapes.js" */
+/** @import { Child } from "../dom/sketch.js" */
+
+const REST_MS = 250;
+const EXAMPLES = {
+  generate: "What is the capital of France?",
+  classify: "It arrived early and works perfectly.",
+  embed: "Resin-rich pine lights in any weather.",
+};
+
+/**
+ * @param {string} format
+ * @param {Task} task
+ */
+function example(format, task) {
+  const text = EXAMPLES[task];
+  if (format === "text") return text;
+  return task === "generate" ? `{"messages": [{"role": "user", "content": "${text}"}]}` : `{"input": "${text}"}`;
+}
+
+export class Trial {
+  /** @type {{ receipt: Receipt, answer: Child, error: string } | null} The last record that was sent. */
+  #sent = null;
+  #form;
+
+  /**
+   * @param {string} pipeline
+   * @param {AbortSignal} signal
+   */
+  constructor(pipeline, signal) {
+    this.#form = new SendForm(async (draft) => {
+      this.#sent = null;
+      this.#await(pipeline, await api.ask(pipeline, draft), signal);
+    });
+  }
+
+  /**
+   * @param {string} pipeline
+   * @param {Receipt} receipt
+   * @param {AbortSignal} signal
+   */
+  async #await(pipeline, receipt, signal) {
+    const sent = { receipt, answer: /** @type {Child} */ (null), error: "" };
+    this.#sent = sent;
+    let { ticket } = receipt;
+    while (this.#sent === sent && !sent.answer && !signal.aborted) {
+      try {
+        const outcome = await api.outcome(pipeline, ticket, signal);
+        ticket = outcome.ticket;
+        sent.answer = outcome.outcome !== "pending" && answer(outcome);
+        sent.error = "";
+      } catch (error) {
+        sent.error = messageOf(error);
+      }
+      redraw();
+      await rest(REST_MS);
+    }
+  }
+
+  /**
+   * @param {Pipeline} pipeline
+   * @param {Task | null | undefined} task It is unknown until the model has loaded.
+   */
+  draw(pipeline, task) {
+    const hint = pipeline.format === "text" ? "Plain text" : "A request body, or the fields that its prompt reads";
+    const form = this.#form.draw(task ? example(pipeline.format, task) : "", h("small", hint));
+    const outcome = h("div.outcome", { role: "status", "aria-label": "Answer" }, this.#outcome(pipeline));
+    return card("Send a record", null, h("div.trial", form, outcome));
+  }
+
+  /** @param {Pipeline} pipeline */
+  #outcome({ input, state, lag }) {
+    if (!this.#sent)
+      return h("p.absent", "The record goes through the log like any other, and its answer appears here.");
+    const { receipt, answer, error } = this.#sent;
+    const [partition, offset] = [receipt.partition, receipt.offset].map(String);
+    const why =
+      state === "running"
+        ? `The pipeline's lag is ${plural(lag, "record")}.`
+        : `The pipeline is ${state}. The record is kept for it.`;
+    const place = h(
+      "a",
+      { href: href("topics", input, { partition, offset }) },
+      `${input}, partition ${partition}, offset ${offset}`,
+    );
+    return [
+      answer || h("div.answer", badge("waiting"), problem(error) || h("p", why)),
+      h("small.receipt", "Written to ", place),
+    ];
+  }
+}

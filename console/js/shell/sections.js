@@ -1,0 +1,26 @@
+// The console's sections, in the order of the navigation. An id is also the name of an icon.
+
+import { deadLettersView } from "../views/dead-letters.js";
+import { eventsView } from "../views/events.js";
+import { groupsView } from "../views/groups.js";
+import { modelsView } from "../views/models.js";
+import { nodesView } from "../views/nodes.js";
+import { overviewView } from "../views/overview.js";
+import { pipelineView } from "../views/pipeline.js";
+import { pipelinesView } from "../views/pipelines.js";
+import { topicView } from "../views/topic.js";
+import { topicsView } from "../views/topics.js";
+
+/** @import { View } from "../route.js" */
+
+/** @type {{ id: string, title: string, view: View, item?: View }[]} */
+export const SECTIONS = [
+  { id: "overview", title: "Overview", view: overviewView },
+  { id: "pipelines", title: "Pipelines", view: pipelinesView, item: pipelineView },
+  { id: "topics", title: "Topics", view: topicsView, item: topicView },
+  { id: "dead-letters", title: "Dead letters", view: deadLettersView },
+  { id: "models", title: "Models", view: modelsView },
+  { id: "groups", title: "Groups", view: groupsView },
+  { id: "nodes", title: "Nodes", view: nodesView },
+  { id: "events", title: "Events", view: eventsView },
+];

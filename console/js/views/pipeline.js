@@ -1,0 +1,78 @@
+// One pipeline: how it is doing, a box to try it, and its dead letters.
+
+import { api, messageOf } from "../api/client.js";
+import { redraw } from "../dom/render.js";
+import { h } from "../dom/sketch.js";
+import { badge, card, causeOf, facts, heading, link, missing, problem, tag } from "../parts/blocks.js";
+import { DeadLetterList } from "../parts/dead-letter-list.js";
+import { Gauges } from "../parts/gauges.js";
+import { icon } from "../parts/icons.js";
+import { table } from "../parts/table.js";
+import { Trial } from "../parts/trial.js";
+import { href } from "../route.js";
+import { named } from "../state/watch.js";
+import { count } from "../text/format.js";
+
+/** @import { Model, Pipeline } from "../api/shapes.js" */
+/** @import { View } from "../route.js" */
+
+/** @type {View} */
+export function pipelineView({ name }, signal) {
+  const [gauges, trial] = [new Gauges(), new Trial(name, signal)];
+  const letters = new DeadLetterList((status) => status.pipelines.filter((it) => it.name === name), signal);
+  let error = "";
+  /** @param {"pause" | "resume"} order */
+  const give = async (order) => {
+    error = await api.order(name, order).then(() => "", messageOf);
+    redraw();
+  };
+  return (status) => {
+    const pipeline = named(status.pipelines, name);
+    if (!pipeline) return missing("pipeline", "pipelines");
+    const { state, input, output, dead_letter } = pipeline;
+    const model = named(status.models, pipeline.model);
+    const { tiles, charts } = gauges.draw([pipeline]);
+    const route = h(
+      "span.route",
+      link("topics", input),
+      icon("arrow"),
+      tag(pipeline.model),
+      icon("arrow"),
+      link("topics", output),
+    );
+    const isPaused = state === "paused";
+    const onclick = () => give(isPaused ? "resume" : "pause");
+    const toggle = h("button.button", { onclick }, isPaused ? [icon("play"), "Resume"] : [icon("pause"), "Pause"]);
+    return [
+      heading([name, badge(state)], route, toggle),
+      problem(error || causeOf(pipeline)),
+      tiles,
+      trial.draw(pipeline, model?.task),
+      charts,
+      card("Dead letters", h("a", { href: href("topics", dead_letter) }, `Browse ${dead_letter}`), letters.draw()),
+      h("div.pair", card("Runners", null, runners(pipeline)), card("Definition", null, definition(pipeline, model))),
+    ];
+  };
+}
+
+/** @param {Pipeline} pipeline */
+function runners({ runners }) {
+  if (runners.length === 0) return h("p.note", "No node is working on it.");
+  return table(runners, (it) => it.node, [
+    { title: "Node", cell: (it) => `Node ${it.node}` },
+    { title: "Input partitions", cell: (it) => h("span.wrapping", it.partitions.join(", ")) },
+  ]);
+}
+
+/**
+ * @param {Pipeline} pipeline
+ * @param {Model | undefined} model
+ */
+const definition = ({ name, format, dropped }, model) =>
+  facts([
+    ["Format", format],
+    ["Task", model?.task],
+    ["Group", `fatwood.${name}`],
+    ["Tombstones dropped", count(dropped)],
+    ["Model", model?.source],
+  ]);

@@ -1,0 +1,62 @@
+// All pipelines, in a table.
+
+import { h } from "../dom/sketch.js";
+import { badge, causeOf, command, empty, heading, link } from "../parts/blocks.js";
+import { sparkline } from "../parts/chart.js";
+import { icon } from "../parts/icons.js";
+import { Filter, table } from "../parts/table.js";
+import { past, present } from "../state/history.js";
+import { named } from "../state/watch.js";
+import { count, duration, rate } from "../text/format.js";
+
+/** @import { Pipeline, Status } from "../api/shapes.js" */
+/** @import { View } from "../route.js" */
+
+export const noPipelines = () =>
+  empty(
+    "pipelines",
+    "No pipelines yet",
+    [
+      "A pipeline answers each record of a topic with a model. Declare one in a manifest and apply it, or start a node with ",
+      h("code", "fatwood demo"),
+      " to see two at work.",
+    ],
+    command("fatwood apply manifest.toml"),
+  );
+
+/** @type {View} */
+export function pipelinesView() {
+  const filter = new Filter();
+  return (status) => {
+    const { pipelines } = status;
+    const shown = pipelines.filter((it) => filter.admits(it.name, it.input, it.output, it.model));
+    return [
+      heading(
+        "Pipelines",
+        "Each gives every record of its input exactly one outcome.",
+        filter.draw("Filter pipelines"),
+      ),
+      h("div.card", pipelines.length ? pipelineTable(shown, status) : noPipelines()),
+    ];
+  };
+}
+
+/**
+ * @param {Pipeline[]} pipelines
+ * @param {Status} status
+ */
+const pipelineTable = (pipelines, status) =>
+  table(pipelines, (it) => it.name, [
+    { title: "Pipeline", cell: (it) => h("b", link("pipelines", it.name)) },
+    { title: "State", cell: (it) => [badge(it.state), h("small.cause-note", causeOf(it))] },
+    {
+      title: "Topics",
+      cell: (it) => h("span.route", link("topics", it.input), icon("arrow"), link("topics", it.output)),
+    },
+    { title: "Model", cell: (it) => it.model },
+    { title: "Trend", cell: (it) => sparkline(past([it]), (point) => point.results) },
+    { title: "Results", numeric: true, cell: (it) => rate(present([it]).results) },
+    { title: "p95", numeric: true, cell: (it) => duration(it.recent.latency_ms?.p95) },
+    { title: "Lag", numeric: true, cell: (it) => count(it.lag) },
+    { title: "Dead letters", numeric: true, cell: (it) => count(named(status.topics, it.dead_letter)?.records) },
+  ]);

@@ -1,0 +1,47 @@
+// All topics, with Fatwood's own set apart.
+
+import { h } from "../dom/sketch.js";
+import { badge, card, command, empty, heading, link } from "../parts/blocks.js";
+import { Filter, table } from "../parts/table.js";
+import { topicRate } from "../state/watch.js";
+import { count, rate, size } from "../text/format.js";
+
+/** @import { Topic } from "../api/shapes.js" */
+/** @import { View } from "../route.js" */
+
+/** @type {View} */
+export function topicsView() {
+  const filter = new Filter();
+  return ({ topics }) => {
+    const shown = topics.filter((it) => filter.admits(it.name));
+    const advice = "Any Kafka producer can make one, and so can this:";
+    const own = topics.some((it) => !it.internal)
+      ? topicTable(shown.filter((it) => !it.internal))
+      : empty("topics", "No topics yet", advice, command("echo hello | fatwood produce greetings"));
+    return [
+      heading("Topics", "The logs that Kafka clients and pipelines read and write.", filter.draw("Filter topics")),
+      h("section.card", { "aria-label": "Topics" }, own),
+      card("Internal topics", h("small", "Written by Fatwood itself"), topicTable(shown.filter((it) => it.internal))),
+    ];
+  };
+}
+
+/** @param {Topic} topic */
+export const ailments = ({ offline, under_replicated: behind }) => [
+  offline > 0 && badge(`${offline} offline`, "bad"),
+  behind > 0 && badge(`${behind} under-replicated`, "warn"),
+];
+
+/** @param {Topic[]} topics */
+const topicTable = (topics) =>
+  h(
+    "div.topics",
+    table(topics, (it) => it.name, [
+      { title: "Topic", cell: (it) => h("span.route", h("b", link("topics", it.name)), ailments(it)) },
+      { title: "Rate", numeric: true, cell: (it) => rate(topicRate(it.name)) },
+      { title: "Records", numeric: true, cell: (it) => count(it.records) },
+      { title: "Size", numeric: true, cell: (it) => size(it.bytes) },
+      { title: "Partitions", numeric: true, cell: (it) => count(it.partitions) },
+      { title: "Retention", numeric: true, cell: (it) => it.retention },
+    ]),
+  );
