@@ -24,3 +24,5 @@ pub mod cluster;
 
 pub mod manifest;
 pub mod telemetry;
+
+mod https;

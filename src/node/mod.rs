@@ -28,6 +28,7 @@ use crate::manifest::Manifest;
 use crate::models::{Hub, Library, Roster};
 use crate::partition::{Courier, Partitions, Scribe};
 use crate::pipeline::{self, DeployError, Deployer, Supervisor};
+use crate::telemetry::traces::Tracer;
 use crate::telemetry::{Activity, Event};
 use chronicle::Chronicle;
 use ports::Ports;
@@ -57,6 +58,7 @@ pub struct Node {
     broker: Option<(Broker, TcpListener)>,
     observer: Arc<Observer>,
     scribe: Scribe,
+    tracer: Option<Tracer>,
     /// Once there is a majority.
     chronicle: Option<Chronicle>,
     stranded: CancellationToken,
@@ -94,8 +96,15 @@ impl Node {
         let mut registry = Registry::with_prefix("fatwood");
         let courier = Courier::start(metadata.clone(), partitions.clone(), &mut registry);
         let scribe = Scribe::new(metadata.clone(), courier.clone());
-        let supervisor =
-            Supervisor::start(metadata.clone(), partitions.clone(), roster.clone(), courier, &mut registry);
+        let tracer = Tracer::start(settings.otlp.as_ref(), metadata.node().0, &mut registry)?;
+        let supervisor = Supervisor::start(
+            metadata.clone(),
+            partitions.clone(),
+            roster.clone(),
+            courier,
+            tracer.clone(),
+            &mut registry,
+        );
         let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
         let advertised = settings.advertise_kafka.clone();
         let node = NodeStatus {
@@ -131,6 +140,7 @@ impl Node {
             broker,
             observer,
             scribe,
+            tracer,
             chronicle: None,
             stranded: CancellationToken::new(),
             stop,
@@ -214,6 +224,9 @@ impl Node {
         self.coordinator.shutdown().await;
         self.partitions.shutdown().await;
         self.metadata.shutdown().await;
+        if let Some(tracer) = self.tracer {
+            tracer.stop().await;
+        }
     }
 
     async fn enrol(&self) -> Result<(), MetadataError> {

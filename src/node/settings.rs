@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer};
 use crate::cluster::peers::Token;
 use crate::manifest::{DocumentError, HostPort, Manifest, Name, read_toml};
 use crate::telemetry::LogFormat;
+use crate::telemetry::traces::CollectorUrl;
 
 const DATA_DEFAULT: &str = "./fatwood-data";
 const THREADS_MAX: usize = 1024;
@@ -97,6 +98,11 @@ pub struct Given {
     #[serde(alias = "log-format")]
     log_format: Option<LogFormat>,
 
+    /// Send traces to this OpenTelemetry collector, over OTLP with HTTP and protobuf, such as http://127.0.0.1:4318
+    #[arg(long, env = "FATWOOD_OTLP", hide_env_values = true, value_name = "URL")]
+    #[serde(deserialize_with = "parsed")]
+    otlp: Option<CollectorUrl>,
+
     /// A manifest to apply at every start, and again on SIGHUP
     #[arg(long, env = "FATWOOD_APPLY", value_name = "MANIFEST")]
     apply: Option<PathBuf>,
@@ -132,6 +138,7 @@ pub struct Settings {
     pub threads: usize,
     pub kv_cache_bytes: Option<usize>,
     pub log_format: LogFormat,
+    pub otlp: Option<CollectorUrl>,
     pub apply: Option<PathBuf>,
 }
 
@@ -231,6 +238,7 @@ impl Given {
             threads,
             kv_cache_bytes: self.kv_cache.or(file.kv_cache).map(|size| size.as_u64() as usize),
             log_format: self.log_format.or(file.log_format).unwrap_or_default(),
+            otlp: self.otlp.or(file.otlp),
             apply: self.apply.or(file.apply.map(beside_file)),
         })
     }

@@ -11,11 +11,15 @@ use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, BatchError, Record};
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc, watch};
 
+use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind};
-use super::outcome::{Outcome, OutcomeId, Question};
+use super::outcome::{OutcomeId, Question};
+use super::sightings::Sightings;
 use super::stage::{Stage, size_of_record};
+use super::timeline::Timeline;
 use crate::partition::orders::{Expired, ReadExpired};
 use crate::partition::{Courier, OffsetSet, OrderError, Partition, PartitionError};
 
@@ -52,12 +56,6 @@ pub enum Arrival {
     },
 }
 
-/// An outcome, with its share of the pipeline's memory.
-pub struct Held {
-    pub outcome: Outcome,
-    _memory: OwnedSemaphorePermit,
-}
-
 #[derive(Clone)]
 pub struct Intake {
     pub stage: Arc<Stage>,
@@ -65,14 +63,14 @@ pub struct Intake {
     pub courier: Courier,
     /// What earlier runners settled above the watermark.
     pub settled: Arc<OffsetSet>,
+    pub sightings: Arc<Mutex<Sightings>>,
 }
 
 /// A record after the steps that need only the processor.
 enum Draft {
     Settled,
     Dropped,
-    Failed(Failure),
-    Ready(Box<(Question, Prepared)>),
+    Tried(Timeline, Result<Box<(Question, Prepared)>, Failure>),
 }
 
 enum Read {
@@ -88,6 +86,28 @@ impl Intake {
     /// waited for.
     pub async fn run(
         self,
+        watermark: watch::Receiver<Offset>,
+        arrivals: mpsc::Sender<Arrival>,
+    ) -> Result<Infallible, IntakeError> {
+        tokio::select! {
+            biased;
+            closed = self.watch_input() => Ok(closed?),
+            stopped = self.read_all(watermark, arrivals) => stopped,
+        }
+    }
+
+    /// Goes on while reading is held back, so that a record's wait counts from when it came.
+    async fn watch_input(&self) -> Result<Infallible, PartitionError> {
+        let mut end = self.input.watch_end();
+        loop {
+            let seen = *end.borrow_and_update();
+            self.sightings.lock().note(seen, Instant::now());
+            end.changed().await.map_err(|_| PartitionError::Closed)?;
+        }
+    }
+
+    async fn read_all(
+        &self,
         mut watermark: watch::Receiver<Offset>,
         arrivals: mpsc::Sender<Arrival>,
     ) -> Result<Infallible, IntakeError> {
@@ -159,41 +179,36 @@ impl Intake {
             return Draft::Settled;
         }
         let Some(value) = &record.value else { return Draft::Dropped };
-        match catch_unwind(AssertUnwindSafe(|| self.prepare(record, value))) {
-            Ok(Ok(ready)) => Draft::Ready(Box::new(ready)),
-            Ok(Err(failure)) => Draft::Failed(failure),
-            Err(_) => {
-                Draft::Failed(Failure::new(FailureKind::Crash, "preparing it crashed; the node's log says where"))
-            }
-        }
+        let read = Instant::now();
+        let prepared = catch_unwind(AssertUnwindSafe(|| self.prepare(record, value))).unwrap_or_else(|_| {
+            Err(Failure::new(FailureKind::Crash, "preparing it crashed; the node's log says where"))
+        });
+        Draft::Tried(Timeline::prepared_since(read), prepared.map(Box::new))
     }
 
     fn prepare(&self, record: &Record, value: &[u8]) -> Result<(Question, Prepared), Failure> {
-        let read_at = Instant::now();
         let (decoded, request) = self.stage.recipe.request(record, value, self.id(record).seed())?;
         let prepared = self.stage.model.model.prepare(&request)?;
         let (sampling, truncated) = (prepared.sampling().cloned(), prepared.truncated());
-        Ok((Question { decoded, input: request.input, sampling, truncated, read_at }, prepared))
+        Ok((Question { decoded, input: request.input, sampling, truncated }, prepared))
     }
 
     /// Waits for memory and for the model to have room. This is where a backlog is held back.
     async fn start(&self, record: Record, draft: Draft) -> Arrival {
-        let (stage, id, offset, key) = (self.stage.clone(), self.id(&record), record.offset, record.key.clone());
-        let outcome = match draft {
+        let (offset, key) = (record.offset, record.key.clone());
+        let sighting = self.sightings.lock().of(offset);
+        let (mut timeline, prepared) = match draft {
             Draft::Settled => return Arrival::Settled(offset),
             Draft::Dropped => return Arrival::Dropped(offset),
-            Draft::Failed(failure) => {
-                let _memory = stage.hold(&record).await;
-                future::ok(Held { outcome: Outcome::dead_letter(&stage, id, record, failure), _memory }).boxed()
-            }
-            Draft::Ready(ready) => {
-                let (question, prepared) = *ready;
-                let _memory = stage.hold(&record).await;
-                let pending = stage.model.model.reserve().await.submit(prepared);
-                let conclude = move |answer| {
-                    conclude(&stage, id, record, &question, answer).map(|outcome| Held { outcome, _memory })
-                };
-                pending.map(conclude).boxed()
+            Draft::Tried(timeline, prepared) => (timeline, prepared),
+        };
+        timeline.arrived = sighting.map_or(timeline.read, |seen| seen.min(timeline.read));
+        let errand = Errand::begin(self.stage.clone(), self.id(&record), record, timeline).await;
+        let outcome = match prepared.map(|ready| *ready) {
+            Err(failure) => future::ok(errand.fail(failure)).boxed(),
+            Ok((question, prepared)) => {
+                let pending = self.stage.model.model.reserve().await.submit(prepared);
+                pending.map(move |answer| errand.conclude(&question, answer)).boxed()
             }
         };
         Arrival::Started { offset, key, outcome }
@@ -215,23 +230,4 @@ async fn hand_on(
     let within_span = |&watermark: &Offset| offset - watermark < SPAN_RECORDS_MAX;
     watermark.wait_for(within_span).await.map_err(|_| PartitionError::Closed)?;
     arrivals.send(arrival.await).await.map_err(|_| PartitionError::Closed)
-}
-
-fn conclude(
-    stage: &Stage,
-    id: OutcomeId,
-    record: Record,
-    question: &Question,
-    answer: Result<fatwood_engine::Response, ModelError>,
-) -> Result<Outcome, ModelError> {
-    let failure = match answer {
-        Ok(response) => {
-            stage.metrics.observe(question.read_at, &response);
-            return Ok(Outcome::answer(stage, id, record, question, &response));
-        }
-        Err(ModelError::Stopped) => return Err(ModelError::Stopped),
-        Err(error @ ModelError::OutgrewCache { .. }) => Failure::new(FailureKind::TooLong, error),
-        Err(error) => Failure::new(FailureKind::Model, error),
-    };
-    Ok(Outcome::dead_letter(stage, id, record, failure))
 }

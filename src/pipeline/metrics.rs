@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::failure::FailureKind;
 use super::recent::{Recent, Tally};
+use super::timeline::{Step, Timeline};
 use crate::cluster::now_ms;
 use crate::manifest::Name;
 
@@ -24,7 +25,9 @@ pub struct Metrics {
     results: Family<Labels, Counter>,
     dead_letters: Family<Labels, Counter>,
     first_token: Seconds,
+    per_token: Seconds,
     latency: Seconds,
+    steps: Seconds,
     starts: Family<Labels, Counter>,
     recent: Arc<Mutex<BTreeMap<Name, Arc<Mutex<Recent>>>>>,
 }
@@ -33,7 +36,9 @@ pub struct PipelineMetrics {
     results: Counter,
     dead_letters: [Counter; FailureKind::ALL.len()],
     first_token: Histogram,
+    per_token: Histogram,
     latency: Histogram,
+    steps: [Histogram; Step::ALL.len()],
     starts: Counter,
     recent: Arc<Mutex<Recent>>,
 }
@@ -45,14 +50,19 @@ impl Metrics {
             results: Family::default(),
             dead_letters: Family::default(),
             first_token: seconds(),
+            // From a quarter of a millisecond to 8 seconds, and from 31 microseconds to an hour.
+            per_token: Seconds::new_with_constructor(|| Histogram::new(exponential_buckets(0.00025, 2.0, 16))),
+            steps: Seconds::new_with_constructor(|| Histogram::new(exponential_buckets(0.00003125, 2.0, 28))),
             latency: seconds(),
             starts: Family::default(),
             recent: Arc::default(),
         };
-        let Metrics { results, dead_letters, first_token, latency, starts, .. } = metrics.clone();
+        let Metrics { results, dead_letters, first_token, per_token, latency, steps, starts, .. } = metrics.clone();
         registry.register("pipeline_results", "Results committed", results);
         registry.register("pipeline_dead_letters", "Dead letters committed", dead_letters);
         registry.register("time_to_first_token_seconds", "From reading a record to its first token", first_token);
+        registry.register("time_per_output_token_seconds", "A record's mean time between tokens", per_token);
+        registry.register("pipeline_stage_seconds", "What committed records spent in each stage", steps);
         registry.register("e2e_request_latency_seconds", "From reading a record to its whole answer", latency);
         registry.register("pipeline_runner_starts", "Runners that have started on this node", starts);
         metrics
@@ -63,6 +73,8 @@ impl Metrics {
             results: self.results.get_or_create_owned(&labels(pipeline)),
             dead_letters: FailureKind::ALL.map(|kind| self.dead_letters.get_or_create_owned(&by_kind(pipeline, kind))),
             first_token: self.first_token.get_or_create_owned(&labels(pipeline)),
+            per_token: self.per_token.get_or_create_owned(&labels(pipeline)),
+            steps: Step::ALL.map(|step| self.steps.get_or_create_owned(&by_step(pipeline, step))),
             latency: self.latency.get_or_create_owned(&labels(pipeline)),
             starts: self.starts.get_or_create_owned(&labels(pipeline)),
             recent: self.recent.lock().entry(pipeline.clone()).or_default().clone(),
@@ -76,36 +88,45 @@ impl Metrics {
     pub fn remove(&self, pipeline: &Name) {
         self.results.remove(&labels(pipeline));
         self.first_token.remove(&labels(pipeline));
+        self.per_token.remove(&labels(pipeline));
         self.latency.remove(&labels(pipeline));
         self.starts.remove(&labels(pipeline));
         self.recent.lock().remove(pipeline);
         for kind in FailureKind::ALL {
             self.dead_letters.remove(&by_kind(pipeline, kind));
         }
+        for step in Step::ALL {
+            self.steps.remove(&by_step(pipeline, step));
+        }
     }
 }
 
 impl PipelineMetrics {
-    pub fn observe(&self, read_at: Instant, response: &Response) {
-        let (first_token, latency) = (response.first_token.duration_since(read_at), read_at.elapsed());
+    pub fn observe(&self, timeline: &Timeline, response: &Response) {
+        let (first_token, latency) = (response.first_token - timeline.read, timeline.concluded - timeline.read);
         self.first_token.observe(first_token.as_secs_f64());
         self.latency.observe(latency.as_secs_f64());
+        let tokens = if let Output::Text { tokens, .. } = &response.output { tokens.len() } else { 0 };
+        if tokens > 1 {
+            self.per_token.observe((timeline.concluded - response.first_token).as_secs_f64() / (tokens - 1) as f64);
+        }
 
         let mut recent = self.recent.lock();
         let tally = recent.at(now_ms());
         tally.first_token.add(first_token);
         tally.latency.add(latency);
         tally.prompt_tokens += response.prompt_tokens as u64;
-        if let Output::Text { tokens, .. } = &response.output {
-            tally.completion_tokens += tokens.len() as u64;
-        }
+        tally.completion_tokens += tokens as u64;
     }
 
     pub fn count_start(&self) {
         self.starts.inc();
     }
 
-    pub fn count(&self, failure: Option<FailureKind>) {
+    pub fn count(&self, failure: Option<FailureKind>, timeline: &Timeline, committed: Instant) {
+        for (step, time) in timeline.steps(committed) {
+            self.steps[step as usize].observe((time.end - time.start).as_secs_f64());
+        }
         failure.map_or(&self.results, |kind| &self.dead_letters[kind as usize]).inc();
         let mut recent = self.recent.lock();
         let tally = recent.at(now_ms());
@@ -115,6 +136,10 @@ impl PipelineMetrics {
 
 fn labels(pipeline: &Name) -> Labels {
     vec![("pipeline", pipeline.to_string())]
+}
+
+fn by_step(pipeline: &Name, step: Step) -> Labels {
+    vec![("pipeline", pipeline.to_string()), ("stage", step.as_str().to_owned())]
 }
 
 fn by_kind(pipeline: &Name, kind: FailureKind) -> Labels {

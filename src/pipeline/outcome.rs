@@ -12,11 +12,13 @@ use sha2::{Digest, Sha256};
 
 use super::failure::{Failure, FailureKind};
 use super::stage::Stage;
+use super::timeline::Timeline;
 use super::window::Sink;
 use crate::cluster::catalog::PipelineId;
 use crate::manifest::{Included, Name};
 use crate::partition::Incarnation;
 use crate::record::Decoded;
+use crate::telemetry::traces::TRACEPARENT;
 
 const ID_HEADER: &str = "fatwood.id";
 
@@ -51,7 +53,6 @@ pub struct Question {
     pub input: Input,
     pub sampling: Option<Sampling>,
     pub truncated: bool,
-    pub read_at: Instant,
 }
 
 pub struct Outcome {
@@ -63,19 +64,31 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// The result for `record`, or a dead letter if the output topic has no room for it.
-    pub fn answer(stage: &Stage, id: OutcomeId, record: Record, question: &Question, response: &Response) -> Outcome {
+    /// The result for `record`, or a dead letter if the output topic has no room for it. A `traceparent` takes the
+    /// place of the record's own, in a result only.
+    pub fn answer(
+        stage: &Stage,
+        id: OutcomeId,
+        record: Record,
+        question: &Question,
+        response: &Response,
+        timeline: &Timeline,
+        traceparent: Option<String>,
+    ) -> Outcome {
         let output = stage.sink(Sink::Output);
         // A larger record would leave no room for its headers, were it to become another pipeline's dead letter.
         let limit = output.settings.max_batch_bytes.min(batch::MAX_RECORD_BYTES);
         let mut value = Capped { kept: Vec::new(), limit, excess: 0 };
-        serde_json::to_writer(&mut value, &ResultValue::new(stage, id, question, response))
+        serde_json::to_writer(&mut value, &ResultValue::new(stage, id, question, response, timeline))
             .expect("a result has only string keys");
-        let kept = record.headers.iter().filter(|header| header.key != ID_HEADER).cloned();
+        let is_replaced =
+            |header: &Header| header.key == ID_HEADER || traceparent.is_some() && header.key == TRACEPARENT;
+        let kept = record.headers.iter().filter(|header| !is_replaced(header)).cloned();
+        let traceparent = traceparent.as_ref().map(|value| header(TRACEPARENT, value));
         let result = Outcome {
             key: record.key.clone(),
             value: Some(value.kept.into()),
-            headers: kept.chain([header(ID_HEADER, id)]).collect(),
+            headers: kept.chain(traceparent).chain([header(ID_HEADER, id)]).collect(),
             failure: None,
         };
         let bytes = batch::HEADER_BYTES + result.bytes() + value.excess;
@@ -204,7 +217,13 @@ enum AskedInput<'a> {
 }
 
 impl<'a> ResultValue<'a> {
-    fn new(stage: &'a Stage, id: OutcomeId, question: &'a Question, response: &'a Response) -> ResultValue<'a> {
+    fn new(
+        stage: &'a Stage,
+        id: OutcomeId,
+        question: &'a Question,
+        response: &'a Response,
+        timeline: &Timeline,
+    ) -> ResultValue<'a> {
         let spec = &stage.pipeline.spec;
         let (answer, completion_tokens) = match &response.output {
             Output::Text { text, tokens, finish_reason } => {
@@ -222,7 +241,7 @@ impl<'a> ResultValue<'a> {
             Input::Text(text) => AskedInput::Input(text),
         };
         let asked = Asked { input, sampling: question.sampling.as_ref() };
-        let until = |moment: Instant| moment.duration_since(question.read_at).as_millis();
+        let until = |moment: Instant| moment.duration_since(timeline.read).as_millis();
         ResultValue {
             id: id.to_string(),
             pipeline: &stage.pipeline.name,
@@ -235,7 +254,7 @@ impl<'a> ResultValue<'a> {
             timing_ms: Timing {
                 queued: until(response.started),
                 first_token: until(response.first_token),
-                total: until(Instant::now()),
+                total: until(timeline.concluded),
             },
             input: spec.include.contains(&Included::Input).then_some(&question.decoded),
             request: spec.include.contains(&Included::Request).then_some(asked),

@@ -6,7 +6,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fatwood_engine::ModelError;
 use fatwood_storage::Offset;
@@ -16,7 +16,8 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
 
-use super::intake::{Arrival, Held, Intake, IntakeError};
+use super::errand::Held;
+use super::intake::{Arrival, Intake, IntakeError};
 use super::site::Site;
 use super::stage::Stage;
 use super::window::{Advance, Finished, Sink, Window};
@@ -120,7 +121,7 @@ impl Runner {
     pub async fn run(self) -> Result<Infallible, RunnerError> {
         let (sender, arrivals) = mpsc::channel(ARRIVALS_QUEUED_MAX);
         let (stage, input, courier) = (self.stage.clone(), self.input.clone(), self.site.courier.clone());
-        let intake = Intake { stage, input, courier, settled: self.settled.clone() };
+        let intake = Intake { stage, input, courier, settled: self.settled.clone(), sightings: Arc::default() };
         tokio::select! {
             stopped = intake.run(self.watermark.subscribe(), sender) => Ok(stopped?),
             stopped = self.settle_all(arrivals) => stopped,
@@ -190,7 +191,8 @@ impl Runner {
         let origin = Origin { source: self.source, epoch: self.epoch, offsets: offsets.clone(), watermark };
         send(&self.site, self.stage.sink(sink).sink_for(self.source.input), Settle::new(origin, &batch.finish()))
             .await?;
-        outcomes.iter().for_each(|(_, held)| self.stage.metrics.count(held.outcome.failure));
+        let committed = Instant::now();
+        outcomes.into_iter().for_each(|(_, held)| held.report(&self.stage, committed));
         Ok(Written::Outcomes(sink, offsets))
     }
 

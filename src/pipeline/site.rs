@@ -2,6 +2,7 @@
 
 use crate::cluster::Metadata;
 use crate::partition::{Courier, Partitions};
+use crate::telemetry::traces::Tracer;
 
 #[derive(Clone)]
 pub struct Site {
@@ -10,4 +11,5 @@ pub struct Site {
     pub partitions: Partitions,
     /// For writing.
     pub courier: Courier,
+    pub tracer: Option<Tracer>,
 }

@@ -11,6 +11,7 @@ use super::window::Sink;
 use crate::cluster::catalog::{Catalog, Pipeline, Topic};
 use crate::manifest::KeyError;
 use crate::models::LoadedModel;
+use crate::telemetry::traces::{Pace, Trace, Tracer};
 
 /// For the records that a pipeline has read and not yet settled. The rest of its backlog stays on disk.
 const MEMORY_BYTES_MAX: usize = 128 << 20;
@@ -30,6 +31,8 @@ pub struct Stage {
     sinks: [Topic; 2],
     memory: Arc<Semaphore>,
     readers: Semaphore,
+    tracer: Option<Tracer>,
+    new_traces: Pace,
 }
 
 impl Stage {
@@ -38,6 +41,7 @@ impl Stage {
         pipeline: &Pipeline,
         model: LoadedModel,
         metrics: PipelineMetrics,
+        tracer: Option<Tracer>,
     ) -> Result<Stage, KeyError> {
         Ok(Stage {
             pipeline: pipeline.clone(),
@@ -48,6 +52,8 @@ impl Stage {
             sinks: pipeline.sinks().map(|name| catalog.topics[name].clone()),
             memory: Arc::new(Semaphore::new(MEMORY_BYTES_MAX)),
             readers: Semaphore::new(READERS_MAX),
+            tracer,
+            new_traces: Pace::default(),
         })
     }
 
@@ -66,6 +72,11 @@ impl Stage {
 
     pub fn sink(&self, sink: Sink) -> &Topic {
         &self.sinks[sink as usize]
+    }
+
+    /// `None` unless traces are on, and `record` is sampled.
+    pub fn trace(&self, record: &Record) -> Option<Trace> {
+        self.tracer.as_ref()?.begin(&record.headers, &self.new_traces)
     }
 
     /// First come, first served. No record that has been handed on needs a turn to finish, so turns always end.

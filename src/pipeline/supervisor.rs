@@ -23,6 +23,7 @@ use crate::manifest::Name;
 use crate::models::Roster;
 use crate::partition::{Courier, Partitions};
 use crate::telemetry::Health;
+use crate::telemetry::traces::Tracer;
 
 /// How soon a model that has stopped is noticed.
 const ROUND_PERIOD: Duration = Duration::from_secs(1);
@@ -48,10 +49,11 @@ impl Supervisor {
         partitions: Partitions,
         roster: Arc<Roster>,
         courier: Courier,
+        tracer: Option<Tracer>,
         registry: &mut Registry,
     ) -> Arc<Supervisor> {
         let supervisor = Arc::new(Supervisor {
-            site: Site { metadata, partitions, courier },
+            site: Site { metadata, partitions, courier, tracer },
             roster,
             metrics: Metrics::register(registry),
             crews: Mutex::default(),
@@ -185,7 +187,7 @@ impl Supervisor {
             Err(Health::Starting) => return Err(Health::Starting),
             _ => return Err(Health::Failed { error: format!("its model {:?} is not loaded", spec.model) }),
         };
-        let stage = Stage::new(catalog, pipeline, model, self.metrics.of(&pipeline.name));
+        let stage = Stage::new(catalog, pipeline, model, self.metrics.of(&pipeline.name), self.site.tracer.clone());
         stage.map_err(|error| Health::Failed { error: error.to_string() })
     }
 

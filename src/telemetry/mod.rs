@@ -4,6 +4,7 @@ mod activity;
 mod events;
 mod health;
 mod logging;
+pub mod traces;
 
 pub use activity::Activity;
 pub use events::{Announcement, Event};

@@ -1,14 +1,12 @@
 //! The three requests that are made of the hub, and what its refusals mean.
 
 use std::io::Read;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::{Response, StatusCode, header};
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::{Agent, Body, RequestBuilder};
 
@@ -23,16 +21,7 @@ const JSON_BYTES_MAX: u64 = 10 << 20;
 const LISTING_PAGES_MAX: usize = 20;
 
 pub fn agent(settings: &Settings) -> Agent {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(provider)
-        .build();
-    Agent::config_builder()
-        .tls_config(tls)
-        .user_agent(concat!("fatwood/", env!("CARGO_PKG_VERSION")))
-        .http_status_as_error(false)
+    crate::https::agent_config()
         // Small files redirect within the hub and need the token. Large ones go to a store that must not see it.
         .redirect_auth_headers(RedirectAuthHeaders::SameHost)
         .timeout_resolve(Some(CONNECT_TIMEOUT))

@@ -1,0 +1,70 @@
+//! When each thing happened to one record. Its metrics, its spans and its result's timings all come from here.
+
+use std::ops::Range;
+use std::time::Instant;
+
+/// What users know as a record's stages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    /// From its arrival on this node until the model begins on it.
+    Queue,
+    /// Decoding, the templates and tokenising. That is done ahead of the model, so it lies within the queue.
+    Prompt,
+    Prefill,
+    Decode,
+    /// It includes the wait for earlier records with the same key.
+    Commit,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timeline {
+    pub arrived: Instant,
+    pub read: Instant,
+    pub prepared: Instant,
+    /// `None` unless the model answered.
+    pub run: Option<Run>,
+    /// When its outcome was known.
+    pub concluded: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub started: Instant,
+    pub first_token: Instant,
+    pub generates: bool,
+}
+
+impl Step {
+    pub const ALL: [Step; 5] = [Step::Queue, Step::Prompt, Step::Prefill, Step::Decode, Step::Commit];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Step::Queue => "queue",
+            Step::Prompt => "prompt",
+            Step::Prefill => "prefill",
+            Step::Decode => "decode",
+            Step::Commit => "commit",
+        }
+    }
+}
+
+impl Timeline {
+    /// Of a record that has just been prepared, and has no other history yet.
+    pub fn prepared_since(read: Instant) -> Timeline {
+        let now = Instant::now();
+        Timeline { arrived: read, read, prepared: now, run: None, concluded: now }
+    }
+
+    /// Those that the record went through, in the order in which they began.
+    pub fn steps(&self, committed: Instant) -> impl Iterator<Item = (Step, Range<Instant>)> + Clone + use<> {
+        let Timeline { arrived, read, prepared, run, concluded } = *self;
+        let steps = [
+            Some((Step::Queue, arrived..run.map_or(prepared, |run| run.started))),
+            Some((Step::Prompt, read..prepared)),
+            run.map(|run| (Step::Prefill, run.started..run.first_token)),
+            run.filter(|run| run.generates).map(|run| (Step::Decode, run.first_token..concluded)),
+            Some((Step::Commit, concluded..committed)),
+        ];
+        steps.into_iter().flatten()
+    }
+}
