@@ -12,6 +12,8 @@ pub mod node;
 pub mod http;
 pub mod kafka;
 
+pub mod browse;
+
 pub mod pipeline;
 
 pub mod coordinator;

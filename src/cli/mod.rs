@@ -7,7 +7,6 @@ mod consume;
 mod delete;
 mod demo;
 mod lines;
-mod partitioner;
 mod pipeline;
 mod produce;
 mod recover;

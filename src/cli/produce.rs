@@ -9,12 +9,12 @@ use anyhow::{Context, Result, anyhow};
 use fatwood_storage::batch::{BatchBuilder, record_bytes_max};
 
 use super::lines::Lines;
-use super::partitioner::partition_of;
 use super::remote::Remote;
 use crate::cluster::catalog::CatalogError;
 use crate::cluster::now_ms;
 use crate::kafka::client::Client;
 use crate::manifest::{Name, TopicSettings};
+use crate::partition::partition_of;
 
 /// Lines are sent once this many bytes of them have gathered, or when no more are at hand.
 const SEND_BYTES: usize = 1 << 20;

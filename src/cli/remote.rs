@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
-use ureq::http::{Response, Uri};
-use ureq::{Agent, Body};
+use ureq::http::{HeaderValue, Request, Response, Uri};
+use ureq::middleware::MiddlewareNext;
+use ureq::{Agent, Body, SendBody};
 
 use crate::cluster::NodeId;
-use crate::http::{Changes, Departure, ErrorBody, JoinToken, Status};
+use crate::http::{COMMAND_HEADER, Changes, Departure, ErrorBody, JoinToken, Status};
 use crate::kafka::client::Client;
 use crate::manifest::{HostPort, Manifest, Name};
 
@@ -99,9 +100,16 @@ fn agent() -> Agent {
     Agent::config_builder()
         .proxy(None)
         .http_status_as_error(false)
+        .middleware(as_command)
         .timeout_connect(Some(CONNECT_TIMEOUT))
         .build()
         .into()
+}
+
+/// Lets `--url` have any name that leads to the node.
+fn as_command(mut request: Request<SendBody>, next: MiddlewareNext) -> Result<Response<Body>, ureq::Error> {
+    request.headers_mut().insert(COMMAND_HEADER, HeaderValue::from_static("1"));
+    next.handle(request)
 }
 
 fn plain_http(text: &str) -> Result<Uri, &'static str> {

@@ -5,6 +5,7 @@
 //! `fatwood.<pipeline>` is a read-only view of that pipeline's progress.
 
 mod error;
+mod inquiry;
 pub mod limits;
 mod listing;
 mod membership;
@@ -71,7 +72,9 @@ impl Coordinator {
         tasks.spawn(writer.run(stop.clone()));
         tasks.close();
         let progress = Progress::serve(metadata.clone(), partitions);
-        Coordinator { metadata, office, progress, sessions, offsets, stop, tasks }
+        let coordinator = Coordinator { metadata, office, progress, sessions, offsets, stop, tasks };
+        coordinator.answer_inquiries();
+        coordinator
     }
 
     /// The partition whose leader is the coordinator. Its topic is made when it is first needed.

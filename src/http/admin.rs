@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::rejection::JsonRejection;
+use axum::extract::rejection::{JsonRejection, PathRejection};
 use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::error::{ErrorBody, ErrorKind};
@@ -39,6 +40,11 @@ pub async fn delete(
     Path((kind, name)): Path<(Kind, String)>,
 ) -> Result<Json<Changes>, ErrorBody> {
     finish(async move { deployer.delete(kind, &name).await }).await
+}
+
+/// Any two words match the path of [`delete`], so it is only the method that is wrong if the first is a kind.
+pub async fn misdirected(path: Result<Path<(Kind, String)>, PathRejection>) -> StatusCode {
+    if path.is_ok() { StatusCode::METHOD_NOT_ALLOWED } else { StatusCode::NOT_FOUND }
 }
 
 pub async fn pause(

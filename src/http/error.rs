@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
+use crate::browse::BrowseError;
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
 use crate::pipeline::DeployError;
@@ -27,12 +28,21 @@ struct Detail {
 pub enum ErrorKind {
     /// The request, or the manifest in it, is wrong.
     Invalid,
+    /// It seems to come from another site's page.
+    Forbidden,
     NotFound,
+    /// The path has no route with this method.
+    Method,
     Conflict,
+    TooLarge,
+    /// The node has too many such requests under way.
+    Busy,
     /// A model could not be fetched or loaded.
     Model,
     /// Too many nodes are out of reach to decide anything. The same request may succeed later.
     NoMajority,
+    /// A partition has no leader that answers. The same request may succeed later.
+    Unavailable,
     Internal,
 }
 
@@ -78,16 +88,43 @@ impl From<DeployError> for ErrorBody {
     }
 }
 
+impl From<BrowseError> for ErrorBody {
+    fn from(error: BrowseError) -> ErrorBody {
+        let kind = match error {
+            BrowseError::Catalog(error) => return error.into(),
+            BrowseError::Metadata(error) => return error.into(),
+            BrowseError::NoPartition { .. } | BrowseError::NoRecord { .. } => ErrorKind::NotFound,
+            BrowseError::NarrowCursor(_) => ErrorKind::Invalid,
+            BrowseError::TooLarge { .. } | BrowseError::Headers(_) => ErrorKind::TooLarge,
+            BrowseError::Offline(_) | BrowseError::InDoubt(_) => ErrorKind::Unavailable,
+            BrowseError::ForeignCursor(_) | BrowseError::ForeignTicket(_) | BrowseError::Refused(_) => {
+                ErrorKind::Conflict
+            }
+            BrowseError::Damaged(_) => ErrorKind::Internal,
+        };
+        ErrorBody::new(kind, error)
+    }
+}
+
+impl ErrorKind {
+    pub(super) fn status(self) -> StatusCode {
+        match self {
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::Forbidden => StatusCode::FORBIDDEN,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Method => StatusCode::METHOD_NOT_ALLOWED,
+            ErrorKind::Conflict => StatusCode::CONFLICT,
+            ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorKind::Model => StatusCode::FAILED_DEPENDENCY,
+            ErrorKind::Busy => StatusCode::TOO_MANY_REQUESTS,
+            ErrorKind::NoMajority | ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+}
+
 impl IntoResponse for ErrorBody {
     fn into_response(self) -> Response {
-        let status = match self.kind() {
-            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
-            ErrorKind::NotFound => StatusCode::NOT_FOUND,
-            ErrorKind::Conflict => StatusCode::CONFLICT,
-            ErrorKind::Model => StatusCode::FAILED_DEPENDENCY,
-            ErrorKind::NoMajority => StatusCode::SERVICE_UNAVAILABLE,
-            ErrorKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        (status, Json(self)).into_response()
+        (self.kind().status(), Json(self)).into_response()
     }
 }

@@ -18,11 +18,12 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::browse::Browser;
 use crate::cluster::catalog::{Catalog, Change, Profile};
 use crate::cluster::view::Phase;
 use crate::cluster::{Arrival, Metadata, MetadataError};
 use crate::coordinator::Coordinator;
-use crate::http::{self, NodeStatus, Observer};
+use crate::http::{self, Guard, NodeStatus, Observer};
 use crate::kafka::Broker;
 use crate::manifest::Manifest;
 use crate::models::{Hub, Library, Roster};
@@ -126,7 +127,15 @@ impl Node {
         });
 
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-        tasks.spawn(http::serve(http_listener, observer.clone(), deployer.clone(), registry, stop.clone()));
+        let parts = http::Parts {
+            observer: observer.clone(),
+            deployer: deployer.clone(),
+            coordinator: coordinator.clone(),
+            browser: Browser::start(metadata.clone(), partitions.clone(), scribe.clone(), stop.clone()),
+            registry,
+        };
+        let guard = Guard::new(http.ip(), &profile, &settings.allowed_hosts);
+        tasks.spawn(http::serve(http_listener, guard, parts, stop.clone()));
         let broker = Some((broker, kafka_listener));
         Ok(Node {
             kafka,

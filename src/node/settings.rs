@@ -1,6 +1,7 @@
 //! A node's settings. Each is a flag, a `FATWOOD_*` variable and a key in the config file, in that order of strength.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use fatwood_engine::DeviceChoice;
 use serde::{Deserialize, Deserializer};
 
 use crate::cluster::peers::Token;
+use crate::http::HostName;
 use crate::manifest::{DocumentError, HostPort, Manifest, Name, read_toml};
 use crate::telemetry::LogFormat;
 use crate::telemetry::traces::CollectorUrl;
@@ -65,7 +67,7 @@ pub struct Given {
     /// A label that pipelines can ask for with `nodes`. Repeat it, or separate several with commas
     #[arg(long, env = "FATWOOD_LABEL", value_name = "LABEL")]
     #[serde(alias = "labels", deserialize_with = "one_or_more")]
-    label: Vec<Labels>,
+    label: Vec<Several<Name>>,
 
     /// How much this node sends each second to fill new and lagging replicas [default: 64MiB]
     #[arg(long, env = "FATWOOD_COPY_RATE", value_name = "SIZE")]
@@ -77,6 +79,12 @@ pub struct Given {
           value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true, value_name = "BOOL")]
     #[serde(alias = "allow-anonymous")]
     allow_anonymous: Option<bool>,
+
+    /// Another name by which browsers and programs may call the HTTP port, such as a reverse proxy's. Repeat it, or
+    /// separate several with commas
+    #[arg(long, env = "FATWOOD_ALLOW_HOST", value_name = "NAME")]
+    #[serde(alias = "allow-host", alias = "allow_hosts", deserialize_with = "one_or_more")]
+    allow_host: Vec<Several<HostName>>,
 
     /// Where models run: auto, cpu, or GPUs like cuda:0,cuda:1, of which each gets a replica [default: auto]
     #[arg(long, env = "FATWOOD_DEVICE")]
@@ -118,7 +126,7 @@ struct ListenAddress(SocketAddr);
 
 /// Any number, between commas.
 #[derive(Clone, Debug)]
-struct Labels(Vec<Name>);
+struct Several<T>(Vec<T>);
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {
@@ -132,6 +140,7 @@ pub struct Settings {
     pub advertise_peer: Option<HostPort>,
     pub join: Option<Token>,
     pub labels: BTreeSet<Name>,
+    pub allowed_hosts: BTreeSet<HostName>,
     /// In bytes per second.
     pub copy_rate: u64,
     pub device: DeviceChoice,
@@ -222,6 +231,7 @@ impl Given {
         // A template for several nodes leaves the variable empty for the first.
         let token = [self.join, file.join].into_iter().flatten().find(|token| !token.trim().is_empty());
         let labels = if self.label.is_empty() { file.label } else { self.label };
+        let hosts = if self.allow_host.is_empty() { file.allow_host } else { self.allow_host };
         Ok(Settings {
             peer,
             advertise_peer,
@@ -229,6 +239,7 @@ impl Given {
             // Parsed here, because clap would print a token that it cannot parse, and most of the secret with it.
             join: token.map(|token| token.parse()).transpose().map_err(SettingsError::Token)?,
             labels: labels.into_iter().flat_map(|labels| labels.0).collect(),
+            allowed_hosts: hosts.into_iter().flat_map(|hosts| hosts.0).collect(),
             copy_rate: copy_rate.as_u64(),
             kafka: listener("kafka", self.kafka.or(file.kafka), 9092)?,
             http: listener("http", self.http.or(file.http), 8092)?,
@@ -253,27 +264,27 @@ impl FromStr for ListenAddress {
     }
 }
 
-impl FromStr for Labels {
+impl<T: FromStr<Err: Display>> FromStr for Several<T> {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Labels, String> {
-        let labels = text.split(',').map(str::trim).filter(|label| !label.is_empty());
-        labels.map(Name::from_str).collect::<Result<_, _>>().map(Labels).map_err(|error| error.to_string())
+    fn from_str(text: &str) -> Result<Several<T>, String> {
+        let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        names.map(T::from_str).collect::<Result<_, _>>().map(Several).map_err(|error| error.to_string())
     }
 }
 
-fn one_or_more<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Labels>, D::Error> {
+fn one_or_more<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<Vec<T>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a label or a list of labels")]
+    #[serde(untagged, expecting = "expected a name or a list of names")]
     enum Texts {
         One(String),
         More(Vec<String>),
     }
-    let labels = match Texts::deserialize(input)? {
+    let texts = match Texts::deserialize(input)? {
         Texts::One(text) => vec![text],
-        Texts::More(labels) => labels,
+        Texts::More(texts) => texts,
     };
-    labels.iter().map(|label| label.parse().map_err(serde::de::Error::custom)).collect()
+    texts.iter().map(|text| text.parse().map_err(serde::de::Error::custom)).collect()
 }
 
 /// Reads a key of the config file as its flag is read.

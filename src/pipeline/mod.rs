@@ -29,5 +29,6 @@ mod upkeep;
 mod window;
 
 pub use deploy::{DeployError, Deployer, check, check_recipes};
+pub use outcome::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};
 pub use recent::{Durations, RECENT_SECONDS, Tally};
 pub use supervisor::Supervisor;

@@ -20,7 +20,8 @@ use crate::partition::Incarnation;
 use crate::record::Decoded;
 use crate::telemetry::traces::TRACEPARENT;
 
-const ID_HEADER: &str = "fatwood.id";
+pub const ID_HEADER: &str = "fatwood.id";
+pub const ERROR_KIND_HEADER: &str = "fatwood.error.kind";
 
 /// Names one input record within one pipeline, and so is the same on every attempt.
 #[derive(Clone, Copy)]
@@ -106,7 +107,7 @@ impl Outcome {
         let Record { key, value, mut headers, .. } = record;
         headers.extend([
             header(ID_HEADER, id),
-            header("fatwood.error.kind", failure.kind.as_str()),
+            header(ERROR_KIND_HEADER, failure.kind.as_str()),
             header("fatwood.error.message", failure.message),
             header("__connect.errors.topic", &stage.input.name),
             header("__connect.errors.partition", id.partition),
