@@ -50,7 +50,7 @@ enum Answer {
 
 impl Demo {
     pub async fn run(self) -> Result<()> {
-        let service = Service::begin(self.settings)?;
+        let service = Service::begin(self.settings).await?;
         let mut manifest = service.settings().manifest()?;
         let demo: Manifest = toml::from_str(MANIFEST)?;
         manifest.models.extend(demo.models.clone());

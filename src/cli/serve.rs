@@ -17,7 +17,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        let service = Service::begin(self.settings)?;
+        let service = Service::begin(self.settings).await?;
         let manifest = service.settings().manifest()?;
         let work = async |node: &mut Node| {
             start(node, &manifest).await?;

@@ -25,9 +25,9 @@ pub struct Service {
 
 impl Service {
     /// Takes over the process's signals and its log.
-    pub fn begin(given: Given) -> Result<Service> {
+    pub async fn begin(given: Given) -> Result<Service> {
         let herald = Herald::new();
-        let signals = Signals::catch(herald.clone())?;
+        let signals = Signals::catch(herald.clone()).await?;
         let settings = Arc::new(given.clone().resolve()?);
         telemetry::start_logging(settings.log_format);
         herald.enter(Stage::Starting);

@@ -1,12 +1,13 @@
-//! SIGTERM and SIGINT stop the node, and SIGHUP reloads it. They are heard on a task of their own, whatever the node
-//! is waiting for.
+//! SIGTERM and SIGINT stop the node, and SIGHUP reloads it. They are heard on a thread of their own, whatever the
+//! node's threads are stuck in.
 
 use std::io::{self, IsTerminal, stderr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::herald::{Herald, Stage};
@@ -20,28 +21,17 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn catch(herald: Arc<Herald>) -> io::Result<Arc<Signals>> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let (mut hangup, had_terminal) = (signal(SignalKind::hangup())?, stderr().is_terminal());
-        let signals = Arc::new(Signals::default());
+    pub async fn catch(herald: Arc<Herald>) -> io::Result<Arc<Signals>> {
+        let (signals, (report, caught)) = (Arc::new(Signals::default()), oneshot::channel());
         let own = signals.clone();
-        tokio::spawn(async move {
-            loop {
-                tokio::select! {
-                    Some(()) = terminate.recv() => own.on_stop(&herald),
-                    Some(()) = interrupt.recv() => own.on_stop(&herald),
-                    Some(()) = hangup.recv() => {
-                        if !had_terminal || stderr().is_terminal() {
-                            own.reload.notify_one();
-                        } else if !own.stop.is_cancelled() {
-                            // Its terminal has closed, of which both the shell and the kernel may tell it.
-                            own.on_stop(&herald);
-                        }
-                    }
-                    else => return,
-                }
-            }
-        });
+        let listen = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+            runtime.block_on(own.listen(&herald, report))
+        };
+        let listener = thread::Builder::new().name("fatwood-signals".to_owned()).spawn(listen)?;
+        if caught.await.is_err() {
+            listener.join().expect("catching signals does not panic")?;
+        }
         Ok(signals)
     }
 
@@ -54,6 +44,26 @@ impl Signals {
     /// Resolves if a reload was asked for since it last did.
     pub async fn reload(&self) {
         self.reload.notified().await;
+    }
+
+    async fn listen(&self, herald: &Herald, caught: oneshot::Sender<()>) -> io::Result<()> {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (mut hangup, had_terminal) = (signal(SignalKind::hangup())?, stderr().is_terminal());
+        caught.send(()).unwrap_or_default();
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => self.on_stop(herald),
+                _ = interrupt.recv() => self.on_stop(herald),
+                _ = hangup.recv() => {
+                    if !had_terminal || stderr().is_terminal() {
+                        self.reload.notify_one();
+                    } else if !self.stop.is_cancelled() {
+                        // Its terminal has closed, of which both the shell and the kernel may tell it.
+                        self.on_stop(herald);
+                    }
+                }
+            }
+        }
     }
 
     fn on_stop(&self, herald: &Herald) {

@@ -26,7 +26,7 @@ pub fn start(vitals: Arc<Vitals>, herald: Arc<Herald>) -> io::Result<()> {
     let watch = move || {
         let mut is_withheld = false;
         loop {
-            if limit.is_some() || herald.is_timed() {
+            if limit.is_some() || herald.is_timed() || is_withheld {
                 let answered = probe.run(|why| {
                     is_withheld = true;
                     tracing::warn!("withholding the watchdog's beat: {why}");

@@ -16,6 +16,7 @@ use crate::cluster::peers::{self, Peers, Port, Token};
 use crate::cluster::steward::Steward;
 use crate::cluster::view::View;
 use crate::cluster::{GroupId, Groups, Opening, Seat, unblock};
+use crate::telemetry::Activity;
 
 pub struct Arrival {
     /// A node that is alone starts without it.
@@ -123,6 +124,7 @@ async fn join(root: &Path, folder: &Path, port: &Port, token: &Token, profile: P
     if log.next_index() > 0 {
         return Err(MetadataError::Lost(Seat::path(root)));
     }
+    let _activity = Activity::begin(format!("joining the cluster through {}", token.address()));
     let seat = peers::join(port.socket.try_clone().map_err(MetadataError::NoPort)?, token, profile).await?;
     let saved = seat.clone();
     on_disk(root, move |root| saved.save(root)).await?;
