@@ -3,10 +3,12 @@
 mod apply;
 mod check;
 mod cluster;
+mod completions;
 mod consume;
 mod delete;
 mod demo;
 mod lines;
+mod man;
 mod pipeline;
 mod produce;
 mod recover;
@@ -22,7 +24,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cluster::catalog::CatalogError;
 use crate::http::{ErrorBody, ErrorKind};
@@ -61,6 +63,10 @@ enum Command {
     Cluster(cluster::Cluster),
     /// Check each kernel and whole models on this machine's device against the CPU, with no download
     Selftest(selftest::Selftest),
+    /// Print the completions for a shell
+    Completions(completions::Completions),
+    /// Print the man page, or write one for every command
+    Man(man::Man),
 }
 
 pub fn main() -> ExitCode {
@@ -96,6 +102,8 @@ fn run(command: Command) -> Result<()> {
         Command::Pipeline(pipeline) => pipeline.run(),
         Command::Cluster(cluster) => cluster.run(),
         Command::Selftest(selftest) => selftest.run(),
+        Command::Completions(completions) => completions.run(Command::command()),
+        Command::Man(man) => man.run(Command::command()),
     }
 }
 
