@@ -33,7 +33,9 @@ def main() -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="benches/run", description=__doc__, epilog="For three nodes, see `benches/run cluster --help`."
+        prog="benches/run",
+        description=__doc__,
+        epilog="See also `benches/run cluster --help` and `benches/run startup --help`.",
     )
     parser.add_argument("benchmark", nargs="?", choices=[*BENCHMARKS, "all"], default="all")
     parser.add_argument(
