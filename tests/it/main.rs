@@ -9,6 +9,7 @@ mod damage;
 mod gpu;
 mod history;
 mod kill;
+mod package;
 mod pipelines;
 mod protocol;
 mod references;
