@@ -49,7 +49,6 @@ fn the_deb_serves_as_its_user_and_keeps_its_data_through_upgrade_removal_and_pur
     let refused = service.reload();
     assert!(refused.code == Some(2) && refused.stderr.contains("mistake"), "{refused:?}");
     machine.run(&format!("sed -i /^mistake/d {MANIFEST}"));
-    eventually(PATIENCE, "a beat", || service.notices.all().iter().any(|line| line == "WATCHDOG=1").then_some(()));
 
     // The old node serves through an upgrade, which keeps all that the operator chose.
     machine.append(SETTINGS, "labels = [\"edited\"]\n");
@@ -59,6 +58,7 @@ fn the_deb_serves_as_its_user_and_keeps_its_data_through_upgrade_removal_and_pur
     assert_eq!(fingerprint(&machine, "/etc/fatwood"), settings);
     assert!(!machine.has(ENABLED));
     assert_eq!(answer(&machine, "second"), ["first", "second"]);
+    service.await_notice("WATCHDOG=1");
     service.stop();
 
     let data = fingerprint(&machine, "/var/lib/fatwood");
@@ -167,7 +167,7 @@ fn answer(machine: &Machine, text: &str) -> Vec<String> {
         result["input"].as_str().unwrap().to_owned()
     };
     eventually(PATIENCE, &format!("the result of {text:?}"), || {
-        let texts = Vec::from_iter(machine.run("fatwood consume vectors --exit").lines().map(answered));
+        let texts = Vec::from_iter(machine.attempt("fatwood consume vectors --exit").stdout.lines().map(answered));
         texts.iter().any(|each| each == text).then_some(texts)
     })
 }

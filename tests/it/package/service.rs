@@ -6,7 +6,7 @@ use std::thread;
 
 use super::machine::Machine;
 use crate::support::command::Process;
-use crate::support::{Finished, Notices};
+use crate::support::{Finished, Notices, PATIENCE, eventually};
 
 pub struct Service<'a> {
     machine: &'a Machine,
@@ -16,7 +16,7 @@ pub struct Service<'a> {
 }
 
 impl<'a> Service<'a> {
-    /// Returns once the node has said READY.
+    /// Returns once the node has said READY, and serves.
     pub fn start(machine: &'a Machine, unit_path: &str) -> Service<'a> {
         let unit = machine.run(&format!("cat {unit_path}"));
         assert_eq!(value(&unit, "Type"), "notify");
@@ -32,7 +32,15 @@ impl<'a> Service<'a> {
         let process = Process::spawn(machine.shell(&script).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
         let service = Service { machine, unit, process, notices };
         service.notices.expect("READY=1");
+        // A node that is slow to find its majority says READY before it serves.
+        service.await_notice("STATUS=Serving");
         service
+    }
+
+    /// Waits until a notice that begins with `start` has come, in whatever order.
+    #[track_caller]
+    pub fn await_notice(&self, start: &str) {
+        eventually(PATIENCE, start, || self.notices.all().iter().any(|line| line.starts_with(start)).then_some(()));
     }
 
     /// The name of the user that the node runs as.
