@@ -14,6 +14,7 @@ pub mod kafka;
 
 pub mod browse;
 
+pub mod backup;
 pub mod pipeline;
 
 pub mod coordinator;

@@ -1,6 +1,7 @@
 //! The commands. Each exits with 0 when done, 1 when it failed, and 2 for wrong usage or a wrong manifest.
 
 mod apply;
+mod backup;
 mod check;
 mod cluster;
 mod completions;
@@ -14,6 +15,7 @@ mod produce;
 mod recover;
 mod remote;
 mod remove;
+mod restore;
 mod selftest;
 mod serve;
 mod status;
@@ -61,6 +63,10 @@ enum Command {
     /// Add and remove nodes
     #[command(subcommand)]
     Cluster(cluster::Cluster),
+    /// Copy a running node or cluster into a folder, without stopping it
+    Backup(backup::Backup),
+    /// Make a node's data folder from a backup, or only check the backup
+    Restore(restore::Restore),
     /// Check each kernel and whole models on this machine's device against the CPU, with no download
     Selftest(selftest::Selftest),
     /// Print the completions for a shell
@@ -101,6 +107,8 @@ fn run(command: Command) -> Result<()> {
         Command::Consume(consume) => block_on(consume.run()),
         Command::Pipeline(pipeline) => pipeline.run(),
         Command::Cluster(cluster) => cluster.run(),
+        Command::Backup(backup) => backup.run(),
+        Command::Restore(restore) => restore.run(),
         Command::Selftest(selftest) => selftest.run(),
         Command::Completions(completions) => completions.run(Command::command()),
         Command::Man(man) => man.run(Command::command()),

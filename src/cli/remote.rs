@@ -1,5 +1,6 @@
 //! The node that a command talks to.
 
+use std::io::Read;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use serde::de::DeserializeOwned;
 use ureq::http::{HeaderValue, Request, Response, Uri};
 use ureq::middleware::MiddlewareNext;
 use ureq::{Agent, Body, SendBody};
+use uuid::Uuid;
 
 use crate::cluster::NodeId;
 use crate::http::{COMMAND_HEADER, Changes, Departure, ErrorBody, JoinToken, Status};
@@ -64,6 +66,16 @@ impl Remote {
         self.get(&format!("cluster/nodes/{node}"))
     }
 
+    /// Has no time limit.
+    pub fn backup(&self) -> Result<impl Read + use<>> {
+        Ok(self.accept(agent().post(self.route("backups")).send_empty())?.into_body().into_reader())
+    }
+
+    pub fn confirm_backup(&self, id: Uuid) -> Result<()> {
+        let request = agent().post(self.route(&format!("backups/{id}/stored")));
+        self.accept(request.config().timeout_global(Some(STATUS_TIMEOUT)).build().send_empty()).map(drop)
+    }
+
     /// Connects to the Kafka port that `status` names.
     pub async fn kafka(&self, status: &Status) -> Result<Client> {
         let named = &status.nodes.first().context("the status names no node")?.node.kafka;
@@ -83,16 +95,25 @@ impl Remote {
     }
 
     fn read<T: DeserializeOwned>(&self, response: Result<Response<Body>, ureq::Error>) -> Result<T> {
-        let url = &self.url;
+        let mut response = self.accept(response)?;
+        let body = response.body_mut().with_config().limit(BODY_BYTES_MAX).read_json();
+        body.map_err(|_| self.foreign(&response))
+    }
+
+    /// Lets only a success through.
+    fn accept(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
         let mut response = response.map_err(|cause| {
-            anyhow!("no node answers at {url} ({cause}); start one with `fatwood serve`, or set --url")
+            anyhow!("no node answers at {} ({cause}); start one with `fatwood serve`, or set --url", self.url)
         })?;
-        let status = response.status();
-        let foreign = |_| anyhow!("{url} answered {status}, but not as a Fatwood node does; check --url");
-        if status.is_success() {
-            return response.body_mut().with_config().limit(BODY_BYTES_MAX).read_json().map_err(foreign);
+        if response.status().is_success() {
+            return Ok(response);
         }
-        Err(response.body_mut().read_json::<ErrorBody>().map_err(foreign)?.into())
+        let error = response.body_mut().read_json::<ErrorBody>();
+        Err(error.map_or_else(|_| self.foreign(&response), Into::into))
+    }
+
+    fn foreign(&self, response: &Response<Body>) -> anyhow::Error {
+        anyhow!("{} answered {}, but not as a Fatwood node does; check --url", self.url, response.status())
     }
 }
 

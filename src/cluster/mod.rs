@@ -19,11 +19,11 @@ use serde::{Deserialize, Serialize};
 
 use self::catalog::PartitionId;
 pub use group::{
-    Commit, DecodeError, Group, GroupError, Groups, Opening, Proposal, Remains, StartError, StateMachine, Tally,
-    prepare_refill, unblock,
+    Baseline, Commit, DecodeError, Excerpt, ExcerptError, Group, GroupError, Groups, Hold, Opening, Point, Proposal,
+    Remains, StartError, StateMachine, Tally, prepare_refill, unblock,
 };
 pub use identity::{IdentityError, remember, replace};
-pub use metadata::{Arrival, Metadata, MetadataError, Survivor};
+pub use metadata::{Arrival, Heir, Metadata, MetadataError, Survivor};
 pub use seat::Seat;
 
 /// Never given twice, not even to a node that comes back with an empty disk.

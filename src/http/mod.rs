@@ -1,6 +1,7 @@
 //! The HTTP port: health, metrics, and the API behind the commands and the console.
 
 mod admin;
+mod backup;
 mod console;
 mod error;
 mod groups;
@@ -91,6 +92,7 @@ fn router(Parts { observer, deployer, coordinator, browser, registry }: Parts) -
         .merge(browsing.with_state(browser))
         .merge(clustering.with_state(observer.metadata.clone()))
         .route("/metrics", get(metrics::scrape).with_state((observer.clone(), Arc::new(registry))))
+        .merge(backup::routes(observer.backups.clone()))
         .merge(console::routes(observer.clone()))
         .merge(observing.with_state(observer))
         .merge(changing.with_state(deployer))

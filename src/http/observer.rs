@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
 use super::status::{ModelStatus, NodeStatus, ReplicaStatus};
+use crate::backup::Backups;
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, Pipeline, PipelineId, Topic, TopicId};
 use crate::models::{Roster, is_needed};
@@ -23,6 +24,7 @@ pub struct Observer {
     pub partitions: Partitions,
     pub roster: Arc<Roster>,
     pub supervisor: Arc<Supervisor>,
+    pub backups: Backups,
     /// Set once the node has applied the manifest it was started with.
     pub started: Arc<SetOnce<()>>,
 }

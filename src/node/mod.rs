@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::backup::Backups;
 use crate::browse::Browser;
 use crate::cluster::catalog::{Catalog, Change, Profile};
 use crate::cluster::view::Phase;
@@ -33,7 +34,7 @@ use crate::telemetry::traces::Tracer;
 use crate::telemetry::{Activity, Event};
 use chronicle::Chronicle;
 use ports::Ports;
-pub use recovery::Recovery;
+pub use recovery::{Recovery, restore};
 pub use settings::{Given, Settings, SettingsError};
 pub use vitals::{Part, Vitals};
 
@@ -96,6 +97,7 @@ impl Node {
 
         let mut registry = Registry::with_prefix("fatwood");
         let courier = Courier::start(metadata.clone(), partitions.clone(), &mut registry);
+        let backups = Backups::new(metadata.clone(), courier.clone(), &mut registry);
         let scribe = Scribe::new(metadata.clone(), courier.clone());
         let tracer = Tracer::start(settings.otlp.as_ref(), metadata.node().0, &mut registry)?;
         let supervisor = Supervisor::start(
@@ -123,6 +125,7 @@ impl Node {
             partitions: partitions.clone(),
             roster,
             supervisor: supervisor.clone(),
+            backups,
             started: Arc::default(),
         });
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::orders::{
     AdvanceWatermark, Append, ClaimInput, Fence, FindEnd, Order, ReadExpired, RetireSinks, Settle, StartRunner,
 };
-use super::{OrderError, PartitionError, Partitions};
+use super::{MakeCut, OrderError, PartitionError, Partitions, TakeBaseline};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::peers::{Call, Lane};
 use crate::cluster::view::Picture;
@@ -61,6 +61,8 @@ impl Courier {
         courier.take::<Append>();
         courier.take::<FindEnd>();
         courier.take::<ReadExpired>();
+        courier.take::<TakeBaseline>();
+        courier.take::<MakeCut>();
         courier
     }
 

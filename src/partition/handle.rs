@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fatwood_storage::Offset;
 use fatwood_storage::batch::Batch;
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{Mutex, watch};
 
 use super::replica::Replica;
@@ -250,6 +250,10 @@ impl Partition {
 
     pub(super) fn group(&self) -> &Group {
         &self.0.group
+    }
+
+    pub(super) fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.0.committed.read()
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -4,6 +4,7 @@
 //! gives it offsets. Raft stores and commits it, the `replica` applies it to the committed `state`, and only then is
 //! it answered and readable. [`Partitions`] keeps this node's replicas in step with the catalog.
 
+mod backup;
 mod courier;
 mod duty;
 mod error;
@@ -28,6 +29,7 @@ mod tests;
 mod trim;
 mod writer;
 
+pub use backup::{MakeCut, Rebuild, Replay, TakeBaseline};
 pub use courier::Courier;
 pub use error::{OrderError, PartitionError, PartitionsError};
 pub use handle::Partition;
@@ -36,6 +38,6 @@ pub use partitioner::partition_of;
 pub use salvage::{Holding, Salvage, SalvageError};
 pub use scribe::Scribe;
 pub use set::Partitions;
-pub use state::{Epoch, Incarnation, Origin, Progress, RunnerState, Settled, Source};
+pub use state::{Cut, Epoch, Incarnation, Origin, Progress, RunnerState, Settled, Source, Standing};
 pub use tenure::Tenure;
 pub use writer::Ticket;

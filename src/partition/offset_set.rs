@@ -30,7 +30,7 @@ impl OffsetSet {
     }
 
     pub fn remove_from(&mut self, end: Offset) {
-        if let Some(last) = self.0.last().map(|range| range.end).filter(|&last| last > end) {
+        if let Some(last) = self.end().filter(|&last| last > end) {
             self.0.remove(end..last);
         }
     }
@@ -38,6 +38,11 @@ impl OffsetSet {
     /// The parts of `range` that are not in the set.
     pub fn gaps(&self, range: Range<Offset>) -> Vec<Range<Offset>> {
         self.0.gaps(&range).collect()
+    }
+
+    /// The offset after the greatest.
+    pub fn end(&self) -> Option<Offset> {
+        self.0.last().map(|range| range.end)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -25,8 +25,7 @@ impl Replica {
 
 impl StateMachine for Replica {
     fn apply(&mut self, proposal: &Proposal) -> Result<(), DecodeError> {
-        let command: Command =
-            postcard::from_bytes(&proposal.command).map_err(|error| DecodeError::new("a partition's entry", error))?;
+        let command = decode_command(proposal)?;
         self.committed.write().apply(&command, proposal.batch());
         self.publish_end();
         Ok(())
@@ -37,12 +36,19 @@ impl StateMachine for Replica {
     }
 
     fn restore(&mut self, checkpoint: &[u8]) -> Result<(), DecodeError> {
-        let checkpoint: Checkpoint =
-            postcard::from_bytes(checkpoint).map_err(|error| DecodeError::new("a partition's checkpoint", error))?;
-        *self.committed.write() = checkpoint.into();
+        *self.committed.write() = decode_state(checkpoint)?;
         self.publish_end();
         Ok(())
     }
+}
+
+pub(super) fn decode_command(proposal: &Proposal) -> Result<Command, DecodeError> {
+    postcard::from_bytes(&proposal.command).map_err(|error| DecodeError::new("a partition's entry", error))
+}
+
+pub(super) fn decode_state(checkpoint: &[u8]) -> Result<State, DecodeError> {
+    let decoded = postcard::from_bytes::<Checkpoint>(checkpoint);
+    decoded.map(State::from).map_err(|error| DecodeError::new("a partition's checkpoint", error))
 }
 
 impl From<Sequenced> for Proposal {

@@ -94,7 +94,7 @@ impl Salvage {
         if end == Offset::ZERO {
             return Ok(());
         }
-        self.with_log(id, |remains| {
+        with_log(self.folders.path(id), |remains| {
             let mut next = remains.log().start_offset();
             while next < end {
                 next = match remains.log().read(next, end, READ_BYTES) {
@@ -121,15 +121,9 @@ impl Salvage {
             self.folders.set_aside(id).map_err(failed)?;
         }
         for (&id, rewind) in &self.plan.rewinds {
-            let mut entries = vec![Sequenced { command: Command::Rewound(rewind.clone()), records: None }];
-            let mut end = self.end(id);
-            for batch in additions.remove(&id).unwrap_or_default() {
-                let base_offset = end;
-                end = end + i64::from(batch.record_count());
-                let command = Command::Produced { time_ms: now_ms() };
-                entries.push(Sequenced { command, records: Some((base_offset, batch)) });
-            }
-            self.with_log(id, |remains| remains.seize(node, term, entries.into_iter().map(Proposal::from).collect()))?;
+            let batches = additions.remove(&id).unwrap_or_default();
+            let entries = closing_entries(Command::Rewound(rewind.clone()), self.end(id), batches);
+            with_log(self.folders.path(id), |remains| remains.seize(node, term, entries))?;
         }
         Ok(())
     }
@@ -138,15 +132,25 @@ impl Salvage {
     pub fn note_founded(&self, version: u64) -> Result<(), SalvageError> {
         Ok(self.folders.note_founded(version).map_err(PartitionsError::from)?)
     }
+}
 
-    fn with_log(
-        &self,
-        id: PartitionId,
-        work: impl FnOnce(Remains) -> Result<(), StartError>,
-    ) -> Result<(), SalvageError> {
-        let folder = self.folders.path(id);
-        Remains::open(&folder).and_then(work).map_err(|reason| SalvageError::Partition { folder, reason })
+pub(super) fn with_log(
+    folder: PathBuf,
+    work: impl FnOnce(Remains) -> Result<(), StartError>,
+) -> Result<(), SalvageError> {
+    Remains::open(&folder).and_then(work).map_err(|reason| SalvageError::Partition { folder, reason })
+}
+
+/// `command` and then the `batches`, for a log that ends at `end`.
+pub(super) fn closing_entries(command: Command, mut end: Offset, batches: Vec<Batch>) -> Vec<Proposal> {
+    let mut entries = vec![Sequenced { command, records: None }];
+    for batch in batches {
+        let base_offset = end;
+        end = end + i64::from(batch.record_count());
+        entries
+            .push(Sequenced { command: Command::Produced { time_ms: now_ms() }, records: Some((base_offset, batch)) });
     }
+    entries.into_iter().map(Proposal::from).collect()
 }
 
 fn examine(folder: &Path) -> Result<(Holding, Remnant, Term), StartError> {

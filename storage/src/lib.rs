@@ -11,6 +11,8 @@ mod log;
 mod offset;
 mod tally;
 
+/// The CRC-32 of all our own files.
+pub use crc32fast::hash as checksum;
 pub use error::{Damage, LogError};
 pub use folder::{DataFolder, FolderError};
 pub use log::{Entry, Keep, Log, LogOptions, MAX_ENTRY_BYTES, Recovery, Removed, Retention, Slot, TailCache};

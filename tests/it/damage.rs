@@ -7,7 +7,7 @@ use crate::pipelines::{EMBEDDER, INDEX};
 use crate::support::{Message, Node, PATIENCE, eventually};
 
 /// The segment that holds `text` as a whole value, and where in it. In a result, a quote follows it.
-fn find(node: &Node, text: &str) -> (PathBuf, usize) {
+pub fn find(node: &Node, text: &str) -> (PathBuf, usize) {
     let value = format!("{text}\0");
     let list = |folder| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
     let mut files = list(node.data_folder().join("partitions")).flat_map(list);

@@ -99,6 +99,7 @@ pub enum Change {
     Place(TopicId, Arc<[Placement]>),
     Stamp(Stamp),
     SkipNodeIds { last: NodeId },
+    Inherit(Box<Catalog>),
 }
 
 /// Ends an update. One that was planned on a catalog that another has changed since is passed over.
@@ -195,6 +196,7 @@ impl Catalog {
             }
             Change::RemoveNode(node) => drop(self.nodes.remove(&node)),
             Change::SkipNodeIds { last } => self.last_node = last,
+            Change::Inherit(catalog) => *self = *catalog,
             Change::PlaceMetadata(placement) => self.metadata = placement,
             Change::Place(topic, placements) => drop(self.placements.insert(topic, placements)),
             Change::Stamp(stamp) => {

@@ -79,7 +79,7 @@ impl Applier {
             }
         }
         self.applied.last_log_id = Some(entry.log_id);
-        self.backlog.add(entry.log_id, bytes);
+        self.backlog.add(entry.log_id, self.next_offset, bytes);
         Ok(())
     }
 

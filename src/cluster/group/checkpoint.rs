@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fatwood_storage::{Log, LogError, Slot};
+use fatwood_storage::{Log, LogError, Offset, Slot};
 use openraft::{LogIdOptionExt, RaftSnapshotBuilder};
 use tokio::sync::{Mutex, watch};
 
 use super::disk::Disk;
 use super::format::{self, Checkpoint, Contents};
-use super::{Group, GroupError, LogId, StartError, Types};
+use super::{Group, GroupError, LogId, Point, StartError, Types};
 
 // These three bound what a restart replays, and how long retention waits for Raft to let go of a segment.
 const BACKLOG_BYTES_MAX: usize = 32 << 20;
@@ -24,6 +24,7 @@ pub(super) struct Backlog(watch::Sender<Counts>);
 #[derive(Default)]
 struct Counts {
     applied: Option<LogId>,
+    next_offset: Offset,
     entries: usize,
     bytes: usize,
     /// Since the group was opened.
@@ -37,12 +38,17 @@ impl Counts {
 }
 
 impl Backlog {
-    pub fn add(&self, entry: LogId, bytes: usize) {
+    pub fn add(&self, entry: LogId, next_offset: Offset, bytes: usize) {
         self.0.send_if_modified(|counts| {
-            (counts.applied, counts.entries) = (Some(entry), counts.entries + 1);
+            (counts.applied, counts.next_offset, counts.entries) = (Some(entry), next_offset, counts.entries + 1);
             (counts.bytes, counts.bytes_ever) = (counts.bytes + bytes, counts.bytes_ever + bytes as u64);
             counts.entries == 1 || counts.is_large()
         });
+    }
+
+    pub fn applied(&self) -> Point {
+        let counts = self.0.borrow();
+        Point { index: counts.applied.next_index(), offset: counts.next_offset }
     }
 
     pub fn bytes_ever(&self) -> u64 {

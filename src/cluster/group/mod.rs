@@ -9,7 +9,9 @@ mod copy;
 mod disk;
 mod election;
 mod error;
+mod excerpt;
 mod format;
+mod holds;
 mod log_store;
 mod network;
 mod office;
@@ -26,6 +28,7 @@ mod wire;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use fatwood_storage::{Keep, Log, LogError, Offset, Retention};
 use openraft::async_runtime::WatchReceiver;
@@ -38,7 +41,9 @@ pub use self::applier::StateMachine;
 use self::checkpoint::Backlog;
 pub use self::disk::unblock;
 pub use self::error::{GroupError, StartError};
+pub use self::excerpt::{Baseline, Excerpt, ExcerptError, Point};
 pub use self::format::DecodeError;
+pub use self::holds::Hold;
 use self::log_store::LogStore;
 use self::office::Office;
 pub use self::proposal::{Commit, Proposal};
@@ -61,6 +66,8 @@ pub struct Group {
     office: watch::Sender<Office>,
     pledge: Arc<Mutex<Option<election::Pledge>>>,
     copies: Arc<copy::Copies>,
+    /// Held through a round of retention.
+    retaining: Arc<tokio::sync::Mutex<()>>,
     groups: Groups,
 }
 
@@ -104,10 +111,12 @@ impl Group {
         self.store.disk().run(read).await
     }
 
-    /// Deletes the segments that `retention` no longer keeps, but never one that Raft or a copy may need, or that holds
-    /// an offset from `keep_from` on.
+    /// Deletes the segments that `retention` no longer keeps, but never one that Raft, a copy or a backup may need,
+    /// or that holds an offset from `keep_from` on.
     pub async fn retain(&self, retention: Retention, keep_from: Option<Offset>) -> Result<(), GroupError> {
-        let from_index = self.store.purged().next_index().min(self.copies.lowest_cursor());
+        let _retaining = self.retaining.lock().await;
+        let held = self.groups.0.leases.first_held(self.id, Instant::now());
+        let from_index = self.store.purged().next_index().min(self.copies.lowest_cursor()).min(held);
         let keep = Keep { from_index, from_offset: keep_from.unwrap_or(Offset(i64::MAX)) };
         self.store.disk().run(move |log| log.enforce(retention, keep, now_ms()).map(drop)).await
     }

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use super::disk::Disk;
+use super::holds::Leases;
 use super::network::Network;
 use super::throttle::Throttle;
 use super::{Applier, Group, LogId, LogStore, StartError, StateMachine, checkpoint, format, unblock};
@@ -29,6 +30,7 @@ pub(super) struct Shared {
     pub view: View,
     pub throttle: Throttle,
     pub tally: Mutex<Tally>,
+    pub leases: Leases,
     room: OnceLock<Box<dyn Fn(usize) -> bool + Send + Sync>>,
     config: Arc<Config>,
     open: RwLock<HashMap<GroupId, Group>>,
@@ -57,11 +59,13 @@ impl Groups {
     /// `copy_rate` is in bytes per second.
     pub fn start(peers: Peers, view: View, copy_rate: u64) -> Groups {
         let (throttle, config) = (Throttle::new(copy_rate), Arc::new(config()));
-        let (tally, room, open, changed) = Default::default();
-        let groups = Groups(Arc::new(Shared { peers, view, throttle, tally, room, config, open, changed }));
+        let (tally, leases, room, open, changed) = Default::default();
+        let groups = Groups(Arc::new(Shared { peers, view, throttle, tally, leases, room, config, open, changed }));
         groups.serve_appends();
         groups.serve_elections();
         groups.serve_copies();
+        groups.serve_excerpts();
+        groups.serve_holds();
         groups
     }
 
@@ -71,9 +75,10 @@ impl Groups {
         let (store, applier, floor) = unblock(move || recover(opening, machine)).await?;
         let (backlog, network) = (applier.backlog(), Network { id, groups: self.clone() });
         let raft = Raft::new(node, self.0.config.clone(), network, store.clone(), applier).await;
-        let (reverted, office, pledge, copies) = Default::default();
+        let (reverted, office, pledge, copies, retaining) = Default::default();
         let raft = raft.map_err(StartError::raft)?;
-        let group = Group { id, raft, store, backlog, floor, reverted, office, pledge, copies, groups: self.clone() };
+        let groups = self.clone();
+        let group = Group { id, raft, store, backlog, floor, reverted, office, pledge, copies, retaining, groups };
         tokio::spawn(group.clone().attend());
         if let Err(error) = group.lead_if_alone().await {
             group.stop().await;

@@ -8,7 +8,7 @@ use openraft::{EntryPayload, LogIdOptionExt, Membership};
 
 use super::format::{self, StoredVote};
 use super::log_store::READ_BYTES_MAX;
-use super::{LogId, Proposal, StartError, StateMachine, checkpoint};
+use super::{Baseline, LogId, Proposal, StartError, StateMachine, checkpoint};
 use crate::cluster::{NodeId, Term};
 
 pub struct Remains(Log);
@@ -47,6 +47,16 @@ impl Remains {
         let vote = self.0.load(Slot::Vote).ok().flatten().as_deref().map(format::decode_vote).transpose()?;
         let terms = [vote.map(|vote| vote.leader_id.term), last.map(|last| last.leader_id.term)];
         Ok(Term(terms.into_iter().flatten().max().unwrap_or(0)))
+    }
+
+    /// Gives a log that was filled from a backup its checkpoint. Retention may have left no entry to fill it with.
+    pub fn rest_on(&self, baseline: &Baseline) -> Result<(), StartError> {
+        if self.0.last().is_none() {
+            let (point, _) = baseline.decode()?;
+            self.0.reset(point.index, point.offset)?;
+        }
+        self.0.save(Slot::Checkpoint, &baseline.0)?;
+        checkpoint::recover(&self.0).map(drop)
     }
 
     /// Appends `proposals` and a membership of `node` alone, as if it had been elected in `term`. At its next start it

@@ -1,4 +1,6 @@
 //! How entries travel: as they are stored, in the tail of a message, so that a batch is neither copied nor parsed.
+//!
+//! Backups hold them in this form too, so it never changes.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use fatwood_storage::batch::Batch;

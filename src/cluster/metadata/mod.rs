@@ -2,6 +2,7 @@
 
 mod arrival;
 mod catch_up;
+mod heir;
 mod members;
 mod replica;
 mod survivor;
@@ -19,6 +20,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 pub use self::arrival::Arrival;
+pub use self::heir::Heir;
 pub use self::survivor::Survivor;
 use super::catalog::{Catalog, CatalogError};
 use super::peers::{JoinError, Peers};

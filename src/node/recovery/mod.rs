@@ -4,6 +4,7 @@
 //! was interrupted is simply run again.
 
 mod report;
+mod restore;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use fatwood_storage::{DataFolder, FolderError};
 
+pub use self::restore::restore;
 use crate::cluster::catalog::{PartitionId, Topic};
 use crate::cluster::{IdentityError, MetadataError, NodeId, Seat, Survivor, Term, replace};
 use crate::coordinator::{OFFSETS_TOPIC, Overshoots};

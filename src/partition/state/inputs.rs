@@ -6,6 +6,7 @@ use std::fmt;
 use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 
+use super::restore::Resume;
 use crate::cluster::catalog::{PartitionId, PipelineId};
 use crate::partition::{OffsetSet, PartitionError, Settled};
 
@@ -112,11 +113,23 @@ impl Inputs {
         }
     }
 
-    /// Leaves the pipeline with no runner, and with all its sinks retired: some may not exist any more.
+    /// Like [`Inputs::restore`], with the count of drops as it is.
     pub(super) fn resume(&mut self, pipeline: PipelineId, Settled { floor, offsets }: &Settled) {
         let dropped = self.progress(pipeline).map_or(0, |progress| progress.dropped);
+        self.restore(pipeline, Resume { watermark: *floor, dropped, settled: offsets.clone() });
+    }
+
+    /// Leaves the pipeline with no runner, and with all its sinks retired: some may not exist any more.
+    pub(super) fn restore(&mut self, pipeline: PipelineId, Resume { watermark, dropped, settled }: Resume) {
         let (epoch, sinks) = Default::default();
-        self.readers.insert(pipeline, Reader { epoch, watermark: *floor, dropped, sinks, settled: offsets.clone() });
+        self.readers.insert(pipeline, Reader { epoch, watermark, dropped, sinks, settled });
+    }
+
+    /// How far each pipeline has come, with what its retired sinks hold.
+    pub(super) fn resumes(&self) -> impl Iterator<Item = (PipelineId, Resume)> {
+        self.readers.iter().map(|(&pipeline, Reader { watermark, dropped, settled, .. })| {
+            (pipeline, Resume { watermark: *watermark, dropped: *dropped, settled: settled.clone() })
+        })
     }
 
     pub(super) fn forget(&mut self, pipeline: PipelineId) {

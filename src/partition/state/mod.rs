@@ -8,6 +8,7 @@
 
 mod inputs;
 mod producers;
+mod restore;
 mod rewind;
 mod sinks;
 
@@ -20,6 +21,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::inputs::{Epoch, Progress, RunnerState};
 pub(super) use self::producers::Novelty;
+pub(super) use self::restore::Trace;
+pub use self::restore::{Cut, Standing};
 pub use self::rewind::Incarnation;
 pub(super) use self::rewind::{Plan, Remnant, Rewind};
 pub(super) use self::sinks::Overlap;
@@ -61,6 +64,11 @@ pub(super) enum Command {
     },
     /// Recovery has found the log to end here, though it may have gone further.
     Rewound(Rewind),
+    /// A backup ended the log here. No runner from before may be alive, since their fences are lifted.
+    Restored {
+        incarnation: Incarnation,
+        standing: Standing,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -126,6 +134,11 @@ impl State {
                 readers.iter().for_each(|(pipeline, settled)| self.inputs.resume(*pipeline, settled));
                 self.sinks.rewind(ends);
             }
+            Command::Restored { incarnation, standing } => {
+                self.incarnations.insert(self.end, *incarnation);
+                standing.readers.iter().for_each(|(pipeline, resume)| self.inputs.restore(*pipeline, resume.clone()));
+                self.sinks = Sinks::unfenced(&standing.sinks);
+            }
         }
         if let Some(batch) = batch {
             self.end = self.end + i64::from(batch.record_count());
@@ -134,6 +147,11 @@ impl State {
 
     pub fn incarnation(&self, offset: Offset) -> Option<Incarnation> {
         self.incarnations.range(..=offset).next_back().map(|(_, &incarnation)| incarnation)
+    }
+
+    /// The pipelines that read from this partition.
+    pub fn readers(&self) -> BTreeSet<PipelineId> {
+        self.inputs.pipelines().collect()
     }
 
     /// The pipelines that read from this partition or write to it.

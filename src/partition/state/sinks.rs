@@ -70,6 +70,12 @@ struct Writer {
 }
 
 impl Sinks {
+    /// Any runner can fence next.
+    pub(super) fn unfenced(sources: &BTreeMap<Source, Settled>) -> Sinks {
+        let writer = |settled: &Settled| Writer { epoch: Epoch::default(), settled: settled.clone() };
+        Sinks(sources.iter().map(|(&source, settled)| (source, writer(settled))).collect())
+    }
+
     /// The epoch of the source's last fence.
     pub fn epoch(&self, source: Source) -> Option<Epoch> {
         self.0.get(&source).map(|writer| writer.epoch)

@@ -7,6 +7,6 @@ mod kafka;
 mod membership;
 mod models;
 mod pipelines;
-mod recovery;
+pub mod recovery;
 mod replication;
 mod status;

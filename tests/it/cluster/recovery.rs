@@ -91,7 +91,7 @@ fn hold_back(node: &Node, topic: &str, partition: u32, earlier: &BTreeMap<PathBu
 }
 
 /// Commits the same offset in both partitions of `notes`.
-fn commit(cluster: &Cluster, offset: i64, note: &str) {
+pub fn commit(cluster: &Cluster, offset: i64, note: &str) {
     let at = OffsetCommitRequestPartition::default().with_committed_offset(offset);
     let partitions =
         [0, 1].map(|index| at.clone().with_partition_index(index).with_committed_metadata(Some(text(note))));
@@ -102,7 +102,7 @@ fn commit(cluster: &Cluster, offset: i64, note: &str) {
     eventually(PATIENCE, "a coordinator to take the commit", || cluster.running().any(takes).then_some(()));
 }
 
-fn committed(node: &Node) -> Vec<i64> {
+pub fn committed(node: &Node) -> Vec<i64> {
     let request = OffsetFetchRequest::default().with_group_id(GroupId(text("readers"))).with_topics(None);
     eventually(PATIENCE, "the committed offsets", || {
         let topic = Connection::open(node).call(7, &request).topics.pop()?;
@@ -111,14 +111,14 @@ fn committed(node: &Node) -> Vec<i64> {
 }
 
 /// Where a consumer that last read partition 0 of `notes` in `epoch` is told that this epoch ends.
-fn end_of_epoch(node: &Node, epoch: i32) -> i64 {
+pub fn end_of_epoch(node: &Node, epoch: i32) -> i64 {
     let partition = OffsetForLeaderPartition::default().with_leader_epoch(epoch);
     let topic = OffsetForLeaderTopic::default().with_topic(name("notes")).with_partitions(vec![partition]);
     let request = OffsetForLeaderEpochRequest::default().with_topics(vec![topic]);
     Connection::open(node).call(4, &request).topics[0].partitions[0].end_offset
 }
 
-fn producer_id(node: &Node) -> i64 {
+pub fn producer_id(node: &Node) -> i64 {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     eventually(PATIENCE, "a producer id", || {
         Some(Connection::open(node).call(2, &request)).filter(|it| it.error_code == 0).map(|it| it.producer_id.0)
@@ -126,7 +126,7 @@ fn producer_id(node: &Node) -> i64 {
 }
 
 #[track_caller]
-fn assert_refused(finished: Finished, reason: &str) {
+pub fn assert_refused(finished: Finished, reason: &str) {
     assert!(finished.code == Some(1) && finished.stderr.contains(reason), "{finished:?}");
 }
 

@@ -1,0 +1,96 @@
+//! Fixes where each log ends in a backup, without stopping anyone. `partition/state/restore/` says why these three
+//! passes let pipelines carry on exactly. Every answer is about committed entries, so leaders may change in between.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use uuid::Uuid;
+
+use super::error::place;
+use super::{BackupError, Contents, Extent};
+use crate::cluster::catalog::{Catalog, PartitionId, Topic};
+use crate::cluster::{Baseline, Metadata, Term, now_ms};
+use crate::partition::orders::Order;
+use crate::partition::{Courier, Cut, MakeCut, TakeBaseline};
+
+/// An order mostly waits for a sync, or for other nodes.
+const CONCURRENCY: usize = 32;
+const ATTEMPTS_MAX: usize = 10;
+/// On top of one for each link of the longest chain, for pipelines that are made or edited meanwhile.
+const SPARE_ROUNDS: usize = 8;
+
+/// The checkpoints are in the order of the extents.
+pub async fn cut(metadata: &Metadata, courier: &Courier) -> Result<(Contents, Vec<Baseline>), BackupError> {
+    let began_ms = now_ms();
+    metadata.sync().await?;
+    for _ in 0..ATTEMPTS_MAX {
+        let before = metadata.catalog();
+        let passes = Cutter { courier, catalog: &before }.run().await;
+        // The catalog is taken last, so it has every pipeline and producer id that the logs name. But a watermark may
+        // have passed outcomes in a partition that was not there to be cut.
+        metadata.sync().await?;
+        let catalog = metadata.catalog();
+        if partitions_of(&catalog) == partitions_of(&before) {
+            let (term, extents, baselines) = passes?;
+            let (id, release, catalog) =
+                (Uuid::new_v4(), env!("CARGO_PKG_VERSION").to_owned(), Catalog::clone(&catalog));
+            return Ok((Contents { id, release, began_ms, term, catalog, extents }, baselines));
+        }
+    }
+    Err(BackupError::Restless)
+}
+
+pub fn partitions_of(catalog: &Catalog) -> BTreeSet<PartitionId> {
+    catalog.topics.values().flat_map(Topic::partitions).collect()
+}
+
+struct Cutter<'a> {
+    courier: &'a Courier,
+    catalog: &'a Catalog,
+}
+
+impl Cutter<'_> {
+    async fn run(self) -> Result<(Term, Vec<Extent>, Vec<Baseline>), BackupError> {
+        let all = partitions_of(self.catalog);
+        let baselines = self.pass(&all, TakeBaseline).await?;
+        let progress = self.pass(&all, MakeCut).await?;
+        let (term, cuts) = self.cut_ends(all).await?;
+        let extent = |(partition, (start, baseline))| {
+            let (progress_index, end) = (progress[&partition].0.end.index, cuts[&partition].end);
+            (Extent { partition, start, progress_index, end }, baseline)
+        };
+        let (extents, baselines) = baselines.into_iter().map(extent).unzip();
+        Ok((term, extents, baselines))
+    }
+
+    async fn cut_ends(
+        &self,
+        mut due: BTreeSet<PartitionId>,
+    ) -> Result<(Term, BTreeMap<PartitionId, Cut>), BackupError> {
+        let (mut cuts, mut highest) = (BTreeMap::new(), Term(0));
+        for _ in 0..self.catalog.pipelines.len() + SPARE_ROUNDS {
+            for (id, (cut, term)) in self.pass(&due, MakeCut).await? {
+                cuts.insert(id, cut);
+                highest = highest.max(term);
+            }
+            due = Cut::overtaken(&due, &cuts);
+            if due.is_empty() {
+                return Ok((highest, cuts));
+            }
+        }
+        Err(BackupError::Restless)
+    }
+
+    async fn pass<O: Order>(
+        &self,
+        partitions: &BTreeSet<PartitionId>,
+        order: O,
+    ) -> Result<BTreeMap<PartitionId, O::Answer>, BackupError> {
+        let order = &order;
+        let ask = |id| async move {
+            let answer = self.courier.send(id, order.clone()).await;
+            Ok((id, answer.map_err(|cause| BackupError::Unled { place: place(self.catalog, id), cause })?))
+        };
+        stream::iter(partitions.clone()).map(ask).buffer_unordered(CONCURRENCY).try_collect().await
+    }
+}
