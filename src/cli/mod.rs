@@ -10,6 +10,7 @@ mod delete;
 mod demo;
 mod lines;
 mod man;
+mod model;
 mod pipeline;
 mod produce;
 mod recover;
@@ -20,6 +21,7 @@ mod selftest;
 mod serve;
 mod status;
 mod tail;
+mod verify;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -60,6 +62,11 @@ enum Command {
     /// Pause or resume a pipeline
     #[command(subcommand)]
     Pipeline(pipeline::Pipeline),
+    /// Fetch a model for a box that has no network
+    #[command(subcommand)]
+    Model(model::Model),
+    /// Check every checksum in a stopped node's folder
+    Verify(verify::Verify),
     /// Add and remove nodes
     #[command(subcommand)]
     Cluster(cluster::Cluster),
@@ -106,6 +113,8 @@ fn run(command: Command) -> Result<()> {
         Command::Produce(produce) => block_on(produce.run()),
         Command::Consume(consume) => block_on(consume.run()),
         Command::Pipeline(pipeline) => pipeline.run(),
+        Command::Model(model) => model.run(),
+        Command::Verify(verify) => verify.run(),
         Command::Cluster(cluster) => cluster.run(),
         Command::Backup(backup) => backup.run(),
         Command::Restore(restore) => restore.run(),

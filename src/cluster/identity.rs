@@ -18,10 +18,16 @@ pub enum IdentityError {
 
 /// The value in the file at `path`. If there is no such file, `first` is written to it.
 pub fn remember<T: Display + FromStr>(path: PathBuf, first: T) -> Result<T, IdentityError> {
-    match fs::read_to_string(&path) {
-        Ok(text) => text.trim().parse().map_err(|_| IdentityError::Garbled { path }),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => replace(&path, &first).map(|()| first),
-        Err(reason) => Err(IdentityError::Io { path, reason }),
+    recall(&path)?.map_or_else(|| replace(&path, &first).map(|()| first), Ok)
+}
+
+/// The value in the file at `path`, if there is such a file.
+pub fn recall<T: FromStr>(path: &Path) -> Result<Option<T>, IdentityError> {
+    let garbled = |_| IdentityError::Garbled { path: path.to_owned() };
+    match fs::read(path) {
+        Ok(bytes) => String::from_utf8_lossy(&bytes).trim().parse().map(Some).map_err(garbled),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(reason) => Err(IdentityError::Io { path: path.to_owned(), reason }),
     }
 }
 

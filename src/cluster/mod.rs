@@ -20,9 +20,9 @@ use serde::{Deserialize, Serialize};
 use self::catalog::PartitionId;
 pub use group::{
     Baseline, Commit, DecodeError, Excerpt, ExcerptError, Group, GroupError, Groups, Hold, Opening, Point, Proposal,
-    Remains, StartError, StateMachine, Tally, prepare_refill, unblock,
+    Remains, StartError, StateMachine, StoppedReplica, Tally, prepare_refill, unblock,
 };
-pub use identity::{IdentityError, remember, replace};
+pub use identity::{IdentityError, recall, remember, replace};
 pub use metadata::{Arrival, Heir, Metadata, MetadataError, Survivor};
 pub use seat::Seat;
 

@@ -51,8 +51,12 @@ impl Inventory {
 
     /// A folder's revision: the SHA-256, in hex, of the names and hashes.
     pub fn digest(&self) -> String {
-        let lines = self.files.iter().map(|Item { name, sha256, .. }| format!("{sha256}  {name}\n"));
-        format!("{:x}", Sha256::digest(String::from_iter(lines)))
+        format!("{:x}", Sha256::digest(self.sums()))
+    }
+
+    /// As `sha256sum` writes them.
+    pub fn sums(&self) -> String {
+        self.files.iter().map(|Item { name, sha256, .. }| format!("{sha256}  {name}\n")).collect()
     }
 }
 
@@ -68,6 +72,11 @@ impl Item {
         };
         let (bytes, sha256) = File::open(&path).and_then(measure).map_err(|error| LoadError::Read { path, error })?;
         Ok(Item { name: name.to_owned(), bytes, sha256 })
+    }
+
+    /// Whether `folder` holds this very file. Reads all of it.
+    pub fn is_in(&self, folder: &Path) -> bool {
+        Item::of(folder, &self.name, None).is_ok_and(|found| found == *self)
     }
 
     /// Whether loading could read a file of this name. No such name leads out of a folder.

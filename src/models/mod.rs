@@ -11,6 +11,7 @@ mod roster;
 mod sharing;
 
 pub use error::ModelError;
-pub use hub::{Hub, HubError};
+pub use hub::{Hub, HubError, PullError, Pulled};
 pub use library::{Key, Library, LoadedModel};
 pub use roster::{Hold, Roster, is_needed};
+pub use sharing::{audit_copy, copies_in};

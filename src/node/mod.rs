@@ -4,6 +4,7 @@ mod chronicle;
 mod ports;
 mod recovery;
 mod settings;
+mod verify;
 mod vitals;
 
 use std::net::SocketAddr;
@@ -36,6 +37,7 @@ use chronicle::Chronicle;
 use ports::Ports;
 pub use recovery::{Recovery, restore};
 pub use settings::{Given, Settings, SettingsError};
+pub use verify::Verification;
 pub use vitals::{Part, Vitals};
 
 /// How long clients get to move to the new leaders. One that finds the port closed first waits ever longer to come back.

@@ -14,9 +14,9 @@ use super::PartitionsError;
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::{IdentityError, now_ms, remember, replace};
 
-const CLUSTER_FILE: &str = "cluster-id";
+pub(super) const CLUSTER_FILE: &str = "cluster-id";
 /// Beside the partitions' folder and not in it, since it is what tells a folder that was lost from one not yet made.
-const FOUNDED_FILE: &str = "founded";
+pub(super) const FOUNDED_FILE: &str = "founded";
 /// The extension of a folder that is being made or removed.
 const PARTIAL: &str = "partial";
 
@@ -33,9 +33,9 @@ pub(super) struct Found {
 }
 
 /// What the founded file holds. One that an earlier cluster left in this folder means nothing.
-struct Mark {
-    cluster: Uuid,
-    version: u64,
+pub(super) struct Mark {
+    pub cluster: Uuid,
+    pub version: u64,
 }
 
 impl Display for Mark {

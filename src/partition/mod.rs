@@ -23,6 +23,7 @@ mod sequencer;
 mod set;
 mod space;
 mod state;
+mod stock;
 mod tenure;
 #[cfg(test)]
 mod tests;
@@ -39,5 +40,6 @@ pub use salvage::{Holding, Salvage, SalvageError};
 pub use scribe::Scribe;
 pub use set::Partitions;
 pub use state::{Cut, Epoch, Incarnation, Origin, Progress, RunnerState, Settled, Source, Standing};
+pub use stock::{Label, Stock};
 pub use tenure::Tenure;
 pub use writer::Ticket;

@@ -38,6 +38,13 @@ pub enum LogError {
     Batch { offset: Offset, cause: BatchError },
 }
 
+impl LogError {
+    /// Whether this user lacks the permission, which says nothing about the file.
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, LogError::Io { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied)
+    }
+}
+
 /// Entries that were once durable and can no longer be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(

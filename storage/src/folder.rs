@@ -23,7 +23,8 @@ pub enum FolderError {
 #[derive(Clone, Debug)]
 pub struct DataFolder {
     path: PathBuf,
-    _lock: Arc<disk::File>,
+    /// A copy that is only read may lack the file.
+    _lock: Option<Arc<disk::File>>,
 }
 
 impl DataFolder {
@@ -43,13 +44,31 @@ impl DataFolder {
             return Err(FolderError::InUse(path));
         }
 
-        let format_file = path.join(FORMAT_FILE);
-        if let Some(bytes) = disk::read(&format_file, PREAMBLE_BYTES)? {
-            Kind::Folder.strip_preamble(&format_file, &bytes)?;
-        } else {
-            disk::replace(&format_file, &Kind::Folder.preamble())?;
+        let folder = DataFolder { path, _lock: Some(Arc::new(lock)) };
+        if !folder.has_format()? {
+            disk::replace(&folder.format_file(), &Kind::Folder.preamble())?;
         }
-        Ok(DataFolder { path, _lock: Arc::new(lock) })
+        Ok(folder)
+    }
+
+    /// Keeps a node from starting in the folder, which need not exist, but writes nothing and checks nothing else.
+    pub fn open_read_only(path: impl AsRef<Path>) -> Result<DataFolder, FolderError> {
+        let path = path.as_ref().to_path_buf();
+        let lock = disk::File::open_if_present(&path.join(LOCK_FILE))?;
+        if lock.as_ref().map(disk::File::try_lock_shared).transpose()? == Some(false) {
+            return Err(FolderError::InUse(path));
+        }
+        Ok(DataFolder { path, _lock: lock.map(Arc::new) })
+    }
+
+    /// False without the file that names the format. A damaged one and a newer format are errors.
+    pub fn has_format(&self) -> Result<bool, LogError> {
+        let Some(bytes) = disk::read(&self.format_file(), PREAMBLE_BYTES)? else { return Ok(false) };
+        Kind::Folder.strip_preamble(&self.format_file(), &bytes).map(|_| true)
+    }
+
+    pub fn format_file(&self) -> PathBuf {
+        self.path.join(FORMAT_FILE)
     }
 
     pub fn path(&self) -> &Path {

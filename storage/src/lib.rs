@@ -15,6 +15,9 @@ mod tally;
 pub use crc32fast::hash as checksum;
 pub use error::{Damage, LogError};
 pub use folder::{DataFolder, FolderError};
-pub use log::{Entry, Keep, Log, LogOptions, MAX_ENTRY_BYTES, Recovery, Removed, Retention, Slot, TailCache};
+pub use log::{
+    Entry, Flaw, FlawKind, Keep, Log, LogOptions, MAX_ENTRY_BYTES, Place, Recovery, Removed, Retention, SegmentAudit,
+    Slot, StoppedLog, TailCache,
+};
 pub use offset::Offset;
 pub use tally::{SYNC_BOUNDS_SECONDS, Tally, tally};

@@ -6,13 +6,19 @@ use std::path::PathBuf;
 use crate::pipelines::{EMBEDDER, INDEX};
 use crate::support::{Message, Node, PATIENCE, eventually};
 
-/// The segment that holds `text` as a whole value, and where in it. In a result, a quote follows it.
+impl Node {
+    /// The segment that holds `text` as a whole value, and where in it. In a result, a quote follows it.
+    pub fn find_stored(&self, text: &str) -> Option<(PathBuf, usize)> {
+        let value = format!("{text}\0");
+        let list = |folder| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut files = list(self.data_folder().join("partitions")).flat_map(list);
+        let position = |file: &PathBuf| fs::read(file).ok()?.windows(value.len()).position(|at| at == value.as_bytes());
+        files.find_map(|file| position(&file).map(|at| (file, at)))
+    }
+}
+
 pub fn find(node: &Node, text: &str) -> (PathBuf, usize) {
-    let value = format!("{text}\0");
-    let list = |folder| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
-    let mut files = list(node.data_folder().join("partitions")).flat_map(list);
-    let position = |file: &PathBuf| fs::read(file).unwrap().windows(value.len()).position(|at| at == value.as_bytes());
-    files.find_map(|file| position(&file).map(|at| (file, at))).unwrap()
+    node.find_stored(text).unwrap()
 }
 
 #[test]

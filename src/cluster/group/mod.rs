@@ -20,6 +20,7 @@ mod refill;
 mod registry;
 mod seize;
 mod standing;
+mod stopped;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -51,6 +52,7 @@ pub use self::refill::prepare_refill;
 pub use self::registry::{Groups, Opening, Tally};
 pub use self::seize::Remains;
 pub(super) use self::standing::{Members, Role, Standing};
+pub use self::stopped::StoppedReplica;
 use self::types::{Ballot, LogId, Types};
 use super::{GroupId, NodeId, Term, now_ms};
 

@@ -5,6 +5,7 @@ mod catch_up;
 mod heir;
 mod members;
 mod replica;
+mod stopped;
 mod survivor;
 #[cfg(test)]
 mod tests;

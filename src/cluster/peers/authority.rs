@@ -28,9 +28,9 @@ pub(super) type Fingerprint = [u8; 32];
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Authority {
     #[serde(with = "base64_text")]
-    certificate: Vec<u8>,
+    pub(super) certificate: Vec<u8>,
     #[serde(with = "base64_text")]
-    key: Vec<u8>,
+    pub(super) key: Vec<u8>,
 }
 
 pub(super) fn name_of(node: NodeId) -> String {

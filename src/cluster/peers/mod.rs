@@ -6,6 +6,7 @@
 mod authority;
 mod channel;
 mod dial;
+mod integrity;
 mod join;
 mod listen;
 #[cfg(test)]

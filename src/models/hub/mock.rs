@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::thread;
 
 use parking_lot::{Mutex, MutexGuard};
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -31,6 +32,8 @@ pub struct State {
     /// A status and an `X-Error-Code` for every request.
     pub refusal: Option<(u16, &'static str)>,
     pub faults: VecDeque<Fault>,
+    /// A small file that always arrives with a bit flipped.
+    pub spoilt: Option<&'static str>,
     pub requests: usize,
     /// The files asked for, and from which byte.
     pub downloads: Vec<(String, usize)>,
@@ -67,6 +70,11 @@ pub fn sha256(content: &[u8]) -> String {
     format!("{:x}", Sha256::digest(content))
 }
 
+fn git_id(content: &[u8]) -> String {
+    let blob = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
+    digest(&SHA1_FOR_LEGACY_USE_ONLY, &blob).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 impl State {
     fn serve(&mut self, stream: TcpStream) -> io::Result<()> {
         let lines = BufReader::new(&stream).lines().map_while(Result::ok);
@@ -99,7 +107,7 @@ impl State {
     fn list(&self, stream: &TcpStream, cursor: usize) -> io::Result<()> {
         let item = |(path, content): (&String, &Vec<u8>)| {
             let large = path.ends_with(".safetensors").then(|| json!({"oid": sha256(content), "size": content.len()}));
-            json!({"type": "file", "path": path, "oid": sha256(content)[..40], "size": content.len(), "lfs": large})
+            json!({"type": "file", "path": path, "oid": git_id(content), "size": content.len(), "lfs": large})
         };
         let page: Vec<_> = self.files.iter().skip(cursor).take(FILES_PER_PAGE).map(item).collect();
         let next = cursor + FILES_PER_PAGE;
@@ -112,6 +120,9 @@ impl State {
         let fault = self.faults.pop_front_if(|_| path.ends_with(".safetensors"));
         let from = if matches!(fault, Some(Fault::IgnoreRange)) { 0 } else { from };
         let mut body = self.files[path][from..].to_vec();
+        if self.spoilt == Some(path) {
+            body[0] ^= 1;
+        }
         write_head(&stream, if from > 0 { 206 } else { 200 }, "", body.len())?;
         match fault {
             Some(Fault::Cut(bytes)) => body.truncate(bytes),

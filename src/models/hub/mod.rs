@@ -7,6 +7,7 @@ mod error;
 mod listing;
 #[cfg(test)]
 mod mock;
+mod pull;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ use self::client::Client;
 use self::download::Download;
 pub use self::error::HubError;
 use self::listing::{CONFIG_FILE, Listing, RemoteFile, is_commit, is_plain_path};
+pub use self::pull::{PullError, Pulled};
 use self::settings::Settings;
 use super::folder;
 

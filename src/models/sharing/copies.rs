@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use crate::models::edition::Edition;
 use crate::models::error::Miss;
-use crate::models::folder::Inventory;
+use crate::models::folder::{Inventory, Item};
 
 const INVENTORY_FILE: &str = "inventory.json";
 const PARTIAL: &str = "partial";
@@ -88,6 +88,22 @@ impl Copies {
         }
         Ok(())
     }
+}
+
+/// The folders of the whole copies in a data folder.
+pub fn copies_in(data: &Path) -> Vec<PathBuf> {
+    let mut copies = Copies::new(data).unnamed(&HashSet::new());
+    copies.retain(|copy| copy.extension().is_none());
+    copies.sort();
+    copies
+}
+
+/// The size of a copy, and those of its files that are not as they arrived. Changes nothing.
+pub fn audit_copy(copy: &Path) -> (u64, Vec<PathBuf>) {
+    let inventory = Place(copy.to_owned()).inventory().filter(|it| it.files.iter().all(Item::has_legal_name));
+    let Some(Inventory { files }) = inventory else { return (0, vec![copy.join(INVENTORY_FILE)]) };
+    let spoilt = files.iter().filter(|item| !item.is_in(copy)).map(|item| copy.join(&item.name));
+    (files.iter().fold(0, |sum, item| sum.saturating_add(item.bytes)), spoilt.collect())
 }
 
 fn id_of(path: &Path) -> Option<&str> {

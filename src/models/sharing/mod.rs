@@ -18,6 +18,7 @@ use tokio::time::sleep;
 
 use self::copies::Copies;
 pub use self::copies::Lease;
+pub use self::copies::{audit_copy, copies_in};
 use super::edition::{Edition, Found};
 use super::error::Misses;
 use super::job::on_thread;

@@ -206,6 +206,11 @@ impl Batch {
         Records::new(self)
     }
 
+    /// Whether its bytes still give its CRC-32C.
+    pub(crate) fn is_intact(&self) -> bool {
+        layout::CRC.get(&self.bytes) == layout::checksum(&self.bytes)
+    }
+
     /// This batch, held in `copy`: its bytes after [`stamp`].
     pub(crate) fn stamped(&self, copy: Bytes) -> Batch {
         Batch { bytes: copy, compression: self.compression }

@@ -47,6 +47,14 @@ impl File {
         File::with(OpenOptions::new().read(true), path)
     }
 
+    /// `None` if the file does not exist.
+    pub fn open_if_present(path: &Path) -> Result<Option<File>, LogError> {
+        match File::open(path) {
+            Err(LogError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+
     /// Opens for reading and writing, and creates the file if it is missing.
     pub fn open_writable(path: &Path) -> Result<File, LogError> {
         File::with(OpenOptions::new().read(true).write(true).create(true), path)
@@ -108,7 +116,16 @@ impl File {
 
     /// Takes an exclusive lock that lasts until the file is closed. False if someone else holds it.
     pub fn try_lock(&self) -> Result<bool, LogError> {
-        match self.file.try_lock() {
+        self.is_locked(self.file.try_lock())
+    }
+
+    /// Like [`File::try_lock`], but others may share it.
+    pub fn try_lock_shared(&self) -> Result<bool, LogError> {
+        self.is_locked(self.file.try_lock_shared())
+    }
+
+    fn is_locked(&self, attempt: Result<(), TryLockError>) -> Result<bool, LogError> {
+        match attempt {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(failed("lock", &self.path)(error)),
@@ -118,11 +135,8 @@ impl File {
 
 /// The first `limit` bytes of a file, or `None` if it does not exist.
 pub fn read(path: &Path, limit: usize) -> Result<Option<Vec<u8>>, LogError> {
-    match File::open(path) {
-        Ok(file) => file.read_at(0, file.size_bytes()?.min(limit as u64) as usize).map(Some),
-        Err(LogError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error),
-    }
+    let Some(file) = File::open_if_present(path)? else { return Ok(None) };
+    file.read_at(0, file.size_bytes()?.min(limit as u64) as usize).map(Some)
 }
 
 /// Durably gives `path` these contents; a crash leaves the old ones or the new. So does [`LogError::Sync`], while any

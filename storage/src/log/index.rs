@@ -92,6 +92,11 @@ impl Index {
         self.end = end;
     }
 
+    /// In order, with the end.
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        self.marks.iter().copied().chain([self.end])
+    }
+
     /// The last mark that `precedes` what is sought, or else the segment's start.
     pub fn seek(&self, precedes: impl Fn(&Mark) -> bool) -> Mark {
         self.marks[self.marks.partition_point(precedes).saturating_sub(1)]

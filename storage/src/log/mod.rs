@@ -12,6 +12,7 @@ mod retention;
 mod scan;
 mod segment;
 mod slot;
+mod stopped;
 mod successor;
 #[cfg(test)]
 mod tests;
@@ -28,11 +29,13 @@ pub use cache::TailCache;
 pub use frame::MAX_ENTRY_BYTES;
 pub use recovery::Recovery;
 pub use retention::{Keep, Removed, Retention};
+pub use segment::Place;
 pub use slot::Slot;
+pub use stopped::{Flaw, FlawKind, SegmentAudit, StoppedLog};
 
 use crate::batch::Batch;
 use crate::{LogError, Offset, disk};
-use segment::{Active, Place, Sealed, SegmentId};
+use segment::{Active, Sealed, SegmentId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {

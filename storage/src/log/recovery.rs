@@ -69,9 +69,7 @@ fn list_segments(folder: &Path) -> Result<Vec<SegmentId>, LogError> {
     for name in names.iter().filter(|name| name.ends_with(disk::TEMPORARY_SUFFIX)) {
         disk::remove(&folder.join(name))?;
     }
-    let mut ids: Vec<_> = names.iter().filter_map(|name| SegmentId::from_file_name(name)).collect();
-    ids.dedup();
-    Ok(ids)
+    Ok(SegmentId::all_among(&names))
 }
 
 impl Recovery {

@@ -12,7 +12,7 @@ const LOG_EXTENSION: &str = "log";
 const INDEX_EXTENSION: &str = "index";
 
 /// A boundary between entries, named by the index and the offset that come next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub index: u64,
     pub offset: Offset,
@@ -27,6 +27,13 @@ pub struct SegmentId {
 }
 
 impl SegmentId {
+    /// The segments that these sorted names of files belong to.
+    pub fn all_among(names: &[String]) -> Vec<SegmentId> {
+        let mut ids: Vec<_> = names.iter().filter_map(|name| SegmentId::from_file_name(name)).collect();
+        ids.dedup();
+        ids
+    }
+
     /// The segment that a log file or an index file belongs to.
     pub fn from_file_name(name: &str) -> Option<SegmentId> {
         let (stem, LOG_EXTENSION | INDEX_EXTENSION) = name.split_once('.')? else { return None };

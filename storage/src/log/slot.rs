@@ -1,6 +1,6 @@
 //! Small files beside the segments, each replaced atomically.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
@@ -19,17 +19,17 @@ pub enum Slot {
 }
 
 impl Slot {
-    fn file_name(self) -> &'static str {
-        match self {
+    pub fn path(self, folder: &Path) -> PathBuf {
+        folder.join(match self {
             Slot::Vote => "vote",
             Slot::Checkpoint => "checkpoint",
             Slot::Floor => "floor",
-        }
+        })
     }
 
     /// The slot of the log in `folder`, which need not be open.
     pub fn load(self, folder: &Path) -> Result<Option<Bytes>, LogError> {
-        let path = folder.join(self.file_name());
+        let path = self.path(folder);
         let Some(contents) = disk::read(&path, usize::MAX)?.map(Bytes::from) else { return Ok(None) };
         let payload = format::open_block(Kind::Slot.strip_preamble(&path, &contents)?);
         payload.map(|payload| Some(contents.slice_ref(payload))).ok_or(LogError::DamagedFile { path })
@@ -50,7 +50,7 @@ impl Log {
                 self.record_durable_point()?;
             }
             let _saving = self.shared.saving.lock();
-            disk::replace(&self.folder().join(slot.file_name()), &contents).map(drop)
+            disk::replace(&slot.path(self.folder()), &contents).map(drop)
         })
     }
 

@@ -5,6 +5,7 @@ mod model;
 mod reads;
 mod recovery;
 mod retention;
+mod stopped;
 mod successor;
 
 use std::fs;
