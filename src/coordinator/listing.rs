@@ -22,6 +22,8 @@ pub struct Listing {
 pub struct ListedGroup {
     pub state: GroupState,
     pub members: Vec<ListedMember>,
+    /// Since it last had no members.
+    pub rebalances: u32,
     /// In order. The catalog may no longer have a partition's topic, or not yet.
     pub offsets: Vec<(PartitionId, Offset)>,
 }

@@ -117,8 +117,11 @@ async fn the_listing_has_groups_with_members_and_groups_with_only_offsets() {
     let offsets = |index, offset| vec![(node.log.partition("orders", index).id(), Offset(offset))];
     let members = vec![ListedMember { id: member.identity.member.0, client_id: "test".to_owned() }];
     let expected = [
-        ("others".to_owned(), ListedGroup { state: GroupState::Empty, members: Vec::new(), offsets: offsets(1, 4) }),
-        ("readers".to_owned(), ListedGroup { state: GroupState::Stable, members, offsets: offsets(0, 9) }),
+        ("others".to_owned(), ListedGroup { offsets: offsets(1, 4), ..ListedGroup::default() }),
+        (
+            "readers".to_owned(),
+            ListedGroup { state: GroupState::Stable, members, rebalances: 1, offsets: offsets(0, 9) },
+        ),
     ];
     assert_eq!(node.coordinator.groups().await.unwrap().groups, expected.into());
 }

@@ -65,6 +65,7 @@ pub async fn serve(listener: TcpListener, guard: Guard, parts: Parts, stop: Canc
 }
 
 fn router(Parts { observer, deployer, coordinator, browser, registry }: Parts) -> Router {
+    let exporter = metrics::Exporter::new(observer.clone(), coordinator.clone(), browser.clone(), registry);
     let observing = Router::new()
         .route("/api/status", get(async |State(observer): State<Arc<Observer>>| axum::Json(observer.status().await)))
         .route("/health/live", get(async || "live\n"))
@@ -91,7 +92,7 @@ fn router(Parts { observer, deployer, coordinator, browser, registry }: Parts) -
     Router::new()
         .merge(browsing.with_state(browser))
         .merge(clustering.with_state(observer.metadata.clone()))
-        .route("/metrics", get(metrics::scrape).with_state((observer.clone(), Arc::new(registry))))
+        .route("/metrics", get(metrics::scrape).with_state(Arc::new(exporter)))
         .merge(backup::routes(observer.backups.clone()))
         .merge(console::routes(observer.clone()))
         .merge(observing.with_state(observer))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fatwood_engine::{ModelStats, Replica};
+use fatwood_engine::{Engine, ModelStats, Replica};
 use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
@@ -20,6 +20,7 @@ pub struct Observer {
     pub node: NodeStatus,
     /// The names of the engine's devices.
     pub devices: Vec<String>,
+    pub engine: Engine,
     pub metadata: Metadata,
     pub partitions: Partitions,
     pub roster: Arc<Roster>,

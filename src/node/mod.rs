@@ -94,7 +94,7 @@ impl Node {
         let reason = engine.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
         tracing::info!("the log is in {}, and models run on {device}{reason}", settings.data.display());
         let on_gpus = engine.runs_on_gpus();
-        let library = Library::new(engine, Hub::from_env()).among(&metadata, data.path());
+        let library = Library::new(engine.clone(), Hub::from_env()).among(&metadata, data.path());
         let roster = Arc::new(Roster::new(library.clone(), profile.labels.clone(), on_gpus));
 
         let mut registry = Registry::with_prefix("fatwood");
@@ -123,6 +123,7 @@ impl Node {
         let observer = Arc::new(Observer {
             node,
             devices,
+            engine,
             metadata: metadata.clone(),
             partitions: partitions.clone(),
             roster,

@@ -12,7 +12,9 @@ use super::sequencer::Room;
 use super::space::{Claim, Space};
 use super::state::State;
 use super::writer::Writer;
-use super::{Epoch, Incarnation, OffsetSet, Origin, PartitionError, Progress, RunnerState, Settled, Source, Ticket};
+use super::{
+    Epoch, Incarnation, OffsetSet, Origin, PartitionError, Progress, RunnerState, Settled, Source, Ticket, Traffic,
+};
 use crate::cluster::catalog::{PartitionId, PipelineId, Topic};
 use crate::cluster::{Group, GroupError, Groups, Opening, StartError, Term, now_ms};
 use crate::manifest::{Retention, Start};
@@ -55,6 +57,7 @@ struct Shared {
     end: watch::Receiver<Offset>,
     policy: RwLock<Policy>,
     space: Arc<Space>,
+    traffic: Arc<Traffic>,
     /// Held by retention, and by a runner's start until it commits: the records that a new pipeline is about to
     /// claim must not be deleted in between.
     start_of_log: Arc<Mutex<()>>,
@@ -88,6 +91,11 @@ impl Partition {
     /// The newest that this replica has heard of.
     pub fn term(&self) -> Term {
         self.0.group.term()
+    }
+
+    /// Its whole topic's, on this node.
+    pub fn traffic(&self) -> &Traffic {
+        &self.0.traffic
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -243,9 +251,10 @@ impl Partition {
         let (publisher, end) = watch::channel(Offset::ZERO);
         let replica = Replica { committed: committed.clone(), end: publisher };
         let group = groups.open(opening, Box::new(replica)).await?;
-        let writer = Writer::spawn(group.clone(), committed.clone());
+        let traffic = Traffic::join(id.topic);
+        let writer = Writer::spawn(group.clone(), committed.clone(), traffic.clone());
         let (policy, start_of_log) = (RwLock::new(policy), Arc::default());
-        Ok(Partition(Arc::new(Shared { id, group, writer, committed, end, policy, space, start_of_log })))
+        Ok(Partition(Arc::new(Shared { id, group, writer, committed, end, policy, space, traffic, start_of_log })))
     }
 
     pub(super) fn group(&self) -> &Group {

@@ -27,6 +27,7 @@ mod stock;
 mod tenure;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod trim;
 mod writer;
 
@@ -39,7 +40,9 @@ pub use partitioner::partition_of;
 pub use salvage::{Holding, Salvage, SalvageError};
 pub use scribe::Scribe;
 pub use set::Partitions;
+pub use space::Usage;
 pub use state::{Cut, Epoch, Incarnation, Origin, Progress, RunnerState, Settled, Source, Standing};
 pub use stock::{Label, Stock};
 pub use tenure::Tenure;
+pub use traffic::Traffic;
 pub use writer::Ticket;

@@ -30,6 +30,7 @@ pub struct Partitions {
     open: Open,
     keeper: mpsc::Sender<Request>,
     progress: watch::Receiver<()>,
+    space: Arc<Space>,
     metadata: Metadata,
 }
 
@@ -54,8 +55,13 @@ impl Partitions {
         let keeper = Keeper::new(metadata.clone(), folders.clone(), found, options, space.clone(), open.clone());
 
         let (requests, inbox) = mpsc::channel(REQUESTS_MAX);
-        let partitions =
-            Partitions { open: open.clone(), keeper: requests, progress: keeper.progress.subscribe(), metadata };
+        let partitions = Partitions {
+            open: open.clone(),
+            keeper: requests,
+            progress: keeper.progress.subscribe(),
+            space: space.clone(),
+            metadata,
+        };
         let view = partitions.metadata.view().clone();
         tokio::spawn(async move {
             tokio::select! {
@@ -73,6 +79,11 @@ impl Partitions {
     /// This node's replica, whether it leads or not. `None` if it has none, or that cannot be read at the moment.
     pub fn get(&self, id: PartitionId) -> Option<Partition> {
         self.open.read().get(&id).filter(|partition| !partition.is_closed()).cloned()
+    }
+
+    /// Of the data folder's file system, measured every second.
+    pub fn disk(&self) -> Usage {
+        self.space.usage()
     }
 
     /// Returns once the current catalog is in force on this node: new replicas are open, deleted ones are closed and

@@ -18,7 +18,7 @@ pub(super) enum Claim {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Usage {
+pub struct Usage {
     pub free_bytes: u64,
     pub total_bytes: u64,
 }
@@ -29,6 +29,11 @@ impl Usage {
         let stats = rustix::fs::statvfs(folder)?;
         let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
         Ok(Usage { free_bytes: bytes(stats.f_bavail), total_bytes: bytes(stats.f_blocks) })
+    }
+
+    /// Whether producers are refused.
+    pub fn is_full(self) -> bool {
+        self.free_bytes < self.reserve_bytes(Claim::Producer)
     }
 
     fn reserve_bytes(self, claim: Claim) -> u64 {
@@ -49,8 +54,12 @@ impl Space {
         *self.0.lock() = usage;
     }
 
+    pub fn usage(&self) -> Usage {
+        *self.0.lock()
+    }
+
     pub fn is_full(&self) -> bool {
-        !self.take(Claim::Producer, 0)
+        self.usage().is_full()
     }
 
     /// Takes `bytes` of the free space, unless that would reach into the reserve.

@@ -17,9 +17,9 @@ use parking_lot::RwLock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::sleep;
 
-use super::PartitionError;
 use super::sequencer::Sequencer;
 use super::state::State;
+use super::{PartitionError, Traffic};
 use crate::cluster::{Commit, Group, GroupError, Term};
 
 /// The bytes of requests that one partition holds between taking and answering them.
@@ -59,9 +59,9 @@ pub(super) struct Writer {
 
 impl Writer {
     /// The task runs until the group stops.
-    pub fn spawn(group: Group, committed: Arc<RwLock<State>>) -> Self {
+    pub fn spawn(group: Group, committed: Arc<RwLock<State>>, traffic: Arc<Traffic>) -> Self {
         let (requests, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Task { group, committed, inbox }.run());
+        tokio::spawn(Task { group, committed, traffic, inbox }.run());
         Self { requests, budget: Arc::new(Semaphore::new(QUEUE_BYTES_MAX)) }
     }
 
@@ -101,6 +101,7 @@ impl Writer {
 struct Task {
     group: Group,
     committed: Arc<RwLock<State>>,
+    traffic: Arc<Traffic>,
     inbox: mpsc::UnboundedReceiver<(Request, OwnedSemaphorePermit)>,
 }
 
@@ -139,7 +140,10 @@ impl Task {
                     let Some((request, permit)) = received else { return ControlFlow::Break(()) };
                     let Decision { refused, reply } = request(Some(&mut sequencer));
                     let condition = match sequencer.poll_entry() {
-                        Some(entry) => Condition::Commit(self.group.propose(term, entry.into()).await),
+                        Some(entry) => {
+                            entry.records.iter().for_each(|(_, batch)| self.traffic.written.count(batch));
+                            Condition::Commit(self.group.propose(term, entry.into()).await)
+                        }
                         None if refused => Condition::confirm(self.group.clone(), term),
                         None => Condition::None,
                     };

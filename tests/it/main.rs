@@ -10,6 +10,7 @@ mod damage;
 mod gpu;
 mod history;
 mod kill;
+mod monitoring;
 mod package;
 mod pipelines;
 mod protocol;

@@ -132,6 +132,7 @@ impl Cursor {
             haul.full = bytes > response_room;
             return true;
         }
+        batches.iter().for_each(|batch| tenure.partition.traffic().fetched.count(batch));
         haul.bytes += bytes;
         self.room = self.room.saturating_sub(bytes);
         self.next = batches.last().map_or(self.next, |batch| batch.next_offset());

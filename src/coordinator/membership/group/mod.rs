@@ -175,7 +175,8 @@ impl Group {
             Phase::Stable => GroupState::Stable,
         };
         let listed = |id: &MemberId| ListedMember { id: id.0.clone(), client_id: client_of(id).to_owned() };
-        ListedGroup { state, members: self.members.keys().map(listed).collect(), offsets: Vec::new() }
+        let (members, rebalances) = (self.members.keys().map(listed).collect(), self.generation.0.unsigned_abs());
+        ListedGroup { state, members, rebalances, offsets: Vec::new() }
     }
 
     pub fn take_replies(&mut self) -> Vec<Reply> {
