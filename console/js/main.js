@@ -9,12 +9,21 @@ import { SECTIONS } from "./shell/sections.js";
 import { restoreTheme } from "./shell/theme.js";
 import { startWatching, watch } from "./state/watch.js";
 
+/** @import { View } from "./route.js" */
+
 function open() {
   const [route, closing] = [currentRoute(), new AbortController()];
   const section = SECTIONS.find(({ id }) => id === route.section);
   const view = route.name ? section?.item : section?.view;
   document.title = [route.name, section?.title, "Fatwood"].filter(Boolean).join(" · ");
-  return { route, closing, draw: view?.(route, closing.signal) ?? (() => missing("page", "overview")) };
+  /** @type {ReturnType<View> | undefined} It waits for the first status, which tells it what to read. */
+  let opened;
+  /** @type {ReturnType<View>} */
+  const draw = (status) => {
+    opened ??= view?.(route, closing.signal);
+    return opened ? opened(status) : missing("page", "overview");
+  };
+  return { route, closing, draw };
 }
 
 let shown = open();

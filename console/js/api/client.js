@@ -17,6 +17,9 @@ let skewMs = 0;
 /** The time by the node's clock, which stamps the records that the console compares it with. */
 export const now = () => Date.now() + skewMs;
 
+/** The node has answered, and the same call would get the same answer. */
+export class Refusal extends Error {}
+
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
@@ -54,13 +57,14 @@ async function call(path, { query = {}, body, signal, patienceMs = PATIENCE_MS }
   skewMs = Math.abs(ahead) > SKEW_MS_MIN ? ahead : 0;
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => null);
-  throw new Error(refusal?.error?.message ?? `The answer was HTTP ${response.status}.`);
+  const message = refusal?.error?.message ?? `The answer was HTTP ${response.status}.`;
+  throw response.status === 429 || response.status >= 500 ? new Error(message) : new Refusal(message);
 }
 
 export const api = {
   /** @type {() => Promise<Status>} */
   status: () => call(["status"], { patienceMs: STATUS_PATIENCE_MS }),
-  /** @type {(signal: AbortSignal) => Promise<{ groups: Group[] }>} */
+  /** @type {(signal: AbortSignal) => Promise<{ groups: Group[], omitted: number, unread: string | null }>} */
   groups: (signal) => call(["groups"], { signal }),
   /** @type {(topic: string, query: Query, signal?: AbortSignal) => Promise<Page>} */
   records: (topic, query, signal) => call(["topics", topic, "records"], { query, signal }),

@@ -134,6 +134,7 @@ export type Result = {
   embedding?: number[];
   truncated?: boolean;
   usage?: { prompt_tokens: number; completion_tokens?: number };
+  request?: { input?: string };
   timing_ms?: { first_token?: number; total: number };
 };
 

@@ -1,15 +1,17 @@
 // What a pipeline made of a record: its text, label or embedding, or why it has none.
 
 import { h } from "../dom/sketch.js";
+import { header } from "../text/bytes.js";
 import { count, duration, sum } from "../text/format.js";
 import { parse } from "../text/json.js";
-import { badge, facts, meter } from "./blocks.js";
-import { cause } from "./cause.js";
+import { badge, facts, meter, tag } from "./blocks.js";
+import { cause, failureOf } from "./cause.js";
 import { value } from "./value.js";
 
-/** @import { Outcome, Result } from "../api/shapes.js" */
+/** @import { LogRecord, Outcome, Result } from "../api/shapes.js" */
 
 const SCORES_MAX = 8;
+const GIST_CHARACTERS = 240;
 
 /** @param {Outcome} outcome */
 export function answer({ outcome, record }) {
@@ -17,8 +19,7 @@ export function answer({ outcome, record }) {
   if (!record) return h("div.answer", badge("dropped", "idle"), h("p", "The pipeline wrote nothing for this record."));
   /** @type {Result | undefined} */
   const result = parse(record.value?.text);
-  // A result too long to be sent whole cannot be parsed.
-  if (!result) return h("div.answer", badge("result", "good"), value(record.value));
+  if (!result || !isSound(result)) return h("div.answer", badge("result", "good"), value(record.value));
   const { text, label, scores, embedding, usage, timing_ms: timing } = result;
   return h(
     "div.answer",
@@ -35,6 +36,32 @@ export function answer({ outcome, record }) {
       ["Input", result.truncated && "cut to fit"],
     ]),
     h("details", h("summary", "Raw JSON"), value(record.value)),
+  );
+}
+
+/**
+ * Any producer can write to an output topic, so a value there may be anything.
+ * @param {Result} result
+ */
+function isSound({ text, label, finish_reason, embedding = [] }) {
+  return (
+    Array.isArray(embedding) && [text, label, finish_reason].every((it) => it === undefined || typeof it === "string")
+  );
+}
+
+/**
+ * A result in a line: its answer, and what was asked. Its JSON would show only ids in so little room.
+ * @param {LogRecord} record
+ */
+export function gist(record) {
+  const isResult = header(record, "fatwood.id") && !failureOf(record).kind;
+  /** @type {Result | undefined} */
+  const result = isResult ? parse(record.value?.text) : undefined;
+  if (typeof result?.text === "string") return h("span.gist", result.text.slice(0, GIST_CHARACTERS));
+  const said = Array.isArray(result?.embedding) ? `${count(result.embedding.length)} dimensions` : result?.label;
+  const asked = result?.request?.input;
+  return (
+    typeof said === "string" && h("span.gist", tag(said), typeof asked === "string" && asked.slice(0, GIST_CHARACTERS))
   );
 }
 

@@ -2,7 +2,7 @@
 
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
-import { GAP_MS, SPAN_MS } from "../state/history.js";
+import { GAP_MS } from "../state/history.js";
 import { clock, instant } from "../text/format.js";
 
 /** @import { Child } from "../dom/sketch.js" */
@@ -12,8 +12,7 @@ import { clock, instant } from "../text/format.js";
 /** @typedef {ReturnType<typeof scaleOf>} Scale */
 
 const MINUTE_MS = 60_000;
-/** A young node's few minutes fill the chart. */
-const SPANS_MS = [2 * MINUTE_MS, 5 * MINUTE_MS, 10 * MINUTE_MS, SPAN_MS];
+const TICKS_MS = [0.25, 0.5, 1, 2].map((minutes) => minutes * MINUTE_MS);
 const CANVAS = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
 
 /**
@@ -23,17 +22,19 @@ const CANVAS = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidd
  */
 function scaleOf(points, measures) {
   const end = points.at(-1)?.time ?? 0;
-  const span = SPANS_MS.find((it) => end - points[0]?.time <= it) ?? SPAN_MS;
+  // A young node's few minutes fill the chart.
+  const span = Math.max(end - (points[0]?.time ?? end), MINUTE_MS);
   const highest = Math.max(0, ...points.flatMap((point) => measures.map((of) => of(point) ?? 0))) || 1;
   const magnitude = 10 ** Math.floor(Math.log10(highest / 4));
   const step = magnitude * ([1, 2, 5].find((it) => 4 * it * magnitude >= highest) ?? 10);
   const steps = Math.ceil(highest / step);
-  const tickMs = span > 2 * MINUTE_MS ? span / 5 : span / 4;
+  const tickMs = TICKS_MS.find((it) => span <= 4.5 * it) ?? 3 * MINUTE_MS;
+  const ticks = Math.floor(end / tickMs) - Math.floor((end - span) / tickMs);
   return {
     x: (/** @type {number} */ time) => 100 - ((end - time) / span) * 100,
     y: (/** @type {number} */ value) => 100 - (value / (steps * step)) * 100,
     values: Array.from({ length: steps + 1 }, (_, index) => index * step),
-    times: Array.from({ length: span / tickMs }, (_, index) => (Math.floor(end / tickMs) - index) * tickMs),
+    times: Array.from({ length: ticks }, (_, index) => (Math.floor(end / tickMs) - index) * tickMs),
     tickMs,
   };
 }

@@ -56,7 +56,7 @@ export class Gauges {
       tile(
         "Lag",
         count(now.lag),
-        "records waiting",
+        now.lag === 1 ? "record waiting" : "records waiting",
         sparkline(points, (it) => it.lag, "pine"),
       ),
     );

@@ -23,6 +23,8 @@ const idOf = ({ topic, partition, offset }) => `record/${topic}/${partition}/${o
 export class RecordList {
   /** @type {{ id: string, pane: Sketch } | null} It outlasts its row. */
   #chosen = null;
+  /** @type {WeakMap<Entry, Sketch[]>} Cells may parse their record, which is done once. */
+  #cells = new WeakMap();
 
   /**
    * @param {Field[]} fields
@@ -62,7 +64,7 @@ export class RecordList {
           "aria-selected": at === index,
           onclick: () => this.choose(entry),
         },
-        this.fields.map(({ name, cell }) => h(`span.cell-${name}`, cell(entry))),
+        this.#cellsOf(entry),
       );
     const props = {
       id: "records",
@@ -79,6 +81,13 @@ export class RecordList {
       this.fields.map(({ name, title }) => h(`span.cell-${name}`, title)),
     );
     return h("div.records", h("div.list", head, h("div.rows", props, entries.map(row))), this.#chosen?.pane);
+  }
+
+  /** @param {Entry} entry */
+  #cellsOf(entry) {
+    const cells = this.#cells.get(entry) ?? this.fields.map(({ name, cell }) => h(`span.cell-${name}`, cell(entry)));
+    this.#cells.set(entry, cells);
+    return cells;
   }
 
   /**

@@ -10,7 +10,7 @@ import { icon } from "./icons.js";
 /** @import { Child } from "../dom/sketch.js" */
 
 export class SendForm {
-  #isSending = false;
+  #isBusy = false;
   #error = "";
 
   /** @param {(draft: Draft) => Promise<void>} send */
@@ -30,7 +30,8 @@ export class SendForm {
     /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
     const onsubmit = (event) => {
       event.preventDefault();
-      if (!this.#isSending) this.#submit(new FormData(event.currentTarget));
+      const form = new FormData(event.currentTarget);
+      this.#attempt(async () => this.send(draftOf(form)));
     };
     const plain = { spellcheck: "false", autocomplete: "off", autocapitalize: "off" };
     return h(
@@ -47,31 +48,38 @@ export class SendForm {
         ),
       ),
       problem(this.#error),
-      h("div.actions", h("button.button.primary", { "aria-disabled": this.#isSending }, icon("send"), "Send"), aside),
+      h("div.actions", h("button.button.primary", { "aria-disabled": this.#isBusy }, icon("send"), "Send"), aside),
     );
   }
 
-  /** @param {FormData} form */
-  async #submit(form) {
-    this.#isSending = true;
+  /** @param {() => Promise<string>} fetchValue */
+  fill(fetchValue) {
+    const field = document.querySelector("textarea[name=value]");
+    this.#attempt(async () => {
+      if (field instanceof HTMLTextAreaElement) field.value = await fetchValue();
+    });
+  }
+
+  /** @param {() => Promise<void>} work */
+  async #attempt(work) {
+    if (this.#isBusy) return;
+    this.#isBusy = true;
     this.#error = "";
     redraw();
-    try {
-      const [key, value, headers] = ["key", "value", "headers"].map((name) => String(form.get(name)));
-      await this.send({
-        key: key || undefined,
-        value,
-        headers: headers
-          .split("\n")
-          .filter((it) => it.trim())
-          .map(parseHeader),
-      });
-    } catch (error) {
-      this.#error = messageOf(error);
-    }
-    this.#isSending = false;
+    this.#error = await work().then(() => "", messageOf);
+    this.#isBusy = false;
     redraw();
   }
+}
+
+/**
+ * @param {FormData} form
+ * @returns {Draft}
+ */
+function draftOf(form) {
+  const [key, value, headers] = ["key", "value", "headers"].map((name) => String(form.get(name)));
+  const lines = headers.split("\n").filter((line) => line.trim());
+  return { key: key || undefined, value, headers: lines.map(parseHeader) };
 }
 
 /** @param {string} line */

@@ -5,11 +5,15 @@ import { h } from "../dom/sketch.js";
 
 /** @import { Child } from "../dom/sketch.js" */
 /**
+ * A `minor` column is left out on a phone.
  * @template T
- * @typedef {{ title: string, cell: (row: T) => Child, numeric?: boolean }} Column
+ * @typedef {{ title: string, cell: (row: T) => Child, numeric?: boolean, minor?: boolean }} Column
  */
 
 const ROWS_MAX = 500;
+
+/** @param {{ numeric?: boolean, minor?: boolean }} column */
+const classesOf = ({ numeric, minor }) => (numeric ? ".numeric" : "") + (minor ? ".minor" : "");
 
 /**
  * @template T
@@ -18,12 +22,12 @@ const ROWS_MAX = 500;
  * @param {Column<T>[]} columns
  */
 export function table(rows, keyOf, columns) {
-  const head = columns.map(({ title, numeric }) => h(numeric ? "th.numeric" : "th", { scope: "col" }, title));
+  const head = columns.map((column) => h(`th${classesOf(column)}`, { scope: "col" }, column.title));
   const line = (/** @type {T} */ row) =>
     h(
       "tr",
       { key: keyOf(row) },
-      columns.map(({ cell, numeric }) => h(numeric ? "td.numeric" : "td", cell(row))),
+      columns.map((column) => h(`td${classesOf(column)}`, column.cell(row))),
     );
   return [
     h("div.table", h("table", h("thead", h("tr", head)), h("tbody", rows.slice(0, ROWS_MAX).map(line)))),

@@ -30,6 +30,13 @@ function example(format, task) {
   return task === "generate" ? `{"messages": [{"role": "user", "content": "${text}"}]}` : `{"input": "${text}"}`;
 }
 
+/** @param {string} topic */
+async function latestValue(topic) {
+  const value = (await api.records(topic, { limit: 1 })).records[0]?.value;
+  if (value?.text === undefined || value.truncated) throw new Error(`There is no text to use at the end of ${topic}.`);
+  return value.text;
+}
+
 export class Trial {
   /** @type {{ receipt: Receipt, answer: Child, error: string } | null} The last record that was sent. */
   #sent = null;
@@ -74,8 +81,11 @@ export class Trial {
    * @param {Task | null | undefined} task It is unknown until the model has loaded.
    */
   draw(pipeline, task) {
-    const hint = pipeline.format === "text" ? "Plain text" : "A request body, or the fields that its prompt reads";
-    const form = this.#form.draw(task ? example(pipeline.format, task) : "", h("small", hint));
+    const hint = pipeline.format === "text" ? "Plain text" : "JSON: a request, or what its prompt reads";
+    // The status does not say which fields a prompt reads, but the input's own records do.
+    const onclick = () => this.#form.fill(() => latestValue(pipeline.input));
+    const copy = h("button.button", { type: "button", onclick }, "Use the latest input");
+    const form = this.#form.draw(task ? example(pipeline.format, task) : "", [copy, h("small", hint)]);
     const outcome = h("div.outcome", { role: "status", "aria-label": "Answer" }, this.#outcome(pipeline));
     return card("Send a record", null, h("div.trial", form, outcome));
   }
@@ -97,7 +107,7 @@ export class Trial {
     );
     return [
       answer || h("div.answer", badge("waiting"), problem(error) || h("p", why)),
-      h("small.receipt", "Written to ", place),
+      h("small.receipt", "Sent to ", place),
     ];
   }
 }

@@ -1,6 +1,6 @@
 // A window on one topic: a page that can be turned, or its live tail.
 
-import { api, gapsOf, messageOf, WAIT_MS } from "../api/client.js";
+import { api, gapsOf, messageOf, Refusal, WAIT_MS } from "../api/client.js";
 import { redraw } from "../dom/render.js";
 import { repeat, rest } from "./pace.js";
 
@@ -67,16 +67,20 @@ export class Feed {
     this.pause();
     Object.assign(this, { isLive: true, hasSkipped: false, isAtEnd: false });
     const { signal } = this.#work;
-    /** @type {string | undefined} */
-    let after;
+    /** @type {string | null} Without it, the tail starts from the end. */
+    let after = null;
     repeat(TAIL_REST_MS, signal, async () => {
-      const next = after ? { after, wait_ms: WAIT_MS, limit: TAIL_RECORDS } : {};
-      const page = await this.#read(next, signal);
-      const isBehind = Boolean(after && page && page.records.length + page.behind >= TAIL_RECORDS);
-      if (page && !isBehind) this.#show(after ? this.#extended(page) : [page]);
-      this.hasSkipped ||= isBehind;
-      // After a failure too it starts from the end, since the topic may not be the same one.
-      after = isBehind ? undefined : page?.newer;
+      const page = await this.#read(after ? { after, wait_ms: WAIT_MS, limit: TAIL_RECORDS } : {}, signal);
+      if (page instanceof Error) {
+        // As when the topic was deleted and made again.
+        if (page instanceof Refusal) after = null;
+      } else if (after && page.records.length + page.behind >= TAIL_RECORDS) {
+        this.hasSkipped = true;
+        after = null;
+      } else {
+        this.#show(after ? this.#extended(page) : [page]);
+        after = page.newer;
+      }
     });
   }
 
@@ -86,12 +90,13 @@ export class Feed {
     const { signal } = this.#work;
     while (!signal.aborted) {
       const page = await this.#read(query, signal);
-      if (page) {
+      if (!(page instanceof Error)) {
         this.isAtEnd = "after" in query && page.records.length === 0 && page.unread.length === 0;
         if (!this.isAtEnd) this.#show([page]);
         return redraw();
       }
       redraw();
+      if (page instanceof Refusal) return;
       await rest(RETRY_MS);
     }
   }
@@ -103,11 +108,12 @@ export class Feed {
   async #read(query, signal) {
     try {
       const page = await api.records(this.topic, { partition: this.partition, limit: PAGE_RECORDS, ...query }, signal);
+      signal.throwIfAborted();
       this.error = gapsOf(page);
-      return signal.aborted ? null : page;
+      return page;
     } catch (error) {
       if (!signal.aborted) this.error = messageOf(error);
-      return null;
+      return error instanceof Error ? error : new Error(messageOf(error));
     }
   }
 
@@ -121,6 +127,8 @@ export class Feed {
   /** @param {Page[]} pages */
   #show(pages) {
     this.#pages = pages;
-    this.entries = pages.flatMap((page) => page.records.map((record) => ({ ...record, topic: this.topic }))).reverse();
+    this.entries = pages
+      .flatMap((page) => page.records.map((it) => Object.assign(it, { topic: this.topic })))
+      .reverse();
   }
 }

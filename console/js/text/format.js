@@ -12,10 +12,11 @@ const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
 export const count = (value) => (typeof value === "number" ? WHOLE.format(value) : UNKNOWN);
 
 /**
- * Three digits at most: 0.25, 12.3, 4.56K.
+ * Three digits at most: 0.25, 7.4, 12.3, 4.56K.
  * @param {Figure} value
  */
-export const short = (value) => (typeof value === "number" ? SHORT.format(Number(value.toFixed(2))) : UNKNOWN);
+export const short = (value) =>
+  typeof value === "number" ? SHORT.format(Number(value.toFixed(value < 1 ? 2 : 1))) : UNKNOWN;
 
 /** @param {Figure} value */
 export const rate = (value) => (typeof value === "number" ? `${short(value)}/s` : UNKNOWN);
@@ -57,6 +58,12 @@ export const instant = (ms) => (ms >= 0 && new Date(ms).toJSON()) || String(ms);
  * @param {string} name
  */
 export const sentence = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+/**
+ * "7days" as "7 days".
+ * @param {string} text
+ */
+export const period = (text) => text.replace(/(\d)(?=[a-z])/g, "$1 ");
 
 /** @param {number[]} values */
 export const sum = (values) => values.reduce((total, value) => total + value, 0);

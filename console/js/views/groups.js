@@ -3,7 +3,7 @@
 import { api, messageOf } from "../api/client.js";
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
-import { badge, card, empty, heading, link, loading, meter, problem, tag } from "../parts/blocks.js";
+import { badge, card, empty, heading, link, loading, meter, problem } from "../parts/blocks.js";
 import { Filter, table } from "../parts/table.js";
 import { repeat } from "../state/pace.js";
 import { count, plural } from "../text/format.js";
@@ -21,8 +21,9 @@ export function groupsView(_, signal) {
   let error = "";
   repeat(REST_MS, signal, async () => {
     try {
-      groups = (await api.groups(signal)).groups;
-      error = "";
+      const { groups: listed, omitted, unread } = await api.groups(signal);
+      groups = listed;
+      error = unread ?? (omitted ? `The node left out ${plural(omitted, "group")}, since there are so many.` : "");
     } catch (cause) {
       error = messageOf(cause);
     }
@@ -45,7 +46,7 @@ export function groupsView(_, signal) {
     return [
       heading("Groups", "Who reads which topic, and how far behind they are.", filter.draw("Filter groups")),
       problem(error),
-      clients ? card("Consumers", null, clients.length ? list(clients) : none) : !error && loading(),
+      clients ? card("Consumers", null, clients.length ? list(clients) : !error && none) : !error && loading(),
       own?.length ? card("Pipelines", h("small", "Their progress, as Kafka's tools see it"), list(own)) : null,
     ];
   };
@@ -63,7 +64,7 @@ function entry(group, opened) {
     else opened.delete(id);
     redraw();
   };
-  const standing = pipeline ? tag("pipeline") : [h("small", plural(members.length, "member")), badge(state)];
+  const standing = !pipeline && [h("small", plural(members.length, "member")), badge(state)];
   return h(
     "details.group",
     { key: id, ontoggle, open: opened.has(id) },
@@ -80,7 +81,7 @@ function offsetTable({ offsets }) {
     { title: "Topic", cell: (it) => link("topics", it.topic) },
     { title: "Partition", numeric: true, cell: (it) => it.partition },
     { title: "Committed", numeric: true, cell: (it) => count(it.committed) },
-    { title: "End", numeric: true, cell: (it) => count(it.end) },
+    { title: "End", minor: true, numeric: true, cell: (it) => count(it.end) },
     { title: "Lag", numeric: true, cell: (it) => [count(it.lag), meter((it.lag ?? 0) / worst)] },
   ]);
 }

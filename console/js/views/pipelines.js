@@ -51,12 +51,18 @@ const pipelineTable = (pipelines, status) =>
     { title: "State", cell: (it) => [badge(it.state), h("small.cause-note", causeOf(it))] },
     {
       title: "Topics",
+      minor: true,
       cell: (it) => h("span.route", link("topics", it.input), icon("arrow"), link("topics", it.output)),
     },
-    { title: "Model", cell: (it) => it.model },
-    { title: "Trend", cell: (it) => sparkline(past([it]), (point) => point.results) },
+    { title: "Model", minor: true, cell: (it) => it.model },
+    { title: "Trend", minor: true, cell: (it) => sparkline(past([it]), (point) => point.results) },
     { title: "Results", numeric: true, cell: (it) => rate(present([it]).results) },
-    { title: "p95", numeric: true, cell: (it) => duration(it.recent.latency_ms?.p95) },
+    { title: "p95", minor: true, numeric: true, cell: (it) => duration(it.recent.latency_ms?.p95) },
     { title: "Lag", numeric: true, cell: (it) => count(it.lag) },
-    { title: "Dead letters", numeric: true, cell: (it) => count(named(status.topics, it.dead_letter)?.records) },
+    {
+      title: "Dead letters",
+      minor: true,
+      numeric: true,
+      cell: (it) => count(named(status.topics, it.dead_letter)?.records),
+    },
   ]);

@@ -2,6 +2,7 @@
 
 import { api } from "../api/client.js";
 import { h } from "../dom/sketch.js";
+import { gist } from "../parts/answer.js";
 import { card, command, empty, heading, link, loading, missing, problem, tag } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
 import { RecordList } from "../parts/record-list.js";
@@ -10,7 +11,7 @@ import { href } from "../route.js";
 import { Feed } from "../state/feed.js";
 import { named, topicRate } from "../state/watch.js";
 import { preview } from "../text/bytes.js";
-import { clock, plural, rate, size } from "../text/format.js";
+import { clock, period, plural, rate, size } from "../text/format.js";
 import { ailments } from "./topics.js";
 
 /** @import { Status, Topic } from "../api/shapes.js" */
@@ -23,7 +24,11 @@ const FIELDS = [
   { name: "time", title: "Time", cell: (it) => clock(it.timestamp) },
   { name: "place", title: "Offset", cell: (it) => [h("span.place", `${it.partition}:`), it.offset] },
   { name: "key", title: "Key", cell: (it) => (it.key ? preview(it.key) : h("span.absent", "–")) },
-  { name: "value", title: "Value", cell: (it) => (it.value ? preview(it.value) : h("span.absent", "tombstone")) },
+  {
+    name: "value",
+    title: "Value",
+    cell: (it) => (it.value ? gist(it) || preview(it.value) : h("span.absent", "tombstone")),
+  },
 ];
 
 /** @type {View} */
@@ -64,7 +69,7 @@ export function topicView({ name, query }, signal) {
 
 /** @param {Topic} topic */
 function summary({ name, records, bytes, partitions, retention }) {
-  const kept = retention === "forever" ? "kept forever" : `kept for ${retention}`;
+  const kept = retention === "forever" ? "kept forever" : `kept for ${period(retention)}`;
   return [plural(records, "record"), size(bytes), plural(partitions, "partition"), kept, rate(topicRate(name))].join(
     " · ",
   );

@@ -4,7 +4,7 @@ import { h } from "../dom/sketch.js";
 import { badge, card, command, empty, heading, link } from "../parts/blocks.js";
 import { Filter, table } from "../parts/table.js";
 import { topicRate } from "../state/watch.js";
-import { count, rate, size } from "../text/format.js";
+import { count, period, rate, size } from "../text/format.js";
 
 /** @import { Topic } from "../api/shapes.js" */
 /** @import { View } from "../route.js" */
@@ -40,8 +40,8 @@ const topicTable = (topics) =>
       { title: "Topic", cell: (it) => h("span.route", h("b", link("topics", it.name)), ailments(it)) },
       { title: "Rate", numeric: true, cell: (it) => rate(topicRate(it.name)) },
       { title: "Records", numeric: true, cell: (it) => count(it.records) },
-      { title: "Size", numeric: true, cell: (it) => size(it.bytes) },
-      { title: "Partitions", numeric: true, cell: (it) => count(it.partitions) },
-      { title: "Retention", numeric: true, cell: (it) => it.retention },
+      { title: "Size", minor: true, numeric: true, cell: (it) => size(it.bytes) },
+      { title: "Partitions", minor: true, numeric: true, cell: (it) => count(it.partitions) },
+      { title: "Retention", minor: true, numeric: true, cell: (it) => period(it.retention) },
     ]),
   );
