@@ -5,6 +5,7 @@ mod chronicle;
 mod clients;
 mod cluster;
 mod commands;
+mod console;
 mod damage;
 #[cfg(feature = "cuda")]
 mod gpu;

@@ -1,0 +1,70 @@
+// The browser's part of tests/it/console.rs: `main.js BARE_CLUSTER_URL FURNISHED_NODE_URL`.
+// It prints cues for that test as JSON lines, and waits for a line in answer to each.
+
+import { createInterface } from "node:readline";
+import { launch } from "./browser.js";
+import * as cluster from "./cluster.js";
+import * as keyboard from "./keyboard.js";
+import * as layout from "./layout.js";
+import * as origins from "./origins.js";
+import * as pipelines from "./pipelines.js";
+import * as records from "./records.js";
+import { Tab } from "./tab.js";
+import * as text from "./text.js";
+
+const [bareUrl, furnishedUrl] = process.argv.slice(2);
+const answers = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
+
+/** @type {cluster.Cue} */
+async function cue(name) {
+  console.log(JSON.stringify(name));
+  await answers.next();
+}
+
+/**
+ * @param {string} url
+ * @param {((tab: Tab, cue: cluster.Cue) => Promise<void>)[]} scenes Each starts where the one before left the node.
+ */
+async function play(url, scenes) {
+  const tab = await Tab.open(browser, url);
+  for (const scene of scenes) {
+    const started = Date.now();
+    try {
+      await scene(tab, cue);
+      await tab.assertFaultless();
+    } catch (error) {
+      console.error(`${scene.name} failed at ${tab.page.url()}`, tab.faults, await tab.texts("main"));
+      throw error;
+    }
+    console.error(`${scene.name}: ${Date.now() - started} ms`);
+    await cue("proceed");
+  }
+  await tab.page.close();
+}
+
+layout.boxesNeverOverlap();
+const browser = await launch();
+try {
+  await play(bareUrl, [cluster.emptyViewsSayWhatToType, cluster.aLostMajorityIsAnnounced]);
+  await play(furnishedUrl, [
+    pipelines.theOverviewDrawsTheFlow,
+    cluster.tablesShowTheStatus,
+    text.markupStaysText,
+    text.valuesAreShownExactly,
+    pipelines.aRecordIsSentAndAnswered,
+    pipelines.aPausedPipelineKeepsItsRecords,
+    records.pagesTurn,
+    records.theTailIsLiveAndBounded,
+    keyboard.everythingIsInReach,
+    keyboard.themesFollowTheSystemUntilChosen,
+    layout.everyViewFitsAPhone,
+    origins.anotherSiteGetsNothing,
+    origins.aProxyMayAddAPrefix,
+    pipelines.chartsStartFromHistory,
+    cluster.aHiddenTabAsksNothing,
+    cluster.theNodeGoesAndComesBack,
+  ]);
+} finally {
+  await browser.close();
+}
+await cue("end");
