@@ -102,6 +102,8 @@ fn the_deb_has_a_sound_unit_and_manuals_completions_and_examples_that_work() {
     machine.run("grep -q kv-cache /usr/share/zsh/vendor-completions/_fatwood");
     machine.run("grep -q kv-cache /usr/share/fish/vendor_completions.d/fatwood.fish");
 
+    assert!(machine.has("/usr/share/fatwood/monitoring/dashboard.json"));
+
     // With every example switched on.
     machine.run(r"sed -i -E 's/^#([[a-z])/\1/' /etc/fatwood/*.toml");
     machine.run(&format!("fatwood check --config {SETTINGS}"));
