@@ -14,6 +14,8 @@ mod send;
 mod sheaf;
 mod shown;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod token;
 mod visit;
 mod whole;

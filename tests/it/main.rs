@@ -1,5 +1,6 @@
 //! Tests of the real `fatwood` binary, from outside. They are one test binary so that they link once.
 
+mod api;
 mod backup;
 mod chronicle;
 mod clients;
