@@ -47,7 +47,7 @@ fn call(url: &str, route: &str, headers: &[(&str, &str)], body: &str) -> Answer 
     }
     let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
     let (head, mut body) = config.build().new_agent().run(request.body(body).unwrap()).unwrap().into_parts();
-    let body = body.with_config().limit(u64::MAX).read_to_string().unwrap();
+    let body = String::from_utf8_lossy(&body.with_config().limit(u64::MAX).read_to_vec().unwrap()).into_owned();
     Answer { status: head.status.as_u16(), headers: head.headers, body }
 }
 
