@@ -48,7 +48,10 @@ fn a_pipeline_and_its_model_count_what_they_did_until_they_are_deleted() {
     assert!(decoding > 0.0 && (3.0 * per_token - decoding).abs() < 1e-6, "{per_token} of {decoding}");
     let resident = page.value("process_resident_memory_bytes");
     assert!((4e6..2.0 * node.peak_rss_bytes() as f64).contains(&resident), "{resident}");
-    assert!(page.value("process_cpu_seconds_total") > 0.0 && page.value("log_sync_seconds_count") > 0.0);
+    assert!(page.value("log_sync_seconds_count") > 0.0);
+    eventually(PATIENCE, "a tick of CPU time", || {
+        (Page::of(&node).value("process_cpu_seconds_total") > 0.0).then_some(())
+    });
     assert!(page.value("disk_free_bytes") < page.value("disk_size_bytes"));
     assert_eq!(Finished::run(tool("promtool").args(["check", "metrics"]), page.0.as_bytes()).success(), "");
 

@@ -4,11 +4,10 @@ mod metrics;
 mod prometheus;
 mod traces;
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::references::reference;
-use crate::support::Node;
+use crate::support::{Node, project_file};
 
 /// `chat` answers the request bodies in `questions`.
 fn chat_manifest() -> String {
@@ -20,10 +19,6 @@ fn chat_manifest() -> String {
 }
 
 const QUESTION: &str = r#"{"prompt": "a secret question"}"#;
-
-fn project_file(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
 
 /// `prometheus` or `promtool`: the one that `tests/run` unpacked, or else the one on the PATH.
 fn tool(name: &str) -> Command {

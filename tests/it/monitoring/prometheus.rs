@@ -6,10 +6,10 @@ use std::fs::{self, File};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Page, QUESTION, chat_manifest, project_file, tool};
+use super::{Page, QUESTION, chat_manifest, tool};
 use crate::support::command::Process;
 use crate::support::python::{Dialogue, script};
-use crate::support::{Cluster, Finished, Node, PATIENCE, eventually};
+use crate::support::{Cluster, Finished, Node, PATIENCE, eventually, project_file};
 
 const GROUP: &str = "readers \"of\" \\ answers\n";
 
@@ -24,7 +24,7 @@ impl Prometheus {
     fn watch(cluster: &Cluster) -> Prometheus {
         let folder = tempfile::tempdir().unwrap();
         let targets = Vec::from_iter(cluster.running().map(|node| node.url().replace("http://", "")));
-        let settings = packaged("prometheus.yml").replace("15s", "1s");
+        let settings = packaged("prometheus.yml").replace("15s", "3s");
         assert!(settings.contains(r#"["127.0.0.1:8092"]"#));
         let settings = settings.replace(r#"["127.0.0.1:8092"]"#, &format!("{targets:?}"));
         fs::write(folder.path().join("prometheus.yml"), settings).unwrap();

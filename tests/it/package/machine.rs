@@ -3,12 +3,12 @@
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::support::{Finished, fatwood};
+use crate::support::{Finished, fatwood, project_file};
 
 pub struct Machine {
     /// Its first process, with which everything on it ends.
@@ -27,7 +27,7 @@ impl Machine {
         }
         let mut unshare = as_root("unshare");
         unshare.args(["--mount", "--net", "--pid", "--fork", "--propagation=private"]);
-        unshare.arg(project("tests/it/package/boot")).arg(folder.path());
+        unshare.arg(project_file("tests/it/package/boot")).arg(folder.path());
         let mut init = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let init_id = BufReader::new(init.stdout.take().unwrap()).lines().next().and_then(Result::ok);
         let init_id = init_id.expect("this test needs root or sudo, and a kernel with namespaces and overlayfs");
@@ -41,7 +41,7 @@ impl Machine {
 
     /// Builds the packages of the binary under test, into `/share/REVISION`.
     pub fn receive_packages(&self, revision: u32) {
-        let mut build = Command::new(project("packaging/build"));
+        let mut build = Command::new(project_file("packaging/build"));
         build.args(["--fast", "--revision", &revision.to_string(), "--binary"]).arg(fatwood().get_program());
         Finished::run(build.arg("--out").arg(self.share().join(revision.to_string())), b"").success();
         self.run(&format!("cd /share/{revision} && sha256sum --check --strict *.sha256"));
@@ -81,10 +81,6 @@ impl Drop for Machine {
         // Waiting closes its input.
         let _ = self.init.wait();
     }
-}
-
-pub fn project(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
 /// With none of the variables of whoever runs the tests.

@@ -7,10 +7,10 @@ use std::fs;
 
 use serde_json::Value;
 
-use self::machine::{Machine, project};
+use self::machine::Machine;
 use self::service::Service;
 use crate::support::models::write_tiny_embedder;
-use crate::support::{PATIENCE, eventually};
+use crate::support::{PATIENCE, eventually, project_file};
 
 const UNIT: &str = "/usr/lib/systemd/system/fatwood.service";
 const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/fatwood.service";
@@ -65,7 +65,7 @@ fn the_deb_serves_as_its_user_and_keeps_its_data_through_upgrade_removal_and_pur
     machine.run("dpkg --no-triggers --remove fatwood");
     assert!(!machine.has("/usr/bin/fatwood") && !machine.has(UNIT));
     assert_eq!(fingerprint(&machine, "/etc/fatwood"), settings);
-    machine.run("dpkg --no-triggers --purge fatwood");
+    machine.run("echo HF_TOKEN=secret > /etc/fatwood/environment && dpkg --no-triggers --purge fatwood");
     assert!(!machine.has("/etc/fatwood"));
     assert_eq!(fingerprint(&machine, "/var/lib/fatwood"), data);
 
@@ -82,7 +82,7 @@ fn the_deb_has_a_sound_unit_and_manuals_completions_and_examples_that_work() {
     let machine = Machine::boot();
     install_deb(&machine, 1);
     check_unit(&machine);
-    fs::copy(project("packaging/systemd/cuda.conf"), machine.share().join("cuda.conf")).unwrap();
+    fs::copy(project_file("packaging/systemd/cuda.conf"), machine.share().join("cuda.conf")).unwrap();
     machine.run(&format!("install -D -m 644 -t {UNIT}.d /share/cuda.conf"));
     check_unit(&machine);
 
@@ -127,6 +127,8 @@ fn the_tarball_installs_upgrades_and_removes_with_the_data_intact() {
     machine.run("/root/fatwood-*/install");
     assert_eq!(answer(&machine, "second"), ["first", "second"]);
     service.stop();
+    let beside = machine.attempt("dpkg --no-triggers --install /share/1/*.deb");
+    assert!(beside.code == Some(1) && beside.stderr.contains("tarball is installed"), "{beside:?}");
 
     let data = fingerprint(&machine, "/var/lib/fatwood");
     machine.run("/root/fatwood-*/install --remove");

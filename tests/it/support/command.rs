@@ -1,12 +1,16 @@
 //! Running a command to its end.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
 use serde::de::DeserializeOwned;
 
 use super::wait::{PATIENCE, eventually};
+
+pub fn project_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
 
 /// The binary under test, deaf to any `FATWOOD_*` variables of whoever runs the tests. `FATWOOD_TEST_BINARY` names
 /// another than the one that was built with them.

@@ -10,7 +10,7 @@ pub mod records;
 pub mod wait;
 
 pub use cluster::Cluster;
-pub use command::{Finished, fatwood};
+pub use command::{Finished, fatwood, project_file};
 pub use node::Node;
 pub use notices::Notices;
 pub use records::{Connection, Message, Stored};

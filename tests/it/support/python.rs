@@ -1,7 +1,7 @@
 //! The Python scripts in `tests/clients/`, which drive real Kafka clients.
 
 use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -9,19 +9,18 @@ use std::thread;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::command::Process;
+use super::command::{Process, project_file};
 use super::wait::PATIENCE;
 
 /// A command that runs `tests/clients/NAME` with the Python that `tests/run` sets up, or with `FATWOOD_TEST_PYTHON`.
 #[track_caller]
 pub fn script(name: &str) -> Command {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let python = std::env::var_os("FATWOOD_TEST_PYTHON");
-    let python = python.map_or_else(|| root.join("target/test-venv/bin/python"), PathBuf::from);
+    let python = python.map_or_else(|| project_file("target/test-venv/bin/python"), PathBuf::from);
     assert!(python.exists(), "{} is missing: run tests/run once to install the Kafka clients", python.display());
 
     let mut command = Command::new(python);
-    command.arg(root.join("tests/clients").join(name));
+    command.arg(project_file("tests/clients").join(name));
     command
 }
 
