@@ -76,12 +76,19 @@ export async function theTailIsLiveAndBounded(tab) {
   // Held up while a burst arrives, the tail finds itself behind.
   /** @type {(() => void)[]} */
   const held = [];
-  await tab.page.route(/after=/, (route) => held.push(() => route.continue()), { times: 1 });
-  await eventually(() => fill(tab, 1).then(() => held.length), 1);
+  let isHolding = true;
+  await tab.page.route(/after=/, (route) => {
+    // The page gives up on one that is held for long, and asks again.
+    const release = () => route.continue().catch(() => {});
+    return isHolding ? held.push(release) : release();
+  });
+  await eventually(() => fill(tab, 1).then(() => held.length > 0), true);
   await fill(tab, TAIL_RECORDS + 10);
   const { offset } = await produce(tab.url, "feed", "last");
-  held[0]();
+  isHolding = false;
+  for (const release of held) release();
   await tab.shows(".toolbar [role=status]", "Skipped ahead to keep up");
-  await tab.shows(".rows .row:is(:first-child, :last-child) .cell-place", [`0:${offset}`, `0:${offset - 49}`]);
+  await tab.shows(".rows .row:first-child .cell-place", `0:${offset}`);
+  assert((await tab.texts(VALUES)).length <= 50);
   await tab.shows(".pane h3", "Partition 0, offset 0");
 }

@@ -43,6 +43,8 @@ pub struct Shown {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct ShownHeader {
     name: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    name_truncated: bool,
     value: Option<Excerpt>,
 }
 
@@ -68,6 +70,7 @@ impl Shown {
         let excerpt = |bytes: &Option<Bytes>, bytes_max| bytes.as_deref().map(|bytes| Excerpt::new(bytes, bytes_max));
         let header = |Header { key, value }: &Header| ShownHeader {
             name: String::from_utf8_lossy(&key[..key.len().min(cut.label_bytes)]).into_owned(),
+            name_truncated: key.len() > cut.label_bytes,
             value: excerpt(value, cut.label_bytes),
         };
         let omitted = record.headers.len().saturating_sub(cut.headers);

@@ -1,6 +1,7 @@
 //! What holds for every route, whoever wrote it: the headers of its answers, the form of its refusals, and its limits.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::body::to_bytes;
@@ -15,6 +16,8 @@ use super::error::{ErrorBody, ErrorKind};
 
 /// Requests for records or groups that a node has under way at once, those that wait included.
 pub const BROWSING_MAX: usize = 64;
+/// Longer than any wait. It ends the turn of a client that has vanished in the middle of its request.
+const TURN_MAX: Duration = Duration::from_secs(120);
 /// The framework's complaints may quote a path or a query, and those are shorter.
 const COMPLAINT_BYTES_MAX: usize = 256 << 10;
 
@@ -29,6 +32,7 @@ pub async fn finish(request: Request, next: Next) -> Response {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response.headers_mut().insert("cross-origin-resource-policy", HeaderValue::from_static("same-origin"));
     response
 }
 
@@ -38,7 +42,9 @@ pub async fn ration(State(turns): State<Arc<Semaphore>>, request: Request, next:
         let advice = format!("the node has {BROWSING_MAX} such requests under way; try again, or ask another node");
         return ErrorBody::new(ErrorKind::Busy, advice).into_response();
     };
-    next.run(request).await
+    tokio::time::timeout(TURN_MAX, next.run(request)).await.unwrap_or_else(|_| {
+        ErrorBody::new(ErrorKind::Unavailable, format!("the request did not end within {TURN_MAX:?}")).into_response()
+    })
 }
 
 /// The framework refuses in plain text or with no body, before any handler runs.

@@ -25,7 +25,7 @@ export const messageOf = (error) => (error instanceof Error ? error.message : St
 
 /**
  * What a page lacks, in words. It is empty if the page is whole.
- * @param {Page} page
+ * @param {Pick<Page, "unread">} page
  */
 export function gapsOf({ unread }) {
   const more = unread.length > 1 ? ` (and ${unread.length - 1} more)` : "";

@@ -90,7 +90,7 @@ export type LogRecord = {
   timestamp: number;
   key: Bytes;
   value: Bytes;
-  headers: { name: string; value: Bytes }[];
+  headers: { name: string; name_truncated?: boolean; value: Bytes }[];
   headers_omitted?: number;
 };
 
@@ -111,6 +111,7 @@ export type Receipt = { partition: number; offset: number; ticket: string };
 export type Outcome = {
   outcome: "result" | "dead_letter" | "dropped" | "pending";
   record: LogRecord | null;
+  unread: Page["unread"];
   ticket: string;
 };
 

@@ -121,7 +121,8 @@ function pane(entry, close) {
   const { topic, partition, offset, key, headers } = entry;
   const address = href("topics", topic, { partition: String(partition), offset: String(offset) });
   const parts = [key, entry.value, ...headers.map((it) => it.value)];
-  const isCut = Boolean(entry.headers_omitted) || parts.some((it) => it?.truncated);
+  const isCut =
+    Boolean(entry.headers_omitted) || headers.some((it) => it.name_truncated) || parts.some((it) => it?.truncated);
   const uncut = { href: wholeRecordUrl(topic, partition, offset), download: `${topic}-${partition}-${offset}.json` };
   const pairs = headers.map((it) => h("div", h("dt", it.name), h("dd", whole(it.value))));
   return h(

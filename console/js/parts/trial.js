@@ -1,6 +1,6 @@
 // The box that sends a record through a pipeline and watches for its outcome.
 
-import { api, messageOf } from "../api/client.js";
+import { api, gapsOf, messageOf, Refusal } from "../api/client.js";
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
 import { href } from "../route.js";
@@ -67,9 +67,10 @@ export class Trial {
         const outcome = await api.outcome(pipeline, ticket, signal);
         ticket = outcome.ticket;
         sent.answer = outcome.outcome !== "pending" && answer(outcome);
-        sent.error = "";
+        sent.error = gapsOf(outcome);
       } catch (error) {
         sent.error = messageOf(error);
+        if (error instanceof Refusal) return redraw();
       }
       redraw();
       await rest(REST_MS);

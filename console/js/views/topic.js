@@ -149,7 +149,7 @@ function pager(feed) {
   const toggle = {
     "aria-pressed": isLive,
     "aria-keyshortcuts": "l",
-    onclick: () => (isLive ? feed.pause() : feed.tail()),
+    onclick: () => (isLive ? feed.entries && feed.pause() : feed.tail()),
   };
   const newer = { "aria-disabled": isLive, "aria-keyshortcuts": "]", onclick: () => isLive || feed.newer() };
   return h(

@@ -25,6 +25,11 @@ fn text_is_cut_between_characters_and_the_last_headers_are_kept() {
     assert_eq!(shown["value"], json!({"text": "€".repeat(5461), "bytes": 18000, "truncated": true}));
     assert_eq!(shown["headers"][63], json!({"name": "fatwood.error.kind", "value": {"text": "decode", "bytes": 6}}));
     assert_eq!(shown["headers_omitted"], 7);
+    let shown = json!(Shown::new(0, &record(b"", &[(&"n".repeat(1025), "")]), Cut::PAGE));
+    assert_eq!(
+        (&shown["headers"][0]["name"], &shown["headers"][0]["name_truncated"]),
+        (&json!("n".repeat(1024)), &json!(true))
+    );
 }
 
 #[test]

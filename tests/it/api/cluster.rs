@@ -70,12 +70,12 @@ fn records_are_read_and_sent_through_nodes_that_lack_them_and_past_one_that_is_d
     let offline = BTreeSet::from_iter((0..3_u64).filter(|&index| placed(index) == holder));
     cluster[holder].kill();
     let survivor = holder % 3 + 1;
+    let online = all.iter().filter(|(index, _)| !offline.contains(index)).count();
     let partial = eventually(PATIENCE, "the other partitions' records", || {
         let page = get(&cluster[survivor], "topics/t/records");
         let unread = BTreeSet::from_iter(list(&page["unread"]).iter().map(|it| it["partition"].as_u64().unwrap()));
-        (unread == offline).then_some(page)
+        (unread == offline && list(&page["records"]).len() == online).then_some(page)
     });
-    assert_eq!(list(&partial["records"]).len(), all.iter().filter(|(index, _)| !offline.contains(index)).count());
     let detail = get(&cluster[survivor], "topics/t");
     assert_eq!(detail["partitions"][0], json!({"index": 0, "start": null, "end": null, "leader": null}));
     let whole = call(&cluster[survivor].url(), "GET /api/topics/t/partitions/0/records/0", &[], "");

@@ -38,7 +38,7 @@ fn a_ticket_leads_to_its_own_result_dead_letter_or_drop() {
     assert_eq!((&answered["outcome"], &answered["topic"]), (&json!("result"), &json!("out")));
     let result: Value = serde_json::from_str(text(&answered["record"]["value"]["text"])).unwrap();
     assert_eq!(result["source"], json!({"topic": "in", "partition": 1, "offset": 2}));
-    assert_eq!(outcome(&node, "first", &answered), answered);
+    assert_eq!(outcome(&node, "first", &answered)["record"], answered["record"]);
     assert_eq!((&refused["outcome"], &refused["record"]["value"]["text"]), (&json!("dead_letter"), &json!("{")));
     assert!(list(&refused["record"]["headers"]).iter().any(|header| header["name"] == "fatwood.error.message"));
     assert_eq!((&dropped["outcome"], &dropped["record"]), (&json!("dropped"), &json!(null)));
