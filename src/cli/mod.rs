@@ -30,6 +30,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
+use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
 use crate::http::{ErrorBody, ErrorKind};
 use crate::manifest::DocumentError;
@@ -136,5 +137,7 @@ fn is_wrong_usage(error: &anyhow::Error) -> bool {
         || error.is::<SettingsError>()
         || error.is::<CatalogError>()
         || matches!(error.downcast_ref(), Some(DeployError::Refused(_)))
+        // Its folder is the wrong one, so starting it again would not help.
+        || matches!(error.downcast_ref(), Some(MetadataError::Removed(_)))
         || error.downcast_ref().is_some_and(|error: &ErrorBody| error.kind() == ErrorKind::Invalid)
 }

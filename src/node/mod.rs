@@ -27,7 +27,7 @@ use crate::cluster::{Arrival, Metadata, MetadataError};
 use crate::coordinator::Coordinator;
 use crate::http::{self, Guard, NodeStatus, Observer};
 use crate::kafka::Broker;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Name};
 use crate::models::{Hub, Library, Roster};
 use crate::partition::{Courier, Partitions, Scribe};
 use crate::pipeline::{self, DeployError, Deployer, Supervisor};
@@ -259,8 +259,10 @@ impl Node {
         self.stranded.cancel();
     }
 
-    /// Other nodes count on this one's replicas, so in a cluster only a wrong manifest keeps it from serving.
+    /// Producers count on the log, and other nodes on its replicas. So a model that cannot load ends only a lone node, and
+    /// only if it is new to it.
     async fn apply(&self, manifest: &Manifest) -> Result<(), DeployError> {
+        let can_spare = |model: &Name| self.catalog().nodes.len() > 1 || self.catalog().models.contains_key(model);
         loop {
             match self.deployer.apply(manifest).await {
                 Ok(changes) => changes.iter().for_each(|change| tracing::info!("{change}")),
@@ -269,7 +271,7 @@ impl Node {
                     continue;
                 }
                 Err(error @ DeployError::NotInForce(_)) => tracing::warn!("{error}"),
-                Err(error @ DeployError::Model { .. }) if self.catalog().nodes.len() > 1 => {
+                Err(ref error @ DeployError::Model { ref name, .. }) if can_spare(name) => {
                     tracing::error!("this node serves without applying its manifest: {error}");
                 }
                 Err(error) => return Err(error),

@@ -97,12 +97,21 @@ impl Folders {
         fs::rename(&partial, &path).and_then(|()| File::open(&self.root)?.sync_all()).map_err(failed)
     }
 
-    /// Renames first: the partition may come back to this node, and must not find half of its old replica.
-    pub fn remove(&self, id: PartitionId) -> io::Result<()> {
-        match self.rename(id, PARTIAL) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            renamed => fs::remove_dir_all(renamed?),
+    /// Renames first: the partition may come back to this node, and must not find half of its old replica. A large
+    /// one takes a while, so `progress` is called after each file.
+    pub fn remove(&self, id: PartitionId, progress: impl Fn()) -> io::Result<()> {
+        let folder = match self.rename(id, PARTIAL) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            renamed => renamed?,
+        };
+        for entry in fs::read_dir(&folder)? {
+            let path = entry?.path();
+            if path.is_file() {
+                fs::remove_file(path)?;
+                progress();
+            }
         }
+        fs::remove_dir_all(folder)
     }
 
     /// Returns where the folder is now.

@@ -20,10 +20,9 @@ use super::{Partition, PartitionsError};
 use crate::cluster::catalog::{Catalog, PartitionId};
 use crate::cluster::view::{Claim, Picture};
 use crate::cluster::{GroupId, Metadata, NodeId, Opening, StartError, prepare_refill, unblock};
-
-/// Opening is mostly waiting for syncs, so many go at once. But each may replay a checkpoint's worth of log.
 use crate::telemetry::Event;
 
+/// Opening is mostly waiting for syncs, so many go at once. But each may replay a checkpoint's worth of log.
 const CONCURRENCY: usize = 32;
 /// How soon a stopped partition is noticed, and the first wait after a failure to open it.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
@@ -204,9 +203,9 @@ impl Keeper {
             tracing::error!(folder = %folder.display(), "keeping a partition that the metadata does not know; is it older?");
         }
         let remove = |id| {
-            let folders = self.folders.clone();
+            let (folders, progress) = (self.folders.clone(), self.progress.clone());
             async move {
-                if let Err(error) = unblock(move || folders.remove(id)).await {
+                if let Err(error) = unblock(move || folders.remove(id, || progress.send_replace(()))).await {
                     tracing::warn!(partition = %id, %error, "cannot remove a partition until the next start");
                 }
             }

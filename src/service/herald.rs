@@ -1,7 +1,7 @@
 //! All that systemd is told, over the socket of `Type=notify`. Without that socket, nothing is sent.
 
 use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sd_notify::NotifyState;
@@ -11,6 +11,8 @@ use crate::telemetry::Activity;
 
 /// How much longer a start, a reload or a stop may take after each sign of life.
 pub const EXTENSION: Duration = Duration::from_secs(60);
+/// No record depends on a clean stop, so one that hangs where the probe does not look is left to systemd's timeout.
+const STOP_EXTENDED_MAX: Duration = Duration::from_secs(300);
 const OBSERVE_PERIOD: Duration = Duration::from_secs(2);
 /// systemd drops a message of over 4,096 bytes, with the `READY=1` in it.
 const STATUS_BYTES_MAX: usize = 1024;
@@ -22,7 +24,8 @@ pub enum Stage {
     /// With what the last reload left to say.
     Serving(Option<String>),
     Reloading,
-    Stopping,
+    /// Since when.
+    Stopping(Instant),
     /// With the failure.
     Stopped(Option<String>),
 }
@@ -55,9 +58,9 @@ impl Herald {
         self.is_heard
     }
 
-    /// Whether systemd is timing a start, a reload or a stop.
+    /// Whether systemd is timing a start, a reload or a stop that may take longer.
     pub fn is_timed(&self) -> bool {
-        matches!(self.state.lock().stage, Stage::Starting | Stage::Reloading | Stage::Stopping)
+        self.state.lock().stage.is_extended(Instant::now())
     }
 
     pub fn enter(&self, stage: Stage) {
@@ -67,7 +70,7 @@ impl Herald {
             Stage::Reloading => {
                 [NotifyState::Reloading, extension()].into_iter().chain(NotifyState::monotonic_usec_now()).collect()
             }
-            Stage::Stopping => vec![NotifyState::Stopping, extension()],
+            Stage::Stopping(_) => vec![NotifyState::Stopping, extension()],
             Stage::Stopped(_) => Vec::new(),
         };
         self.tell(news, |state| state.stage = stage);
@@ -125,6 +128,16 @@ impl Herald {
     }
 }
 
+impl Stage {
+    fn is_extended(&self, now: Instant) -> bool {
+        match *self {
+            Stage::Starting | Stage::Reloading => true,
+            Stage::Stopping(since) => now < since + STOP_EXTENDED_MAX,
+            Stage::Serving(_) | Stage::Stopped(_) => false,
+        }
+    }
+}
+
 impl State {
     /// One line, since a second would be taken for another command.
     fn status(&self, activity: Option<&str>) -> String {
@@ -135,7 +148,7 @@ impl State {
             (_, Some(why)) => format!("Stuck: {why}"),
             (Stage::Starting, _) => stage("Starting"),
             (Stage::Reloading, _) => stage("Reloading"),
-            (Stage::Stopping, _) => stage("Stopping"),
+            (Stage::Stopping(_), _) => stage("Stopping"),
             (Stage::Serving(remark), _) => {
                 let parts = [Some(self.condition.as_str()), activity, remark.as_deref()];
                 Vec::from_iter(parts.into_iter().flatten()).join("; ")
@@ -152,6 +165,13 @@ fn extension() -> NotifyState<'static> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stop_is_not_extended_for_ever() {
+        let since = Instant::now();
+        let is_extended = |seconds| Stage::Stopping(since).is_extended(since + Duration::from_secs(seconds));
+        assert_eq!([0, 299, 300].map(is_extended), [true, true, false]);
+    }
 
     #[test]
     fn a_status_is_one_short_line() {

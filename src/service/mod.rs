@@ -6,6 +6,7 @@ mod signals;
 mod watchdog;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -65,7 +66,7 @@ impl Service {
             () = stop => Ok(()),
             () = attend => unreachable!("a node is attended to until it stops"),
         };
-        self.herald.enter(Stage::Stopping);
+        self.herald.enter(Stage::Stopping(Instant::now()));
         node.shutdown().await;
         outcome
     }

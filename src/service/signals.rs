@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, stderr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Instant;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
@@ -73,7 +74,7 @@ impl Signals {
         }
         if !self.is_gentle.load(Ordering::Relaxed) {
             tracing::info!("told to stop before the log was recovered");
-            herald.enter(Stage::Stopping);
+            herald.enter(Stage::Stopping(Instant::now()));
             herald.enter(Stage::Stopped(None));
             end_process(0);
         }

@@ -132,8 +132,12 @@ fn the_log_serves_while_a_model_folder_is_missing_and_the_pipeline_resumes_when_
     let link = node.folder().join("weights");
     let restore = || std::os::unix::fs::symlink(models::folder(models::EMBEDDER), &link).unwrap();
     restore();
-    node.apply(&format!("models.embedder.source = './weights'\n{INDEX}")).success();
+    let manifest = format!("models.embedder.source = './weights'\n{INDEX}");
+    node.apply(&manifest).success();
     fs::remove_file(&link).unwrap();
+    // As a service does at every start.
+    node.write("kept.toml", manifest);
+    node.set_flags(&["--apply", "kept.toml"]);
     node.restart();
 
     node.connect().produce("notes", 0, &[Message::new("kept for later")]);

@@ -106,7 +106,8 @@ fn run(arrivals: &Receiver<Runner>) {
         let failure = match contain_panic(|| runners[index].take_turn()) {
             Ok(Ok(())) => continue,
             Ok(Err(device)) => format!("{device}; restart the node to use it again"),
-            Err(panic) => panic.to_string(),
+            // Its message may quote a request.
+            Err(_) => "it crashed; the node's log says where".to_owned(),
         };
         tracing::error!(
             "a replica of {} has stopped, and its requests will be run again: {failure}",

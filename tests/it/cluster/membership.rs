@@ -65,7 +65,7 @@ fn a_cluster_grows_evenly_to_four_and_shrinks_to_one_with_every_record() {
     assert_eq!(cluster[1].await_exit(), Some(0));
     assert_eq!(spread(&cluster), [(2, (12, 4)), (3, (12, 4)), (4, (12, 4))]);
     let restarted = Finished::run(&mut cluster[1].serve_command(), b"");
-    assert_eq!(restarted.code, Some(1));
+    assert_eq!(restarted.code, Some(2));
     assert!(restarted.stderr.contains("error: node 1 was removed from its cluster"), "{restarted:?}");
     remove(&cluster[3], 1);
     assert!(refusal(cluster[3].run(&["cluster", "remove", "9"]), 1).contains("no node 9 in this cluster"));
