@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::cluster::catalog::{Catalog, PartitionId};
 use crate::cluster::{Point, Term};
+use crate::manifest::{Name, Retention};
 
 #[derive(Serialize, Deserialize)]
 pub struct Contents {
@@ -37,6 +38,14 @@ impl Contents {
     /// In RFC 3339.
     pub fn began(&self) -> impl Display {
         humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(self.began_ms.max(0) as u64))
+    }
+
+    /// Users' topics whose retention is shorter than the backup's age.
+    pub fn outlived(&self, now_ms: i64) -> Vec<&Name> {
+        let age = Duration::from_millis((now_ms - self.began_ms).max(0) as u64);
+        let topics = self.catalog.topics.values().filter(|topic| !topic.name.is_internal());
+        let outlived = topics.filter(|topic| matches!(topic.settings.retention, Retention::For(kept) if kept < age));
+        outlived.map(|topic| &topic.name).collect()
     }
 }
 

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::error::place;
 use super::format::{self, Kind, VERSION};
 use super::{BackupError, Contents};
 use crate::cluster::catalog::{Catalog, PartitionId, Placement};
@@ -76,7 +75,7 @@ impl Copy {
                         {
                             tracing::warn!(
                                 "backing up {} from node {node}, since on node {other} {lost}",
-                                place(catalog, id)
+                                catalog.place(id)
                             );
                         }
                         return Ok((node, next, excerpt));
@@ -85,11 +84,11 @@ impl Copy {
                 }
             }
             if self.metadata.catalog().has_deleted(id.topic) {
-                return Err(BackupError::Deleted { place: place(catalog, id) });
+                return Err(BackupError::Deleted { place: catalog.place(id) });
             }
             if failures.iter().all(|(_, error)| matches!(error, ExcerptError::Lost(_))) || Instant::now() > deadline {
                 let reasons = Vec::from_iter(failures.iter().map(|(node, error)| format!("on node {node}, {error}")));
-                return Err(BackupError::Unreadable { place: place(catalog, id), reasons: reasons.join("; ") });
+                return Err(BackupError::Unreadable { place: catalog.place(id), reasons: reasons.join("; ") });
             }
             sleep(RETRY_DELAY).await;
         }

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
-use super::error::place;
 use super::{BackupError, Contents, Extent};
 use crate::cluster::catalog::{Catalog, PartitionId, Topic};
 use crate::cluster::{Baseline, Metadata, Term, now_ms};
@@ -89,7 +88,7 @@ impl Cutter<'_> {
         let order = &order;
         let ask = |id| async move {
             let answer = self.courier.send(id, order.clone()).await;
-            Ok((id, answer.map_err(|cause| BackupError::Unled { place: place(self.catalog, id), cause })?))
+            Ok((id, answer.map_err(|cause| BackupError::Unled { place: self.catalog.place(id), cause })?))
         };
         stream::iter(partitions.clone()).map(ask).buffer_unordered(CONCURRENCY).try_collect().await
     }

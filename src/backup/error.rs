@@ -4,7 +4,6 @@ use std::io;
 use std::path::PathBuf;
 
 use super::format::VERSION;
-use crate::cluster::catalog::{Catalog, PartitionId};
 use crate::cluster::{DecodeError, MetadataError};
 use crate::partition::OrderError;
 
@@ -24,11 +23,6 @@ pub enum BackupError {
     Unreadable { place: String, reasons: String },
     #[error("its receiver has gone, or has stopped reading")]
     Abandoned,
-}
-
-/// A partition, as users know it.
-pub(super) fn place(catalog: &Catalog, id: PartitionId) -> String {
-    catalog.topic_by_id(id.topic).map_or_else(|| id.to_string(), |topic| format!("{}/{}", topic.name, id.index))
 }
 
 /// Each reads on from the name of the file.

@@ -42,6 +42,8 @@ async fn every_flipped_bit_every_truncation_and_anything_added_is_found() {
     let whole = gather(backups.take().await.unwrap()).await;
     let examined = check(&whole).unwrap();
     assert_eq!(examined.contents.to_string(), "2 records in 1 topic, 0 models and 0 pipelines");
+    let outlived = |days: i64| examined.contents.outlived(examined.contents.began_ms + days * 86_400_000).len();
+    assert_eq!([7, 8].map(outlived), [0, 1]);
     for at in 0..whole.len() {
         let mut flipped = whole.clone();
         flipped[at] ^= 1 << (at % 8);

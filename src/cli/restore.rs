@@ -1,11 +1,12 @@
 //! `fatwood restore`
 
-use std::io::{Write, stdout};
+use std::io::{Write, stderr, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use crate::backup::Archive;
+use crate::cluster::now_ms;
 use crate::node::{self, Given};
 
 #[derive(clap::Args)]
@@ -36,6 +37,15 @@ impl Restore {
         let data = Given::data_folder(self.data, self.config.as_deref())?;
         let (contents, data) = (node::restore(archive, &data)?.contents, data.display());
         writeln!(stdout(), "Restored {contents}, as of {}.", contents.began())?;
+        let outlived = Vec::from_iter(contents.outlived(now_ms()).iter().map(ToString::to_string));
+        if !outlived.is_empty() {
+            let _ = writeln!(
+                stderr(),
+                "warning: the backup is older than the retention of {}, so the node will delete those records. To keep \
+                 them, start it with --apply and a manifest that only gives those topics a longer retention.",
+                outlived.join(", ")
+            );
+        }
         Ok(writeln!(stdout(), "Start the node with `fatwood serve --data {data}`.")?)
     }
 }

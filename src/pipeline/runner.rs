@@ -206,9 +206,8 @@ impl Runner {
 }
 
 async fn send<O: Order>(site: &Site, to: PartitionId, order: O) -> Result<O::Answer, RunnerError> {
-    site.courier.send(to, order).await.map_err(|cause| {
-        let topic = site.metadata.catalog().topic_by_id(to.topic).map(|topic| topic.name.clone());
-        let place = topic.map_or_else(|| to.to_string(), |topic| format!("{topic}/{}", to.index));
-        RunnerError::Order { place, cause }
-    })
+    site.courier
+        .send(to, order)
+        .await
+        .map_err(|cause| RunnerError::Order { place: site.metadata.catalog().place(to), cause })
 }

@@ -224,6 +224,11 @@ impl Catalog {
         self.topics.values().find(|topic| topic.id == id)
     }
 
+    /// A partition, as users know it.
+    pub fn place(&self, id: PartitionId) -> String {
+        self.topic_by_id(id.topic).map_or_else(|| id.to_string(), |topic| format!("{}/{}", topic.name, id.index))
+    }
+
     pub fn has_deleted(&self, id: TopicId) -> bool {
         self.deleted_topics.contains(&id)
     }

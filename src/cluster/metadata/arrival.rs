@@ -34,7 +34,7 @@ impl Metadata {
     /// A node that is the only voter is enrolled when this returns. Any other waits for no one here.
     pub async fn open(data: &DataFolder, arrival: Arrival) -> Result<Metadata, MetadataError> {
         let Arrival { mut port, profile, is_placed, token, copy_rate } = arrival;
-        let (root, folder) = (data.path().to_owned(), data.path().join("metadata"));
+        let (root, folder) = (data.path().to_owned(), Metadata::folder(data.path()));
         let seat = match (on_disk(&root, Seat::load).await?, token) {
             (Some(_), _) if !folder.exists() => return Err(MetadataError::Lost(folder)),
             (Some(seat), Some(token)) if !token.is_from(&seat.authority) => {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::MetadataError;
+use super::{Metadata, MetadataError};
 use crate::cluster::catalog::{Catalog, Change};
 use crate::cluster::{Proposal, Remains, Seat, Term};
 
@@ -22,7 +22,7 @@ impl Heir {
 
     /// Writes its seat and its metadata into an empty folder.
     pub fn settle(self, data: &Path, term: Term) -> Result<(), MetadataError> {
-        let folder = data.join("metadata");
+        let folder = Metadata::folder(data);
         let command = serde_json::to_vec(&[Change::Inherit(Box::new(self.catalog))]).expect("changes always serialise");
         let first = vec![Proposal { command: command.into(), records: None }];
         let founded = Remains::open(&folder).and_then(|remains| remains.seize(self.seat.node, term, first));

@@ -12,7 +12,7 @@ mod tests;
 mod update;
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,6 +84,11 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Where its log is in a data folder.
+    pub fn folder(data: &Path) -> PathBuf {
+        data.join("metadata")
+    }
+
     pub fn node(&self) -> NodeId {
         self.peers.node()
     }

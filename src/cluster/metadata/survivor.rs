@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::MetadataError;
 use super::replica::Replica;
+use super::{Metadata, MetadataError};
 use crate::cluster::catalog::Catalog;
 use crate::cluster::peers::Authority;
 use crate::cluster::{Proposal, Remains, Seat, Term};
@@ -24,7 +24,7 @@ pub struct Survivor {
 
 impl Survivor {
     pub fn read(data: &Path, seat: Seat) -> Result<Survivor, MetadataError> {
-        let folder = data.join("metadata");
+        let folder = Metadata::folder(data);
         if !folder.exists() {
             return Err(MetadataError::Lost(folder));
         }

@@ -120,8 +120,7 @@ fn address(profile: &Profile, own: &HostPort) -> HostPort {
 }
 
 fn is_local(address: &HostPort) -> bool {
-    let ip = address.host.parse::<IpAddr>();
-    address.host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+    address.is_loopback() || address.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
 }
 
 #[cfg(test)]

@@ -17,7 +17,6 @@ use crate::coordinator::{OFFSETS_TOPIC, Overshoots};
 use crate::partition::{Rebuild, SalvageError};
 
 const SITE: &str = "unfinished-restore";
-const FORMAT_FILE: &str = "fatwood.format";
 /// Three years. A clock that is far off must not use up Kafka's leader epochs, which have 31 bits.
 const AGE_SECONDS_MAX: i64 = 100_000_000;
 
@@ -41,8 +40,8 @@ pub fn restore(archive: Archive, data: &Path) -> Result<Examined, RestoreError> 
         let _interrupted = DataFolder::open(&site)?;
         fs::remove_dir_all(&site).map_err(StoreError::at(&site))?;
     }
-    let (folder, _lock) = (Vacancy::take(data)?, DataFolder::open(&site)?);
-    let restored = build(archive, &site).and_then(|examined| Ok(move_up(&site, &folder).map(|()| examined)?));
+    let (folder, built) = (Vacancy::take(data)?, DataFolder::open(&site)?);
+    let restored = build(archive, &site).and_then(|examined| Ok(move_up(&built, &folder).map(|()| examined)?));
     fs::remove_dir_all(&site).map_err(StoreError::at(&site))?;
     restored
 }
@@ -76,10 +75,60 @@ fn build(archive: Archive, site: &Path) -> Result<Examined, RestoreError> {
     Ok(examined)
 }
 
-fn move_up(site: &Path, folder: &Vacancy) -> Result<(), StoreError> {
+fn move_up(built: &DataFolder, folder: &Vacancy) -> Result<(), StoreError> {
+    let site = built.path();
     folder.check_empty(Some(SITE))?;
     let entries = fs::read_dir(site).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
     let mut names: Vec<_> = entries.map_err(StoreError::at(site))?;
-    names.sort_by_key(|name| name == FORMAT_FILE);
+    names.sort_by_key(|name| site.join(name) == built.format_file());
     names.iter().try_for_each(|name| folder.admit(&site.join(name), name))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use fatwood_storage::{LogOptions, Offset};
+    use futures::StreamExt;
+    use prometheus_client::registry::Registry;
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::backup::{Backups, receive};
+    use crate::manifest::TopicSettings;
+    use crate::partition::Courier;
+    use crate::partition::fixture::{Fixture, batch};
+
+    #[tokio::test]
+    async fn a_log_that_retention_has_trimmed_keeps_its_offsets() {
+        let options = LogOptions { segment_bytes: 1, ..LogOptions::default() };
+        let old = Fixture::open_in(TempDir::new().unwrap(), options.clone()).await;
+        let partition = old.create_topic("notes", TopicSettings::default()).await.remove(0);
+        partition.lead().await.unwrap();
+        for value in ["a", "b", "c", "d", "e"] {
+            partition.append(batch(&[value])).await.await.unwrap();
+        }
+        let trim = async {
+            while partition.start_offset() < Offset(3) {
+                partition.trim(Offset(3)).await.unwrap();
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(50), trim).await.unwrap();
+
+        let registry = &mut Registry::default();
+        let courier = Courier::start(old.metadata.clone(), old.partitions.clone(), registry);
+        let chunks = Backups::new(old.metadata.clone(), courier, registry).take().await.unwrap();
+        let (stored, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        receive(&chunks.collect::<Vec<_>>().await.concat()[..], &Vacancy::take(stored.path()).unwrap()).unwrap();
+        restore(Archive::open(stored.path()).unwrap(), data.path()).unwrap();
+
+        let new = Fixture::open_in(data, options).await;
+        let restored = new.partition("notes", 0);
+        restored.lead().await.unwrap();
+        assert_eq!((restored.start_offset(), restored.end_offset()), (Offset(3), Offset(5)));
+        let first = async |log: &crate::partition::Partition| log.read(Offset(3), 1).await.unwrap().remove(0);
+        assert_eq!(first(&restored).await.records().next().unwrap().unwrap().value.unwrap(), "d");
+        assert_eq!(restored.append(batch(&["f"])).await.await.unwrap(), Offset(5));
+    }
 }

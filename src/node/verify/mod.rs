@@ -21,7 +21,7 @@ use self::logs::Replica;
 pub use self::report::Verification;
 use super::Recovery;
 use crate::cluster::catalog::{Catalog, PartitionId};
-use crate::cluster::{NodeId, Seat};
+use crate::cluster::{Metadata, NodeId, Seat};
 use crate::models;
 use crate::partition::Stock;
 
@@ -115,7 +115,7 @@ impl Verification {
 
     /// Leaves the catalog in `context`.
     fn check_metadata(&mut self, data: &Path, context: &mut Context, stock: &Stock) {
-        let (folder, remedy) = (data.join("metadata"), context.node_remedy());
+        let (folder, remedy) = (Metadata::folder(data), context.node_remedy());
         if !folder.exists() {
             if Seat::path(data).exists() || !stock.folders.is_empty() {
                 self.add(Finding::new(Problem::Missing, &folder, remedy));

@@ -48,16 +48,19 @@ fn fate(record: &Stored) -> Fate {
 /// Waits until the pipeline has passed all of its input, and checks that each record has its one outcome.
 #[track_caller]
 fn check(node: &Node, pipeline: &str, input: &str, outputs: &[&str]) {
-    let status = node.drained(pipeline);
     let mut kafka = node.connect();
     let input_of = |it: &Stored| Input { place: (it.partition, it.offset), key: it.key().into(), fate: fate(it) };
     let inputs = Vec::from_iter(kafka.records(input).iter().map(input_of));
-    let mut outcomes = Vec::from_iter(kafka.records(&format!("{pipeline}.dlq")).iter().map(Outcome::dead_letter));
-    for output in outputs {
-        outcomes.extend(kafka.records(output).iter().map(Outcome::result));
-    }
+    let (dropped, outcomes) = eventually(PATIENCE, "every input to be passed", || {
+        let dropped = node.drained(pipeline)["dropped"].as_u64().unwrap() as usize;
+        let mut outcomes = Vec::from_iter(kafka.records(&format!("{pipeline}.dlq")).iter().map(Outcome::dead_letter));
+        for output in outputs {
+            outcomes.extend(kafka.records(output).iter().map(Outcome::result));
+        }
+        (dropped + outcomes.len() >= inputs.len()).then_some((dropped, outcomes))
+    });
     // A batch that was sent twice repeats its keys, whose order across two outputs means nothing.
-    let mut violations = check_outcomes(&inputs, &outcomes, status["dropped"].as_u64().unwrap() as usize);
+    let mut violations = check_outcomes(&inputs, &outcomes, dropped);
     violations.retain(|violation| !matches!(violation, Violation::OutOfOrder(_)));
     assert_eq!(violations, [], "in pipeline {pipeline}");
 }
@@ -84,8 +87,8 @@ struct Taken {
 fn back_up_under_load(cluster: &Cluster, servers: &[u64]) -> Vec<Taken> {
     let node = cluster.any();
     node.apply(&format!("{MANIFEST}{}", index("first"))).success();
-    node.run(&["pipeline", "pause", "later"]).success();
     cluster.settle();
+    node.run(&["pipeline", "pause", "later"]).success();
     let (mut kafka, mut sent) = (node.connect(), 0);
     let mut produce = |count: usize| {
         kafka.produce("notes", (sent / BATCH_RECORDS % 2) as u32, &notes(sent..sent + count));
