@@ -75,7 +75,7 @@ impl Copy {
                         {
                             tracing::warn!(
                                 "backing up {} from node {node}, since on node {other} {lost}",
-                                catalog.place(id)
+                                catalog.partition_name(id)
                             );
                         }
                         return Ok((node, next, excerpt));
@@ -84,11 +84,11 @@ impl Copy {
                 }
             }
             if self.metadata.catalog().has_deleted(id.topic) {
-                return Err(BackupError::Deleted { place: catalog.place(id) });
+                return Err(BackupError::Deleted { place: catalog.partition_name(id) });
             }
             if failures.iter().all(|(_, error)| matches!(error, ExcerptError::Lost(_))) || Instant::now() > deadline {
                 let reasons = Vec::from_iter(failures.iter().map(|(node, error)| format!("on node {node}, {error}")));
-                return Err(BackupError::Unreadable { place: catalog.place(id), reasons: reasons.join("; ") });
+                return Err(BackupError::Unreadable { place: catalog.partition_name(id), reasons: reasons.join("; ") });
             }
             sleep(RETRY_DELAY).await;
         }

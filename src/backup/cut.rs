@@ -88,7 +88,7 @@ impl Cutter<'_> {
         let order = &order;
         let ask = |id| async move {
             let answer = self.courier.send(id, order.clone()).await;
-            Ok((id, answer.map_err(|cause| BackupError::Unled { place: self.catalog.place(id), cause })?))
+            Ok((id, answer.map_err(|cause| BackupError::Unled { place: self.catalog.partition_name(id), cause })?))
         };
         stream::iter(partitions.clone()).map(ask).buffer_unordered(CONCURRENCY).try_collect().await
     }

@@ -209,5 +209,5 @@ async fn send<O: Order>(site: &Site, to: PartitionId, order: O) -> Result<O::Ans
     site.courier
         .send(to, order)
         .await
-        .map_err(|cause| RunnerError::Order { place: site.metadata.catalog().place(to), cause })
+        .map_err(|cause| RunnerError::Order { place: site.metadata.catalog().partition_name(to), cause })
 }

@@ -225,7 +225,7 @@ impl Catalog {
     }
 
     /// A partition, as users know it.
-    pub fn place(&self, id: PartitionId) -> String {
+    pub fn partition_name(&self, id: PartitionId) -> String {
         self.topic_by_id(id.topic).map_or_else(|| id.to_string(), |topic| format!("{}/{}", topic.name, id.index))
     }
 
