@@ -10,7 +10,7 @@ use fatwood_storage::{Entry, Log};
 use futures::{StreamExt, TryStreamExt, stream};
 use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
-use openraft::raft::{AppendEntriesRequest, StreamAppendError};
+use openraft::raft::{AppendEntriesRequest, AppendError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -151,8 +151,8 @@ impl Link {
         while let Some(outcome) = outcomes.try_next().await? {
             match outcome {
                 Ok(last) => matched = Some(last),
-                Err(StreamAppendError::HigherVote(higher)) => return Ok(higher),
-                Err(StreamAppendError::Conflict(_)) => break,
+                Err(AppendError::HigherVote(higher)) => return Ok(higher),
+                Err(AppendError::Conflict { .. }) => break,
             }
         }
         if matched == Some(to) { Ok(vote) } else { Err(PeerError::broken("the copy stopped short")) }

@@ -160,8 +160,9 @@ impl Group {
     async fn vote(&self, request: Vote) -> Option<Voted> {
         self.credentials()?;
         // The candidate has canvassed, or was told to take over. So the lease of the last leader is no reason to refuse.
+        let leadership_transfer_from = Some(self.raft.with_raft_state(|state| *state.vote_ref()).await.ok()?);
         let (vote, last_log_id) = (request.vote.into(), request.last.map(LogId::from));
-        let answer = self.raft.vote(VoteRequest { vote, last_log_id, leadership_transfer: true }).await.ok()?;
+        let answer = self.raft.vote(VoteRequest { vote, last_log_id, leadership_transfer_from }).await.ok()?;
         let last = answer.last_log_id.map(Position::from);
         Some(Voted { vote: answer.vote.into(), granted: answer.vote_granted, last })
     }

@@ -182,7 +182,7 @@ impl From<Position> for LogId {
 
 impl From<&Membership<NodeId, EmptyNode>> for Members {
     fn from(membership: &Membership<NodeId, EmptyNode>) -> Members {
-        Members { voters: membership.get_joint_config().clone(), learners: membership.learner_ids().collect() }
+        Members { voters: membership.get_joint_config().clone(), learners: membership.non_write_voter_ids().collect() }
     }
 }
 

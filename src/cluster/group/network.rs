@@ -11,7 +11,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
-use openraft::raft::{AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult};
+use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse};
 use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};
 use openraft::{EmptyNode, RaftNetworkFactory};
 use serde::{Deserialize, Serialize};
@@ -61,7 +61,7 @@ enum Reply {
 }
 
 type Request = AppendEntriesRequest<Types>;
-type Outcome = Result<StreamAppendResult<Types>, PeerError>;
+type Outcome = Result<AppendResult<Types>, PeerError>;
 
 pub(super) fn unreachable(reason: impl ToString) -> Unreachable<Types> {
     Unreachable::from_string(reason.to_string())
@@ -131,8 +131,8 @@ impl Link {
                     {
                         return Err(PeerError::broken("it has lost entries"));
                     }
-                    Reply::Conflict(at) => Err(StreamAppendError::Conflict(at.into())),
-                    Reply::HigherVote(vote) => Err(StreamAppendError::HigherVote(vote.into())),
+                    Reply::Conflict(at) => Err(AppendError::Conflict { log_id: at.into(), hint: None }),
+                    Reply::HigherVote(vote) => Err(AppendError::HigherVote(vote.into())),
                     Reply::Done => return Ok(()),
                 };
                 window.add_permits(1);
@@ -180,8 +180,8 @@ impl Groups {
         while let Some(outcome) = outcomes.next().await {
             let reply = match outcome.map_err(PeerError::broken)? {
                 Ok(last) => Reply::Matched(last.map(Position::from)),
-                Err(StreamAppendError::Conflict(at)) => Reply::Conflict(at.into()),
-                Err(StreamAppendError::HigherVote(vote)) => Reply::HigherVote(vote.into()),
+                Err(AppendError::Conflict { log_id, .. }) => Reply::Conflict(log_id.into()),
+                Err(AppendError::HigherVote(vote)) => Reply::HigherVote(vote.into()),
             };
             outbound.send(&reply, Vec::new()).await?;
         }
@@ -196,7 +196,7 @@ impl NetStreamAppend<Types> for Link {
         &'s mut self,
         requests: S,
         _: RPCOption,
-    ) -> BoxFuture<'s, Answer<BoxStream<'s, Answer<StreamAppendResult<Types>>>>>
+    ) -> BoxFuture<'s, Answer<BoxStream<'s, Answer<AppendResult<Types>>>>>
     where
         S: Stream<Item = Request> + Send + Unpin + 'static,
     {

@@ -169,9 +169,10 @@ pub(super) fn recover(opening: Opening, machine: Box<dyn StateMachine>) -> Resul
 
 fn config() -> Config {
     Config {
-        // Ticks would drive elections and heartbeats for each group. The view does that for all of them at once.
+        // Timers would drive elections and heartbeats for each group. The view does that for all of them at once.
         enable_tick: false,
-        // Without ticks, this is only how long a heartbeat may take.
+        enable_elect: false,
+        // Without them, this is only how long a heartbeat may take.
         heartbeat_interval: 1000,
         election_timeout_min: 2000,
         // This is also the leader's lease, without which it refuses writes. No read relies on it, so it never ends.
@@ -180,7 +181,7 @@ fn config() -> Config {
         enable_leader_restore: Some(false),
         // A leader hands over before it is removed.
         removed_leader_step_down: StepDownPolicy::Never,
-        backoff: "50ms".to_owned(),
+        backoff: Some("50ms".to_owned()),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 0,
         ..Config::default()

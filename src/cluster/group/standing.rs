@@ -53,7 +53,7 @@ impl Members {
     }
 
     fn of(stored: &StoredMembershipOf<Types>) -> Members {
-        Members { voters: stored.voter_ids().collect(), learners: stored.membership().learner_ids().collect() }
+        Members { voters: stored.voter_ids().collect(), learners: stored.membership().non_write_voter_ids().collect() }
     }
 }
 
