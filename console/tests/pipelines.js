@@ -65,6 +65,7 @@ export async function aRecordIsSentAndAnswered(tab) {
 
   await tab.go("pipelines/index");
   await tab.shows("h1", "index Running");
+  await eventually(() => value.inputValue(), /^{"label": "Resin/);
   await tab.click("Use the latest input");
   await eventually(() => value.inputValue(), /^{"id":.*"label":"repairs"/);
   await tab.click("Send");

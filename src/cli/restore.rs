@@ -46,6 +46,7 @@ impl Restore {
                 outlived.join(", ")
             );
         }
-        Ok(writeln!(stdout(), "Start the node with `fatwood serve --data {data}`.")?)
+        let config = self.config.map(|file| format!(" --config {}", file.display())).unwrap_or_default();
+        Ok(writeln!(stdout(), "Start the node with `fatwood serve{config} --data {data}`.")?)
     }
 }

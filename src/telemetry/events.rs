@@ -27,6 +27,7 @@ pub enum Event {
     NodeUp { member: u64 },
     DiskFull,
     DiskFreed,
+    DamageFound,
     ReplicaFailed { topic: String, partition: u32 },
     TopicCreated { topic: String },
     TopicChanged { topic: String },

@@ -69,3 +69,28 @@ fn a_node_whose_metadata_cannot_be_written_exits_so_that_it_is_restarted() {
     assert_eq!(node.await_exit(), Some(1));
     assert!(node.log().contains("error: the metadata has stopped taking writes"));
 }
+
+#[test]
+fn damage_that_a_reader_meets_is_placed_and_announced() {
+    let mut node = Node::with_manifest("topics.notes.partitions = 2");
+    for text in ["first", "spoilt", "last"] {
+        node.connect().produce("notes", 1, &[Message::new(text)]);
+    }
+    node.stop();
+    let (segment, at) = find(&node, "spoilt");
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[at] ^= 1;
+    fs::write(segment, bytes).unwrap();
+    node.restart();
+
+    let read = node.run(&["consume", "notes", "--exit"]);
+    assert_eq!((read.code, read.stdout.as_str()), (Some(1), "first\n"));
+    assert!(read.stderr.contains("is damaged in partition 1, at offset 1."), "{read:?}");
+    eventually(PATIENCE, "the event", || {
+        node.connect()
+            .records("fatwood.events")
+            .iter()
+            .any(|event| event.json()["type"] == "damage_found")
+            .then_some(())
+    });
+}

@@ -65,6 +65,7 @@ export type Pipeline = Health & {
   dead_letter: string;
   model: string;
   format: string;
+  prompt: string | null;
   lag: number;
   dropped: number;
   runners: { node: number; partitions: number[] }[];

@@ -13,7 +13,7 @@ export const EVENTS_TOPIC = "fatwood.events";
 
 /** @param {string} type */
 function toneOf(type) {
-  if (/_(failed|down|full|refused)$/.test(type)) return "bad";
+  if (/_(failed|found|down|full|refused)$/.test(type)) return "bad";
   if (/_(paused|stopping|deleted|removed)$/.test(type)) return "warn";
   return /_(created|changed)$/.test(type) ? "idle" : "good";
 }

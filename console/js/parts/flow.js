@@ -14,7 +14,7 @@ import { icon } from "./icons.js";
 
 /** Across, these are units that stretch with the page. Down, everything is in pixels. */
 const WIDTHS = { topic: 168, pipeline: 208, gap: 54 };
-const STRETCH = { min: 0.92, max: 1.35 };
+const STRETCH = { min: 0.84, max: 1.35 };
 /** Where dead letters leave a pipeline, below its middle. */
 const DEAD_PORT = 24;
 
@@ -58,7 +58,7 @@ function pipelineBox(pipeline, props) {
   const { results, latency } = present([pipeline]);
   const pace =
     state === "running"
-      ? [h("b", rate(results)), latency && h("span", duration(latency.p50))]
+      ? [h("b", rate(results)), latency && h("span", { title: "Median latency" }, duration(latency.p50))]
       : h("b.state", sentence(state));
   return h(
     "a.box.pipeline",

@@ -22,7 +22,7 @@ export class Gauges {
     [
       { name: "p50", colour: "pine", of: (it) => it.latency?.p50, filled: true },
       { name: "p95", colour: "resin", of: (it) => it.latency?.p95 },
-      { name: "p99", colour: "ember", of: (it) => it.latency?.p99 },
+      { name: "p99", colour: "plum", of: (it) => it.latency?.p99 },
     ],
     duration,
   );

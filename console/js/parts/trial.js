@@ -21,12 +21,16 @@ const EXAMPLES = {
 };
 
 /**
- * @param {string} format
+ * @param {Pipeline} pipeline
  * @param {Task} task
  */
-function example(format, task) {
+function example({ format, prompt }, task) {
   const text = EXAMPLES[task];
   if (format === "text") return text;
+  if (prompt) {
+    const fields = new Set(Array.from(prompt.matchAll(/\bvalue\.(\w+)/g), ([, field]) => `"${field}": "${text}"`));
+    return `{${[...fields].join(", ")}}`;
+  }
   return task === "generate" ? `{"messages": [{"role": "user", "content": "${text}"}]}` : `{"input": "${text}"}`;
 }
 
@@ -82,11 +86,11 @@ export class Trial {
    * @param {Task | null | undefined} task It is unknown until the model has loaded.
    */
   draw(pipeline, task) {
-    const hint = pipeline.format === "text" ? "Plain text" : "JSON: a request, or what its prompt reads";
-    // The status does not say which fields a prompt reads, but the input's own records do.
+    const kind = pipeline.format === "text" ? "Plain text" : "JSON";
+    const hint = pipeline.prompt ? [`${kind}, for the prompt `, h("code", pipeline.prompt)] : kind;
     const onclick = () => this.#form.fill(() => latestValue(pipeline.input));
     const copy = h("button.button", { type: "button", onclick }, "Use the latest input");
-    const form = this.#form.draw(task ? example(pipeline.format, task) : "", [copy, h("small", hint)]);
+    const form = this.#form.draw(task ? example(pipeline, task) : "", [copy, h("small", hint)]);
     const outcome = h("div.outcome", { role: "status", "aria-label": "Answer" }, this.#outcome(pipeline));
     return card("Send a record", null, h("div.trial", form, outcome));
   }

@@ -21,7 +21,7 @@ export function deadLettersView(_, signal) {
     return [
       heading(
         "Dead letters",
-        `Records that could not be answered. These are the newest ${LETTERS_MAX}; their topics have them all.`,
+        `Records that could not be answered. Up to ${LETTERS_MAX} of the newest are here; their topics have them all.`,
       ),
       links.length > 0 && h("div.actions", links),
       h("div.card", letters.draw()),

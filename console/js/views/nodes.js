@@ -14,8 +14,15 @@ export function nodesView() {
     const total = (name) => sum(topics.map((topic) => topic[name]));
     const up = nodes.filter((node) => node.state === "up").length;
     const standing = cluster.settled ? badge("settled", "good") : badge("not settled", "warn");
-    const advice = "With three, any one can be lost. Make a token, and start each new node with it:";
-    const growth = empty("nodes", "Add nodes", advice, command("fatwood cluster token"), "fatwood serve --join TOKEN");
+    const advice =
+      "With three, any one can be lost. Give this one a --peer address that they can reach, make a token, and start each new node with it:";
+    const growth = empty(
+      "nodes",
+      "Add nodes",
+      advice,
+      command("fatwood cluster token"),
+      "fatwood serve --peer ADDRESS:7092 --join TOKEN",
+    );
     return [
       heading("Nodes", prose(cluster.summary), standing),
       h(

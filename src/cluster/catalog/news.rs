@@ -25,7 +25,7 @@ impl Catalog {
     }
 }
 
-const ASKED: &str = "it was asked for";
+const ASKED: &str = "on request";
 
 fn of_summary(Summary { action, kind, name, details }: Summary) -> Option<(Event, String)> {
     // The values are left out, since a prompt is among them.

@@ -178,6 +178,7 @@ impl Survey<'_> {
             dropped: backlogs.iter().map(|backlog| backlog.figures.dropped).sum(),
             runners: working.map(|(node, work)| Runners { node, partitions: work.running.clone() }).collect(),
             format: pipeline.spec.format,
+            prompt: pipeline.spec.prompt.clone(),
             recent: works.map(|(_, work)| &work.recent).sum::<Tally>().into(),
         }
     }

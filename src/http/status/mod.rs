@@ -148,6 +148,8 @@ pub struct PipelineStatus {
     #[serde(default)]
     pub format: Format,
     #[serde(default)]
+    pub prompt: Option<String>,
+    #[serde(default)]
     pub recent: RecentWork,
 }
 

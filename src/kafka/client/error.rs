@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use fatwood_storage::Offset;
 use fatwood_storage::batch::BatchError;
 
 use crate::kafka::wire::{DecodeError, ErrorCode, FrameError};
@@ -15,6 +16,11 @@ pub enum ClientError {
     UnknownTopic(String),
     #[error("the node refused the request for topic {topic:?}: {reason}")]
     Refused { topic: String, reason: String },
+    #[error(
+        "topic {topic:?} is damaged in partition {partition}, at offset {offset}. `fatwood verify` names the file, and \
+         the console shows the records beyond it"
+    )]
+    Damaged { topic: String, partition: u32, offset: Offset },
     #[error("a partition of topic {0:?} has no leader that answers; `fatwood status` shows what is missing")]
     NoLeader(String),
     #[error("no node can reach a majority of the cluster; `fatwood status` shows who is missing")]

@@ -175,6 +175,11 @@ async fn fetch_once(
         Some(async move { only(link.call(&request, wait).await?.topics) })
     });
     let split = |FetchedPartition { index, error, records, .. }| {
+        if error == ErrorCode::CORRUPT_MESSAGE
+            && let Some(&(partition, offset)) = from.iter().find(|(partition, _)| *partition == index as u32)
+        {
+            return Err(ClientError::Damaged { topic: topic.to_owned(), partition, offset });
+        }
         check(topic, error, None)?;
         Ok((index as u32, Batch::split(records.into_bytes()).collect::<Result<_, _>>()?))
     };

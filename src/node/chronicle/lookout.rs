@@ -19,6 +19,7 @@ struct Lookout {
     down: BTreeSet<NodeId>,
     failed: BTreeSet<Name>,
     disk_full: bool,
+    damaged: bool,
 }
 
 pub(super) async fn keep(observer: Arc<Observer>) {
@@ -28,6 +29,7 @@ pub(super) async fn keep(observer: Arc<Observer>) {
         lookout.check_nodes(&observer);
         lookout.check_pipelines(&observer);
         lookout.check_disk(&observer);
+        lookout.check_damage();
     }
 }
 
@@ -69,6 +71,14 @@ impl Lookout {
             (false, true) => Event::DiskFull.announce("too little space is left, so producers are refused"),
             (true, false) => Event::DiskFreed.announce("there is room for producers again"),
             _ => {}
+        }
+    }
+
+    /// Every read of the same damage counts, so only the first is news.
+    fn check_damage(&mut self) {
+        if !self.damaged && fatwood_storage::tally().damage_found > 0 {
+            self.damaged = true;
+            Event::DamageFound.announce("a checksum has failed on this node's disk; `fatwood verify` says where");
         }
     }
 }
