@@ -17,6 +17,7 @@ pub mod browse;
 pub mod backup;
 pub mod pipeline;
 
+pub mod auth;
 pub mod coordinator;
 pub mod models;
 pub mod record;
@@ -27,5 +28,6 @@ pub mod cluster;
 
 pub mod manifest;
 pub mod telemetry;
+pub mod tls;
 
 mod https;

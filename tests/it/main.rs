@@ -1,15 +1,19 @@
 //! Tests of the real `fatwood` binary, from outside. They are one test binary so that they link once.
 
+mod access;
+mod admin;
 mod api;
 mod backup;
 mod chronicle;
 mod clients;
 mod cluster;
 mod commands;
+mod compaction;
 mod console;
 mod damage;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod groups;
 mod history;
 mod kill;
 mod monitoring;
@@ -22,3 +26,4 @@ mod service;
 mod starting;
 mod support;
 mod verify;
+mod web;

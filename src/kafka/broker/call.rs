@@ -103,40 +103,25 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::kafka::messages::*;
+    use crate::kafka::messages::Visitor;
 
     /// Whether the body decodes. If it does, encoding and decoding it again must change nothing.
-    fn survives<R: Request + PartialEq + std::fmt::Debug>(mut call: Call) -> bool {
-        let Ok(request) = call.decode::<R>() else { return false };
-        let version = call.body.version();
-        let mut output = Encoder::new(version);
-        request.encode(&mut output);
-        assert_eq!(R::decode(&mut Decoder::new(output.finish().to_bytes(), version)), Ok(request));
-        true
+    impl Visitor for Call {
+        type Output = bool;
+
+        fn visit<R: Request + PartialEq + std::fmt::Debug>(mut self) -> bool {
+            let Ok(request) = self.decode::<R>() else { return false };
+            let version = self.body.version();
+            let mut output = Encoder::new(version);
+            request.encode(&mut output);
+            assert_eq!(R::decode(&mut Decoder::new(output.finish().to_bytes(), version)), Ok(request));
+            true
+        }
     }
 
     fn decodes(api: Api, version: i16, rest: &[u8]) -> bool {
         let header = [api.key().to_be_bytes(), version.to_be_bytes(), [0, 0], [0, 7], [0, 0]].concat();
-        let Ok(call) = Call::parse([&header, rest].concat().into()) else { return false };
-        match api {
-            Api::Produce => survives::<ProduceRequest>(call),
-            Api::Fetch => survives::<FetchRequest>(call),
-            Api::ListOffsets => survives::<ListOffsetsRequest>(call),
-            Api::Metadata => survives::<MetadataRequest>(call),
-            Api::OffsetCommit => survives::<OffsetCommitRequest>(call),
-            Api::OffsetFetch => survives::<OffsetFetchRequest>(call),
-            Api::FindCoordinator => survives::<FindCoordinatorRequest>(call),
-            Api::JoinGroup => survives::<JoinGroupRequest>(call),
-            Api::Heartbeat => survives::<HeartbeatRequest>(call),
-            Api::LeaveGroup => survives::<LeaveGroupRequest>(call),
-            Api::SyncGroup => survives::<SyncGroupRequest>(call),
-            Api::ApiVersions => survives::<ApiVersionsRequest>(call),
-            Api::CreateTopics => survives::<CreateTopicsRequest>(call),
-            Api::DeleteTopics => survives::<DeleteTopicsRequest>(call),
-            Api::InitProducerId => survives::<InitProducerIdRequest>(call),
-            Api::OffsetForLeaderEpoch => survives::<OffsetForLeaderEpochRequest>(call),
-            Api::DescribeCluster => survives::<DescribeClusterRequest>(call),
-        }
+        Call::parse([&header, rest].concat().into()).is_ok_and(|call| api.visit(call))
     }
 
     #[test]

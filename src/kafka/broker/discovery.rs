@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::call::{Call, CallError, Reply};
 use super::chart::Chart;
 use super::directory::{Directory, Listing, TopicKey};
 use super::refusal::Refusal;
+use super::{Broker, Visit};
 use crate::cluster::catalog::{Catalog, Topic};
 use crate::coordinator::Coordinator;
 use crate::kafka::messages::*;
@@ -26,6 +28,16 @@ const OPERATIONS_NOT_ASKED: i32 = i32::MIN;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
+
+pub(super) async fn answer(broker: &Broker, call: Call, visit: &Visit) -> Result<Reply, CallError> {
+    let (Broker { directory, coordinator, .. }, address, version) = (broker, &visit.address, call.version);
+    match call.api {
+        Api::Metadata => call.answer(|request| metadata(directory, request, version, address)).await,
+        Api::FindCoordinator => call.answer(|request| find_coordinator(directory, coordinator, request, address)).await,
+        Api::DescribeCluster => call.handle(|request| describe_cluster(directory, request, address)),
+        _ => Err(CallError::UnknownApi(call.api.key())),
+    }
+}
 
 pub fn api_versions(_request: ApiVersionsRequest, version: i16) -> ApiVersionsResponse {
     let range =

@@ -7,18 +7,17 @@ mod connection;
 mod directory;
 mod discovery;
 mod fetch;
-mod group_offsets;
 mod groups;
 mod hints;
+mod logs;
 mod metrics;
 mod offsets;
 mod order;
 mod produce;
 mod refusal;
-mod topic_configs;
 mod topics;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +37,7 @@ use self::metrics::Metrics;
 use self::produce::Validator;
 use super::messages::Api;
 use super::wire::FrameError;
+use crate::auth::Pass;
 use crate::cluster::Metadata;
 use crate::coordinator::Coordinator;
 use crate::manifest::HostPort;
@@ -61,6 +61,8 @@ pub struct Broker {
 struct Visit {
     /// Where this client is told to find the node.
     address: HostPort,
+    client: IpAddr,
+    pass: Pass,
     /// Cancelled once the client has left or the node is stopping. It ends long waits.
     leaving: CancellationToken,
 }
@@ -126,8 +128,8 @@ impl Broker {
 
     /// Answers any request but Produce, which the connection carries out in two steps.
     async fn answer(&self, mut call: Call, visit: &Visit) -> Result<Reply, CallError> {
-        let Broker { directory, coordinator, budget, .. } = self;
-        let Visit { address, leaving } = visit;
+        let Broker { directory, budget, .. } = self;
+        let Visit { address, leaving, .. } = visit;
         let version = call.version;
         let reply = match call.api {
             Api::Produce => unreachable!("the connection handles Produce"),
@@ -136,26 +138,41 @@ impl Broker {
                 Hints::new(directory, address).add_to_fetch(&mut response, version);
                 return Ok(Reply { loan, ..call.reply(&response) });
             }
-            Api::JoinGroup => {
-                let request = call.decode()?;
-                call.reply(&groups::join(coordinator, request, version, &call.client_id, leaving).await)
-            }
             Api::ApiVersions => call.handle(|request| discovery::api_versions(request, version))?,
-            Api::Metadata => call.answer(|request| discovery::metadata(directory, request, version, address)).await?,
-            Api::FindCoordinator => {
-                call.answer(|request| discovery::find_coordinator(directory, coordinator, request, address)).await?
-            }
-            Api::DescribeCluster => call.handle(|request| discovery::describe_cluster(directory, request, address))?,
             Api::InitProducerId => call.answer(|request| produce::init_producer_id(directory, request)).await?,
             Api::ListOffsets => call.answer(|request| offsets::list(directory, request)).await?,
             Api::OffsetForLeaderEpoch => call.answer(|request| offsets::epoch_ends(directory, request)).await?,
-            Api::CreateTopics => call.answer(|request| topics::create(directory, request)).await?,
-            Api::DeleteTopics => call.answer(|request| topics::delete(directory, request)).await?,
-            Api::SyncGroup => call.answer(|request| groups::sync(coordinator, request, leaving)).await?,
-            Api::Heartbeat => call.handle(|request| groups::heartbeat(coordinator, request))?,
-            Api::LeaveGroup => call.handle(|request| groups::leave(coordinator, request, version))?,
-            Api::OffsetCommit => call.answer(|request| group_offsets::commit(coordinator, request)).await?,
-            Api::OffsetFetch => call.answer(|request| group_offsets::fetch(coordinator, request)).await?,
+            Api::Metadata | Api::FindCoordinator | Api::DescribeCluster | Api::DescribeTopicPartitions => {
+                discovery::answer(self, call, visit).await?
+            }
+            Api::CreateTopics
+            | Api::DeleteTopics
+            | Api::CreatePartitions
+            | Api::DescribeConfigs
+            | Api::AlterConfigs
+            | Api::IncrementalAlterConfigs => topics::answer(self, call, visit).await?,
+            Api::DeleteRecords | Api::DescribeLogDirs => logs::answer(self, call, visit).await?,
+            Api::JoinGroup
+            | Api::SyncGroup
+            | Api::Heartbeat
+            | Api::LeaveGroup
+            | Api::OffsetCommit
+            | Api::OffsetFetch
+            | Api::OffsetDelete
+            | Api::ListGroups
+            | Api::DescribeGroups
+            | Api::DeleteGroups
+            | Api::ConsumerGroupHeartbeat
+            | Api::ConsumerGroupDescribe => groups::answer(self, call, visit).await?,
+            Api::SaslHandshake
+            | Api::SaslAuthenticate
+            | Api::DescribeAcls
+            | Api::CreateAcls
+            | Api::DeleteAcls
+            | Api::DescribeClientQuotas
+            | Api::AlterClientQuotas
+            | Api::DescribeUserScramCredentials
+            | Api::AlterUserScramCredentials => return Err(CallError::UnknownApi(call.api.key())),
         };
         Ok(reply)
     }

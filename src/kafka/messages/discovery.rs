@@ -128,3 +128,9 @@ messages! {
         error_message: Option<String>,
     }
 }
+
+messages! {
+    struct DescribeTopicPartitionsRequest { unwritten: i8, }
+
+    struct DescribeTopicPartitionsResponse { unwritten: i8, }
+}

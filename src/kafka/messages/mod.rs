@@ -1,16 +1,27 @@
 //! The APIs that Fatwood speaks, and the fields of their requests and responses.
 
+mod access;
+mod configs;
+mod consumers;
 mod discovery;
 mod fetch;
+mod group_admin;
 mod group_offsets;
 mod groups;
+mod logs;
 mod produce;
+mod sasl;
 mod topics;
 
 use std::ops::RangeInclusive;
 
-pub use self::{discovery::*, fetch::*, group_offsets::*, groups::*, produce::*, topics::*};
+pub use self::{
+    access::*, configs::*, consumers::*, discovery::*, fetch::*, group_admin::*, group_offsets::*, groups::*, logs::*,
+    produce::*, sasl::*, topics::*,
+};
 use super::wire::{Version, Wire};
+
+const NEVER: i16 = i16::MAX;
 
 /// The body of a request, which fixes the body of its response.
 pub trait Request: Wire {
@@ -18,8 +29,15 @@ pub trait Request: Wire {
     type Response: Wire;
 }
 
+#[cfg(test)]
+pub trait Visitor {
+    type Output;
+
+    fn visit<R: Request + PartialEq + std::fmt::Debug>(self) -> Self::Output;
+}
+
 macro_rules! apis {
-    ($($api:ident = $key:literal, $versions:expr, flexible from $flexible:literal, $request:ty => $response:ty;)*) => {
+    ($($api:ident = $key:literal, $versions:expr, flexible from $flexible:expr, $request:ty => $response:ty;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[expect(clippy::enum_variant_names, reason = "these are the protocol's names")]
         pub enum Api {
@@ -47,6 +65,14 @@ macro_rules! apis {
                     $(Api::$api => Version { number, flexible: number >= $flexible },)*
                 }
             }
+
+            /// Calls `visitor` with the type of this API's requests.
+            #[cfg(test)]
+            pub fn visit<V: Visitor>(self, visitor: V) -> V::Output {
+                match self {
+                    $(Api::$api => visitor.visit::<$request>(),)*
+                }
+            }
         }
 
         $(impl Request for $request {
@@ -63,19 +89,41 @@ apis! {
     Fetch = 1, 4..=16, flexible from 12, FetchRequest => FetchResponse;
     ListOffsets = 2, 1..=6, flexible from 6, ListOffsetsRequest => ListOffsetsResponse;
     Metadata = 3, 0..=13, flexible from 9, MetadataRequest => MetadataResponse;
-    OffsetCommit = 8, 2..=8, flexible from 8, OffsetCommitRequest => OffsetCommitResponse;
-    OffsetFetch = 9, 1..=7, flexible from 6, OffsetFetchRequest => OffsetFetchResponse;
+    OffsetCommit = 8, 2..=9, flexible from 8, OffsetCommitRequest => OffsetCommitResponse;
+    OffsetFetch = 9, 1..=9, flexible from 6, OffsetFetchRequest => OffsetFetchResponse;
     FindCoordinator = 10, 0..=4, flexible from 3, FindCoordinatorRequest => FindCoordinatorResponse;
     JoinGroup = 11, 0..=9, flexible from 6, JoinGroupRequest => JoinGroupResponse;
     Heartbeat = 12, 0..=4, flexible from 4, HeartbeatRequest => HeartbeatResponse;
     LeaveGroup = 13, 0..=5, flexible from 4, LeaveGroupRequest => LeaveGroupResponse;
     SyncGroup = 14, 0..=5, flexible from 4, SyncGroupRequest => SyncGroupResponse;
+    DescribeGroups = 15, 0..=6, flexible from 5, DescribeGroupsRequest => DescribeGroupsResponse;
+    ListGroups = 16, 0..=5, flexible from 3, ListGroupsRequest => ListGroupsResponse;
+    SaslHandshake = 17, 0..=1, flexible from NEVER, SaslHandshakeRequest => SaslHandshakeResponse;
     ApiVersions = 18, 0..=4, flexible from 3, ApiVersionsRequest => ApiVersionsResponse;
     CreateTopics = 19, 2..=7, flexible from 5, CreateTopicsRequest => CreateTopicsResponse;
     DeleteTopics = 20, 1..=6, flexible from 4, DeleteTopicsRequest => DeleteTopicsResponse;
+    DeleteRecords = 21, 0..=2, flexible from 2, DeleteRecordsRequest => DeleteRecordsResponse;
     InitProducerId = 22, 0..=5, flexible from 2, InitProducerIdRequest => InitProducerIdResponse;
     OffsetForLeaderEpoch = 23, 2..=4, flexible from 4, OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse;
+    DescribeAcls = 29, 1..=3, flexible from 2, DescribeAclsRequest => DescribeAclsResponse;
+    CreateAcls = 30, 1..=3, flexible from 2, CreateAclsRequest => CreateAclsResponse;
+    DeleteAcls = 31, 1..=3, flexible from 2, DeleteAclsRequest => DeleteAclsResponse;
+    DescribeConfigs = 32, 1..=4, flexible from 4, DescribeConfigsRequest => DescribeConfigsResponse;
+    AlterConfigs = 33, 0..=2, flexible from 2, AlterConfigsRequest => AlterConfigsResponse;
+    DescribeLogDirs = 35, 1..=4, flexible from 2, DescribeLogDirsRequest => DescribeLogDirsResponse;
+    SaslAuthenticate = 36, 0..=2, flexible from 2, SaslAuthenticateRequest => SaslAuthenticateResponse;
+    CreatePartitions = 37, 0..=3, flexible from 2, CreatePartitionsRequest => CreatePartitionsResponse;
+    DeleteGroups = 42, 0..=2, flexible from 2, DeleteGroupsRequest => DeleteGroupsResponse;
+    IncrementalAlterConfigs = 44, 0..=1, flexible from 1, IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse;
+    OffsetDelete = 47, 0..=0, flexible from NEVER, OffsetDeleteRequest => OffsetDeleteResponse;
+    DescribeClientQuotas = 48, 0..=1, flexible from 1, DescribeClientQuotasRequest => DescribeClientQuotasResponse;
+    AlterClientQuotas = 49, 0..=1, flexible from 1, AlterClientQuotasRequest => AlterClientQuotasResponse;
+    DescribeUserScramCredentials = 50, 0..=0, flexible from 0, DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse;
+    AlterUserScramCredentials = 51, 0..=0, flexible from 0, AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse;
     DescribeCluster = 60, 0..=1, flexible from 0, DescribeClusterRequest => DescribeClusterResponse;
+    ConsumerGroupHeartbeat = 68, 0..=1, flexible from 0, ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
+    ConsumerGroupDescribe = 69, 0..=1, flexible from 0, ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse;
+    DescribeTopicPartitions = 75, 0..=0, flexible from 0, DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse;
 }
 
 impl Api {

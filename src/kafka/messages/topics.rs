@@ -76,3 +76,9 @@ messages! {
         error_message: Option<String> [5..],
     }
 }
+
+messages! {
+    struct CreatePartitionsRequest { unwritten: i8, }
+
+    struct CreatePartitionsResponse { unwritten: i8, }
+}

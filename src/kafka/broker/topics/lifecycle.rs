@@ -2,11 +2,11 @@
 
 use uuid::Uuid;
 
-use super::directory::{Directory, TopicKey, broker_id};
-use super::refusal::Refusal;
-use super::topic_configs;
+use super::configs;
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::{Catalog, Change};
+use crate::kafka::broker::directory::{Directory, TopicKey, broker_id};
+use crate::kafka::broker::refusal::Refusal;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::TopicSettings;
@@ -35,7 +35,7 @@ pub async fn create(directory: &Directory, request: CreateTopicsRequest) -> Crea
                 id,
                 partitions: settings.partitions as i32,
                 replication_factor,
-                configs: topic_configs::describe(&settings, &configs),
+                configs: configs::describe(&settings, &configs),
                 ..Default::default()
             },
             Err(Refusal { code, message }) => {
@@ -77,7 +77,7 @@ fn settings(topic: &NewTopic, catalog: &Catalog) -> Result<TopicSettings, Refusa
         let negative = |_| Refusal::new(ErrorCode::INVALID_PARTITIONS, "the partition count is positive, or -1");
         settings.partitions = topic.partitions.try_into().map_err(negative)?;
     }
-    topic.configs.iter().try_for_each(|config| topic_configs::apply(&mut settings, config))?;
+    topic.configs.iter().try_for_each(|config| configs::apply(&mut settings, config))?;
     Ok(settings)
 }
 

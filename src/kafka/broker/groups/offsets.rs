@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fatwood_storage::Offset;
 
-use super::groups::{caller, code};
+use super::classic::{caller, code};
 use crate::coordinator::{CommitRequest, Coordinator, Position, TopicPartition};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;

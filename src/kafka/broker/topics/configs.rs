@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::refusal::Refusal;
+use crate::kafka::broker::refusal::Refusal;
 use crate::kafka::messages::{CreatedTopicConfig, NewTopicConfig};
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::{Retention, TopicSettings};

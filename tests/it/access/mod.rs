@@ -1,0 +1,1 @@
+//! Users, ACLs and quotas on the Kafka port.

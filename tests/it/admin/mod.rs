@@ -1,0 +1,1 @@
+//! Kafka's admin APIs for topics and configs.

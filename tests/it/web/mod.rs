@@ -1,0 +1,1 @@
+//! TLS, and credentials on the HTTP port and in the commands.
