@@ -40,10 +40,18 @@ messages! {
     }
 
     struct OffsetFetchRequest {
+        group_id: String [..=7],
+        topics: Option<Vec<OffsetFetchTopic>> [..=7],
+        groups: Vec<OffsetFetchGroup> [8..],
+        require_stable: bool [7..],
+    }
+
+    struct OffsetFetchGroup {
         group_id: String,
+        member_id: Option<String> [9..],
+        member_epoch: i32 [9..] = -1,
         /// Null asks for every partition in which the group has an offset.
         topics: Option<Vec<OffsetFetchTopic>>,
-        require_stable: bool [7..],
     }
 
     struct OffsetFetchTopic {
@@ -53,8 +61,15 @@ messages! {
 
     struct OffsetFetchResponse {
         throttle_time_ms: i32 [3..],
+        topics: Vec<TopicPositions> [..=7],
+        error: ErrorCode [2..=7],
+        groups: Vec<GroupPositions> [8..],
+    }
+
+    struct GroupPositions {
+        group_id: String,
         topics: Vec<TopicPositions>,
-        error: ErrorCode [2..],
+        error: ErrorCode,
     }
 
     struct TopicPositions {

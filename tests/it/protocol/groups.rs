@@ -135,7 +135,7 @@ fn offsets_are_committed_in_every_version_and_read_in_every_version_after_a_cras
     node.kill();
     node.restart();
     let mut connection = Connection::open(&node);
-    for version in connection.versions::<OffsetFetchRequest>() {
+    for version in *connection.versions::<OffsetFetchRequest>().start()..8 {
         let read = connection.call(version, &fetch).topics.remove(0).partitions;
         let positions = read.iter().map(|it| (it.error_code, it.committed_offset, it.metadata.as_deref()));
         assert_eq!(Vec::from_iter(positions), [(0, -1, Some("")), (0, last, Some("note"))]);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::codes::{code, code_of};
 use crate::coordinator::SyncRequest;
 use crate::coordinator::{Caller, Coordinator, Generation, GroupError, Identity, JoinRequest, MemberId, Protocol};
 use crate::kafka::messages::*;
@@ -32,7 +33,7 @@ pub async fn join(
     let joined = match unless_leaving(joining, leaving).await {
         Ok(joined) => joined,
         Err(GroupError::MemberIdRequired(member)) => return refusal(ErrorCode::MEMBER_ID_REQUIRED, member.0),
-        Err(error) => return refusal((&error).into(), request.member_id),
+        Err(error) => return refusal(code_of(&error), request.member_id),
     };
     let members = joined.members.into_iter().map(|member| GroupMember {
         member_id: member.identity.member.0,
@@ -70,7 +71,7 @@ pub async fn sync(
             assignment: synced.assignment,
             ..Default::default()
         },
-        Err(error) => SyncGroupResponse { error: (&error).into(), ..Default::default() },
+        Err(error) => SyncGroupResponse { error: code_of(&error), ..Default::default() },
     }
 }
 
@@ -95,16 +96,12 @@ pub fn leave(coordinator: &Coordinator, request: LeaveGroupRequest, version: i16
             });
             LeaveGroupResponse { members: left.collect(), ..Default::default() }
         }
-        Err(error) => LeaveGroupResponse { error: (&error).into(), ..Default::default() },
+        Err(error) => LeaveGroupResponse { error: code_of(&error), ..Default::default() },
     }
 }
 
 pub fn caller(group: String, generation: i32, member: String, instance: Option<String>) -> Caller {
     Caller { group, identity: identity(member, instance), generation: Generation(generation) }
-}
-
-pub fn code<T>(outcome: &Result<T, GroupError>) -> ErrorCode {
-    outcome.as_ref().err().map_or(ErrorCode::NONE, ErrorCode::from)
 }
 
 fn identity(member: String, instance: Option<String>) -> Identity {

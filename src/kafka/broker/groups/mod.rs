@@ -1,6 +1,7 @@
 //! The APIs of consumer groups.
 
 mod classic;
+mod codes;
 mod offsets;
 
 use super::call::{Call, CallError, Reply};
@@ -18,7 +19,7 @@ pub(super) async fn answer(broker: &Broker, mut call: Call, visit: &Visit) -> Re
         Api::Heartbeat => call.handle(|request| classic::heartbeat(coordinator, request)),
         Api::LeaveGroup => call.handle(|request| classic::leave(coordinator, request, version)),
         Api::OffsetCommit => call.answer(|request| offsets::commit(coordinator, request)).await,
-        Api::OffsetFetch => call.answer(|request| offsets::fetch(coordinator, request)).await,
+        Api::OffsetFetch => call.answer(|request| offsets::fetch(coordinator, request, version)).await,
         _ => Err(CallError::UnknownApi(call.api.key())),
     }
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fatwood_storage::Offset;
 
-use super::classic::{caller, code};
+use super::classic::caller;
+use super::codes::{code, code_of};
 use crate::coordinator::{CommitRequest, Coordinator, Position, TopicPartition};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
@@ -27,12 +28,25 @@ pub async fn commit(coordinator: &Coordinator, request: OffsetCommitRequest) -> 
     let caller = caller(request.group_id, request.generation_id, request.member_id, request.instance_id);
     let outcomes = coordinator.commit(CommitRequest { caller, positions }).await;
     for (place, partition) in topics.iter_mut().flat_map(|topic| &mut topic.partitions).enumerate() {
-        partition.error = outcomes.as_ref().map_or_else(ErrorCode::from, |outcomes| code(&outcomes[place]));
+        partition.error = outcomes.as_ref().map_or_else(code_of, |outcomes| code(&outcomes[place]));
     }
     OffsetCommitResponse { topics, ..Default::default() }
 }
 
-pub async fn fetch(coordinator: &Coordinator, request: OffsetFetchRequest) -> OffsetFetchResponse {
+pub async fn fetch(coordinator: &Coordinator, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
+    if version < 8 {
+        let only = OffsetFetchGroup { group_id: request.group_id, topics: request.topics, ..Default::default() };
+        let GroupPositions { topics, error, .. } = fetch_group(coordinator, only).await;
+        return OffsetFetchResponse { topics, error, ..Default::default() };
+    }
+    let mut groups = Vec::new();
+    for group in request.groups {
+        groups.push(fetch_group(coordinator, group).await);
+    }
+    OffsetFetchResponse { groups, ..Default::default() }
+}
+
+async fn fetch_group(coordinator: &Coordinator, request: OffsetFetchGroup) -> GroupPositions {
     let outcome = coordinator.committed(&request.group_id).await;
     let error = code(&outcome);
     let mut positions = outcome.unwrap_or_default();
@@ -58,7 +72,7 @@ pub async fn fetch(coordinator: &Coordinator, request: OffsetFetchRequest) -> Of
         });
         TopicPositions { partitions: partitions.collect(), name }
     });
-    OffsetFetchResponse { topics: topics.collect(), error, ..Default::default() }
+    GroupPositions { group_id: request.group_id, topics: topics.collect(), error }
 }
 
 /// The name is copied for each partition, so one that no topic can have is replaced by the shortest such name.
