@@ -2,6 +2,7 @@
 
 mod address;
 mod document;
+mod inert;
 mod model;
 mod name;
 mod pipeline;
@@ -17,11 +18,12 @@ use serde::{Deserialize, Serialize};
 
 pub use address::HostPort;
 pub use document::{DocumentError, read_toml, without_type_names};
+pub use inert::{InertConfigs, InertError};
 pub use model::{ModelSource, ModelSpec, Precision};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
 pub use suggestion::Suggestion;
-pub use topic::{Retention, SizeLimit, TopicSettings, TopicSpec};
+pub use topic::{Cleanup, Ratio, Retention, SizeLimit, TopicSettings, TopicSpec};
 
 /// The topics, models and pipelines of one manifest file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -71,7 +71,8 @@ fn each_mistake_is_named_with_its_line_and_key() {
         ("[models.", "[model.", r#"shop.toml:6: model: unknown key; did you mean "models"?"#),
         ("output = \"answers\"", "", r#"shop.toml:9: pipelines.support: the key "output" is missing"#),
         ("temperature = 1", "format = \"avro\"", r#"format: unknown value "avro"; expected one of json, text"#),
-        ("partitions = 4", "compact = true", "shop.toml:2: topics.requests.compact: unknown key; expected one of"),
+        ("partitions = 4", "colour = true", "shop.toml:2: topics.requests.colour: unknown key; expected one of"),
+        ("partitions = 4", "dirty_ratio_min = 2", "shop.toml:2: topics.requests.dirty_ratio_min: 2 is not from 0 to 1"),
         ("\"7d\"", "\"7\"", r#"shop.toml:3: topics.requests.retention: "7" is not a duration"#),
         ("\"1GiB\"", "\"lots\"", r#"shop.toml:4: topics.requests.retention_bytes: "lots" is not a size"#),
         ("\"answers\"", "\"my answers\"", r#"pipelines.support.output: "my answers" is not a valid name"#),
@@ -86,6 +87,32 @@ fn each_mistake_is_named_with_its_line_and_key() {
         let message = read(SHOP.replace(right, wrong)).unwrap_err();
         assert!(message.contains(expected), "{wrong}: {message}");
     }
+}
+
+#[test]
+fn a_compacted_topic_deletes_only_by_the_limits_that_it_is_given() {
+    let edit =
+        |settings: TopicSettings, keys: &str| settings.with(&read(format!("[topics.t]\n{keys}")).unwrap().topics["t"]);
+    let compacted = edit(TopicSettings::default(), "compact = true");
+    assert_eq!(compacted.cleanup, Cleanup::Compact);
+    assert_eq!(edit(compacted, "partitions = 2").cleanup, Cleanup::Compact);
+    let bounded = edit(compacted, "retention_bytes = 1000");
+    assert_eq!((bounded.cleanup, bounded.retention), (Cleanup::CompactAndDelete, Retention::Forever));
+    assert_eq!(edit(bounded, "compact = true"), bounded);
+    assert_eq!(edit(bounded, "compact = false").cleanup, Cleanup::Delete);
+}
+
+#[test]
+fn inert_configs_read_back_and_are_bounded() {
+    let mut settings = TopicSettings::default();
+    settings.inert.set("flush.ms", "1").unwrap();
+    settings.inert.set("preallocate", "true").unwrap();
+    settings.inert.set("flush.ms", "20").unwrap();
+    assert_eq!(settings.inert.set("flush.ms", &"9".repeat(999)), Err(InertError::Full));
+    assert_eq!(settings.inert.set("flush.ms", "a\nb"), Err(InertError::Separator));
+    assert_eq!(serde_json::from_str::<TopicSettings>(&serde_json::to_string(&settings).unwrap()).unwrap(), settings);
+    settings.inert.remove("preallocate");
+    assert_eq!(settings.inert.iter().collect::<Vec<_>>(), [("flush.ms", "20")]);
 }
 
 #[test]
