@@ -6,7 +6,6 @@ use fatwood_storage::batch::BatchError;
 
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
-use crate::coordinator::GroupError;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::NameError;
 use crate::partition::PartitionError;
@@ -113,27 +112,5 @@ impl From<Refusal> for ErrorCode {
 impl From<PartitionError> for ErrorCode {
     fn from(error: PartitionError) -> ErrorCode {
         Refusal::from(error).code
-    }
-}
-
-impl From<&GroupError> for ErrorCode {
-    fn from(error: &GroupError) -> ErrorCode {
-        match error {
-            GroupError::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-            GroupError::MetadataTooLarge(_) => ErrorCode::OFFSET_METADATA_TOO_LARGE,
-            GroupError::Unavailable(_) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
-            GroupError::NotCoordinator => ErrorCode::NOT_COORDINATOR,
-            GroupError::IllegalGeneration => ErrorCode::ILLEGAL_GENERATION,
-            GroupError::InconsistentProtocol => ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
-            GroupError::InvalidGroupId | GroupError::ReservedGroup(_) => ErrorCode::INVALID_GROUP_ID,
-            GroupError::UnknownMember => ErrorCode::UNKNOWN_MEMBER_ID,
-            GroupError::InvalidSessionTimeout(_) => ErrorCode::INVALID_SESSION_TIMEOUT,
-            GroupError::RebalanceInProgress => ErrorCode::REBALANCE_IN_PROGRESS,
-            GroupError::OffsetsFull => ErrorCode::INVALID_COMMIT_OFFSET_SIZE,
-            GroupError::TooLarge { .. } => ErrorCode::INVALID_REQUEST,
-            GroupError::MemberIdRequired(_) => ErrorCode::MEMBER_ID_REQUIRED,
-            GroupError::GroupFull => ErrorCode::GROUP_MAX_SIZE_REACHED,
-            GroupError::FencedInstance => ErrorCode::FENCED_INSTANCE_ID,
-        }
     }
 }
