@@ -9,7 +9,9 @@ use std::sync::Arc;
 use fatwood_storage::Offset;
 use futures::{StreamExt, stream};
 
+use super::call::{Call, CallError, Reply};
 use super::directory::{Directory, Listing, TopicKey, leader_epoch};
+use super::{Broker, Visit};
 use crate::cluster::catalog::PartitionId;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
@@ -17,6 +19,13 @@ use crate::partition::{Partition, PartitionError, Tenure};
 
 /// Each look-up takes a round trip to other nodes, and may read a batch.
 const CONCURRENT_LOOK_UPS_MAX: usize = 8;
+
+pub(super) async fn answer(broker: &Broker, call: Call, _visit: &Visit) -> Result<Reply, CallError> {
+    match call.api {
+        Api::ListOffsets => call.answer(|request| list(&broker.directory, request)).await,
+        _ => call.answer(|request| epoch_ends(&broker.directory, request)).await,
+    }
+}
 
 pub async fn list(directory: &Directory, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let (mut finder, mut response) = (Finder::new(directory), ListOffsetsResponse::default());
