@@ -1,1 +1,0 @@
-//! TLS for the Kafka and HTTP ports.
