@@ -1,39 +1,140 @@
 //! Who a client is, and what it may do.
+//!
+//! [`Auth`] turns a password, an API key, a certificate's name or a SASL [`Exchange`] into a [`Pass`]. A pass holds no
+//! rights itself: each question is put to the catalog as it is at that moment.
 
-/// With Kafka's codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Read = 3,
-    Write = 4,
-    Create = 5,
-    Delete = 6,
-    Alter = 7,
-    Describe = 8,
-    ClusterAction = 9,
-    DescribeConfigs = 10,
-    AlterConfigs = 11,
-    IdempotentWrite = 12,
-}
+mod changes;
+mod keys;
+mod meter;
+mod metrics;
+mod pass;
+mod passwords;
+mod rules;
+mod sasl;
+mod scram;
+#[cfg(test)]
+mod tests;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Resource<'a> {
-    Topic(&'a str),
-    Group(&'a str),
-    Cluster,
-    TransactionalId(&'a str),
-}
+use std::net::IpAddr;
+use std::sync::Arc;
 
-/// One client's rights, as they are at each moment.
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+
+pub use self::changes::{ChangeError, NewKey};
+pub use self::meter::Flow;
+use self::meter::Meters;
+use self::metrics::Metrics;
+use self::pass::Identity;
+pub use self::pass::Pass;
+use self::passwords::Passwords;
+pub use self::rules::Resource;
+use self::rules::Rules;
+pub use self::sasl::{Exchange, Mechanism, Step};
+pub use self::scram::{CredentialError, credential_from_salted};
+use crate::cluster::Metadata;
+pub use crate::cluster::catalog::access::{
+    Access, AccessError, Acl, AclFilter, ApiKey, Host, KeyId, Operation, Pattern, PatternFilter, Permission, Principal,
+    Quota, ResourceKind, ScramHash, User, UserName,
+};
+
 #[derive(Clone)]
-pub struct Pass;
+pub struct Auth(Arc<Shared>);
 
-impl Pass {
-    pub fn allows(&self, _operation: Operation, _resource: Resource) -> bool {
-        true
+struct Shared {
+    metadata: Metadata,
+    anonymous: Anonymous,
+    /// Of the latest ACLs that were asked about.
+    rules: Mutex<Arc<Rules>>,
+    passwords: Passwords,
+    meters: Meters,
+    metrics: Metrics,
+}
+
+/// From where a cluster with no users may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Anonymous {
+    Loopback,
+    Anywhere,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoginError {
+    /// It never says whether the user exists.
+    #[error("the credentials are not valid")]
+    Refused,
+    #[error("too many passwords are waiting to be checked; try again")]
+    Busy,
+    #[error("the SASL message is malformed: {0}")]
+    Malformed(&'static str),
+    #[error("this cluster has no users, so SCRAM cannot succeed; add one with `fatwood user add`, or use PLAIN")]
+    NoUsers,
+}
+
+impl Auth {
+    pub fn new(metadata: Metadata, anonymous: Anonymous, registry: &mut Registry) -> Auth {
+        let (rules, passwords, meters) = Default::default();
+        Auth(Arc::new(Shared { metadata, anonymous, rules, passwords, meters, metrics: Metrics::register(registry) }))
     }
 
-    /// Kafka's "authorized operations": a bit for each operation on `resource` that is allowed.
-    pub fn operations(&self, _resource: Resource) -> i32 {
-        0
+    /// This node's copy. It holds hashes, so show only its other parts.
+    pub fn access(&self) -> Arc<Access> {
+        self.0.metadata.access()
+    }
+
+    /// Whether this node has caught up with the catalog since it started. Until then no pass is valid.
+    pub fn is_ready(&self) -> bool {
+        self.0.metadata.has_synced()
+    }
+
+    /// False means little until [`Auth::is_ready`].
+    pub fn has_users(&self) -> bool {
+        !self.access().users.is_empty()
+    }
+
+    /// For a client that gives no credentials. It is valid only while there are no users.
+    pub fn anonymous(&self, client: IpAddr) -> Pass {
+        Pass::new(self, Identity::Anonymous, client)
+    }
+
+    /// With no users, anything gets an [anonymous](Auth::anonymous) pass.
+    pub async fn password(&self, name: &str, password: &str, client: IpAddr) -> Result<Pass, LoginError> {
+        let access = self.access();
+        if access.users.is_empty() {
+            return Ok(self.anonymous(client));
+        }
+        self.admit("password", self.0.passwords.check(&access, name, password, client).await, client)
+    }
+
+    /// With no users, anything gets an [anonymous](Auth::anonymous) pass.
+    pub fn key(&self, token: &str, client: IpAddr) -> Result<Pass, LoginError> {
+        let access = self.access();
+        if access.users.is_empty() {
+            return Ok(self.anonymous(client));
+        }
+        self.admit("key", keys::check(&access, token).ok_or(LoginError::Refused), client)
+    }
+
+    /// For a certificate that TLS has verified. The pass is valid while a user has its name, or there are no users.
+    pub fn certificate(&self, name: &str, client: IpAddr) -> Pass {
+        Pass::new(self, name.parse().map_or(Identity::Anonymous, Identity::Certificate), client)
+    }
+
+    fn admit(
+        &self,
+        method: &'static str,
+        identity: Result<Identity, LoginError>,
+        client: IpAddr,
+    ) -> Result<Pass, LoginError> {
+        self.0.metrics.count_login(method, identity.as_ref().err());
+        Ok(Pass::new(self, identity?, client))
+    }
+
+    fn rules(&self, access: &Access) -> Arc<Rules> {
+        let mut rules = self.0.rules.lock();
+        if !rules.are_of(&access.acls) {
+            *rules = Arc::new(Rules::of(access.acls.clone()));
+        }
+        rules.clone()
     }
 }

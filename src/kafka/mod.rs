@@ -7,4 +7,4 @@ pub mod client;
 mod messages;
 mod wire;
 
-pub use broker::Broker;
+pub use broker::{Broker, Entrance, Limits};

@@ -1,8 +1,9 @@
-//! The cluster's metadata as a plain value: its nodes, topics, models and pipelines, and where each belongs.
+//! The cluster's metadata as a plain value: its nodes, topics, models, pipelines and users, and where each belongs.
 //!
 //! A planner checks a request against the catalog and returns [`Change`]s. Applying them checks nothing, so an
 //! old entry means the same to every later release.
 
+pub mod access;
 mod ids;
 mod news;
 mod nodes;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use self::access::{Access, AccessChange};
 use super::NodeId;
 use crate::manifest::{KeyError, ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
 pub use ids::{PartitionId, PipelineId, TopicId};
@@ -45,6 +47,7 @@ pub struct Catalog {
     pub topics: BTreeMap<Name, Topic>,
     pub models: BTreeMap<Name, Model>,
     pub pipelines: BTreeMap<Name, Pipeline>,
+    pub access: Arc<Access>,
     /// The latest to be deleted. Only their records may be removed: any other topic may be newer than this catalog.
     deleted_topics: VecDeque<TopicId>,
     producer_ids_reserved: i64,
@@ -100,6 +103,7 @@ pub enum Change {
     Stamp(Stamp),
     SkipNodeIds { last: NodeId },
     Inherit(Box<Catalog>),
+    Access(AccessChange),
 }
 
 /// Ends an update. One that was planned on a catalog that another has changed since is passed over.
@@ -197,6 +201,7 @@ impl Catalog {
             Change::RemoveNode(node) => drop(self.nodes.remove(&node)),
             Change::SkipNodeIds { last } => self.last_node = last,
             Change::Inherit(catalog) => *self = *catalog,
+            Change::Access(change) => Arc::make_mut(&mut self.access).apply(change),
             Change::PlaceMetadata(placement) => self.metadata = placement,
             Change::Place(topic, placements) => drop(self.placements.insert(topic, placements)),
             Change::Stamp(stamp) => {

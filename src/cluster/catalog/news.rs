@@ -19,6 +19,9 @@ impl Catalog {
                     if new.paused { Event::PipelinePaused { pipeline } } else { Event::PipelineResumed { pipeline } };
                 Some((event, ASKED.to_owned()))
             }
+            Change::Access(change) => {
+                self.access.news(change).map(|(event, reason)| (event, reason.unwrap_or_else(|| ASKED.to_owned())))
+            }
             _ => self.summarise(std::slice::from_ref(change)).pop().and_then(of_summary),
         };
         changes.iter().filter_map(tell).collect()

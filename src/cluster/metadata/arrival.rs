@@ -98,9 +98,19 @@ impl Metadata {
         let group = group.map_err(|reason| MetadataError::Open { folder, reason })?;
         let (steward, stewarding) = Steward::new(groups.clone(), view.clone(), catalog.clone());
         peers.spawn(stewarding);
-        let (turn, producer_ids) = Default::default();
-        let metadata =
-            Metadata { cluster: seat.cluster, peers, view, groups, steward, group, catalog, turn, producer_ids };
+        let (synced, turn, producer_ids) = Default::default();
+        let metadata = Metadata {
+            cluster: seat.cluster,
+            peers,
+            view,
+            groups,
+            steward,
+            group,
+            catalog,
+            synced,
+            turn,
+            producer_ids,
+        };
         metadata.serve_updates();
         Ok(metadata)
     }

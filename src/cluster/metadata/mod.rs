@@ -14,6 +14,7 @@ mod update;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, watch};
@@ -23,6 +24,7 @@ use uuid::Uuid;
 pub use self::arrival::Arrival;
 pub use self::heir::Heir;
 pub use self::survivor::Survivor;
+use super::catalog::access::Access;
 use super::catalog::{Catalog, CatalogError};
 use super::peers::{JoinError, Peers};
 use super::steward::Steward;
@@ -77,6 +79,8 @@ pub struct Metadata {
     steward: Steward,
     group: Group,
     catalog: watch::Receiver<Arc<Catalog>>,
+    /// Whether the catalog has been current since the start. Before that it may be empty, or from long ago.
+    synced: Arc<AtomicBool>,
     /// Held from planning an update until it has been applied, so that this node's updates do not void each other.
     turn: Arc<Mutex<()>>,
     /// What is left of the last reserved block. A restart skips it.
@@ -113,6 +117,11 @@ impl Metadata {
     /// This node's copy, which may be behind: see [`Metadata::sync`].
     pub fn catalog(&self) -> Arc<Catalog> {
         self.catalog.borrow().clone()
+    }
+
+    /// That part of [`Metadata::catalog`].
+    pub fn access(&self) -> Arc<Access> {
+        self.catalog.borrow().access.clone()
     }
 
     /// Reports changes from now on, and closes when the group stops.

@@ -3,6 +3,7 @@
 //! Of two updates that were planned on the same version, only the first takes effect. So an update can be sent again
 //! when its fate is unknown, and no node has to hold a lock.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,10 +14,12 @@ use tokio::time::{sleep, timeout};
 use super::{Metadata, MetadataError};
 use crate::cluster::catalog::{Catalog, CatalogError, Change, Stamp};
 use crate::cluster::peers::Call;
+use crate::cluster::view::Report;
 use crate::cluster::{Group, GroupError, GroupId, Proposal};
 
 /// Several elections long.
 const PATIENCE: Duration = Duration::from_secs(15);
+const SPREAD_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(super) const SEGMENT_BYTES: u64 = 16 << 20;
 /// Old entries are kept up to this size, so that a damaged checkpoint can usually be rebuilt from them.
@@ -43,6 +46,19 @@ impl Metadata {
     /// Returns once this node's catalog holds every change that was committed before the call.
     pub async fn sync(&self) -> Result<(), MetadataError> {
         timeout(PATIENCE, self.submit(Bytes::new())).await.map_err(|_| MetadataError::NoMajority)?
+    }
+
+    /// Whether the catalog has been current at any moment since this node started.
+    pub fn has_synced(&self) -> bool {
+        self.synced.load(Ordering::Acquire)
+    }
+
+    /// Waits, for a while, until every node that answers this one has this one's catalog.
+    pub async fn spread(&self) {
+        let version = self.catalog().version;
+        let has_it = |(_, report): (_, &Report)| report.catalog >= version;
+        let everywhere = self.view.wait_for(|picture| picture.all_heard().all(has_it).then_some(()));
+        drop(timeout(SPREAD_PATIENCE, everywhere).await);
     }
 
     /// Plans against the current catalog and commits the changes as one entry, with the placements that they call for.
@@ -93,6 +109,7 @@ impl Metadata {
                 if let Some(version) = answer
                     && catalog.wait_for(|catalog| catalog.version >= version).await.is_ok()
                 {
+                    self.synced.store(true, Ordering::Release);
                     return Ok(());
                 }
             }

@@ -53,8 +53,12 @@ pub async fn serve(broker: &Broker, mut socket: TcpStream, stop: &CancellationTo
     socket.set_nodelay(true).map_err(FrameError::Io)?;
     let reached = socket.local_addr().map_err(FrameError::Io)?;
     let client = socket.peer_addr().map_err(FrameError::Io)?.ip().to_canonical();
-    let visit =
-        Visit { address: broker.address_for(reached), client, pass: crate::auth::Pass, leaving: stop.child_token() };
+    let visit = Visit {
+        address: broker.address_for(reached),
+        client,
+        pass: broker.auth.anonymous(client),
+        leaving: stop.child_token(),
+    };
     let (input, output) = socket.split();
     let (queue, requests) = mpsc::channel(QUEUED_REQUESTS_MAX);
 

@@ -9,6 +9,7 @@ mod discovery;
 mod fetch;
 mod groups;
 mod hints;
+mod limits;
 mod logs;
 mod metrics;
 mod offsets;
@@ -33,11 +34,12 @@ use self::call::{Call, CallError, Reply};
 use self::connection::ConnectionError;
 use self::directory::Directory;
 use self::hints::Hints;
+pub use self::limits::Limits;
 use self::metrics::Metrics;
 use self::produce::Validator;
 use super::messages::Api;
 use super::wire::FrameError;
-use crate::auth::Pass;
+use crate::auth::{Anonymous, Auth, Pass};
 use crate::cluster::Metadata;
 use crate::coordinator::Coordinator;
 use crate::manifest::HostPort;
@@ -52,9 +54,18 @@ pub struct Broker {
     directory: Directory,
     coordinator: Coordinator,
     advertised: Option<HostPort>,
+    auth: Auth,
     validator: Validator,
     budget: Budget,
     metrics: Metrics,
+}
+
+/// How clients come in.
+pub struct Entrance {
+    /// Where they are told to find this node. By default it is where each has reached it.
+    pub advertised: Option<HostPort>,
+    pub auth: Auth,
+    pub limits: Limits,
 }
 
 /// What a request's answer may depend on, of the connection that it came by.
@@ -75,7 +86,25 @@ impl Broker {
         advertised: Option<HostPort>,
         registry: &mut Registry,
     ) -> Broker {
+        let auth = Auth::new(metadata.clone(), Anonymous::Anywhere, registry);
+        Broker::open(
+            metadata,
+            partitions,
+            coordinator,
+            Entrance { advertised, auth, limits: Limits::default() },
+            registry,
+        )
+    }
+
+    pub fn open(
+        metadata: Metadata,
+        partitions: Partitions,
+        coordinator: Coordinator,
+        Entrance { advertised, auth, .. }: Entrance,
+        registry: &mut Registry,
+    ) -> Broker {
         Broker {
+            auth,
             directory: Directory::new(metadata, partitions),
             coordinator,
             advertised,
