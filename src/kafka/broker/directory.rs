@@ -71,6 +71,10 @@ impl Directory {
         &self.metadata
     }
 
+    pub fn partitions(&self) -> &Partitions {
+        &self.partitions
+    }
+
     pub fn listing(&self) -> Arc<Listing> {
         let mut listing = self.listing.lock();
         let catalog = self.metadata.catalog();
