@@ -51,10 +51,10 @@ struct Shared {
     metrics: Metrics,
 }
 
-/// From where a cluster with no users may be used.
+/// From where a node serves clients while its cluster has no users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Anonymous {
-    Loopback,
+    Nowhere,
     Anywhere,
 }
 
@@ -97,11 +97,16 @@ impl Auth {
         Pass::new(self, Identity::Anonymous, client)
     }
 
-    /// With no users, anything gets an [anonymous](Auth::anonymous) pass.
+    /// A user's API key does as its password, and then the name may be empty. With no users, anything gets an
+    /// [anonymous](Auth::anonymous) pass.
     pub async fn password(&self, name: &str, password: &str, client: IpAddr) -> Result<Pass, LoginError> {
         let access = self.access();
         if access.users.is_empty() {
             return Ok(self.anonymous(client));
+        }
+        let is_named = |key: &Identity| matches!(key, Identity::Key(user, _) if user.as_str() == name);
+        if let Some(key) = keys::check(&access, password).filter(|key| name.is_empty() || is_named(key)) {
+            return self.admit("key", Ok(key), client);
         }
         self.admit("password", self.0.passwords.check(&access, name, password, client).await, client)
     }

@@ -127,8 +127,7 @@ impl Pass {
             return Standing::Nobody;
         }
         if access.users.is_empty() {
-            let is_welcome = self.auth.0.anonymous == Anonymous::Anywhere || self.client.is_loopback();
-            return if is_welcome { Standing::Admin } else { Standing::Nobody };
+            return if self.auth.0.anonymous == Anonymous::Anywhere { Standing::Admin } else { Standing::Nobody };
         }
         let Some((name, user)) = self.user().and_then(|name| Some((name, access.users.get(name)?))) else {
             return Standing::Nobody;

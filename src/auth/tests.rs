@@ -8,7 +8,7 @@ const ORDERS: Resource = Resource::Topic("orders");
 async fn open(folder: &tempfile::TempDir) -> (Auth, DataFolder) {
     let data = DataFolder::open(folder.path()).unwrap();
     let metadata = Metadata::open_alone(&data).await.unwrap();
-    (Auth::new(metadata, Anonymous::Loopback, &mut Registry::default()), data)
+    (Auth::new(metadata, Anonymous::Anywhere, &mut Registry::default()), data)
 }
 
 #[tokio::test]
@@ -18,7 +18,9 @@ async fn a_pass_follows_the_catalog() {
     let (ann, bob) = (&"ann".parse().unwrap(), &"bob".parse().unwrap());
     let (early, certified) = (auth.password("ann", "unchecked", HERE).await.unwrap(), auth.certificate("bob", HERE));
     assert!(early.is_admin() && certified.is_admin());
-    assert!(!auth.anonymous("192.0.2.1".parse().unwrap()).is_valid());
+    assert!(
+        !Auth::new(auth.0.metadata.clone(), Anonymous::Nowhere, &mut Registry::default()).anonymous(HERE).is_valid()
+    );
 
     assert!(auth.add_user(ann, Some("first"), false).await.unwrap());
     assert!(!early.is_valid() && !certified.is_valid());
@@ -41,6 +43,9 @@ async fn a_pass_follows_the_catalog() {
     assert_eq!(readers(), [true; 3]);
     assert_eq!(passes[0].operations(ORDERS), 1 << 3 | 1 << 8);
 
+    for (name, is_accepted) in [("", true), ("bob", true), ("ann", false)] {
+        assert_eq!(auth.password(name, &key.token, HERE).await.is_ok(), is_accepted);
+    }
     assert_eq!(auth.key(&format!("{}0", key.token), HERE).err(), Some(LoginError::Refused));
     auth.remove_key(&key.id).await.unwrap();
     auth.change_user(bob, Some("third"), None).await.unwrap();

@@ -44,6 +44,7 @@ use crate::cluster::Metadata;
 use crate::coordinator::Coordinator;
 use crate::manifest::HostPort;
 use crate::partition::Partitions;
+use crate::tls::Acceptor;
 
 /// Accepting fails while the process is out of file descriptors, and trying again at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
@@ -55,6 +56,7 @@ pub struct Broker {
     coordinator: Coordinator,
     advertised: Option<HostPort>,
     auth: Auth,
+    tls: Acceptor,
     validator: Validator,
     budget: Budget,
     metrics: Metrics,
@@ -105,6 +107,7 @@ impl Broker {
     ) -> Broker {
         Broker {
             auth,
+            tls: Acceptor::default(),
             directory: Directory::new(metadata, partitions),
             coordinator,
             advertised,
@@ -112,6 +115,10 @@ impl Broker {
             budget: Budget::new(),
             metrics: Metrics::register(registry),
         }
+    }
+
+    pub fn with_tls(self, tls: Acceptor) -> Broker {
+        Broker { tls, ..self }
     }
 
     /// Returns after `stop`, once every connection has closed.

@@ -1,13 +1,28 @@
-//! SaslHandshake, SaslAuthenticate.
+//! SaslHandshake and SaslAuthenticate.
 
-use crate::kafka::wire::messages;
+use bytes::Bytes;
+
+use crate::kafka::wire::{ErrorCode, messages};
 
 messages! {
-    struct SaslHandshakeRequest { unwritten: i8, }
+    struct SaslHandshakeRequest {
+        mechanism: String,
+    }
 
-    struct SaslHandshakeResponse { unwritten: i8, }
+    struct SaslHandshakeResponse {
+        error: ErrorCode,
+        mechanisms: Vec<String>,
+    }
 
-    struct SaslAuthenticateRequest { unwritten: i8, }
+    struct SaslAuthenticateRequest {
+        auth_bytes: Bytes,
+    }
 
-    struct SaslAuthenticateResponse { unwritten: i8, }
+    struct SaslAuthenticateResponse {
+        error: ErrorCode,
+        error_message: Option<String>,
+        auth_bytes: Bytes,
+        /// 0 says that the client never has to authenticate again.
+        session_lifetime_ms: i64 [1..],
+    }
 }
