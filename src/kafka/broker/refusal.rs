@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use fatwood_storage::batch::BatchError;
 
+use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
 use crate::kafka::wire::ErrorCode;
@@ -34,9 +35,36 @@ impl Refusal {
         )
     }
 
+    /// An outcome as responses have it: the value or its default, a code, and a message.
+    pub fn spread<T: Default>(outcome: Result<T, Refusal>) -> (T, ErrorCode, Option<String>) {
+        match outcome {
+            Ok(value) => (value, ErrorCode::NONE, None),
+            Err(Refusal { code, message }) => (T::default(), code, Some(message)),
+        }
+    }
+
     pub fn transactions() -> Refusal {
         Refusal::new(ErrorCode::INVALID_REQUEST, "transactions are not supported; leave transactional.id unset")
     }
+}
+
+/// Check this before looking for the resource, so that a refusal does not tell whether it exists.
+pub fn require(pass: &Pass, operation: Operation, resource: Resource) -> Result<(), Refusal> {
+    if pass.allows(operation, resource) {
+        return Ok(());
+    }
+    let (code, kind) = match resource {
+        Resource::Topic(_) => (ErrorCode::TOPIC_AUTHORIZATION_FAILED, "topic"),
+        Resource::Group(_) => (ErrorCode::GROUP_AUTHORIZATION_FAILED, "group"),
+        Resource::Cluster => (ErrorCode::CLUSTER_AUTHORIZATION_FAILED, "cluster"),
+        Resource::TransactionalId(_) => (ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "transactional id"),
+    };
+    Err(Refusal::new(code, format!("this needs the right {operation:?} on the {kind}")))
+}
+
+/// For creating and deleting, where a right on the cluster covers every topic.
+pub fn require_for_topic(pass: &Pass, operation: Operation, topic: &str) -> Result<(), Refusal> {
+    require(pass, operation, Resource::Cluster).or_else(|_| require(pass, operation, Resource::Topic(topic)))
 }
 
 impl From<BatchError> for Refusal {
