@@ -176,17 +176,10 @@ impl Broker {
             }
             Api::ApiVersions => call.handle(|request| discovery::api_versions(request, version))?,
             Api::InitProducerId => call.answer(|request| produce::init_producer_id(directory, request)).await?,
-            Api::ListOffsets => call.answer(|request| offsets::list(directory, request)).await?,
-            Api::OffsetForLeaderEpoch => call.answer(|request| offsets::epoch_ends(directory, request)).await?,
+            Api::ListOffsets | Api::OffsetForLeaderEpoch => offsets::answer(self, call, visit).await?,
             Api::Metadata | Api::FindCoordinator | Api::DescribeCluster | Api::DescribeTopicPartitions => {
                 discovery::answer(self, call, visit).await?
             }
-            Api::CreateTopics
-            | Api::DeleteTopics
-            | Api::CreatePartitions
-            | Api::DescribeConfigs
-            | Api::AlterConfigs
-            | Api::IncrementalAlterConfigs => topics::answer(self, call, visit).await?,
             Api::DeleteRecords | Api::DescribeLogDirs => logs::answer(self, call, visit).await?,
             Api::JoinGroup
             | Api::SyncGroup
@@ -209,6 +202,8 @@ impl Broker {
             | Api::AlterClientQuotas
             | Api::DescribeUserScramCredentials
             | Api::AlterUserScramCredentials => return Err(CallError::UnknownApi(call.api.key())),
+            // The rest administer topics.
+            _ => topics::answer(self, call, visit).await?,
         };
         Ok(reply)
     }
