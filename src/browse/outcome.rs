@@ -15,7 +15,7 @@ use super::shown::Cut;
 use super::token::Token;
 use super::visit::{Place, visit};
 use super::{BrowseError, Browser, Shown, Unread};
-use crate::cluster::catalog::{Catalog, Kind, PartitionId, Pipeline, PipelineId};
+use crate::cluster::catalog::{Catalog, Kind, PartitionId, Pipeline, PipelineId, TopicId};
 use crate::manifest::Name;
 use crate::partition::Partitions;
 use crate::pipeline::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};
@@ -54,7 +54,7 @@ pub struct Verdict {
     record: Option<Shown>,
     /// The one that holds `record`.
     topic: Option<Name>,
-    ticket: Ticket,
+    pub ticket: Ticket,
     unread: Vec<UnreadSink>,
 }
 
@@ -79,6 +79,13 @@ pub(super) struct Sought {
     next: Place,
     found: Option<(Fate, Shown)>,
     unread: Option<Unread>,
+}
+
+impl Ticket {
+    /// Those that it has the search look in. A client may have written it.
+    pub fn sinks(&self) -> impl Iterator<Item = TopicId> {
+        self.0.sinks.iter().map(|(sink, _)| sink.topic)
+    }
 }
 
 impl Trail {
