@@ -1,4 +1,4 @@
-//! Turns a manifest into the changes that make the catalog agree with it.
+//! Turns a manifest, or a client's change to one topic, into the changes that make the catalog agree with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,6 +26,69 @@ impl Catalog {
         draft.check_pipelines()?;
         draft.after.check_room(0).map_err(|error| KeyError::new("topics", error))?;
         Ok(draft.changes())
+    }
+
+    /// What `topic` would have if nothing but its partitions and replicas had been stated.
+    pub fn default_settings(&self, topic: &Topic) -> TopicSettings {
+        let TopicSettings { partitions, replication, .. } = topic.settings;
+        let mut settings = TopicSettings { partitions, replication, ..TopicSettings::default() };
+        if writers(self, &topic.name).next().is_some() {
+            settings.retention = Retention::Forever;
+        }
+        if self.takes_dead_letters(&topic.name) {
+            settings.max_batch_bytes = TopicSettings::BATCH_BYTES_MAX;
+        }
+        settings
+    }
+
+    /// Plans other settings for the same partitions.
+    pub fn alter_topic(&self, topic: &Topic, settings: TopicSettings) -> Result<Vec<Change>, CatalogError> {
+        assert_eq!(settings.partitions, topic.settings.partitions);
+        self.check_topic(&topic.name, &settings)?;
+        Ok(Vec::from_iter((settings != topic.settings).then(|| Change::PutTopic(Topic { settings, ..topic.clone() }))))
+    }
+
+    /// Plans more partitions. If pipelines read the topic, their sinks grow as they would under a manifest.
+    pub fn grow_topic(&self, topic: &Topic, partitions: u32) -> Result<Vec<Change>, CatalogError> {
+        assert!(partitions > topic.settings.partitions);
+        let settings = TopicSettings { partitions, ..topic.settings };
+        self.check_topic(&topic.name, &settings)?;
+        self.check_room(partitions - topic.settings.partitions)?;
+        if !self.pipelines.values().any(|pipeline| pipeline.uses(&topic.name)) {
+            return Ok(vec![Change::PutTopic(Topic { settings, ..topic.clone() })]);
+        }
+        let spec = TopicSpec { partitions: Some(partitions), ..TopicSpec::default() };
+        let manifest = Manifest { topics: [(topic.name.clone(), spec)].into(), ..Manifest::default() };
+        self.plan(&manifest, |_| unreachable!("the manifest has no models"))
+    }
+
+    fn check_topic(&self, name: &Name, settings: &TopicSettings) -> Result<(), CatalogError> {
+        if name.is_internal() {
+            return Err(CatalogError::Internal(name.clone()));
+        }
+        check_settings(settings)?;
+        let problem = if settings.max_batch_bytes < TopicSettings::BATCH_BYTES_MAX && self.takes_dead_letters(name) {
+            "dead letters must fit any record, so leave out max_batch_bytes (Kafka's max.message.bytes)"
+        } else if settings.segment_bytes < *TopicSettings::SEGMENT_BYTES.start() {
+            "segment_bytes is 1KiB or more"
+        } else if !settings.has_ordered_lags() {
+            "compaction_lag_min is more than compaction_lag_max"
+        } else {
+            return Ok(());
+        };
+        Err(KeyError::new(format!("topics.{name}"), problem).into())
+    }
+
+    fn takes_dead_letters(&self, topic: &Name) -> bool {
+        self.pipelines.values().any(|pipeline| pipeline.dead_letter == *topic)
+    }
+}
+
+impl TopicSettings {
+    /// Whether a record may be compacted by the time that it must be.
+    pub fn has_ordered_lags(&self) -> bool {
+        let [min, max] = [self.compaction_lag_min, self.compaction_lag_max].map(Retention::limit);
+        max.is_none_or(|max| min.is_some_and(|min| min <= max))
     }
 }
 
@@ -98,19 +161,16 @@ impl Draft<'_> {
 
     fn put_topic(&mut self, name: &Name) -> Result<(), KeyError> {
         let refuse = |problem: String| KeyError::new(format!("topics.{name}"), problem);
-        if name.is_internal() {
-            return Err(refuse(CatalogError::Internal(name.clone()).to_string()));
-        }
         let old = self.before.topics.get(name);
         let unstated = TopicSpec::default();
         let spec = self.manifest.topics.get(name).unwrap_or(&unstated);
         let settings = self.implied_settings(name).with(spec);
-        check_settings(&settings).map_err(|error| refuse(error.to_string()))?;
+        self.after.check_topic(name, &settings).map_err(|error| match error {
+            CatalogError::Manifest(error) => error,
+            error => refuse(error.to_string()),
+        })?;
         if let Some(had) = old.map(|old| old.settings.partitions).filter(|&had| had > settings.partitions) {
             return Err(refuse(format!("it has {had} partitions, and cannot shrink to {}", settings.partitions)));
-        }
-        if settings.max_batch_bytes < TopicSettings::BATCH_BYTES_MAX && self.takes_dead_letters(name) {
-            return Err(refuse("dead letters must fit any record, so leave out max_batch_bytes".to_owned()));
         }
         let topic = old.map_or_else(|| Topic::new(name.clone(), settings), |old| Topic { settings, ..old.clone() });
         self.after.apply(Change::PutTopic(topic));
@@ -130,14 +190,10 @@ impl Draft<'_> {
         if newly_written && settings.retention == TopicSettings::default().retention {
             settings.retention = Retention::Forever;
         }
-        if self.takes_dead_letters(name) {
+        if self.after.takes_dead_letters(name) {
             settings.max_batch_bytes = TopicSettings::BATCH_BYTES_MAX;
         }
         settings
-    }
-
-    fn takes_dead_letters(&self, topic: &Name) -> bool {
-        self.after.pipelines.values().any(|pipeline| pipeline.dead_letter == *topic)
     }
 
     fn check_pipelines(&mut self) -> Result<(), KeyError> {

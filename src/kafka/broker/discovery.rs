@@ -1,4 +1,4 @@
-//! ApiVersions, Metadata, DescribeCluster and FindCoordinator.
+//! ApiVersions, Metadata, DescribeCluster and FindCoordinator. Any client may learn of the nodes, but not of every topic.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -8,8 +8,10 @@ use tokio::time::timeout;
 use super::call::{Call, CallError, Reply};
 use super::chart::Chart;
 use super::directory::{Directory, Listing, TopicKey};
-use super::refusal::Refusal;
+use super::refusal::{Refusal, require, require_for_topic};
+use super::topics::describe_page;
 use super::{Broker, Visit};
+use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::catalog::{Catalog, Topic};
 use crate::coordinator::Coordinator;
 use crate::kafka::messages::*;
@@ -21,20 +23,20 @@ const AUTO_CREATED_MAX: usize = 100;
 /// A client that is told of no leader asks again only a second later, and most elections are over much sooner.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Without ACLs, a client may do everything that Kafka defines for the resource. Each bit is one operation.
-const ALL_TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
-const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const OPERATIONS_NOT_ASKED: i32 = i32::MIN;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 
 pub(super) async fn answer(broker: &Broker, call: Call, visit: &Visit) -> Result<Reply, CallError> {
-    let (Broker { directory, coordinator, .. }, address, version) = (broker, &visit.address, call.version);
+    let (Broker { directory, coordinator, .. }, Visit { pass, address, .. }, version) = (broker, visit, call.version);
     match call.api {
-        Api::Metadata => call.answer(|request| metadata(directory, request, version, address)).await,
-        Api::FindCoordinator => call.answer(|request| find_coordinator(directory, coordinator, request, address)).await,
-        Api::DescribeCluster => call.handle(|request| describe_cluster(directory, request, address)),
+        Api::Metadata => call.answer(|request| metadata(directory, pass, request, version, address)).await,
+        Api::FindCoordinator => {
+            call.answer(|request| find_coordinator(directory, coordinator, pass, request, version, address)).await
+        }
+        Api::DescribeCluster => call.handle(|request| describe_cluster(directory, pass, request, address)),
+        Api::DescribeTopicPartitions => call.answer(|request| describe_page(directory, pass, address, request)).await,
         _ => Err(CallError::UnknownApi(call.api.key())),
     }
 }
@@ -50,38 +52,49 @@ pub fn api_versions(_request: ApiVersionsRequest, version: i16) -> ApiVersionsRe
     }
 }
 
-pub async fn metadata(
+async fn metadata(
     directory: &Directory,
+    pass: &Pass,
     request: MetadataRequest,
     version: i16,
     address: &HostPort,
 ) -> MetadataResponse {
+    let is_visible = |name: &str| pass.allows(Operation::Describe, Resource::Topic(name));
     let wanted = request.topics.as_deref().filter(|wanted| version > 0 || !wanted.is_empty()).map(distinct);
-    let absences = match &wanted {
-        Some(keys) => seek(directory, keys, request.allow_auto_topic_creation).await,
+    // Hidden names are not even looked for, so the time that an answer takes tells nothing of them.
+    let mut sought = wanted.clone().unwrap_or_default();
+    sought.retain(|&key| !matches!(key, TopicKey::Name(name) if !is_visible(name)));
+    let absences = match wanted {
+        Some(_) => seek(directory, pass, &sought, request.allow_auto_topic_creation).await,
         None => Absences { certain: directory.metadata().catch_up().await, ..Default::default() },
     };
-    await_leaders(directory, wanted.as_deref().unwrap_or_default(), address).await;
+    await_leaders(directory, &sought, address).await;
     let (listing, chart) = (directory.listing(), Chart::new(directory, address));
     let mut topics: Vec<_> = match wanted {
-        Some(keys) => keys.into_iter().map(|key| describe_wanted(&listing, &chart, &absences, key)).collect(),
-        None => listing.catalog.topics.values().map(|topic| describe(&chart, topic)).collect(),
+        Some(keys) => keys.into_iter().map(|key| describe_wanted(&listing, &chart, pass, &absences, key)).collect(),
+        None => {
+            let visible = listing.catalog.topics.values().filter(|topic| is_visible(topic.name.as_str()));
+            visible.map(|topic| describe(&chart, topic)).collect()
+        }
     };
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.authorized_operations = ALL_TOPIC_OPERATIONS);
+        for topic in topics.iter_mut().filter(|topic| topic.error == ErrorCode::NONE) {
+            topic.authorized_operations = pass.operations(Resource::Topic(topic.name.as_deref().unwrap_or_default()));
+        }
     }
     MetadataResponse {
         brokers: chart.brokers(),
         cluster_id: Some(chart.cluster_id()),
         controller_id: chart.controller(),
         topics,
-        cluster_authorized_operations: cluster_operations(request.include_cluster_authorized_operations),
+        cluster_authorized_operations: cluster_operations(pass, request.include_cluster_authorized_operations),
         ..Default::default()
     }
 }
 
-pub fn describe_cluster(
+fn describe_cluster(
     directory: &Directory,
+    pass: &Pass,
     request: DescribeClusterRequest,
     address: &HostPort,
 ) -> DescribeClusterResponse {
@@ -99,13 +112,17 @@ pub fn describe_cluster(
         cluster_id: chart.cluster_id(),
         controller_id: chart.controller(),
         brokers: chart.brokers().into_iter().map(described).collect(),
-        cluster_authorized_operations: cluster_operations(request.include_cluster_authorized_operations),
+        cluster_authorized_operations: cluster_operations(pass, request.include_cluster_authorized_operations),
         ..Default::default()
     }
 }
 
-fn cluster_operations(asked: bool) -> i32 {
-    if asked { ALL_CLUSTER_OPERATIONS } else { OPERATIONS_NOT_ASKED }
+fn cluster_operations(pass: &Pass, asked: bool) -> i32 {
+    match asked {
+        true if pass.allows(Operation::Describe, Resource::Cluster) => pass.operations(Resource::Cluster),
+        true => 0,
+        false => OPERATIONS_NOT_ASKED,
+    }
 }
 
 async fn await_leaders(directory: &Directory, keys: &[TopicKey<'_>], address: &HostPort) {
@@ -134,16 +151,17 @@ struct Absences {
 }
 
 /// Looks for the missing topics in the current catalog, and with `create` makes those that are not there either.
-async fn seek(directory: &Directory, keys: &[TopicKey<'_>], create: bool) -> Absences {
+async fn seek(directory: &Directory, pass: &Pass, keys: &[TopicKey<'_>], create: bool) -> Absences {
     let listing = directory.listing();
     if keys.iter().all(|&key| listing.topic(key).is_ok()) || !directory.metadata().catch_up().await {
         return Absences::default();
     }
-    Absences { certain: true, not_created: if create { create_missing(directory, keys).await } else { HashMap::new() } }
+    let not_created = if create { create_missing(directory, pass, keys).await } else { HashMap::new() };
+    Absences { certain: true, not_created }
 }
 
 /// Says why, for each topic that it failed to create.
-async fn create_missing(directory: &Directory, keys: &[TopicKey<'_>]) -> HashMap<Name, ErrorCode> {
+async fn create_missing(directory: &Directory, pass: &Pass, keys: &[TopicKey<'_>]) -> HashMap<Name, ErrorCode> {
     let listing = directory.listing();
     let creatable = |key: &TopicKey| match key {
         TopicKey::Name(name) if listing.topic(*key).is_err() => {
@@ -151,9 +169,12 @@ async fn create_missing(directory: &Directory, keys: &[TopicKey<'_>]) -> HashMap
         }
         _ => None,
     };
-    let missing: Vec<Name> = keys.iter().filter_map(creatable).take(AUTO_CREATED_MAX).collect();
+    let may_create = |name: &Name| require_for_topic(pass, Operation::Create, name.as_str()).is_ok();
+    let (mut missing, denied): (Vec<Name>, Vec<Name>) = keys.iter().filter_map(creatable).partition(may_create);
+    let denied = denied.into_iter().map(|name| (name, ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    missing.truncate(AUTO_CREATED_MAX);
     if missing.is_empty() {
-        return HashMap::new();
+        return denied.collect();
     }
     let plan = |catalog: &Catalog, name: &Name| Ok((catalog.create_topic(name.clone(), TopicSettings::default())?, ()));
     let outcomes = directory.change(&missing, false, plan).await;
@@ -161,25 +182,32 @@ async fn create_missing(directory: &Directory, keys: &[TopicKey<'_>]) -> HashMap
         ErrorCode::REQUEST_TIMED_OUT => ErrorCode::LEADER_NOT_AVAILABLE,
         code => code,
     };
-    missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, code(outcome.err()?)))).collect()
+    let failed = missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, code(outcome.err()?))));
+    failed.chain(denied).collect()
 }
 
-fn describe_wanted(listing: &Listing, chart: &Chart, absences: &Absences, key: TopicKey) -> TopicMetadata {
-    let unknown = match listing.topic(key) {
+fn describe_wanted(listing: &Listing, chart: &Chart, pass: &Pass, absences: &Absences, key: TopicKey) -> TopicMetadata {
+    let found = listing.topic(key);
+    let (name, refused) = match key {
+        TopicKey::Name(name) => (Some(name), TopicMetadata { name: Some(name.to_owned()), ..Default::default() }),
+        TopicKey::Id(id) => {
+            (found.as_ref().ok().map(|topic| topic.name.as_str()), TopicMetadata { id, ..Default::default() })
+        }
+    };
+    if name.is_some_and(|name| !pass.allows(Operation::Describe, Resource::Topic(name))) {
+        return TopicMetadata { error: ErrorCode::TOPIC_AUTHORIZATION_FAILED, ..refused };
+    }
+    let unknown = match found {
         Ok(topic) => return describe(chart, topic),
         Err(unknown) if absences.certain => unknown.code,
         Err(_) => ErrorCode::LEADER_NOT_AVAILABLE,
     };
-    match key {
-        TopicKey::Id(id) => TopicMetadata { error: unknown, id, ..Default::default() },
-        TopicKey::Name(name) => {
-            let error = match name.parse::<Name>() {
-                Ok(name) => absences.not_created.get(&name).copied().unwrap_or(unknown),
-                Err(_) => ErrorCode::INVALID_TOPIC_EXCEPTION,
-            };
-            TopicMetadata { error, name: Some(name.to_owned()), ..Default::default() }
-        }
-    }
+    let error = match name.map(str::parse::<Name>) {
+        Some(Ok(name)) => absences.not_created.get(&name).copied().unwrap_or(unknown),
+        Some(Err(_)) => ErrorCode::INVALID_TOPIC_EXCEPTION,
+        None => unknown,
+    };
+    TopicMetadata { error, ..refused }
 }
 
 fn describe(chart: &Chart, topic: &Topic) -> TopicMetadata {
@@ -192,30 +220,40 @@ fn describe(chart: &Chart, topic: &Topic) -> TopicMetadata {
     }
 }
 
-pub async fn find_coordinator(
+async fn find_coordinator(
     directory: &Directory,
     coordinator: &Coordinator,
+    pass: &Pass,
     request: FindCoordinatorRequest,
+    version: i16,
     address: &HostPort,
 ) -> FindCoordinatorResponse {
-    let refused = |Refusal { code, message }| FoundCoordinator {
-        error: code,
-        error_message: Some(message),
-        ..Default::default()
+    let admit = |key: &str| match request.key_type {
+        GROUP_KEY => require(pass, Operation::Describe, Resource::Group(key)),
+        TRANSACTION_KEY => require(pass, Operation::Describe, Resource::TransactionalId(key))
+            .and_then(|()| Err(Refusal::transactions())),
+        other => Err(Refusal::new(ErrorCode::INVALID_REQUEST, format!("key type {other} is not supported"))),
     };
-    let found = match request.key_type {
-        GROUP_KEY => match coordinating(directory, coordinator, address).await {
+    // Version 4 moved the question and the answer into lists. The codec writes only the form that the version has.
+    let keys = if version < 4 { vec![request.key] } else { request.keys };
+    let (mut node, mut coordinators) = (None, Vec::new());
+    for key in keys {
+        let found = match (admit(&key), &node) {
+            (Err(refusal), _) => Err(refusal),
+            (Ok(()), Some(known)) => Result::clone(known),
+            (Ok(()), None) => node.insert(coordinating(directory, coordinator, address).await).clone(),
+        };
+        coordinators.push(match found {
             Ok(BrokerMetadata { node_id, host, port, .. }) => {
-                FoundCoordinator { node_id, host, port, ..Default::default() }
+                FoundCoordinator { key, node_id, host, port, ..Default::default() }
             }
-            Err(refusal) => refused(refusal),
-        },
-        TRANSACTION_KEY => refused(Refusal::transactions()),
-        other => refused(Refusal::new(ErrorCode::INVALID_REQUEST, format!("key type {other} is not supported"))),
-    };
-    // Version 4 moved the answer into a list. The codec writes only the form that the version has.
-    let coordinators = request.keys.into_iter().map(|key| FoundCoordinator { key, ..found.clone() }).collect();
-    let FoundCoordinator { node_id, host, port, error, error_message, .. } = found;
+            Err(Refusal { code, message }) => {
+                FoundCoordinator { key, error: code, error_message: Some(message), ..Default::default() }
+            }
+        });
+    }
+    let FoundCoordinator { node_id, host, port, error, error_message, .. } =
+        coordinators.first().cloned().unwrap_or_default();
     FindCoordinatorResponse { node_id, host, port, error, error_message, coordinators, ..Default::default() }
 }
 

@@ -11,7 +11,9 @@ use futures::{StreamExt, stream};
 
 use super::call::{Call, CallError, Reply};
 use super::directory::{Directory, Listing, TopicKey, leader_epoch};
+use super::refusal::require;
 use super::{Broker, Visit};
+use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::catalog::PartitionId;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
@@ -20,20 +22,23 @@ use crate::partition::{Partition, PartitionError, Tenure};
 /// Each look-up takes a round trip to other nodes, and may read a batch.
 const CONCURRENT_LOOK_UPS_MAX: usize = 8;
 
-pub(super) async fn answer(broker: &Broker, call: Call, _visit: &Visit) -> Result<Reply, CallError> {
+pub(super) async fn answer(broker: &Broker, call: Call, visit: &Visit) -> Result<Reply, CallError> {
+    let (directory, pass, version) = (&broker.directory, &visit.pass, call.version);
+    let finder = Finder { directory, pass, listing: directory.listing(), seen: HashSet::new() };
     match call.api {
-        Api::ListOffsets => call.answer(|request| list(&broker.directory, request)).await,
-        _ => call.answer(|request| epoch_ends(&broker.directory, request)).await,
+        Api::ListOffsets => call.answer(|request| list(finder, request, version)).await,
+        Api::OffsetForLeaderEpoch => call.answer(|request| epoch_ends(finder, request)).await,
+        _ => Err(CallError::UnknownApi(call.api.key())),
     }
 }
 
-pub async fn list(directory: &Directory, request: ListOffsetsRequest) -> ListOffsetsResponse {
-    let (mut finder, mut response) = (Finder::new(directory), ListOffsetsResponse::default());
+async fn list(mut finder: Finder<'_>, request: ListOffsetsRequest, version: i16) -> ListOffsetsResponse {
+    let mut response = ListOffsetsResponse::default();
     for ListOffsetsTopic { name, partitions } in request.topics {
         let answer = |ListOffsetsPartition { index, current_leader_epoch, timestamp }| {
             let tenure = finder.find(&name, index, current_leader_epoch);
             async move {
-                let found = async { offset_at(tenure?, timestamp).await }.await;
+                let found = async { offset_at(tenure?, timestamp, version).await }.await;
                 ListedPartition {
                     index,
                     ..found.unwrap_or_else(|error| ListedPartition { error, ..Default::default() })
@@ -46,8 +51,8 @@ pub async fn list(directory: &Directory, request: ListOffsetsRequest) -> ListOff
     response
 }
 
-pub async fn epoch_ends(directory: &Directory, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
-    let (mut finder, mut response) = (Finder::new(directory), OffsetForLeaderEpochResponse::default());
+async fn epoch_ends(mut finder: Finder<'_>, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+    let mut response = OffsetForLeaderEpochResponse::default();
     for EpochTopic { name, partitions } in request.topics {
         let answer = |EpochPartition { index, current_leader_epoch, leader_epoch }| {
             let (tenure, unknown) = (finder.find(&name, index, current_leader_epoch), EpochEnd::default());
@@ -68,16 +73,14 @@ pub async fn epoch_ends(directory: &Directory, request: OffsetForLeaderEpochRequ
 /// Finds the partitions of one request.
 struct Finder<'a> {
     directory: &'a Directory,
+    pass: &'a Pass,
     listing: Arc<Listing>,
     seen: HashSet<PartitionId>,
 }
 
 impl Finder<'_> {
-    fn new(directory: &Directory) -> Finder<'_> {
-        Finder { directory, listing: directory.listing(), seen: HashSet::new() }
-    }
-
     fn find(&mut self, topic: &str, index: i32, believed_epoch: i32) -> Result<Tenure, ErrorCode> {
+        require(self.pass, Operation::Describe, Resource::Topic(topic))?;
         let tenure =
             self.directory.tenure_in_epoch(self.listing.topic(TopicKey::Name(topic))?, index, believed_epoch)?;
         // Kafka refuses a repeated partition too. It bounds the reads that one request can cause.
@@ -85,25 +88,50 @@ impl Finder<'_> {
     }
 }
 
-async fn offset_at(tenure: Tenure, timestamp: i64) -> Result<ListedPartition, ErrorCode> {
+async fn offset_at(tenure: Tenure, timestamp: i64, version: i16) -> Result<ListedPartition, ErrorCode> {
     let nothing = ListedPartition::default();
-    match timestamp {
-        LATEST_TIMESTAMP => Ok(ListedPartition {
-            offset: tenure.confirm().await?.0,
-            leader_epoch: leader_epoch(tenure.term),
-            ..nothing
-        }),
-        EARLIEST_TIMESTAMP => Ok(ListedPartition { offset: tenure.partition.start_offset().0, ..nothing }),
-        // Later versions give other negative numbers their meanings.
-        ..0 => Err(ErrorCode::UNSUPPORTED_VERSION),
+    let record = match (timestamp, version) {
+        (LATEST_TIMESTAMP, _) => {
+            let (Offset(offset), leader_epoch) = (tenure.confirm().await?, leader_epoch(tenure.term));
+            return Ok(ListedPartition { offset, leader_epoch, ..nothing });
+        }
+        (EARLIEST_TIMESTAMP, _) | (EARLIEST_LOCAL_TIMESTAMP, 8..) => {
+            return Ok(ListedPartition { offset: tenure.partition.start_offset().0, ..nothing });
+        }
+        (MAX_TIMESTAMP, 7..) => newest(&tenure.partition, tenure.confirm().await?).await?,
+        (LATEST_TIERED_TIMESTAMP, 9..) => None,
+        (..0, _) => return Err(ErrorCode::UNSUPPORTED_VERSION),
         _ => {
             tenure.confirm().await?;
-            match tenure.partition.find_time(timestamp).await? {
-                Some((offset, timestamp)) => Ok(ListedPartition { offset: offset.0, timestamp, ..nothing }),
-                None => Ok(nothing),
-            }
+            tenure.partition.find_time(timestamp).await?
         }
+    };
+    Ok(record.map_or(ListedPartition::default(), |(Offset(offset), timestamp)| ListedPartition {
+        offset,
+        timestamp,
+        ..nothing
+    }))
+}
+
+/// The first record before `end` that has the greatest timestamp. It is usually in the last batch, and then takes two
+/// look-ups to find. Otherwise each step halves the time that is left to search.
+async fn newest(partition: &Partition, end: Offset) -> Result<Option<(Offset, i64)>, PartitionError> {
+    let at_or_after =
+        |time| async move { Ok::<_, PartitionError>(partition.find_time(time).await?.filter(|found| found.0 < end)) };
+    let last = partition.read(Offset(end.0 - 1), 1).await.unwrap_or_default();
+    let guess = last.first().map_or(0, |batch| batch.max_timestamp().max(0));
+    let (mut best, mut open) = (None, 0..=i64::MAX);
+    let mut probes = [guess, guess.saturating_add(1)].into_iter();
+    while !open.is_empty() {
+        let (low, high) = open.into_inner();
+        let probe = probes.next().map_or(low.midpoint(high), |probe| probe.clamp(low, high));
+        open = match at_or_after(probe).await? {
+            Some(found @ (_, i64::MAX)) => return Ok(Some(found)),
+            Some(found) => best.insert(found).1 + 1..=high,
+            None => low..=probe - 1,
+        };
     }
+    Ok(best)
 }
 
 /// Clients read only what is committed, which every later leader has. So this is never below what one has read.

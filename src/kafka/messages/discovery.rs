@@ -1,8 +1,9 @@
-//! ApiVersions, Metadata, DescribeCluster and FindCoordinator: what a client asks before it knows where to go.
+//! What a client asks before it knows where to go: ApiVersions, Metadata, DescribeCluster, FindCoordinator and
+//! DescribeTopicPartitions.
 
 use uuid::Uuid;
 
-use crate::kafka::wire::{ErrorCode, messages};
+use crate::kafka::wire::{DecodeError, Decoder, Encoder, ErrorCode, Wire, messages};
 
 /// As opposed to those of controllers, which Kafka gives listeners of their own.
 pub const BROKER_ENDPOINTS: i8 = 1;
@@ -127,10 +128,61 @@ messages! {
         error: ErrorCode,
         error_message: Option<String>,
     }
+
+    struct DescribeTopicPartitionsRequest {
+        /// Empty asks for all.
+        topics: Vec<TopicToPage>,
+        partitions_max: i32,
+        cursor: Option<PartitionCursor>,
+    }
+
+    struct TopicToPage {
+        name: String,
+    }
+
+    /// The first partition of a page. Topics are in the order of their names.
+    struct PartitionCursor {
+        topic: String,
+        partition: i32,
+    }
+
+    struct DescribeTopicPartitionsResponse {
+        throttle_time_ms: i32,
+        topics: Vec<PagedTopic>,
+        next_cursor: Option<PartitionCursor>,
+    }
+
+    struct PagedTopic {
+        error: ErrorCode,
+        name: Option<String>,
+        id: Uuid,
+        is_internal: bool,
+        partitions: Vec<PagedPartition>,
+        authorized_operations: i32 = i32::MIN,
+    }
+
+    struct PagedPartition {
+        error: ErrorCode,
+        index: i32,
+        leader_id: i32,
+        leader_epoch: i32,
+        replicas: Vec<i32>,
+        in_sync_replicas: Vec<i32>,
+        /// These two belong to Kafka's way of electing, and stay empty.
+        eligible_leaders: Vec<i32>,
+        last_eligible_leaders: Vec<i32>,
+        offline_replicas: Vec<i32>,
+    }
 }
 
-messages! {
-    struct DescribeTopicPartitionsRequest { unwritten: i8, }
+/// A byte before a nullable struct says whether it is there.
+impl Wire for Option<PartitionCursor> {
+    fn decode(input: &mut Decoder) -> Result<Self, DecodeError> {
+        (i8::decode(input)? >= 0).then(|| PartitionCursor::decode(input)).transpose()
+    }
 
-    struct DescribeTopicPartitionsResponse { unwritten: i8, }
+    fn encode(&self, output: &mut Encoder) {
+        self.as_ref().map_or(-1_i8, |_| 1).encode(output);
+        self.iter().for_each(|cursor| cursor.encode(output));
+    }
 }

@@ -9,6 +9,12 @@ use crate::kafka::wire::{ErrorCode, Records, messages};
 pub const LATEST_TIMESTAMP: i64 = -1;
 /// The same for its start.
 pub const EARLIEST_TIMESTAMP: i64 = -2;
+/// For the record with the greatest timestamp, from version 7.
+pub const MAX_TIMESTAMP: i64 = -3;
+/// For the start of what has not gone to tiered storage, from version 8.
+pub const EARLIEST_LOCAL_TIMESTAMP: i64 = -4;
+/// For the end of what has, from version 9.
+pub const LATEST_TIERED_TIMESTAMP: i64 = -5;
 
 messages! {
     struct FetchRequest {
@@ -82,6 +88,8 @@ messages! {
         replica_id: i32 = -1,
         read_committed: bool [2..],
         topics: Vec<ListOffsetsTopic>,
+        /// Only for tiered storage.
+        timeout_ms: i32 [10..],
     }
 
     struct ListOffsetsTopic {

@@ -87,7 +87,7 @@ macro_rules! apis {
 apis! {
     Produce = 0, 0..=13, flexible from 9, ProduceRequest => ProduceResponse;
     Fetch = 1, 4..=16, flexible from 12, FetchRequest => FetchResponse;
-    ListOffsets = 2, 1..=6, flexible from 6, ListOffsetsRequest => ListOffsetsResponse;
+    ListOffsets = 2, 1..=10, flexible from 6, ListOffsetsRequest => ListOffsetsResponse;
     Metadata = 3, 0..=13, flexible from 9, MetadataRequest => MetadataResponse;
     OffsetCommit = 8, 2..=9, flexible from 8, OffsetCommitRequest => OffsetCommitResponse;
     OffsetFetch = 9, 1..=9, flexible from 6, OffsetFetchRequest => OffsetFetchResponse;
@@ -114,7 +114,9 @@ apis! {
     SaslAuthenticate = 36, 0..=2, flexible from 2, SaslAuthenticateRequest => SaslAuthenticateResponse;
     CreatePartitions = 37, 0..=3, flexible from 2, CreatePartitionsRequest => CreatePartitionsResponse;
     DeleteGroups = 42, 0..=2, flexible from 2, DeleteGroupsRequest => DeleteGroupsResponse;
-    IncrementalAlterConfigs = 44, 0..=1, flexible from 1, IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse;
+    ElectLeaders = 43, 0..=2, flexible from 2, ElectLeadersRequest => ElectLeadersResponse;
+    IncrementalAlterConfigs = 44, 0..=1, flexible from 1, IncrementalAlterConfigsRequest => AlterConfigsResponse;
+    ListPartitionReassignments = 46, 0..=0, flexible from 0, ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse;
     OffsetDelete = 47, 0..=0, flexible from NEVER, OffsetDeleteRequest => OffsetDeleteResponse;
     DescribeClientQuotas = 48, 0..=1, flexible from 1, DescribeClientQuotasRequest => DescribeClientQuotasResponse;
     AlterClientQuotas = 49, 0..=1, flexible from 1, AlterClientQuotasRequest => AlterClientQuotasResponse;
@@ -123,6 +125,7 @@ apis! {
     DescribeCluster = 60, 0..=1, flexible from 0, DescribeClusterRequest => DescribeClusterResponse;
     ConsumerGroupHeartbeat = 68, 0..=1, flexible from 0, ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
     ConsumerGroupDescribe = 69, 0..=1, flexible from 0, ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse;
+    ListConfigResources = 74, 0..=1, flexible from 0, ListConfigResourcesRequest => ListConfigResourcesResponse;
     DescribeTopicPartitions = 75, 0..=0, flexible from 0, DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse;
 }
 

@@ -1,4 +1,4 @@
-//! CreateTopics and DeleteTopics.
+//! CreateTopics, DeleteTopics, CreatePartitions, ElectLeaders and ListPartitionReassignments.
 
 use uuid::Uuid;
 
@@ -44,6 +44,7 @@ messages! {
         replication_factor: i16 [5..] = -1,
         configs: Vec<CreatedTopicConfig> [5..],
     }
+    tagged { 0 => configs_error: ErrorCode [5..], }
 
     struct CreatedTopicConfig {
         name: String,
@@ -75,10 +76,87 @@ messages! {
         error: ErrorCode,
         error_message: Option<String> [5..],
     }
-}
 
-messages! {
-    struct CreatePartitionsRequest { unwritten: i8, }
+    struct CreatePartitionsRequest {
+        topics: Vec<TopicToGrow>,
+        timeout_ms: i32,
+        validate_only: bool,
+    }
 
-    struct CreatePartitionsResponse { unwritten: i8, }
+    struct TopicToGrow {
+        name: String,
+        /// With those that it has.
+        partitions: i32,
+        /// One for each new partition.
+        assignments: Option<Vec<AssignedNodes>>,
+    }
+
+    struct AssignedNodes {
+        nodes: Vec<i32>,
+    }
+
+    struct CreatePartitionsResponse {
+        throttle_time_ms: i32,
+        topics: Vec<GrownTopic>,
+    }
+
+    struct GrownTopic {
+        name: String,
+        error: ErrorCode,
+        error_message: Option<String>,
+    }
+
+    struct ElectLeadersRequest {
+        election_type: i8 [1..],
+        /// Null asks for all.
+        topics: Option<Vec<NamedPartitions>>,
+        timeout_ms: i32,
+    }
+
+    struct NamedPartitions {
+        topic: String,
+        indexes: Vec<i32>,
+    }
+
+    struct ElectLeadersResponse {
+        throttle_time_ms: i32,
+        error: ErrorCode [1..],
+        topics: Vec<ElectedTopic>,
+    }
+
+    struct ElectedTopic {
+        name: String,
+        partitions: Vec<ElectedPartition>,
+    }
+
+    struct ElectedPartition {
+        index: i32,
+        error: ErrorCode,
+        error_message: Option<String>,
+    }
+
+    struct ListPartitionReassignmentsRequest {
+        timeout_ms: i32,
+        /// Null asks for all.
+        topics: Option<Vec<NamedPartitions>>,
+    }
+
+    struct ListPartitionReassignmentsResponse {
+        throttle_time_ms: i32,
+        error: ErrorCode,
+        error_message: Option<String>,
+        topics: Vec<MovingTopic>,
+    }
+
+    struct MovingTopic {
+        name: String,
+        partitions: Vec<MovingPartition>,
+    }
+
+    struct MovingPartition {
+        index: i32,
+        replicas: Vec<i32>,
+        adding: Vec<i32>,
+        removing: Vec<i32>,
+    }
 }

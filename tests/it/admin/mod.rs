@@ -1,1 +1,5 @@
-//! Kafka's admin APIs for topics and configs.
+//! Administering topics through the Kafka port.
+
+mod cluster;
+mod configs;
+mod partitions;

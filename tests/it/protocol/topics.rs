@@ -24,14 +24,14 @@ fn describe(connection: &mut Connection, topics: &[&str], create: bool) -> Vec<(
     response.topics.iter().map(|topic| (topic.error_code, topic.partitions.len())).collect()
 }
 
-fn configured(topic: &str, configs: &[(&str, &str)]) -> CreatableTopic {
+pub fn configured(topic: &str, configs: &[(&str, &str)]) -> CreatableTopic {
     let config = |(key, value): &(&str, &str)| {
         CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value)))
     };
     new_topic(topic, 1).with_configs(configs.iter().map(config).collect())
 }
 
-fn create(connection: &mut Connection, topics: Vec<CreatableTopic>) -> Vec<CreatableTopicResult> {
+pub fn create(connection: &mut Connection, topics: Vec<CreatableTopic>) -> Vec<CreatableTopicResult> {
     connection.call(7, &CreateTopicsRequest::default().with_topics(topics)).topics
 }
 
@@ -137,8 +137,8 @@ fn each_refused_topic_says_why_and_the_good_one_is_made() {
         (new_topic("many", i32::MAX), (37, "not 2147483647")),
         (new_topic("copies", 1).with_replication_factor(6), (38, "not 6")),
         (placed("elsewhere", 2), (39, "node 1")),
-        (configured("compact", &[("cleanup.policy", "compact")]), (40, "cleanup.policy")),
-        (configured("other", &[("min.insync.replicas", "2")]), (40, "min.insync.replicas")),
+        (configured("compost", &[("cleanup.policy", "compost")]), (40, "cleanup.policy")),
+        (configured("other", &[("colour", "red")]), (40, "colour")),
         (configured("vague", &[("retention.ms", "soon")]), (40, "\"soon\"")),
     ]
     .into_iter()
@@ -147,21 +147,13 @@ fn each_refused_topic_says_why_and_the_good_one_is_made() {
     for (result, (code, reason)) in create(&mut connection, topics).iter().zip(expected) {
         assert!(result.error_code == code && result.error_message.as_ref().unwrap().contains(reason), "{result:?}");
     }
-    assert_eq!(describe(&mut connection, &["good", "compact"], false), [(0, 2), (3, 0)]);
+    assert_eq!(describe(&mut connection, &["good", "compost"], false), [(0, 2), (3, 0)]);
 }
 
 #[test]
-fn configs_are_reported_and_survive_a_crash() {
+fn a_config_still_takes_effect_after_a_crash() {
     let mut node = Node::start();
-    let configs = [
-        ("cleanup.policy", "delete"),
-        ("max.message.bytes", "2000"),
-        ("retention.bytes", "4096"),
-        ("retention.ms", "-1"),
-    ];
-    let created = create(&mut Connection::open(&node), vec![configured("t", &configs)]).remove(0).configs.unwrap();
-    assert_eq!(Vec::from_iter(created.iter().map(|it| (it.name.as_str(), it.value.as_deref().unwrap()))), configs);
-
+    create(&mut Connection::open(&node), vec![configured("t", &[("max.message.bytes", "2000")])]);
     node.kill();
     node.restart();
     let mut connection = Connection::open(&node);

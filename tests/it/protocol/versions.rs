@@ -95,8 +95,28 @@ fn offsets_are_listed_in_every_version() {
         assert_eq!(connection.offset_at(version, "t", -2), Ok((0, -1)));
         assert_eq!(connection.offset_at(version, "t", -1), Ok((2, -1)));
         assert_eq!(connection.offset_at(version, "t", now + 1), Ok((1, now + 10)));
-        assert_eq!(connection.offset_at(version, "t", -3), Err(35));
+        let since = |first, answer| if version >= first { Ok(answer) } else { Err(35) };
+        assert_eq!(connection.offset_at(version, "t", -3), since(7, (1, now + 10)));
+        assert_eq!(connection.offset_at(version, "t", -4), since(8, (0, -1)));
+        assert_eq!(connection.offset_at(version, "t", -5), since(9, (-1, -1)));
+        assert_eq!(connection.offset_at(version, "t", -6), Err(35));
         assert_eq!(connection.offset_at(version, "missing", -1), Err(3));
+    }
+}
+
+#[test]
+fn the_greatest_timestamp_is_found_wherever_it_is() {
+    let (_node, mut connection) = node_with_topic(1);
+    assert_eq!(connection.offset_at(7, "t", -3), Ok((-1, -1)));
+    let (now, mut times) = (now_ms(), Vec::new());
+    for batch in
+        [[now, now], [now + 9, now + 3], [now + 1, now + 9], [now + 10, now], [now, now + 2], [1 << 61; 2], [now; 2]]
+    {
+        connection.produce("t", 0, timed(&batch.map(|time| (time, "a")))).unwrap();
+        times.extend(batch);
+        let greatest = *times.iter().max().unwrap();
+        let offset = times.iter().position(|&time| time == greatest).unwrap() as i64;
+        assert_eq!(connection.offset_at(7, "t", -3), Ok((offset, greatest)));
     }
 }
 

@@ -55,6 +55,22 @@ fn growing_an_input_grows_its_outputs_and_skips_nothing_in_the_new_partitions() 
 }
 
 #[test]
+fn a_client_grows_an_input_as_a_manifest_does_but_not_an_output_alone() {
+    let before = shop();
+    let mut by_manifest = before.clone();
+    apply(&mut by_manifest, "topics.requests.partitions = 6").unwrap();
+    assert_eq!(before.after(before.grow_topic(&before.topics["requests"], 6).unwrap()), by_manifest);
+    let refusal = before.grow_topic(&before.topics["answers"], 6).unwrap_err().to_string();
+    assert!(refusal.contains("must divide the 4 of \"requests\""), "{refusal}");
+}
+
+#[test]
+fn the_defaults_of_a_sink_are_what_its_pipeline_gave_it() {
+    let catalog = shop();
+    catalog.topics.values().for_each(|topic| assert_eq!(catalog.default_settings(topic), topic.settings));
+}
+
+#[test]
 fn an_output_shared_by_two_inputs_divides_both() {
     let mut catalog = Catalog::default();
     let more = "topics.mail.partitions = 6\npipelines.mail = { input = 'mail', output = 'answers', model = 'chat' }";
@@ -96,6 +112,8 @@ fn a_manifest_that_cannot_work_is_refused_by_key() {
         ("topics.new.partitions = 0".to_owned(), "topics.new: a topic has 1 to 4096 partitions, not 0"),
         ("topics.requests.partitions = 4000".to_owned(), "20000 partitions in all"),
         ("topics.'audit.dlq'.max_batch_bytes = 100".to_owned(), "dead letters must fit any record"),
+        ("topics.new.segment_bytes = 100".to_owned(), "topics.new: segment_bytes is 1KiB or more"),
+        ("topics.new = { compaction_lag_min = '2h', compaction_lag_max = '1h' }".to_owned(), "min is more than"),
     ];
     for (manifest, expected) in cases {
         let message = apply(&mut shop(), &manifest).unwrap_err();

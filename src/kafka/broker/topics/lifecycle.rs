@@ -1,53 +1,56 @@
-//! CreateTopics and DeleteTopics. Each topic succeeds or fails by itself, and is in force when the response goes out.
+//! CreateTopics, CreatePartitions and DeleteTopics. Each topic succeeds or fails by itself, and is in force when the
+//! response goes out.
 
 use uuid::Uuid;
 
-use super::configs;
+use super::configs::Configs;
+use super::{check_count, find};
+use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::MetadataError;
-use crate::cluster::catalog::{Catalog, Change};
+use crate::cluster::catalog::{Catalog, CatalogError, Change, Topic};
 use crate::kafka::broker::directory::{Directory, TopicKey, broker_id};
-use crate::kafka::broker::refusal::Refusal;
+use crate::kafka::broker::refusal::{Refusal, require, require_for_topic};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::TopicSettings;
 
-/// The most topics that one request creates. Planning each one looks at all the others.
-const CREATED_MAX: usize = 1000;
-
-pub async fn create(directory: &Directory, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let count = request.topics.len();
+pub async fn create(directory: &Directory, pass: &Pass, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let plan = |catalog: &Catalog, topic: &NewTopic| {
-        if count > CREATED_MAX {
-            let message = format!("one request can create {CREATED_MAX} topics, not {count}");
-            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
-        }
-        let settings = settings(topic, catalog)?;
+        require_for_topic(pass, Operation::Create, &topic.name)?;
+        check_count(request.topics.len())?;
+        let mut configs = Configs::new(layout(topic, catalog)?);
+        configs.set_all(&topic.configs)?;
+        let settings = configs.settings()?;
         let changes = catalog.create_topic(topic.name.parse()?, settings)?;
-        let id = created_id(&changes).filter(|_| !request.validate_only);
-        Ok((changes, (id.unwrap_or_default(), settings, replicas(&settings, catalog))))
+        let id = put_topics(&changes).next().filter(|_| !request.validate_only).map_or(Uuid::nil(), |new| new.id.0);
+        let created = match require(pass, Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+            Ok(()) => CreatedTopic {
+                id,
+                partitions: settings.partitions as i32,
+                replication_factor: replicas(&settings, catalog),
+                configs: configs.describe().map(created_config).collect(),
+                ..Default::default()
+            },
+            Err(refusal) => CreatedTopic { id, configs_error: refusal.code, ..Default::default() },
+        };
+        Ok((changes, created))
     };
     let outcomes = directory.change(&request.topics, request.validate_only, plan).await;
 
-    let topics =
-        request.topics.into_iter().zip(outcomes).map(|(NewTopic { name, configs, .. }, outcome)| match outcome {
-            Ok((id, settings, replication_factor)) => CreatedTopic {
-                name,
-                id,
-                partitions: settings.partitions as i32,
-                replication_factor,
-                configs: configs::describe(&settings, &configs),
-                ..Default::default()
-            },
-            Err(Refusal { code, message }) => {
-                CreatedTopic { name, error: code, error_message: Some(message), ..Default::default() }
-            }
-        });
+    let topics = request.topics.into_iter().zip(outcomes).map(|(NewTopic { name, .. }, outcome)| {
+        let (created, error, error_message) = Refusal::spread(outcome);
+        CreatedTopic { name, error, error_message, ..created }
+    });
     CreateTopicsResponse { topics: topics.collect(), ..Default::default() }
 }
 
-fn created_id(changes: &[Change]) -> Option<Uuid> {
-    changes.iter().find_map(|change| match change {
-        Change::PutTopic(topic) => Some(topic.id.0),
+fn created_config(DescribedConfig { name, value, source, .. }: DescribedConfig) -> CreatedTopicConfig {
+    CreatedTopicConfig { name, value, source, ..Default::default() }
+}
+
+fn put_topics(changes: &[Change]) -> impl Iterator<Item = &Topic> {
+    changes.iter().filter_map(|change| match change {
+        Change::PutTopic(topic) => Some(topic),
         _ => None,
     })
 }
@@ -60,7 +63,8 @@ fn replicas(settings: &TopicSettings, catalog: &Catalog) -> i16 {
     }
 }
 
-fn settings(topic: &NewTopic, catalog: &Catalog) -> Result<TopicSettings, Refusal> {
+/// The defaults, with the partitions and replicas that were asked for.
+fn layout(topic: &NewTopic, catalog: &Catalog) -> Result<TopicSettings, Refusal> {
     let (mut settings, most) = (TopicSettings::default(), TopicSettings::REPLICATION_MAX);
     match topic.replication_factor {
         // Applications ask for 1 by habit, and not because their records may be lost.
@@ -77,7 +81,6 @@ fn settings(topic: &NewTopic, catalog: &Catalog) -> Result<TopicSettings, Refusa
         let negative = |_| Refusal::new(ErrorCode::INVALID_PARTITIONS, "the partition count is positive, or -1");
         settings.partitions = topic.partitions.try_into().map_err(negative)?;
     }
-    topic.configs.iter().try_for_each(|config| configs::apply(&mut settings, config))?;
     Ok(settings)
 }
 
@@ -86,10 +89,7 @@ fn assigned_partitions(topic: &NewTopic, catalog: &Catalog) -> Result<u32, Refus
         let message = "with assignments, the partition count and the replication factor must be -1";
         return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
     }
-    let [node] = Vec::from_iter(catalog.nodes.keys().copied().map(broker_id))[..] else {
-        let message = "a cluster places replicas by itself; give a partition count in place of assignments";
-        return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
-    };
+    let node = sole_node(catalog)?;
     let mut assignments: Vec<_> = topic.assignments.iter().collect();
     assignments.sort_unstable_by_key(|assignment| assignment.partition);
     if !assignments
@@ -103,15 +103,70 @@ fn assigned_partitions(topic: &NewTopic, catalog: &Catalog) -> Result<u32, Refus
     Ok(assignments.len() as u32)
 }
 
-pub async fn delete(directory: &Directory, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+/// Assignments can be honoured only where there is no choice.
+fn sole_node(catalog: &Catalog) -> Result<i32, Refusal> {
+    let [node] = Vec::from_iter(catalog.nodes.keys().copied().map(broker_id))[..] else {
+        let message = "a cluster places replicas by itself; give a partition count in place of assignments";
+        return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+    };
+    Ok(node)
+}
+
+pub async fn grow(directory: &Directory, pass: &Pass, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+    let plan = |catalog: &Catalog, wanted: &TopicToGrow| {
+        require(pass, Operation::Alter, Resource::Topic(&wanted.name))?;
+        check_count(request.topics.len())?;
+        let topic = find(catalog, &wanted.name)?;
+        let changes = catalog.grow_topic(topic, grown_count(topic, wanted, catalog)?).map_err(|error| match error {
+            CatalogError::Manifest(error) => Refusal::new(ErrorCode::INVALID_PARTITIONS, error),
+            error => error.into(),
+        })?;
+        if !put_topics(&changes).all(|grown| pass.allows(Operation::Alter, Resource::Topic(grown.name.as_str()))) {
+            let message = "a pipeline's outputs grow with its input, so this needs the right Alter on them too";
+            return Err(Refusal::new(ErrorCode::TOPIC_AUTHORIZATION_FAILED, message));
+        }
+        Ok((changes, ()))
+    };
+    let outcomes = directory.change(&request.topics, request.validate_only, plan).await;
+
+    let topics = request.topics.into_iter().zip(outcomes).map(|(TopicToGrow { name, .. }, outcome)| {
+        let ((), error, error_message) = Refusal::spread(outcome);
+        GrownTopic { name, error, error_message }
+    });
+    CreatePartitionsResponse { topics: topics.collect(), ..Default::default() }
+}
+
+fn grown_count(topic: &Topic, wanted: &TopicToGrow, catalog: &Catalog) -> Result<u32, Refusal> {
+    let had = topic.settings.partitions;
+    let count = u32::try_from(wanted.partitions).ok().filter(|&count| count > had).ok_or_else(|| {
+        let message = format!("the topic has {had} partitions, and {} is not more", wanted.partitions);
+        Refusal::new(ErrorCode::INVALID_PARTITIONS, message)
+    })?;
+    // Some clients have no way to send null.
+    if let Some(assignments) = wanted.assignments.as_ref().filter(|assignments| !assignments.is_empty()) {
+        let (node, added) = (sole_node(catalog)?, (count - had) as usize);
+        if assignments.len() != added || assignments.iter().any(|assignment| assignment.nodes != [node]) {
+            let message = format!("assignments must put each of the {added} new partitions on node {node} alone");
+            return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+        }
+    }
+    Ok(count)
+}
+
+pub async fn delete(directory: &Directory, pass: &Pass, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let mut wanted = request.topics;
     wanted.extend(request.names.into_iter().map(|name| TopicToDelete { name: Some(name), id: Uuid::nil() }));
 
     let current = directory.metadata().catch_up().await;
     let listing = directory.listing();
     let plan = |catalog: &Catalog, wanted: &TopicToDelete| {
-        let topic = listing.topic(TopicKey::either(wanted.name.as_deref(), wanted.id));
-        let topic = topic.map_err(|unknown| if current { unknown } else { MetadataError::NoMajority.into() })?;
+        let key = TopicKey::either(wanted.name.as_deref(), wanted.id);
+        if let TopicKey::Name(name) = key {
+            require_for_topic(pass, Operation::Delete, name)?;
+        }
+        let topic =
+            listing.topic(key).map_err(|unknown| if current { unknown } else { MetadataError::NoMajority.into() })?;
+        require_for_topic(pass, Operation::Delete, topic.name.as_str())?;
         // Another topic may have taken the name since the request arrived.
         if catalog.topics.get(&topic.name).is_none_or(|current| current.id != topic.id) {
             return Err(Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "the topic is already deleted"));
