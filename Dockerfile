@@ -21,13 +21,15 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
     && groupadd --gid 10001 fatwood \
     && useradd --uid 10001 --gid fatwood --home-dir /var/lib/fatwood --shell /usr/sbin/nologin fatwood \
     && install -d -o fatwood -g fatwood -m 750 /var/lib/fatwood
-# The node refuses these addresses until it is given FATWOOD_ALLOW_ANONYMOUS, which is the operator's to decide.
+# The node refuses these addresses until it has a user, from FATWOOD_ADMIN_PASSWORD, or is given FATWOOD_ALLOW_ANONYMOUS.
 ENV FATWOOD_CONFIG=/etc/fatwood/fatwood.toml FATWOOD_KAFKA=0.0.0.0:9092 FATWOOD_HTTP=0.0.0.0:8092 \
     HF_HOME=/var/lib/fatwood/.cache/huggingface
 WORKDIR /var/lib/fatwood
 VOLUME /var/lib/fatwood
 EXPOSE 9092 8092 7092/udp
-HEALTHCHECK --start-period=10m CMD ["curl", "-fsS", "--noproxy", "*", "http://127.0.0.1:8092/health/ready"]
+# With TLS the first call fails. The second checks no certificate, since none is made out to this address.
+HEALTHCHECK --start-period=10m CMD curl -fsS --noproxy '*' http://127.0.0.1:8092/health/ready \
+    || curl -fsSk --noproxy '*' https://127.0.0.1:8092/health/ready
 ENTRYPOINT ["fatwood"]
 CMD ["serve"]
 

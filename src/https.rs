@@ -1,7 +1,5 @@
 //! What every request that a node makes of an outside server has in common.
 
-use std::sync::Arc;
-
 use ureq::Agent;
 use ureq::config::ConfigBuilder;
 use ureq::tls::{RootCerts, TlsConfig};
@@ -9,11 +7,9 @@ use ureq::typestate::AgentScope;
 
 /// It trusts the system's certificates, and leaves each status for the caller to judge.
 pub fn agent_config() -> ConfigBuilder<AgentScope> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(provider)
+        .unversioned_rustls_crypto_provider(crate::tls::provider())
         .build();
     Agent::config_builder()
         .tls_config(tls)

@@ -1,4 +1,4 @@
-// The browser's part of tests/it/console.rs: `main.js BARE_CLUSTER_URL FURNISHED_NODE_URL`.
+// The browser's part of tests/it/console.rs: `main.js BARE_CLUSTER_URL FURNISHED_NODE_URL SECURED_NODE_URL`.
 // It prints cues for that test as JSON lines, and waits for a line in answer to each.
 
 import { createInterface } from "node:readline";
@@ -11,8 +11,9 @@ import * as pipelines from "./pipelines.js";
 import * as records from "./records.js";
 import { Tab } from "./tab.js";
 import * as text from "./text.js";
+import * as users from "./users.js";
 
-const [bareUrl, furnishedUrl] = process.argv.slice(2);
+const [bareUrl, furnishedUrl, securedUrl] = process.argv.slice(2);
 const answers = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
 
 /** @type {cluster.Cue} */
@@ -24,9 +25,10 @@ async function cue(name) {
 /**
  * @param {string} url
  * @param {((tab: Tab, cue: cluster.Cue) => Promise<void>)[]} scenes Each starts where the one before left the node.
+ * @param {{ username: string, password: string }} [credentials]
  */
-async function play(url, scenes) {
-  const tab = await Tab.open(browser, url);
+async function play(url, scenes, credentials) {
+  const tab = await Tab.open(browser, url, credentials);
   for (const scene of scenes) {
     const started = Date.now();
     try {
@@ -45,6 +47,8 @@ async function play(url, scenes) {
 layout.boxesNeverOverlap();
 const browser = await launch();
 try {
+  await play(securedUrl, [users.anAdminSeesUsersAndAcls], users.ADMIN);
+  await play(securedUrl, [users.fewRightsShowLess, users.aRemovedUserIsShutOut], users.ANN);
   await play(bareUrl, [cluster.emptyViewsSayWhatToType, cluster.aLostMajorityIsAnnounced]);
   await play(furnishedUrl, [
     pipelines.theOverviewDrawsTheFlow,

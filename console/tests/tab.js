@@ -50,10 +50,11 @@ export class Tab {
   /**
    * @param {Browser} browser
    * @param {string} url
+   * @param {{ username: string, password: string }} [httpCredentials] Typed in when the browser asks.
    */
-  static async open(browser, url) {
+  static async open(browser, url, httpCredentials) {
     // Without a GPU, animation would take a core from the other tests.
-    const page = await browser.newPage({ viewport: { width: 1360, height: 900 }, reducedMotion: "reduce" });
+    const page = await browser.newPage({ viewport: { width: 1360, height: 900 }, reducedMotion: "reduce", httpCredentials });
     const tab = new Tab(browser, page, url);
     await page.goto(`${url}/`);
     return tab;

@@ -8,5 +8,7 @@ rule_files:
 
 scrape_configs:
   - job_name: fatwood
+    # Once there are users: the API key of one that may describe the cluster, its topics and its groups.
+    # authorization: { credentials_file: fatwood.key }
     static_configs:
       - targets: ["127.0.0.1:8092"]

@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::cluster::catalog::{Catalog, CatalogError, Change};
 use crate::manifest::{KeyError, Manifest, ModelSource};
 use crate::node::Given;
-use crate::pipeline;
+use crate::{pipeline, tls};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = true)]
@@ -39,6 +39,8 @@ fn check_manifest(path: &Path) -> Result<()> {
 /// the manifest only uses, and peers with the files that this box lacks.
 fn check_config(path: &Path) -> Result<()> {
     let settings = Given::from_environment(path)?.resolve()?;
+    settings.admission.check_ahead(&settings.data, settings.join.is_some())?;
+    settings.tls.as_ref().map_or(Ok(()), tls::Files::check)?;
     let manifest = settings.manifest()?;
     pipeline::check_recipes(&manifest)?;
     if let Err(error) = plan_for_empty_node(&manifest) {

@@ -7,13 +7,14 @@ use anyhow::{Context, Result, bail};
 use fatwood_storage::batch::BatchBuilder;
 use serde::Deserialize;
 
+use super::credentials::{Credentials, Misuse};
 use super::serve::start;
 use super::tail::{Position, Tail};
 use crate::cluster::catalog::Catalog;
 use crate::cluster::now_ms;
-use crate::kafka::client::Client;
+use crate::kafka::client::{Access, Client, Login};
 use crate::manifest::{Manifest, PipelineSpec};
-use crate::node::{Given, Node};
+use crate::node::{ADMIN, Given, Node, Secret, Settings};
 use crate::service::Service;
 
 const MANIFEST: &str = include_str!("demo.toml");
@@ -31,6 +32,9 @@ pub struct Demo {
 
     #[command(flatten)]
     settings: Given,
+
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 /// The parts of a result that the demo shows.
@@ -51,6 +55,7 @@ enum Answer {
 impl Demo {
     pub async fn run(self) -> Result<()> {
         let service = Service::begin(self.settings).await?;
+        let access = access(&self.credentials, service.settings())?;
         let mut manifest = service.settings().manifest()?;
         let demo: Manifest = toml::from_str(MANIFEST)?;
         manifest.models.extend(demo.models.clone());
@@ -58,13 +63,31 @@ impl Demo {
         let show = async |node: &mut Node| {
             check_harmless(&demo, &node.catalog())?;
             start(node, &manifest).await?;
-            show(node, &manifest.pipelines["chat"], QUESTIONS).await?;
-            show(node, &manifest.pipelines["sentiment"], REVIEWS).await?;
+            if access.login.is_none() && !self.credentials.has_certificate() && !node.catalog().access.users.is_empty()
+            {
+                bail!(Misuse("this data folder has users; give the demo one with --user".to_owned()));
+            }
+            show(node, &access, &manifest.pipelines["chat"], QUESTIONS).await?;
+            show(node, &access, &manifest.pipelines["sentiment"], REVIEWS).await?;
             invite(node, self.exit)?;
             if self.exit { Ok(()) } else { std::future::pending().await }
         };
         service.run(show).await
     }
+}
+
+/// Without credentials of its own, the demo is the admin that the node is to make.
+fn access(credentials: &Credentials, settings: &Settings) -> Result<Access> {
+    let as_admin = |Secret(secret)| Login { user: ADMIN.to_owned(), secret };
+    let login = match credentials.login()? {
+        None if !credentials.has_certificate() => settings.admission.admin_password()?.map(as_admin),
+        login => login,
+    };
+    let trust = credentials.trust()?;
+    let tls = settings.tls.as_ref().map(|_| trust.connector()).transpose()?;
+    let advertised = settings.advertise_kafka.as_ref().map(|address| address.host.clone());
+    let first_name = advertised.or_else(|| settings.kafka.ip().is_unspecified().then(|| "localhost".to_owned()));
+    Ok(Access { tls, first_name, login })
 }
 
 /// The demo must not redefine what a user has put in the same data folder.
@@ -79,12 +102,13 @@ fn check_harmless(demo: &Manifest, catalog: &Catalog) -> Result<()> {
 }
 
 /// Produces `samples` through the Kafka port, and prints their answers as they come.
-async fn show(node: &Node, pipeline: &PipelineSpec, samples: &[&str]) -> Result<()> {
+async fn show(node: &Node, access: &Access, pipeline: &PipelineSpec, samples: &[&str]) -> Result<()> {
     let (address, PipelineSpec { input, output, .. }) = (node.kafka.to_string(), pipeline);
-    let mut results = Tail::open(Client::connect(&address).await?, output, Position::Latest).await?;
+    let connect = || Client::connect_with(&address, access.clone());
+    let mut results = Tail::open(connect().await?, output, Position::Latest).await?;
     let mut batch = BatchBuilder::new();
     samples.iter().for_each(|sample| batch.push(now_ms(), None, Some(sample.as_bytes()), &[]));
-    Client::connect(&address).await?.produce(input.as_str(), 0, batch.finish()).await?;
+    connect().await?.produce(input.as_str(), 0, batch.finish()).await?;
 
     writeln!(stdout(), "\n{input} -> {output}")?;
     let mut unanswered = samples.to_vec();
@@ -104,13 +128,13 @@ async fn show(node: &Node, pipeline: &PipelineSpec, samples: &[&str]) -> Result<
 }
 
 fn invite(node: &Node, exit: bool) -> std::io::Result<()> {
-    let (kafka, http) = (node.kafka, node.http);
+    let (kafka, http) = (node.kafka, node.url());
     let when = if exit { "Without --exit the node keeps serving" } else { "The node keeps serving until Ctrl-C" };
     writeln!(
         stdout(),
         "\n{when}. Try it with any Kafka client:\n\n  \
          echo 'How do I patch a tyre?' | kcat -P -b {kafka} -t questions\n  \
          kcat -C -b {kafka} -t answers\n  \
-         curl http://{http}/"
+         curl {http}/"
     )
 }

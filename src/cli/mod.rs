@@ -1,11 +1,13 @@
 //! The commands. Each exits with 0 when done, 1 when it failed, and 2 for wrong usage or a wrong manifest.
 
+mod acl;
 mod apply;
 mod backup;
 mod check;
 mod cluster;
 mod completions;
 mod consume;
+mod credentials;
 mod delete;
 mod demo;
 mod lines;
@@ -21,6 +23,7 @@ mod selftest;
 mod serve;
 mod status;
 mod tail;
+mod user;
 mod verify;
 
 use std::io::{self, Write};
@@ -36,6 +39,7 @@ use crate::http::{ErrorBody, ErrorKind};
 use crate::manifest::DocumentError;
 use crate::node::SettingsError;
 use crate::pipeline::DeployError;
+use crate::tls::TlsError;
 
 const VERSION: &str =
     if cfg!(feature = "cuda") { concat!(env!("CARGO_PKG_VERSION"), " (CUDA)") } else { env!("CARGO_PKG_VERSION") };
@@ -71,6 +75,12 @@ enum Command {
     /// Add and remove nodes
     #[command(subcommand)]
     Cluster(cluster::Cluster),
+    /// Add, remove and list users, with their API keys and quotas
+    #[command(subcommand)]
+    User(user::User),
+    /// Grant, revoke and list what users may do
+    #[command(subcommand)]
+    Acl(acl::Acl),
     /// Copy a running node or cluster into a folder, without stopping it
     Backup(backup::Backup),
     /// Make a node's data folder from a backup, or only check the backup
@@ -117,6 +127,8 @@ fn run(command: Command) -> Result<()> {
         Command::Model(model) => model.run(),
         Command::Verify(verify) => verify.run(),
         Command::Cluster(cluster) => cluster.run(),
+        Command::User(user) => user.run(),
+        Command::Acl(acl) => acl.run(),
         Command::Backup(backup) => backup.run(),
         Command::Restore(restore) => restore.run(),
         Command::Selftest(selftest) => selftest.run(),
@@ -135,6 +147,8 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
 fn is_wrong_usage(error: &anyhow::Error) -> bool {
     error.is::<DocumentError>()
         || error.is::<SettingsError>()
+        || error.is::<TlsError>()
+        || error.is::<credentials::Misuse>()
         || error.is::<CatalogError>()
         || matches!(error.downcast_ref(), Some(DeployError::Refused(_)))
         // Its folder is the wrong one, so starting it again would not help.

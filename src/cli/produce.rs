@@ -13,7 +13,7 @@ use super::remote::Remote;
 use crate::cluster::catalog::CatalogError;
 use crate::cluster::now_ms;
 use crate::kafka::client::Client;
-use crate::manifest::{Name, TopicSettings};
+use crate::manifest::Name;
 use crate::partition::partition_of;
 
 /// Lines are sent once this many bytes of them have gathered, or when no more are at hand.
@@ -48,7 +48,7 @@ impl Produce {
         }
         let status = self.node.status()?;
         let known = status.topics.iter().find(|topic| topic.name == self.topic);
-        let batch_bytes_max = known.map_or(TopicSettings::default(), |topic| topic.settings).max_batch_bytes;
+        let batch_bytes_max = known.and_then(|topic| topic.settings.whole()).unwrap_or_default().max_batch_bytes;
         let mut client = self.node.kafka(&status).await?;
         let partitions = client.partitions(self.topic.as_str(), true).await?;
         if known.is_none() {

@@ -52,7 +52,7 @@ impl Remove {
 
     /// The node that was asked may be the one that leaves, so the others are asked when it no longer answers.
     fn follow(&self, id: NodeId, last: &Departure) -> Result<Departure> {
-        let others = last.staying.iter().filter_map(|http| Remote::at(http).ok());
+        let others = last.staying.iter().filter_map(|http| self.node.at(http).ok());
         let (remotes, deadline) =
             (Vec::from_iter([self.node.clone()].into_iter().chain(others)), Instant::now() + SILENCE_MAX);
         while Instant::now() < deadline {

@@ -30,6 +30,6 @@ impl Serve {
 pub async fn start(node: &mut Node, manifest: &Manifest) -> Result<()> {
     node.start(manifest).await?;
     // A node serves whether or not anyone reads this.
-    let _ = writeln!(stdout(), "Fatwood is ready: Kafka on {}, HTTP on http://{}", node.kafka, node.http);
+    let _ = writeln!(stdout(), "Fatwood is ready: Kafka on {}, HTTP on {}", node.kafka, node.url());
     Ok(())
 }

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
 
 use super::error::{ErrorBody, ErrorKind};
 use super::observer::Observer;
+use crate::auth::Pass;
 
 /// Even if a record did get into the page as markup, it could neither run nor load anything.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -78,6 +79,7 @@ const FILES: &[(&str, &str)] = embed![
     "js/views/pipelines.js",
     "js/views/topic.js",
     "js/views/topics.js",
+    "js/views/users.js",
     "mark.svg",
 ];
 
@@ -86,8 +88,8 @@ pub fn routes(observer: Arc<Observer>) -> Router {
 }
 
 /// Whoever runs no scripts still gets the status: alone if they ask for text, and otherwise within the page.
-async fn page(State(observer): State<Arc<Observer>>, request: HeaderMap) -> impl IntoResponse {
-    let status = observer.status().await.to_string();
+async fn page(State(observer): State<Arc<Observer>>, pass: Extension<Pass>, request: HeaderMap) -> impl IntoResponse {
+    let status = observer.status().await.screened(&pass).to_string();
     let accepts = |media_type| mentions(&request, header::ACCEPT, media_type);
     let response = if accepts("text/plain") && !accepts("text/html") {
         respond(&request, "text/plain; charset=utf-8", status)
@@ -118,7 +120,7 @@ fn respond(request: &HeaderMap, media_type: &str, body: impl AsRef<[u8]> + IntoR
     let headers = [
         (header::CONTENT_TYPE, media_type),
         (header::ETAG, &tag),
-        (header::CACHE_CONTROL, "no-cache"),
+        (header::CACHE_CONTROL, "private, no-cache"),
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];

@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
+use crate::auth::{AccessError, ChangeError};
 use crate::browse::BrowseError;
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
@@ -28,6 +29,10 @@ struct Detail {
 pub enum ErrorKind {
     /// The request, or the manifest in it, is wrong.
     Invalid,
+    /// The credentials are missing or wrong.
+    Unauthenticated,
+    /// The user lacks the right.
+    Denied,
     /// It seems to come from another site's page.
     Forbidden,
     NotFound,
@@ -77,6 +82,26 @@ impl From<MetadataError> for ErrorBody {
     }
 }
 
+impl From<AccessError> for ErrorBody {
+    fn from(error: AccessError) -> ErrorBody {
+        let kind = match &error {
+            error if error.is_unknown() => ErrorKind::NotFound,
+            error if error.is_conflict() => ErrorKind::Conflict,
+            _ => ErrorKind::Invalid,
+        };
+        ErrorBody::new(kind, error)
+    }
+}
+
+impl From<ChangeError> for ErrorBody {
+    fn from(error: ChangeError) -> ErrorBody {
+        match error {
+            ChangeError::Refused(error) => error.into(),
+            ChangeError::Metadata(error) => error.into(),
+        }
+    }
+}
+
 impl From<DeployError> for ErrorBody {
     fn from(error: DeployError) -> ErrorBody {
         match error {
@@ -110,7 +135,8 @@ impl ErrorKind {
     pub(super) fn status(self) -> StatusCode {
         match self {
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
-            ErrorKind::Forbidden => StatusCode::FORBIDDEN,
+            ErrorKind::Unauthenticated => StatusCode::UNAUTHORIZED,
+            ErrorKind::Denied | ErrorKind::Forbidden => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Method => StatusCode::METHOD_NOT_ALLOWED,
             ErrorKind::Conflict => StatusCode::CONFLICT,

@@ -2,29 +2,33 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
 
 use super::observer::Observer;
 use super::outlook::Outlook;
+use crate::auth::Pass;
 use crate::cluster::catalog::{PartitionId, Topic};
 use crate::cluster::view::Phase;
+use crate::manifest::Name;
 use crate::telemetry::Health;
 
-pub async fn ready(State(observer): State<Arc<Observer>>) -> (StatusCode, String) {
-    verdict("ready", observer.obstacle())
+pub async fn ready(State(observer): State<Arc<Observer>>, pass: Option<Extension<Pass>>) -> (StatusCode, String) {
+    let tells_names = pass.is_some_and(|pass| pass.is_admin());
+    verdict("ready", unready(&observer, &Outlook::of(&observer.metadata), tells_names))
 }
 
 /// Whether this node is ready, and any one node can be stopped.
-pub async fn settled(State(observer): State<Arc<Observer>>) -> (StatusCode, String) {
-    let outlook = Outlook::of(&observer.metadata);
-    verdict("settled", unready(&observer, &outlook).or_else(|| outlook.unsettled()))
+pub async fn settled(State(observer): State<Arc<Observer>>, pass: Option<Extension<Pass>>) -> (StatusCode, String) {
+    let (outlook, tells_names) = (Outlook::of(&observer.metadata), pass.is_some_and(|pass| pass.is_admin()));
+    verdict("settled", unready(&observer, &outlook, tells_names).or_else(|| outlook.unsettled()))
 }
 
 impl Observer {
     /// Why the node is not ready, if it is not.
     pub fn obstacle(&self) -> Option<String> {
-        unready(self, &Outlook::of(&self.metadata))
+        unready(self, &Outlook::of(&self.metadata), true)
     }
 }
 
@@ -36,7 +40,8 @@ fn verdict(what: &str, obstacle: Option<String>) -> (StatusCode, String) {
 }
 
 /// Elections and moves leave a node ready, or each would take every node off its load balancer at once.
-fn unready(observer: &Observer, outlook: &Outlook) -> Option<String> {
+fn unready(observer: &Observer, outlook: &Outlook, tells_names: bool) -> Option<String> {
+    let named = |kind, name: &Name| if tells_names { format!("{kind} {name:?}") } else { format!("a {kind}") };
     let Outlook { catalog, picture, .. } = outlook;
     let own = picture.heard(picture.node)?;
     // It has had its turn to open, and no other node serves in its place.
@@ -51,9 +56,9 @@ fn unready(observer: &Observer, outlook: &Outlook) -> Option<String> {
     } else if !outlook.has_majority() {
         Some("waiting for a majority of the cluster's nodes".to_owned())
     } else if let Some(topic) = catalog.topics.values().find(is_offline) {
-        Some(format!("topic {:?} has offline partitions", topic.name))
+        Some(format!("{} has offline partitions", named("topic", &topic.name)))
     } else if let Some(model) = observer.models(catalog).iter().find(|model| model.health != Health::Running) {
-        Some(format!("model {:?} is not loaded", model.name))
+        Some(format!("{} is not loaded", named("model", &model.name)))
     } else {
         (!observer.started.initialized()).then(|| "the node is starting".to_owned())
     }

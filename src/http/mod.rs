@@ -1,9 +1,12 @@
 //! The HTTP port: health, metrics, and the API behind the commands and the console.
 
+mod acls;
 mod admin;
 mod backup;
+mod connections;
 mod console;
 mod error;
+mod gate;
 mod groups;
 mod guard;
 mod health;
@@ -14,24 +17,31 @@ mod outlook;
 mod records;
 mod removal;
 mod replication;
+mod rights;
 mod status;
 mod token;
+mod users;
 mod wording;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{delete, get, post};
+use axum::{Extension, Router};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::connections::Connections;
+use self::gate::Gate;
+use crate::auth::{Auth, Pass};
 use crate::browse::Browser;
 use crate::coordinator::Coordinator;
 use crate::pipeline::Deployer;
+use crate::tls::Acceptor;
+pub use acls::Acls;
 pub use admin::Changes;
 pub use error::{ErrorBody, ErrorKind};
 pub use guard::{COMMAND_HEADER, Guard, HostName};
@@ -39,8 +49,9 @@ pub use observer::Observer;
 pub use outlook::Replicas;
 pub use removal::Departure;
 pub use replication::{PartitionReplicas, Replication};
-pub use status::{NodeState, NodeStatus, PipelineStatus, RecentWork, Status};
+pub use status::{NodeState, NodeStatus, PipelineStatus, RecentWork, Status, table};
 pub use token::JoinToken;
+pub use users::{Added, IssuedKey, KeyOrder, KeyRow, NewUser, UserEdit, UserRow, Users};
 
 /// Room for the largest manifest, written as JSON.
 const BODY_BYTES_MAX: usize = 32 << 20;
@@ -51,23 +62,27 @@ pub struct Parts {
     pub deployer: Arc<Deployer>,
     pub coordinator: Coordinator,
     pub browser: Browser,
+    pub auth: Auth,
     pub registry: Registry,
 }
 
 /// Serves until `stop`, and then until the requests under way are answered.
-pub async fn serve(listener: TcpListener, guard: Guard, parts: Parts, stop: CancellationToken) {
+pub async fn serve(listener: TcpListener, tls: Acceptor, guard: Guard, mut parts: Parts, stop: CancellationToken) {
     parts.observer.serve_shares();
-    let guarded = router(parts).layer(from_fn_with_state(Arc::new(guard), Guard::screen));
-    let server = axum::serve(listener, guarded.layer(from_fn(manners::finish)));
-    if let Err(error) = server.with_graceful_shutdown(stop.cancelled_owned()).await {
-        tracing::error!("the HTTP port has stopped: {error}");
-    }
+    let connections = Connections::new(&mut parts.registry);
+    let gate = Gate { auth: parts.auth.clone(), metadata: parts.observer.metadata.clone() };
+    // The guard comes before the gate, so that another site's page cannot make a browser ask for a password.
+    let routes = router(parts)
+        .layer(from_fn_with_state(gate, Gate::screen))
+        .layer(from_fn_with_state(Arc::new(guard), Guard::screen))
+        .layer(from_fn(manners::finish));
+    connections.serve(listener, tls, routes, stop).await;
 }
 
-fn router(Parts { observer, deployer, coordinator, browser, registry }: Parts) -> Router {
+fn router(Parts { observer, deployer, coordinator, browser, auth, registry }: Parts) -> Router {
     let exporter = metrics::Exporter::new(observer.clone(), coordinator.clone(), browser.clone(), registry);
     let observing = Router::new()
-        .route("/api/status", get(async |State(observer): State<Arc<Observer>>| axum::Json(observer.status().await)))
+        .route("/api/status", get(show_status))
         .route("/health/live", get(async || "live\n"))
         .route("/health/ready", get(health::ready))
         .route("/health/settled", get(health::settled));
@@ -80,12 +95,13 @@ fn router(Parts { observer, deployer, coordinator, browser, registry }: Parts) -
         .route("/api/cluster", get(replication::show))
         .route("/api/cluster/token", post(token::issue))
         .route("/api/cluster/nodes/{id}", delete(removal::start).get(removal::follow));
+    let piping = (browser.clone(), observer.metadata.clone());
     let browsing = Router::new()
         .route("/api/topics/{name}", get(records::topic))
         .route("/api/topics/{name}/records", get(records::page).post(records::send))
         .route("/api/topics/{name}/partitions/{partition}/records/{offset}", get(records::whole))
-        .route("/api/pipelines/{name}/records", post(records::submit))
-        .route("/api/pipelines/{name}/outcome", get(records::outcome))
+        .route("/api/pipelines/{name}/records", post(records::submit).with_state(piping.clone()))
+        .route("/api/pipelines/{name}/outcome", get(records::outcome).with_state(piping))
         .route("/api/groups", get(groups::list).with_state((observer.clone(), coordinator, browser.clone())))
         .route_layer(DefaultBodyLimit::max(records::DRAFT_BYTES_MAX))
         .route_layer(from_fn_with_state(Arc::new(Semaphore::new(manners::BROWSING_MAX)), manners::ration));
@@ -94,8 +110,14 @@ fn router(Parts { observer, deployer, coordinator, browser, registry }: Parts) -
         .merge(clustering.with_state(observer.metadata.clone()))
         .route("/metrics", get(metrics::scrape).with_state(Arc::new(exporter)))
         .merge(backup::routes(observer.backups.clone()))
+        .merge(users::routes(auth.clone()))
+        .merge(acls::routes(auth))
         .merge(console::routes(observer.clone()))
         .merge(observing.with_state(observer))
         .merge(changing.with_state(deployer))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+}
+
+async fn show_status(State(observer): State<Arc<Observer>>, pass: Extension<Pass>) -> axum::Json<Status> {
+    axum::Json(observer.status().await.screened(&pass))
 }

@@ -18,6 +18,8 @@ use crate::telemetry::Health;
 
 pub struct Observer {
     pub node: NodeStatus,
+    /// Whether the ports speak TLS.
+    pub tls: bool,
     /// The names of the engine's devices.
     pub devices: Vec<String>,
     pub engine: Engine,

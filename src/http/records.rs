@@ -3,13 +3,13 @@
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use bytes::Bytes;
 use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
@@ -18,8 +18,11 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::error::{ErrorBody, ErrorKind};
+use super::rights::{self, discreetly, reads_sinks, require};
+use crate::auth::{Operation, Pass, Resource};
 use crate::browse::{Browser, Cursor, Draft, Opening, Receipt, Ticket, Verdict};
-use crate::cluster::{NodeId, unblock};
+use crate::cluster::catalog::Pipeline;
+use crate::cluster::{Metadata, NodeId, unblock};
 use crate::manifest::Name;
 
 /// Of a request that sends a record.
@@ -69,8 +72,13 @@ pub struct OutcomeOptions {
     wait_ms: u64,
 }
 
-pub async fn topic(State(browser): State<Browser>, Path(name): Path<String>) -> Result<Json<TopicDetail>, ErrorBody> {
-    let topic = browser.topic(&name).await?;
+pub async fn topic(
+    State(browser): State<Browser>,
+    pass: Extension<Pass>,
+    Path(name): Path<String>,
+) -> Result<Json<TopicDetail>, ErrorBody> {
+    require(&pass, Operation::Describe, &name)?;
+    let topic = browser.topic(&name).await.map_err(discreetly(&pass))?;
     let all = browser.bounds(topic.partitions().collect()).await;
     let partitions = topic.partitions().map(|id| {
         let (leader, bounds) = all.get(&id).map(|(leader, bounds)| (*leader, bounds)).unzip();
@@ -81,9 +89,11 @@ pub async fn topic(State(browser): State<Browser>, Path(name): Path<String>) -> 
 
 pub async fn page(
     State(browser): State<Browser>,
+    pass: Extension<Pass>,
     Path(name): Path<String>,
     Query(options): Query<PageOptions>,
 ) -> Result<Response, ErrorBody> {
+    require(&pass, Operation::Read, &name)?;
     let invalid = |message: &str| Err(ErrorBody::new(ErrorKind::Invalid, message));
     let limit = options.limit.unwrap_or(LIMIT_DEFAULT);
     if !(1..=LIMIT_MAX).contains(&limit) {
@@ -98,18 +108,23 @@ pub async fn page(
         (None, None, Some(offset)) => Opening::From(offset),
         _ => return invalid("give only one of before, after and offset"),
     };
-    let page = browser.page(&name, options.partition, opening, limit, capped(options.wait_ms)).await?;
+    let page = browser.page(&name, options.partition, opening, limit, capped(options.wait_ms)).await;
+    // The right may have been revoked during the wait.
+    require(&pass, Operation::Read, &name)?;
+    let page = page.map_err(discreetly(&pass))?;
     Ok(unblock(move || Json(page).into_response()).await)
 }
 
 /// JSON can be six times as long as its record, so it is sent as it is written.
 pub async fn whole(
     State(browser): State<Browser>,
+    pass: Extension<Pass>,
     Path((name, partition, offset)): Path<(String, u32, Offset)>,
 ) -> Result<Response, ErrorBody> {
+    require(&pass, Operation::Read, &name)?;
     let busy = |_| ErrorBody::new(ErrorKind::Busy, "the node is sending other uncut records; try again");
     let turn = timeout(WHOLE_PATIENCE, WHOLES.acquire()).await.map_err(busy)?;
-    let packed = browser.fetch(&name, partition, offset).await?;
+    let packed = browser.fetch(&name, partition, offset).await.map_err(discreetly(&pass))?;
     let (record, turn) = unblock(move || packed.unpack().map(|record| (record, turn))).await?;
     let (sender, mut pieces) = mpsc::channel(2);
     tokio::task::spawn_blocking(move || {
@@ -124,26 +139,43 @@ pub async fn whole(
 
 pub async fn send(
     State(browser): State<Browser>,
+    pass: Extension<Pass>,
     Path(name): Path<String>,
     draft: Result<Json<Draft>, JsonRejection>,
 ) -> Result<Json<Receipt>, ErrorBody> {
-    Ok(Json(browser.send(&name, draft.map_err(unreadable)?.0).await?))
+    require(&pass, Operation::Write, &name)?;
+    Ok(Json(browser.send(&name, draft.map_err(unreadable)?.0).await.map_err(discreetly(&pass))?))
 }
 
+/// A ticket tells where the sinks end, so only a user who may read them gets one.
 pub async fn submit(
-    State(browser): State<Browser>,
+    State((browser, metadata)): State<(Browser, Metadata)>,
+    pass: Extension<Pass>,
     Path(name): Path<String>,
     draft: Result<Json<Draft>, JsonRejection>,
 ) -> Result<Json<Receipt>, ErrorBody> {
-    Ok(Json(browser.submit(&name, draft.map_err(unreadable)?.0).await?))
+    let catalog = rights::catalog_for(&pass, &metadata).await;
+    let writes_input = |it: &Pipeline| pass.allows(Operation::Write, Resource::Topic(it.spec.input.as_str()));
+    let pipeline = rights::pipeline(&pass, &catalog, &name, "write on the input", writes_input)?;
+    let Json(draft) = draft.map_err(unreadable)?;
+    let receipt = match pipeline.filter(|pipeline| !reads_sinks(&pass, pipeline)) {
+        Some(pipeline) => browser.send(pipeline.spec.input.as_str(), draft).await,
+        None => browser.submit(&name, draft).await,
+    };
+    Ok(Json(receipt.map_err(discreetly(&pass))?))
 }
 
 pub async fn outcome(
-    State(browser): State<Browser>,
+    State((browser, metadata)): State<(Browser, Metadata)>,
+    pass: Extension<Pass>,
     Path(name): Path<String>,
     Query(OutcomeOptions { ticket, wait_ms }): Query<OutcomeOptions>,
 ) -> Result<Json<Verdict>, ErrorBody> {
-    Ok(Json(browser.outcome(&name, ticket, capped(wait_ms)).await?))
+    rights::require_search(&pass, &*rights::catalog_for(&pass, &metadata).await, &name, &ticket)?;
+    let verdict = browser.outcome(&name, ticket, capped(wait_ms)).await.map_err(discreetly(&pass))?;
+    // During the wait the rights may have changed, and so may the sinks.
+    rights::require_search(&pass, &metadata.catalog(), &name, &verdict.ticket)?;
+    Ok(Json(verdict))
 }
 
 fn capped(wait_ms: u64) -> Duration {

@@ -1,10 +1,12 @@
 //! `GET /api/cluster`: every replicated log, as this node sees it.
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 
 use super::outlook::{Outlook, Replicas};
+use super::rights::sees_topic;
+use crate::auth::Pass;
 use crate::cluster::{Metadata, NodeId};
 use crate::manifest::Name;
 
@@ -25,10 +27,10 @@ pub struct PartitionReplicas {
     pub replicas: Replicas,
 }
 
-pub async fn show(State(metadata): State<Metadata>) -> Json<Replication> {
+pub async fn show(State(metadata): State<Metadata>, pass: Extension<Pass>) -> Json<Replication> {
     let outlook = Outlook::of(&metadata);
     let mut partitions = Vec::new();
-    for topic in outlook.catalog.topics.values() {
+    for topic in outlook.catalog.topics.values().filter(|topic| sees_topic(&pass, &topic.name)) {
         let row = |(partition, replicas)| PartitionReplicas { topic: topic.name.clone(), partition, replicas };
         partitions.extend((0..).zip(outlook.partitions_of(topic).iter().cloned()).map(row));
     }

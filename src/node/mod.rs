@@ -1,8 +1,10 @@
 //! One running node: its parts wired together, started in order and stopped in reverse.
 
+mod admission;
 mod chronicle;
 mod ports;
 mod recovery;
+mod secret;
 mod settings;
 mod verify;
 mod vitals;
@@ -19,6 +21,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::auth::Auth;
 use crate::backup::Backups;
 use crate::browse::Browser;
 use crate::cluster::catalog::{Catalog, Change, Profile};
@@ -26,16 +29,19 @@ use crate::cluster::view::Phase;
 use crate::cluster::{Arrival, Metadata, MetadataError};
 use crate::coordinator::Coordinator;
 use crate::http::{self, Guard, NodeStatus, Observer};
-use crate::kafka::Broker;
+use crate::kafka::{Broker, Entrance};
 use crate::manifest::{Manifest, Name};
 use crate::models::{Hub, Library, Roster};
 use crate::partition::{Courier, Partitions, Scribe};
 use crate::pipeline::{self, DeployError, Deployer, Supervisor};
 use crate::telemetry::traces::Tracer;
 use crate::telemetry::{Activity, Event};
+use crate::tls::Acceptor;
+pub use admission::{ADMIN, Admission};
 use chronicle::Chronicle;
 use ports::Ports;
 pub use recovery::{Recovery, restore};
+pub use secret::Secret;
 pub use settings::{Given, Settings, SettingsError};
 pub use verify::Verification;
 pub use vitals::{Part, Vitals};
@@ -52,6 +58,9 @@ const WAITING: &str = "waiting for a majority of the cluster's nodes";
 pub struct Node {
     pub kafka: SocketAddr,
     pub http: SocketAddr,
+    pub tls: Acceptor,
+    admission: Admission,
+    auth: Auth,
     profile: Profile,
     metadata: Metadata,
     partitions: Partitions,
@@ -74,6 +83,8 @@ pub struct Node {
 impl Node {
     /// Takes the ports, the devices and the data folder, recovers the log, and serves HTTP.
     pub async fn open(settings: &Settings) -> Result<Node> {
+        settings.admission.check_ahead(&settings.data, settings.join.is_some())?;
+        let tls = Acceptor::open(settings.tls.clone())?;
         let Ports { kafka: kafka_listener, http: http_listener, peer, profile } = Ports::take(settings).await?;
         let (kafka, http) = (kafka_listener.local_addr()?, http_listener.local_addr()?);
         raise_open_file_limit();
@@ -119,9 +130,14 @@ impl Node {
             http: http.to_string(),
             device,
         };
-        let broker = Broker::new(metadata.clone(), partitions.clone(), coordinator.clone(), advertised, &mut registry);
+        tls.register(&mut registry);
+        let auth = Auth::new(metadata.clone(), settings.admission.anonymous(), &mut registry);
+        let entrance = Entrance { advertised, auth: auth.clone(), limits: settings.kafka_limits };
+        let broker = Broker::open(metadata.clone(), partitions.clone(), coordinator.clone(), entrance, &mut registry);
+        let broker = broker.with_tls(tls.clone());
         let observer = Arc::new(Observer {
             node,
+            tls: tls.is_secure(),
             devices,
             engine,
             metadata: metadata.clone(),
@@ -138,14 +154,19 @@ impl Node {
             deployer: deployer.clone(),
             coordinator: coordinator.clone(),
             browser: Browser::start(metadata.clone(), partitions.clone(), scribe.clone(), stop.clone()),
+            auth: auth.clone(),
             registry,
         };
         let guard = Guard::new(http.ip(), &profile, &settings.allowed_hosts);
-        tasks.spawn(http::serve(http_listener, guard, parts, stop.clone()));
+        tasks.spawn(http::serve(http_listener, tls.clone(), guard, parts, stop.clone()));
+        tasks.spawn(tls.clone().watch(stop.clone()));
         let broker = Some((broker, kafka_listener));
         Ok(Node {
             kafka,
             http,
+            tls,
+            admission: settings.admission.clone(),
+            auth,
             profile,
             metadata,
             partitions,
@@ -167,6 +188,7 @@ impl Node {
     /// Waits for a majority of the cluster, serves Kafka, applies `manifest`, loads the models and starts the pipelines.
     pub async fn start(&mut self, manifest: &Manifest) -> Result<()> {
         self.enrol().await?;
+        self.admission.enforce(&self.auth).await?;
         if let Err(error) = Activity::during("recovering the log", self.partitions.reconcile()).await {
             tracing::warn!("{error}");
         }
@@ -185,6 +207,10 @@ impl Node {
         self.supervisor.reconcile(&self.catalog().models.keys().cloned().collect()).await;
         let _ = self.observer.started.set(());
         Ok(())
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_secure() { "https" } else { "http" }, self.http)
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -75,7 +75,7 @@ impl Service {
     fn attend(&self, node: &Node) -> impl Future<Output = ()> + use<> {
         let (herald, signals, observer) = (self.herald.clone(), self.signals.clone(), node.observer());
         let (given, running) = (self.given.clone(), self.settings.clone());
-        let reloader = Reloader { given, running, deployer: node.deployer() };
+        let reloader = Reloader { given, running, deployer: node.deployer(), tls: node.tls.clone() };
         let stranded = node.stranded();
         async move {
             // Whoever starts a cluster's nodes one after the other waits for this one before starting those it needs.

@@ -1,4 +1,4 @@
-//! Applies the manifest again, while the node serves.
+//! Reads the TLS files and applies the manifest again, while the node serves.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use crate::manifest::Manifest;
 use crate::node::{Given, Settings};
 use crate::pipeline::{DeployError, Deployer};
 use crate::telemetry::Event;
+use crate::tls::Acceptor;
 
 const RESTART_NEEDED: &str = "the config file's other changes need a restart";
 
@@ -18,11 +19,17 @@ pub struct Reloader {
     pub given: Given,
     pub running: Arc<Settings>,
     pub deployer: Arc<Deployer>,
+    pub tls: Acceptor,
 }
 
 impl Reloader {
     /// Gives what the status should say until the next reload.
     pub async fn reload(&self) -> Option<String> {
+        let tls = self.tls.reload().await.err().map(|error| format!("the TLS files were refused: {error}"));
+        tls.into_iter().chain(self.reload_settings().await).reduce(|first, second| format!("{first}; {second}"))
+    }
+
+    async fn reload_settings(&self) -> Option<String> {
         match self.try_reload().await {
             Ok(fresh) => {
                 let differs = Settings { apply: self.running.apply.clone(), ..fresh } != *self.running;

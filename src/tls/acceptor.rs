@@ -12,6 +12,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
 use super::files::{Contents, Fault, Loaded, common_name};
@@ -39,6 +40,11 @@ struct Secured {
     loaded: RwLock<Loaded>,
     /// What the last reload found, good or bad. It is held during one.
     seen: Mutex<Result<Contents, TlsError>>,
+    metrics: Metrics,
+}
+
+#[derive(Clone, Default)]
+struct Metrics {
     expiry: Gauge,
     is_refused: Gauge,
     failed_handshakes: Counter,
@@ -65,26 +71,23 @@ impl Acceptor {
         if has_expired(&loaded) {
             warn!("{}", contents.certificate.error(Fault::Expired));
         }
-        let (expiry, is_refused, failed_handshakes) = (Gauge::default(), Gauge::default(), Counter::default());
-        expiry.set(loaded.expires);
+        let metrics = Metrics::default();
+        metrics.expiry.set(loaded.expires);
         let (loaded, seen) = (RwLock::new(loaded), Mutex::new(Ok(contents)));
-        Ok(Acceptor(Some(Arc::new(Secured { files, loaded, seen, expiry, is_refused, failed_handshakes }))))
+        Ok(Acceptor(Some(Arc::new(Secured { files, loaded, seen, metrics }))))
     }
 
     pub fn is_secure(&self) -> bool {
         self.0.is_some()
     }
 
+    /// Without TLS they are all 0.
     pub fn register(&self, registry: &mut Registry) {
-        let Some(secured) = &self.0 else { return };
+        let metrics = self.0.as_ref().map(|secured| secured.metrics.clone()).unwrap_or_default();
         let registry = registry.sub_registry_with_prefix("tls");
-        registry.register("certificate_expiry_timestamp_seconds", "When the one in use ends", secured.expiry.clone());
-        registry.register(
-            "files_refused",
-            "1 while the files are bad and older ones serve",
-            secured.is_refused.clone(),
-        );
-        registry.register("failed_handshakes", "Clients that failed to set up TLS", secured.failed_handshakes.clone());
+        registry.register("certificate_expiry_timestamp_seconds", "When the one in use ends", metrics.expiry);
+        registry.register("files_refused", "1 while the files are bad and older ones serve", metrics.is_refused);
+        registry.register("failed_handshakes", "Clients that failed to set up TLS", metrics.failed_handshakes);
     }
 
     /// Takes a bounded time. A failure is logged and counted here.
@@ -96,7 +99,7 @@ impl Acceptor {
             // Load balancers probe so, and browsers open connections that they never use.
             Err(error @ (HandshakeError::Left | HandshakeError::Slow)) => debug!(%client, port, "{error}"),
             Err(error) => {
-                secured.failed_handshakes.inc();
+                secured.metrics.failed_handshakes.inc();
                 warn!(%client, port, %error, "a TLS handshake failed");
             }
         }
@@ -110,9 +113,10 @@ impl Acceptor {
     }
 
     /// Reloads whenever the files have changed. It compares their bytes, since they may be swapped behind a link.
-    pub async fn watch(self) {
-        while let Some(secured) = self.0.clone() {
-            sleep(WATCH_INTERVAL).await;
+    pub async fn watch(self, stop: CancellationToken) {
+        while let Some(secured) = self.0.clone()
+            && stop.run_until_cancelled(sleep(WATCH_INTERVAL)).await.is_some()
+        {
             let _logged = tokio::task::spawn_blocking(move || secured.reload(false)).await;
         }
     }
@@ -153,7 +157,7 @@ impl Secured {
             Ok(()) => info!("reloaded the TLS certificate from {}", self.files.certificate.display()),
             Err(error) => error!("keeping the TLS certificate that is in use: {error}"),
         }
-        self.is_refused.set(outcome.is_err().into());
+        self.metrics.is_refused.set(outcome.is_err().into());
         outcome
     }
 
@@ -162,7 +166,7 @@ impl Secured {
         if has_expired(&fresh) && !has_expired(&self.loaded.read()) {
             return Err(contents.certificate.error(Fault::Expired));
         }
-        self.expiry.set(fresh.expires);
+        self.metrics.expiry.set(fresh.expires);
         *self.loaded.write() = fresh;
         Ok(())
     }

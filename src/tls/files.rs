@@ -59,7 +59,7 @@ pub(super) enum Fault {
 #[derive(Clone, PartialEq)]
 pub(super) struct Pem {
     path: PathBuf,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 /// What [`Files`] held at one moment.

@@ -3,6 +3,7 @@
 mod acceptor;
 mod files;
 mod stream;
+mod trust;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use rustls::crypto::CryptoProvider;
 pub use acceptor::{Accepted, Acceptor};
 pub use files::{Files, TlsError};
 pub use stream::Stream;
+pub use trust::{Connector, Trust};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger build")]
 pub fn provider() -> Arc<CryptoProvider> {

@@ -52,10 +52,18 @@ fn every_view_works_in_chromium() {
     furnish(&node);
     let _consumer = Dialogue::<Value>::start(script("steady_consumer.py").args([&node.kafka(), MARKUP, "odd"]));
 
+    let secured = Node::options().admin("sesame").start();
+    secured.run(&["apply", &format!("{CONSOLE}/tests/furnished.toml")]).success();
+    secured.run_with_input(&["user", "add", "ann"], b"open").success();
+    secured.run(&["acl", "grant", "ann", "read", "--topic", "numbers"]).success();
+    secured.run(&["acl", "grant", "ann", "write", "--topic", "odd"]).success();
+    secured.run_with_input(&["produce", "numbers"], b"seven").success();
+
     let console = Path::new(CONSOLE);
     assert!(console.join("node_modules").exists(), "Playwright is missing: run tests/run once to install it");
     let mut command = Command::new("node");
-    let mut browser = Dialogue::start(command.arg(console.join("tests/main.js")).args([bare[1].url(), node.url()]));
+    let mut browser =
+        Dialogue::start(command.arg(console.join("tests/main.js")).args([bare[1].url(), node.url(), secured.url()]));
     loop {
         match browser.receive() {
             Cue::Proceed => {}

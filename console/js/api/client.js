@@ -1,6 +1,6 @@
 // The calls to the node's JSON API. URLs are relative, so that the console works under a proxy's prefix.
 
-/** @import { Draft, Group, Outcome, Page, Receipt, Status } from "./shapes.js" */
+/** @import { Acl, Draft, Group, Outcome, Page, Receipt, Status, User } from "./shapes.js" */
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
 /** How long the node may hold a call that waits for records. */
@@ -13,6 +13,10 @@ const STATUS_PATIENCE_MS = 8000;
 const SKEW_MS_MIN = 3000;
 
 let skewMs = 0;
+/** Once it is, nothing more is asked: the browser would ask for a password each time. */
+let isShutOut = false;
+
+export const needsSignIn = () => isShutOut;
 
 /** The time by the node's clock, which stamps the records that the console compares it with. */
 export const now = () => Date.now() + skewMs;
@@ -43,7 +47,10 @@ export const wholeRecordUrl = (topic, partition, offset) =>
  * @param {{ query?: Query, body?: object, signal?: AbortSignal, patienceMs?: number }} options
  */
 async function call(path, { query = {}, body, signal, patienceMs = PATIENCE_MS } = {}) {
+  if (isShutOut) throw new Refusal("You are not signed in.");
   const url = new URL(["api", ...path].map(encodeURIComponent).join("/"), document.baseURI);
+  // The page's address may have them, and `fetch` refuses that.
+  Object.assign(url, { username: "", password: "" });
   for (const [name, value] of Object.entries(query)) {
     if (value !== null && value !== undefined) url.searchParams.set(name, String(value));
   }
@@ -56,6 +63,7 @@ async function call(path, { query = {}, body, signal, patienceMs = PATIENCE_MS }
   const ahead = Date.parse(response.headers.get("date") ?? "") - Date.now();
   skewMs = Math.abs(ahead) > SKEW_MS_MIN ? ahead : 0;
   if (response.ok) return response.json();
+  isShutOut ||= response.status === 401;
   const refusal = await response.json().catch(() => null);
   const message = refusal?.error?.message ?? `The answer was HTTP ${response.status}.`;
   throw response.status === 429 || response.status >= 500 ? new Error(message) : new Refusal(message);
@@ -66,6 +74,10 @@ export const api = {
   status: () => call(["status"], { patienceMs: STATUS_PATIENCE_MS }),
   /** @type {(signal: AbortSignal) => Promise<{ groups: Group[], omitted: number, unread: string | null }>} */
   groups: (signal) => call(["groups"], { signal }),
+  /** @type {(signal: AbortSignal) => Promise<{ users: User[] }>} */
+  users: (signal) => call(["users"], { signal }),
+  /** @type {(signal: AbortSignal) => Promise<{ acls: Acl[] }>} */
+  acls: (signal) => call(["acls"], { signal }),
   /** @type {(topic: string, query: Query, signal?: AbortSignal) => Promise<Page>} */
   records: (topic, query, signal) => call(["topics", topic, "records"], { query, signal }),
   /** @type {(topic: string, draft: Draft) => Promise<Omit<Receipt, "ticket">>} */

@@ -12,6 +12,8 @@ export type Status = {
   topics: Topic[];
   models: Model[];
   pipelines: Pipeline[];
+  /** Without a `user`, the node is open to all. */
+  visitor: { user: string | null; admin: boolean };
 };
 
 export type Member = {
@@ -31,13 +33,16 @@ export type Topic = {
   name: string;
   partitions: number;
   replication: number;
-  retention: string;
+  /** Like `bytes`, it is missing for a user who may not see it. */
+  retention?: string;
   offline: number;
   under_replicated: number;
   records: number;
-  bytes: number;
+  bytes: number | null;
   appended: number;
   internal: boolean;
+  readable: boolean;
+  writable: boolean;
 };
 
 export type Task = "generate" | "classify" | "embed";
@@ -107,7 +112,7 @@ export type Page = {
 
 export type Draft = { key?: string; value: string; headers: { name: string; value: string }[]; partition?: number };
 
-export type Receipt = { partition: number; offset: number; ticket: string };
+export type Receipt = { partition: number; offset: number; ticket?: string };
 
 export type Outcome = {
   outcome: "result" | "dead_letter" | "dropped" | "pending";
@@ -120,9 +125,29 @@ export type Group = {
   id: string;
   state: string;
   pipeline: string | null;
-  members: { id: string; client_id: string }[];
+  protocol?: string;
+  assignor?: string;
+  members: { id: string; client_id: string; instance_id?: string; assignment?: Record<string, number[]> }[];
   lag: number | null;
   offsets: { topic: string; partition: number; committed: number; end: number | null; lag: number | null }[];
+};
+
+export type User = {
+  name: string;
+  admin: boolean;
+  has_password: boolean;
+  keys: { id: string; label: string; created: string }[];
+  quota: { producer_byte_rate: number | null; consumer_byte_rate: number | null };
+};
+
+export type Acl = {
+  principal: string;
+  permission: "allow" | "deny";
+  operation: string;
+  resource: string;
+  name: string;
+  pattern: "literal" | "prefixed";
+  host: string;
 };
 
 /** The value of a pipeline's result. */
@@ -152,4 +177,7 @@ export type Happening = {
   model?: string;
   pipeline?: string;
   member?: number;
+  user?: string;
+  acl?: string;
+  principal?: string;
 };

@@ -81,6 +81,9 @@ export const empty = (picture, title, advice, ...commands) =>
     commands.map((it) => h("code.command", it)),
   );
 
+/** @param {string} need What the user lacks. */
+export const barred = (need) => empty("lock", "Not for this user", `This takes ${need}.`);
+
 export const loading = () => h("p.loading", "Loading…");
 
 /** @type {(kind: string, section: string) => Child} */
@@ -89,6 +92,7 @@ export const missing = (kind, section) =>
 
 /** A command that reaches this node, wherever it is. */
 export function command(/** @type {string} */ words) {
-  const url = new URL(".", document.baseURI).href.slice(0, -1);
+  const { origin, pathname } = new URL(".", document.baseURI);
+  const url = origin + pathname.slice(0, -1);
   return url === "http://127.0.0.1:8092" ? words : `${words} --url ${url}`;
 }

@@ -2,9 +2,10 @@
 
 import { h } from "../dom/sketch.js";
 import { Latest } from "../state/latest.js";
+import { mayRead } from "../state/watch.js";
 import { clock, instant, sentence } from "../text/format.js";
 import { parse } from "../text/json.js";
-import { command, empty, link, loading, problem } from "./blocks.js";
+import { barred, command, empty, link, loading, problem } from "./blocks.js";
 
 /** @import { Happening } from "../api/shapes.js" */
 /** @import { Filter } from "./table.js" */
@@ -19,10 +20,10 @@ function toneOf(type) {
 }
 
 /** @param {Happening} event */
-function subjectOf({ pipeline, model, topic, member }) {
+function subjectOf({ pipeline, model, topic, member, user, acl, principal }) {
   if (pipeline) return link("pipelines", pipeline);
   if (topic) return link("topics", topic);
-  return model ?? (member !== undefined && `node ${member}`);
+  return model ?? user ?? acl ?? principal ?? (member !== undefined && `node ${member}`);
 }
 
 export class EventList {
@@ -38,6 +39,7 @@ export class EventList {
 
   /** @param {Filter} [filter] */
   draw(filter) {
+    if (!mayRead(EVENTS_TOPIC)) return barred(`the right to read ${EVENTS_TOPIC}`);
     const { entries, error } = this.#latest;
     if (!entries?.length) {
       const none = empty(

@@ -5,6 +5,7 @@ import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
 import { href } from "../route.js";
 import { rest } from "../state/pace.js";
+import { mayRead } from "../state/watch.js";
 import { plural } from "../text/format.js";
 import { answer } from "./answer.js";
 import { badge, card, problem } from "./blocks.js";
@@ -66,7 +67,8 @@ export class Trial {
     const sent = { receipt, answer: /** @type {Child} */ (null), error: "" };
     this.#sent = sent;
     let { ticket } = receipt;
-    while (this.#sent === sent && !sent.answer && !signal.aborted) {
+    if (!ticket) sent.answer = h("p.absent", "The record is stored. This user may not read its outcome.");
+    while (ticket && this.#sent === sent && !sent.answer && !signal.aborted) {
       try {
         const outcome = await api.outcome(pipeline, ticket, signal);
         ticket = outcome.ticket;
@@ -89,7 +91,7 @@ export class Trial {
     const kind = pipeline.format === "text" ? "Plain text" : "JSON";
     const hint = pipeline.prompt ? [`${kind}, for the prompt `, h("code", pipeline.prompt)] : kind;
     const onclick = () => this.#form.fill(() => latestValue(pipeline.input));
-    const copy = h("button.button", { type: "button", onclick }, "Use the latest input");
+    const copy = mayRead(pipeline.input) && h("button.button", { type: "button", onclick }, "Use the latest input");
     const form = this.#form.draw(task ? example(pipeline, task) : "", [copy, h("small", hint)]);
     const outcome = h("div.outcome", { role: "status", "aria-label": "Answer" }, this.#outcome(pipeline));
     return card("Send a record", null, h("div.trial", form, outcome));

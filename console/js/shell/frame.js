@@ -1,7 +1,8 @@
 // What surrounds every view: the navigation, and the banner that says when the node is in trouble.
 
+import { needsSignIn } from "../api/client.js";
 import { h } from "../dom/sketch.js";
-import { prose } from "../parts/blocks.js";
+import { prose, tag } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
 import { href } from "../route.js";
 import { watch } from "../state/watch.js";
@@ -25,6 +26,7 @@ export function frame(route, view) {
       "header.side",
       h("a.brand", { href: href("overview") }, h("img", { src: "console/mark.svg", alt: "" }), "fatwood"),
       navigation(route),
+      visitor(),
       h("div.side-foot", connection(), tools()),
     ),
     h("main", { tabindex: -1 }, banner(), content),
@@ -34,10 +36,18 @@ export function frame(route, view) {
 
 /** @param {Route} route */
 function navigation(route) {
-  const links = SECTIONS.map(({ id, title }) =>
+  const sections = SECTIONS.filter((it) => !it.isForAdmins || watch.status?.visitor.admin);
+  const links = sections.map(({ id, title }) =>
     h("a", { href: href(id), "aria-current": id === route.section ? "page" : undefined }, icon(id), title),
   );
   return h("nav", { "aria-label": "Sections" }, links);
+}
+
+function visitor() {
+  const { user, admin } = watch.status?.visitor ?? {};
+  return (
+    user && h("div.visitor", { title: `Signed in as ${user}` }, icon("users"), h("bdi", user), admin && tag("admin"))
+  );
 }
 
 function connection() {
@@ -69,6 +79,8 @@ function banner() {
   const { status, error, time } = watch;
   /** @type {(title: string, text: Child) => Child} */
   const alert = (title, text) => h("div.banner", { role: "alert" }, icon("warning"), h("p", h("b", title), " ", text));
+  const again = h("button.button", { onclick: () => location.reload() }, "Sign in");
+  if (needsSignIn()) return alert("You are not signed in.", again);
   if (error) return alert(error, `${status ? `This is how things stood at ${clock(time)}. ` : ""}Trying again.`);
   return status?.cluster.majority === false && alert("This node has no majority.", prose(status.cluster.summary));
 }

@@ -10,10 +10,11 @@ import { pipelineView } from "../views/pipeline.js";
 import { pipelinesView } from "../views/pipelines.js";
 import { topicView } from "../views/topic.js";
 import { topicsView } from "../views/topics.js";
+import { usersView } from "../views/users.js";
 
 /** @import { View } from "../route.js" */
 
-/** @type {{ id: string, title: string, view: View, item?: View }[]} */
+/** @type {{ id: string, title: string, view: View, item?: View, isForAdmins?: boolean }[]} */
 export const SECTIONS = [
   { id: "overview", title: "Overview", view: overviewView },
   { id: "pipelines", title: "Pipelines", view: pipelinesView, item: pipelineView },
@@ -23,4 +24,5 @@ export const SECTIONS = [
   { id: "groups", title: "Groups", view: groupsView },
   { id: "nodes", title: "Nodes", view: nodesView },
   { id: "events", title: "Events", view: eventsView },
+  { id: "users", title: "Users", view: usersView, isForAdmins: true },
 ];

@@ -69,8 +69,11 @@ export function past(pipelines) {
   return points.sort((a, b) => a.time - b.time);
 }
 
-/** @param {Pipeline[]} pipelines As they are now. */
-export function note(pipelines) {
+/**
+ * @param {Pipeline[]} pipelines As they are now.
+ * @param {boolean} mayRecall Without that, the charts start when the page does.
+ */
+export function note(pipelines, mayRecall) {
   const time = now();
   needsRecall ||= time - latest > GAP_MS;
   // One moment is kept of each step, and the newest follows the present.
@@ -79,7 +82,7 @@ export function note(pipelines) {
   latest = time;
   for (const old of moments.keys()) if (old < time - SPAN_MS) moments.delete(old);
 
-  if (needsRecall && pipelines.length) {
+  if (needsRecall && mayRecall && pipelines.length) {
     needsRecall = false;
     recall().then(redraw, () => {
       needsRecall = true;

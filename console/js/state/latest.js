@@ -25,7 +25,9 @@ export class Latest {
     repeat(REST_MS, signal, async () => {
       if (!watch.status || watch.error) return;
       const names = choose(watch.status);
-      const topics = watch.status.topics.filter((topic) => topic.records > 0 && names.includes(topic.name));
+      const topics = watch.status.topics.filter(
+        (topic) => topic.readable && topic.records > 0 && names.includes(topic.name),
+      );
       let error = "";
       for (const { name, appended, records } of topics) {
         await this.#refresh(name, `${appended} ${records}`, limit, signal).catch((cause) => {

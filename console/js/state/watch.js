@@ -27,7 +27,7 @@ export function startWatching() {
     try {
       const status = await api.status();
       Object.assign(watch, { status, time: now(), error: "" });
-      note(status.pipelines);
+      note(status.pipelines, mayRead("fatwood.metrics"));
       const time = performance.now();
       readings = readings.filter(
         (reading, index) => index === readings.length - 1 || time - reading.time < RATE_SPAN_MS,
@@ -50,6 +50,12 @@ export function topicRate(topic) {
   const records = (last.appended.get(topic) ?? 0) - (first.appended.get(topic) ?? 0);
   return (Math.max(records, 0) * 1000) / (last.time - first.time);
 }
+
+/**
+ * An admin may also read a topic that has yet to be made.
+ * @param {string} topic
+ */
+export const mayRead = (topic) => Boolean(watch.status?.visitor.admin || named(watch.status?.topics, topic)?.readable);
 
 /**
  * @template {{ name: string }} T

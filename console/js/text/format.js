@@ -33,8 +33,9 @@ export function duration(ms) {
   return ms < 999.5 ? `${short(ms)} ms` : `${short(ms / 1000)} s`;
 }
 
-/** @param {number} bytes */
+/** @param {Figure} bytes */
 export function size(bytes) {
+  if (typeof bytes !== "number") return UNKNOWN;
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
   return power === 0 ? `${bytes} B` : `${(bytes / 1024 ** power).toFixed(1)} ${"KMGT"[power - 1]}iB`;
 }
@@ -61,9 +62,9 @@ export const sentence = (name) => name.charAt(0).toUpperCase() + name.slice(1).r
 
 /**
  * "7days" as "7 days".
- * @param {string} text
+ * @param {string | undefined} text
  */
-export const period = (text) => text.replace(/(\d)(?=[a-z])/g, "$1 ");
+export const period = (text) => text?.replace(/(\d)(?=[a-z])/g, "$1 ") ?? UNKNOWN;
 
 /** @param {number[]} values */
 export const sum = (values) => values.reduce((total, value) => total + value, 0);

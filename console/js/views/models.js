@@ -12,7 +12,7 @@ import { count, rate } from "../text/format.js";
 /** @type {View} */
 export function modelsView() {
   const advice = "Name a Hugging Face model or a folder in a manifest, and apply it:";
-  return ({ models, pipelines }) => [
+  return ({ models, pipelines, visitor }) => [
     heading("Models", "Each runs on every device of the nodes that need it."),
     models.map((model) =>
       modelCard(
@@ -21,7 +21,12 @@ export function modelsView() {
       ),
     ),
     models.length === 0 &&
-      h("div.card", empty("models", "No models yet", advice, command("fatwood apply manifest.toml"))),
+      h(
+        "div.card",
+        visitor.admin
+          ? empty("models", "No models yet", advice, command("fatwood apply manifest.toml"))
+          : empty("lock", "No models to show", "A model shows with the pipelines that use it."),
+      ),
   ];
 }
 

@@ -9,9 +9,9 @@ import { count, plural, size, sum } from "../text/format.js";
 
 /** @type {View} */
 export function nodesView() {
-  return ({ cluster, nodes, topics }) => {
+  return ({ cluster, nodes, topics, visitor }) => {
     /** @param {"partitions" | "offline" | "under_replicated" | "bytes" | "records"} name */
-    const total = (name) => sum(topics.map((topic) => topic[name]));
+    const total = (name) => sum(topics.map((topic) => topic[name] ?? 0));
     const up = nodes.filter((node) => node.state === "up").length;
     const standing = cluster.settled ? badge("settled", "good") : badge("not settled", "warn");
     const advice =
@@ -34,12 +34,16 @@ export function nodesView() {
           count(total("partitions")),
           `${total("offline")} offline, ${total("under_replicated")} under-replicated`,
         ),
-        tile("Stored", size(total("bytes")), `in ${plural(total("records"), "record")}`),
+        tile(
+          "Stored",
+          size(topics.some((it) => it.bytes === null) ? null : total("bytes")),
+          `in ${plural(total("records"), "record")}`,
+        ),
       ),
       h(
         "div.gallery",
         nodes.toSorted((a, b) => a.id - b.id).map((node) => nodeCard(node, node === nodes[0])),
-        nodes.length === 1 && h("div.card", growth),
+        nodes.length === 1 && visitor.admin && h("div.card", growth),
       ),
       h("small", `Cluster ${cluster.id}`),
     ];

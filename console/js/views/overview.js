@@ -2,11 +2,12 @@
 
 import { h } from "../dom/sketch.js";
 import { badge, card, heading, prose } from "../parts/blocks.js";
-import { EventList } from "../parts/event-list.js";
+import { EVENTS_TOPIC, EventList } from "../parts/event-list.js";
 import { flow } from "../parts/flow.js";
 import { Gauges } from "../parts/gauges.js";
 import { Filter } from "../parts/table.js";
 import { href } from "../route.js";
+import { mayRead } from "../state/watch.js";
 import { plural } from "../text/format.js";
 import { noPipelines } from "./pipelines.js";
 
@@ -32,8 +33,8 @@ export function overviewView(_, signal) {
     );
     return [
       heading("Overview", prose(cluster.summary), verdict(status)),
-      pipelines.length ? [tiles, picture, charts] : card("Flow", h("small", census(status)), noPipelines()),
-      card("Recent events", h("a", { href: href("events") }, "All events"), events.draw()),
+      pipelines.length ? [tiles, picture, charts] : card("Flow", h("small", census(status)), noPipelines(status)),
+      mayRead(EVENTS_TOPIC) && card("Recent events", h("a", { href: href("events") }, "All events"), events.draw()),
     ];
   };
 }

@@ -44,10 +44,10 @@ export function pipelineView({ name }, signal) {
     const onclick = () => give(isPaused ? "resume" : "pause");
     const toggle = h("button.button", { onclick }, isPaused ? [icon("play"), "Resume"] : [icon("pause"), "Pause"]);
     return [
-      heading([name, badge(state)], route, toggle),
+      heading([name, badge(state)], route, status.visitor.admin && toggle),
       problem(error || causeOf(pipeline)),
       tiles,
-      trial.draw(pipeline, model?.task),
+      (status.visitor.admin || named(status.topics, input)?.writable) && trial.draw(pipeline, model?.task),
       charts,
       card("Dead letters", h("a", { href: href("topics", dead_letter) }, `Browse ${dead_letter}`), letters.draw()),
       h("div.pair", card("Runners", null, runners(pipeline)), card("Definition", null, definition(pipeline, model))),

@@ -12,17 +12,20 @@ import { count, duration, rate } from "../text/format.js";
 /** @import { Pipeline, Status } from "../api/shapes.js" */
 /** @import { View } from "../route.js" */
 
-export const noPipelines = () =>
-  empty(
-    "pipelines",
-    "No pipelines yet",
-    [
-      "A pipeline answers each record of a topic with a model. Declare one in a manifest and apply it, or start a node with ",
-      h("code", "fatwood demo"),
-      " to see two at work.",
-    ],
-    command("fatwood apply manifest.toml"),
-  );
+/** @param {Status} status */
+export const noPipelines = ({ visitor }) =>
+  !visitor.admin
+    ? empty("lock", "No pipelines to show", "A pipeline shows to users who may see all three of its topics.")
+    : empty(
+        "pipelines",
+        "No pipelines yet",
+        [
+          "A pipeline answers each record of a topic with a model. Declare one in a manifest and apply it, or start a node with ",
+          h("code", "fatwood demo"),
+          " to see two at work.",
+        ],
+        command("fatwood apply manifest.toml"),
+      );
 
 /** @type {View} */
 export function pipelinesView() {
@@ -36,7 +39,7 @@ export function pipelinesView() {
         "Each gives every record of its input exactly one outcome.",
         filter.draw("Filter pipelines"),
       ),
-      h("div.card", pipelines.length ? pipelineTable(shown, status) : noPipelines()),
+      h("div.card", pipelines.length ? pipelineTable(shown, status) : noPipelines(status)),
     ];
   };
 }

@@ -3,13 +3,13 @@
 import { api } from "../api/client.js";
 import { h } from "../dom/sketch.js";
 import { gist } from "../parts/answer.js";
-import { card, command, empty, heading, link, loading, missing, problem, tag } from "../parts/blocks.js";
+import { barred, card, command, empty, heading, link, loading, missing, problem, tag } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
 import { RecordList } from "../parts/record-list.js";
 import { SendForm } from "../parts/send-form.js";
 import { href } from "../route.js";
 import { Feed } from "../state/feed.js";
-import { named, topicRate } from "../state/watch.js";
+import { mayRead, named, topicRate } from "../state/watch.js";
 import { preview } from "../text/bytes.js";
 import { clock, period, plural, rate, size } from "../text/format.js";
 import { ailments } from "./topics.js";
@@ -41,8 +41,12 @@ export function topicView({ name, query }, signal) {
     const sought = feed.entries?.find((it) => String(it.offset) === offset);
     if (sought) list.choose(sought);
   };
-  if (offset) feed.seek(offset).then(chooseSought);
-  else feed.tail();
+  let hasBegun = false;
+  const begin = () => {
+    hasBegun = true;
+    if (offset) feed.seek(offset).then(chooseSought);
+    else feed.tail();
+  };
 
   let receipt = "";
   const form = new SendForm(async (draft) => {
@@ -51,6 +55,7 @@ export function topicView({ name, query }, signal) {
     receipt = `Written to partition ${place.partition}, offset ${place.offset}.`;
   });
   return (status) => {
+    if (!hasBegun && mayRead(name)) begin();
     const topic = named(status.topics, name);
     if (!topic) return missing("topic", "topics");
     const toolbar = h("header.toolbar", seeker(topic, partition, offset), pager(feed));
@@ -61,18 +66,28 @@ export function topicView({ name, query }, signal) {
         : !feed.error && loading();
     return [
       heading([name, topic.internal && tag("internal"), ailments(topic)], summary(topic), neighbours(name, status)),
-      h("section.card", { "aria-label": "Browser" }, toolbar, problem(feed.error), records),
-      !topic.internal && card("Send a record", null, form.draw("", h("small", { role: "status" }, receipt))),
+      h(
+        "section.card",
+        { "aria-label": "Browser" },
+        topic.readable ? [toolbar, problem(feed.error), records] : barred(`the right to read ${name}`),
+      ),
+      topic.writable && card("Send a record", null, form.draw("", h("small", { role: "status" }, receipt))),
     ];
   };
 }
 
 /** @param {Topic} topic */
 function summary({ name, records, bytes, partitions, retention }) {
-  const kept = retention === "forever" ? "kept forever" : `kept for ${period(retention)}`;
-  return [plural(records, "record"), size(bytes), plural(partitions, "partition"), kept, rate(topicRate(name))].join(
-    " · ",
-  );
+  const kept = retention === "forever" ? "kept forever" : retention && `kept for ${period(retention)}`;
+  return [
+    plural(records, "record"),
+    bytes !== null && size(bytes),
+    plural(partitions, "partition"),
+    kept,
+    rate(topicRate(name)),
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 /**
@@ -101,8 +116,8 @@ function neighbours(topic, { pipelines }) {
 }
 
 /** @param {Topic} topic */
-function nothing({ name, records, internal }) {
-  if (records > 0 || internal) return empty("topics", "No records here", "New ones appear while the tail is live.");
+function nothing({ name, records, writable }) {
+  if (records > 0 || !writable) return empty("topics", "No records here", "New ones appear while the tail is live.");
   return empty(
     "topics",
     "No records yet",

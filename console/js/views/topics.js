@@ -12,16 +12,24 @@ import { count, period, rate, size } from "../text/format.js";
 /** @type {View} */
 export function topicsView() {
   const filter = new Filter();
-  return ({ topics }) => {
+  return ({ topics, visitor }) => {
     const shown = topics.filter((it) => filter.admits(it.name));
     const advice = "Any Kafka producer can make one, and so can this:";
     const own = topics.some((it) => !it.internal)
       ? topicTable(shown.filter((it) => !it.internal))
-      : empty("topics", "No topics yet", advice, command("echo hello | fatwood produce greetings"));
+      : !visitor.admin
+        ? empty(
+            "lock",
+            "No topics to show",
+            "An admin can grant rights like this:",
+            `fatwood acl grant ${visitor.user} read --topic NAME`,
+          )
+        : empty("topics", "No topics yet", advice, command("echo hello | fatwood produce greetings"));
     return [
       heading("Topics", "The logs that Kafka clients and pipelines read and write.", filter.draw("Filter topics")),
       h("section.card", { "aria-label": "Topics" }, own),
-      card("Internal topics", h("small", "Written by Fatwood itself"), topicTable(shown.filter((it) => it.internal))),
+      topics.some((it) => it.internal) &&
+        card("Internal topics", h("small", "Written by Fatwood itself"), topicTable(shown.filter((it) => it.internal))),
     ];
   };
 }

@@ -8,11 +8,13 @@ mod models;
 mod page;
 mod probe;
 mod process;
+mod screen;
 mod table;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_TYPE, VARY};
@@ -28,6 +30,7 @@ use self::probe::Probe;
 use self::table::Table;
 use super::observer::{Observer, Reading, Share};
 use super::outlook::Outlook;
+use crate::auth::Pass;
 use crate::browse::Browser;
 use crate::cluster::catalog::Catalog;
 use crate::coordinator::Coordinator;
@@ -55,7 +58,11 @@ impl Exporter {
     }
 }
 
-pub async fn scrape(State(exporter): State<Arc<Exporter>>, headers: HeaderMap) -> impl IntoResponse {
+pub async fn scrape(
+    State(exporter): State<Arc<Exporter>>,
+    pass: Extension<Pass>,
+    headers: HeaderMap,
+) -> impl IntoResponse {
     let (groups, memory) = tokio::join!(Groups::read(&exporter), exporter.memory.read(PATIENCE));
     let observer = &exporter.observer;
     let outlook = Outlook::of(&observer.metadata);
@@ -73,7 +80,8 @@ pub async fn scrape(State(exporter): State<Arc<Exporter>>, headers: HeaderMap) -
     models::add(&mut read, &share.models, &memory.unwrap_or_default());
 
     let format = Format::asked_in(&headers);
-    ([(CONTENT_TYPE, format.content_type()), (VARY, "accept")], format.write([&exporter.counted, &read]))
+    let page = screen::screened(format.write([&exporter.counted, &read]), &pass, &outlook.catalog);
+    ([(CONTENT_TYPE, format.content_type()), (VARY, "accept")], page)
 }
 
 fn add_cluster(registry: &mut Registry, outlook: &Outlook, observer: &Observer) {

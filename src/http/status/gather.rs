@@ -10,7 +10,8 @@ use tokio::time::sleep;
 
 use super::survival::Survival;
 use super::{
-    ClusterStatus, MemberStatus, ModelStatus, NodeState, NodeStatus, PipelineStatus, Runners, Status, TopicStatus,
+    ClusterStatus, MemberStatus, ModelStatus, NodeState, NodeStatus, PipelineStatus, Runners, Settings, Status,
+    TopicStatus, Visitor,
 };
 use crate::cluster::NodeId;
 use crate::cluster::catalog::{Catalog, Model, Pipeline, Topic};
@@ -63,11 +64,14 @@ impl Observer {
                 settled: outlook.unsettled().is_none(),
                 spare_nodes: survival.spare_nodes(),
                 summary: survival.to_string(),
+                unnamed_summary: survival.unnamed().to_string(),
             },
             nodes: self.members(&outlook),
             topics,
             models: catalog.models.values().map(|model| survey.model(model)).collect(),
             pipelines: catalog.pipelines.values().map(|pipeline| survey.pipeline(catalog, pipeline)).collect(),
+            tls: self.tls,
+            visitor: Visitor::default(),
         }
     }
 
@@ -135,13 +139,15 @@ impl Survey<'_> {
         let groups = self.outlook.partitions_of(topic);
         TopicStatus {
             name: topic.name.clone(),
-            settings: topic.settings,
+            settings: Settings::Whole(topic.settings),
             offline: groups.iter().filter(|group| group.leader.is_none()).count() as u32,
             under_replicated: groups.iter().filter(|group| group.is_under_replicated()).count() as u32,
             records: sizes.iter().map(|size| size.figures.records).sum(),
-            bytes: sizes.iter().map(|size| size.figures.bytes).sum(),
+            bytes: Some(sizes.iter().map(|size| size.figures.bytes).sum()),
             appended: sizes.iter().map(|size| size.end).sum(),
             internal: topic.name.is_internal(),
+            readable: true,
+            writable: !topic.name.is_internal(),
         }
     }
 

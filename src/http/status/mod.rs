@@ -1,6 +1,7 @@
 //! A snapshot of the whole cluster: its nodes, topics, models and pipelines. The field names are the JSON keys.
 
 mod gather;
+mod screen;
 mod survival;
 mod text;
 
@@ -10,6 +11,7 @@ use fatwood_engine::{ModelStats, PAGE_TOKENS, Task};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use self::text::table;
 use crate::cluster::NodeId;
 use crate::manifest::{Format, HostPort, Name, TopicSettings};
 use crate::pipeline::{Durations, RECENT_SECONDS, Tally};
@@ -24,6 +26,19 @@ pub struct Status {
     pub topics: Vec<TopicStatus>,
     pub models: Vec<ModelStatus>,
     pub pipelines: Vec<PipelineStatus>,
+    /// Whether the ports of the node that answers speak TLS.
+    #[serde(default)]
+    pub tls: bool,
+    #[serde(default)]
+    pub visitor: Visitor,
+}
+
+/// Whoever asked.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Visitor {
+    /// `None` on a node that is open to all.
+    pub user: Option<String>,
+    pub admin: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,6 +52,9 @@ pub struct ClusterStatus {
     pub spare_nodes: usize,
     /// The same in a sentence, with the nodes that it hangs on.
     pub summary: String,
+    /// The summary, with no topic named.
+    #[serde(skip)]
+    unnamed_summary: String,
 }
 
 /// What a node knows of itself before it has heard from any other.
@@ -79,19 +97,51 @@ pub enum NodeState {
 pub struct TopicStatus {
     pub name: Name,
     #[serde(flatten)]
-    pub settings: TopicSettings,
+    pub settings: Settings,
     /// How many partitions are not being served.
     pub offline: u32,
     /// How many are served, but have a replica that is down or behind.
     pub under_replicated: u32,
     /// These three count one replica of each partition.
     pub records: i64,
-    pub bytes: u64,
+    pub bytes: Option<u64>,
     /// All the records that it has ever taken.
     #[serde(default)]
     pub appended: i64,
     #[serde(default)]
     pub internal: bool,
+    /// By whoever asked.
+    #[serde(default)]
+    pub readable: bool,
+    #[serde(default)]
+    pub writable: bool,
+}
+
+/// As much of a topic's settings as a user may see.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Settings {
+    Shape(Shape),
+    Whole(TopicSettings),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shape {
+    partitions: u32,
+    replication: u8,
+}
+
+impl Settings {
+    pub fn partitions(self) -> u32 {
+        match self {
+            Settings::Shape(Shape { partitions, .. }) | Settings::Whole(TopicSettings { partitions, .. }) => partitions,
+        }
+    }
+
+    pub fn whole(self) -> Option<TopicSettings> {
+        if let Settings::Whole(whole) = self { Some(whole) } else { None }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

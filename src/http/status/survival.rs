@@ -51,6 +51,16 @@ impl Survival {
         }
     }
 
+    /// For a user who may not know of every topic.
+    pub fn unnamed(self) -> Survival {
+        match self {
+            Survival::Exposed { needed, partitions, .. } => {
+                Survival::Exposed { needed, partitions, unreplicated: None }
+            }
+            other => other,
+        }
+    }
+
     pub fn spare_nodes(&self) -> usize {
         if let Survival::Spare(count) = self { *count } else { 0 }
     }

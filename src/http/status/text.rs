@@ -54,9 +54,11 @@ fn topic(topic: &TopicStatus) -> [String; 5] {
     let counts = [(topic.offline, "offline"), (topic.under_replicated, "under-replicated")];
     let notes =
         join(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")), ", ");
-    let count = topic.settings.partitions;
+    let count = topic.settings.partitions();
     let partitions = if notes.is_empty() { count.to_string() } else { format!("{count} ({notes})") };
-    cells([&topic.name, &partitions, &topic.records, &ByteSize(topic.bytes), &String::from(topic.settings.retention)])
+    let size = join(topic.bytes.map(ByteSize), "");
+    let retention = join(topic.settings.whole().map(|whole| String::from(whole.retention)), "");
+    cells([&topic.name, &partitions, &topic.records, &size, &retention])
 }
 
 fn model(model: &ModelStatus, is_alone: bool) -> [String; 6] {
@@ -89,7 +91,7 @@ fn cells<const N: usize>(values: [&dyn Display; N]) -> [String; N] {
 }
 
 /// Writes nothing for a table without rows, or for a column without values.
-fn table<const N: usize>(
+pub fn table<const N: usize>(
     f: &mut fmt::Formatter,
     head: [&str; N],
     rows: impl Iterator<Item = [String; N]>,

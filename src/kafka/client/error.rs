@@ -12,6 +12,14 @@ use crate::kafka::wire::{DecodeError, ErrorCode, FrameError};
 pub enum ClientError {
     #[error("cannot reach a Kafka listener at {address}: {cause}")]
     Connect { address: String, cause: io::Error },
+    #[error("cannot set up TLS with {address}: {cause}")]
+    Tls { address: String, cause: io::Error },
+    #[error("the Kafka port refused to sign in: {0}")]
+    SignIn(String),
+    #[error("this user lacks the right to do that with topic {0:?}; an admin can grant it with `fatwood acl grant`")]
+    Denied(String),
+    #[error("this user may write to no topic; an admin can grant that with `fatwood acl grant`")]
+    NoWriter,
     #[error("no topic {0:?}")]
     UnknownTopic(String),
     #[error("the node refused the request for topic {topic:?}: {reason}")]
@@ -62,6 +70,7 @@ pub fn check(topic: &str, error: ErrorCode, message: Option<String>) -> Result<(
         ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::LEADER_NOT_AVAILABLE => {
             Err(ClientError::NoLeader(topic.to_owned()))
         }
+        ErrorCode::TOPIC_AUTHORIZATION_FAILED => Err(ClientError::Denied(topic.to_owned())),
         _ => Err(ClientError::Refused {
             topic: topic.to_owned(),
             reason: message.unwrap_or_else(|| format!("{error:?}")),

@@ -1,6 +1,7 @@
 //! A small Kafka client for Fatwood's own commands. Given any node, it finds each partition's leader, and follows it
 //! through a failover without losing or repeating a record.
 
+mod access;
 mod error;
 mod link;
 mod router;
@@ -13,6 +14,7 @@ use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, BatchBuilder, ProducerStamp};
 use futures::future::try_join_all;
 
+pub use self::access::{Access, Login};
 pub use self::error::ClientError;
 use self::error::{check, only};
 use self::link::Link;
@@ -45,7 +47,11 @@ type Fetched = Vec<(u32, Vec<Batch>)>;
 impl Client {
     /// `address` is the `HOST:PORT` of any node.
     pub async fn connect(address: &str) -> Result<Client, ClientError> {
-        Ok(Client { router: Router::new(Link::open(address.to_owned()).await?), producer: None })
+        Client::connect_with(address, Access::default()).await
+    }
+
+    pub async fn connect_with(address: &str, access: Access) -> Result<Client, ClientError> {
+        Ok(Client { router: Router::new(Link::open(address.to_owned(), access).await?), producer: None })
     }
 
     /// How many partitions the topic has. With `create`, a topic that does not exist is made.
@@ -128,6 +134,7 @@ impl Producer {
         let granted = router.ask_any(&InitProducerIdRequest::default()).await?;
         match granted.error {
             ErrorCode::NONE => Ok(Producer { id: granted.producer_id, sequences: HashMap::new() }),
+            ErrorCode::CLUSTER_AUTHORIZATION_FAILED => Err(ClientError::NoWriter),
             _ => Err(ClientError::NoMajority),
         }
     }

@@ -128,7 +128,7 @@ impl Router {
     fn place(&mut self, broker: &BrokerMetadata) -> Place {
         let address = HostPort { host: broker.host.clone(), port: broker.port as u16 }.to_string();
         self.links.iter().position(|link| link.address == address).unwrap_or_else(|| {
-            self.links.push(Link::new(address));
+            self.links.push(self.links[0].beside(address));
             self.links.len() - 1
         })
     }

@@ -7,16 +7,21 @@ use serde_json::{Value, json};
 use super::{CLASSIFIER, call, get};
 use crate::support::{Finished, Node, fatwood};
 
-const MANIFEST: &str = "
+pub const MANIFEST: &str = "
     topics.spare.partitions = 1
     pipelines.p = { input = 'in', output = 'out', model = 'tiny', format = 'text' }
 ";
 
 /// The manual's table of routes, filled in so that each would do its work, each with a body that it would take.
-fn routes() -> Vec<(String, &'static str)> {
+pub fn routes() -> Vec<(String, &'static str)> {
     let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/api.md")).unwrap();
     let cells = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-    let names = [("KIND/NAME", "topic/spare"), ("topics/NAME", "topics/in"), ("pipelines/NAME", "pipelines/p")];
+    let names = [
+        ("KIND/NAME", "topic/spare"),
+        ("topics/NAME", "topics/in"),
+        ("pipelines/NAME", "pipelines/p"),
+        ("users/NAME", "users/spare"),
+    ];
     let rest = [("/P/", "/0/"), ("OFFSET", "0"), ("/ID", "/1"), ("FILE", "js/main.js")];
     let fill = |route: &str| names.iter().chain(&rest).fold(route.to_owned(), |it, (from, to)| it.replace(from, to));
     let with_body = |route: String| match route.rsplit('/').next().filter(|_| route.starts_with("POST")) {

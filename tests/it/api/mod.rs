@@ -1,7 +1,7 @@
 //! The JSON API and its guard, as a program outside the node sees them.
 
 mod cluster;
-mod guard;
+pub mod guard;
 mod outcomes;
 mod records;
 mod refusals;
@@ -11,25 +11,25 @@ use ureq::http::{HeaderMap, Request};
 
 use crate::support::{Node, PATIENCE, eventually};
 
-const CLASSIFIER: &str =
+pub const CLASSIFIER: &str =
     concat!("models.tiny.source = '", env!("CARGO_MANIFEST_DIR"), "/tests/references/tiny/bert-classifier'\n");
 
 #[derive(Debug)]
-struct Answer {
-    status: u16,
-    headers: HeaderMap,
-    body: String,
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: String,
 }
 
 impl Answer {
     #[track_caller]
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_else(|error| panic!("{error} in {self:?}"))
     }
 
     /// Checks that it is a refusal with this status and type, whose message says `advice`.
     #[track_caller]
-    fn refuses(&self, status: u16, kind: &str, advice: &str) {
+    pub fn refuses(&self, status: u16, kind: &str, advice: &str) {
         let error = &self.json()["error"];
         assert_eq!((self.status, error["type"].as_str()), (status, Some(kind)), "{self:?}");
         assert!(error["message"].as_str().unwrap().contains(advice), "{self:?}");
@@ -40,13 +40,18 @@ impl Answer {
 /// `route` is a method and a path. A `body` that is not empty is sent as JSON.
 #[track_caller]
 fn call(url: &str, route: &str, headers: &[(&str, &str)], body: &str) -> Answer {
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
+    call_by(&config.build().new_agent(), url, route, headers, body)
+}
+
+#[track_caller]
+pub fn call_by(agent: &ureq::Agent, url: &str, route: &str, headers: &[(&str, &str)], body: &str) -> Answer {
     let (method, path) = route.split_once(' ').unwrap();
     let mut request = Request::builder().method(method).uri(format!("{url}{path}"));
     for (name, value) in headers.iter().chain((!body.is_empty()).then_some(&("content-type", "application/json"))) {
         request = request.header(*name, *value);
     }
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
-    let (head, mut body) = config.build().new_agent().run(request.body(body).unwrap()).unwrap().into_parts();
+    let (head, mut body) = agent.run(request.body(body).unwrap()).unwrap().into_parts();
     let body = String::from_utf8_lossy(&body.with_config().limit(u64::MAX).read_to_vec().unwrap()).into_owned();
     Answer { status: head.status.as_u16(), headers: head.headers, body }
 }
@@ -103,12 +108,12 @@ fn outcome(node: &Node, pipeline: &str, receipt: &Value) -> Value {
 }
 
 #[track_caller]
-fn list(value: &Value) -> &[Value] {
+pub fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap_or_else(|| panic!("{value} is no list"))
 }
 
 #[track_caller]
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is no string"))
 }
 

@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::net::TcpSocket;
 
+use super::authority::Authority;
 use super::command::{Finished, Process, fatwood, read_text};
+use super::port::Port;
 use super::wait::{PATIENCE, eventually};
 
 const READY: &str = "Fatwood is ready";
@@ -23,6 +26,9 @@ pub struct NodeOptions {
     manifest: Option<String>,
     flags: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
+    /// The password with which commands and `get` sign in as `admin`.
+    admin: Option<String>,
+    tls: Option<Authority>,
 }
 
 impl NodeOptions {
@@ -42,11 +48,29 @@ impl NodeOptions {
         self
     }
 
+    /// The node makes the user `admin`, as whom [`Node::run`] and [`Node::get`] then sign in.
+    pub fn admin(mut self, password: &str) -> NodeOptions {
+        self.admin = Some(password.to_owned());
+        self.env("FATWOOD_ADMIN_PASSWORD", password)
+    }
+
+    /// With `node.pem` and `node.key` in its folder. It takes the authority's client certificates, and `ca.pem` is there.
+    pub fn tls(mut self, authority: &Authority) -> NodeOptions {
+        self.tls = Some(authority.clone());
+        self.env("FATWOOD_TLS_CERT", "node.pem")
+            .env("FATWOOD_TLS_KEY", "node.key")
+            .env("FATWOOD_TLS_CLIENT_CA", "ca.pem")
+    }
+
     /// Returns once the node says that it is ready.
     #[track_caller]
     pub fn start(self) -> Node {
         let folder = tempfile::tempdir().unwrap();
         let mut node = Node { process: None, options: self, kafka: Port::reserve(), http: Port::reserve(), folder };
+        if let Some(authority) = &node.options.tls {
+            node.write("ca.pem", authority.pem());
+            authority.certify("node", node.folder());
+        }
         node.restart();
         node
     }
@@ -92,7 +116,7 @@ impl Node {
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.http.address)
+        format!("{}://{}", if self.options.tls.is_some() { "https" } else { "http" }, self.http.address)
     }
 
     /// The working folder of the node and of the commands run against it. Tests may keep files here.
@@ -203,7 +227,24 @@ impl Node {
 
     #[track_caller]
     pub fn run_with_input(&self, args: &[&str], stdin: &[u8]) -> Finished {
-        Finished::run(fatwood().current_dir(self.folder()).env("FATWOOD_URL", self.url()).args(args), stdin)
+        let admin = self.options.admin.iter().flat_map(|it| [("FATWOOD_USER", "admin"), ("FATWOOD_PASSWORD", it)]);
+        Finished::run(self.command().envs(admin).args(args), stdin)
+    }
+
+    /// `fatwood`, pointed at this node, with no credentials.
+    pub fn command(&self) -> Command {
+        let mut command = fatwood();
+        command.current_dir(self.folder()).env("FATWOOD_URL", self.url());
+        command.envs(self.options.tls.as_ref().map(|_| ("FATWOOD_CA_FILE", "ca.pem")));
+        command
+    }
+
+    /// It trusts the node, and leaves each status to its caller.
+    pub fn agent(&self) -> ureq::Agent {
+        let authority = self.options.tls.as_ref().map(|_| self.folder().join("ca.pem"));
+        let tls = fatwood::tls::Trust::read(authority.as_deref(), None).unwrap().for_http().unwrap();
+        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).tls_config(tls);
+        config.timeout_global(Some(PATIENCE)).build().into()
     }
 
     /// Runs `fatwood apply` on a manifest with this text.
@@ -238,8 +279,10 @@ impl Node {
     /// The status code and body of `GET path`.
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {
-        let request = ureq::get(format!("{}{path}", self.url())).config();
-        let request = request.proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE)).build();
+        let mut request = self.agent().get(format!("{}{path}", self.url()));
+        if let Some(password) = &self.options.admin {
+            request = request.header("authorization", basic("admin", password));
+        }
         let mut response = request.call().unwrap();
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     }
@@ -273,18 +316,7 @@ impl Drop for Node {
     }
 }
 
-/// A loopback port that stays ours while the node is down. The socket is bound but never listens: the node can listen
-/// beside it, while the kernel gives the port to no other test's listener or connection.
-struct Port {
-    address: SocketAddr,
-    _reservation: TcpSocket,
-}
-
-impl Port {
-    fn reserve() -> Port {
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.set_reuseaddr(true).unwrap();
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-        Port { address: socket.local_addr().unwrap(), _reservation: socket }
-    }
+/// The value of an `Authorization` header.
+pub fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }

@@ -1,0 +1,173 @@
+//! Finds out who sends each request, and refuses it unless that user may call its route.
+//!
+//! A route that [`Need::of`] does not list is for admins, so a new one is closed until it is opened there.
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, Method};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures::TryStreamExt;
+
+use super::connections::Caller;
+use super::error::{ErrorBody, ErrorKind};
+use super::rights::denial;
+use crate::auth::{Auth, Flow, LoginError, Operation, Pass, Resource};
+use crate::cluster::Metadata;
+
+const CHALLENGE: &str = r#"Basic realm="Fatwood", charset="UTF-8""#;
+const SIGN_IN: &str = "sign in with a password, an API key or a client certificate; a command takes --user, \
+    FATWOOD_API_KEY or --client-cert";
+const NO_USERS: &str = "this node takes only users, and there are none; restart it with --admin-password-file";
+
+#[derive(Clone)]
+pub struct Gate {
+    pub auth: Auth,
+    pub metadata: Metadata,
+}
+
+/// Where it takes less than an admin, the handler checks the rights to each topic and group.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Need {
+    Nothing,
+    /// Any user. This and the next only show the node's own view, so they work while it waits for a majority.
+    Status,
+    /// The right to describe the cluster.
+    Cluster,
+    User,
+    /// Any user who is within its quota.
+    Records(Flow),
+    Admin,
+}
+
+impl Need {
+    fn of(method: &Method, path: &str) -> Need {
+        let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+        match (method, &Vec::from_iter(path.split('/').skip(1))[..]) {
+            ("GET", ["health", "live" | "ready" | "settled"]) => Need::Nothing,
+            ("GET", [""] | ["console", ..] | ["api", "status"]) => Need::Status,
+            ("GET", ["metrics"] | ["api", "cluster"]) => Need::Cluster,
+            ("GET", ["api", "groups"] | ["api", "topics", _]) => Need::User,
+            (
+                "GET",
+                ["api", "topics", _, "records"]
+                | ["api", "topics", _, "partitions", _, "records", _]
+                | ["api", "pipelines", _, "outcome"],
+            ) => Need::Records(Flow::Consume),
+            ("POST", ["api", "topics" | "pipelines", _, "records"]) => Need::Records(Flow::Produce),
+            _ => Need::Admin,
+        }
+    }
+}
+
+impl Gate {
+    /// Leaves the [`Pass`] in the request. Only a health check may come without one.
+    pub async fn screen(State(gate): State<Gate>, mut request: Request, next: Next) -> Response {
+        let need = Need::of(request.method(), request.uri().path());
+        let caller = request.extensions().get::<Caller>().expect("its connection adds the caller").clone();
+        let authorization = request.headers_mut().remove(AUTHORIZATION);
+        match gate.admit(need, &caller, authorization.as_ref()).await {
+            Ok(pass) => {
+                request.extensions_mut().insert(pass.clone());
+                match need {
+                    Need::Records(flow) if pass.rate(flow).is_some() => meter(pass, flow, request, next).await,
+                    _ => next.run(request).await,
+                }
+            }
+            Err(_) if need == Need::Nothing => next.run(request).await,
+            Err(refusal) if refusal.kind() == ErrorKind::Unauthenticated => {
+                ([(WWW_AUTHENTICATE, CHALLENGE)], refusal).into_response()
+            }
+            Err(refusal) => refusal.into_response(),
+        }
+    }
+
+    async fn admit(&self, need: Need, caller: &Caller, authorization: Option<&HeaderValue>) -> Result<Pass, ErrorBody> {
+        let is_known = self.auth.has_users() || self.auth.anonymous(caller.address).provisional().is_valid();
+        let is_provisional = need == Need::Nothing || is_known && matches!(need, Need::Status | Need::Cluster);
+        if !is_provisional && !self.auth.is_ready() {
+            self.metadata.sync().await?;
+        }
+        let pass = self.identify(caller, authorization).await.map_err(|error| match error {
+            LoginError::Busy => ErrorBody::new(ErrorKind::Busy, error),
+            _ => ErrorBody::new(ErrorKind::Unauthenticated, error),
+        })?;
+        let pass = if is_provisional { pass.provisional() } else { pass };
+        match need {
+            _ if !pass.is_valid() => Err(ErrorBody::new(ErrorKind::Unauthenticated, self.advice(caller))),
+            Need::Admin if !pass.is_admin() => Err(denial("the role of an admin")),
+            Need::Cluster if !pass.allows(Operation::Describe, Resource::Cluster) => {
+                Err(denial("the right describe on the cluster"))
+            }
+            _ => Ok(pass),
+        }
+    }
+
+    /// The header beats the certificate, which may be a proxy's.
+    async fn identify(&self, caller: &Caller, authorization: Option<&HeaderValue>) -> Result<Pass, LoginError> {
+        let Caller { address, certified } = caller;
+        let Some(header) = authorization.filter(|_| self.auth.has_users()) else {
+            let certified = certified.as_ref().map(|name| self.auth.certificate(name, *address));
+            return Ok(certified.unwrap_or_else(|| self.auth.anonymous(*address)));
+        };
+        let (scheme, token) = header.to_str().ok().and_then(|text| text.split_once(' ')).ok_or(LoginError::Refused)?;
+        if scheme.eq_ignore_ascii_case("bearer") {
+            return self.auth.key(token.trim(), *address);
+        }
+        let pair = BASE64_STANDARD.decode(token.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));
+        match pair.as_deref().and_then(|pair| str::from_utf8(pair).ok()?.split_once(':')) {
+            // The only way in which a browser can send a key.
+            Some(("", key)) => self.auth.key(key, *address),
+            Some((name, password)) => self.auth.password(name, password, *address).await,
+            None => Err(LoginError::Refused),
+        }
+    }
+
+    fn advice(&self, caller: &Caller) -> String {
+        match &caller.certified {
+            _ if !self.auth.has_users() => NO_USERS.to_owned(),
+            Some(name) => format!("the certificate is for {name:?}, who is not a user"),
+            None => SIGN_IN.to_owned(),
+        }
+    }
+}
+
+/// Counts the body against the user's quota. As on the Kafka port, a request may run into debt, and the next waits.
+async fn meter(pass: Pass, flow: Flow, request: Request, next: Next) -> Response {
+    let delay = pass.delay(flow);
+    if !delay.is_zero() {
+        let seconds = delay.as_secs() + 1;
+        let refusal = ErrorBody::new(ErrorKind::Busy, format!("this user is over its quota; try again in {seconds}s"));
+        return ([(RETRY_AFTER, seconds)], refusal).into_response();
+    }
+    let count = move |body: Body| match body.size_hint().exact() {
+        Some(bytes) => {
+            pass.charge(flow, bytes as usize);
+            body
+        }
+        None => Body::from_stream(body.into_data_stream().inspect_ok(move |piece| _ = pass.charge(flow, piece.len()))),
+    };
+    match flow {
+        Flow::Produce => next.run(request.map(count)).await,
+        Flow::Consume => next.run(request).await.map(count),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_not_listed_is_for_admins() {
+        let paths = ["/new", "/health/new", "/health/live/", "/api/topics/t/new", "//api/status", "/api/status/", "*"];
+        for path in paths {
+            assert_eq!(Need::of(&Method::GET, path), Need::Admin, "{path}");
+        }
+        for path in ["/", "/health/live", "/api/topics/t", "/api/topics/t/records"] {
+            assert_eq!(Need::of(&Method::DELETE, path), Need::Admin, "{path}");
+        }
+    }
+}

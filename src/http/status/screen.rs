@@ -1,0 +1,71 @@
+//! Takes out of the status what Kafka would not tell a user.
+
+use super::{MemberStatus, ModelStatus, Settings, Shape, Status, TopicStatus, Visitor};
+use crate::auth::{Operation, Pass, Resource};
+use crate::http::rights::{sees_pipeline, sees_topic};
+use crate::telemetry::Health;
+
+const WITHHELD: &str = "an admin can see the cause";
+
+impl Status {
+    pub(in crate::http) fn screened(mut self, pass: &Pass) -> Status {
+        self.visitor = Visitor { user: pass.user().map(|name| name.to_string()), admin: pass.is_admin() };
+        if pass.is_admin() {
+            return self;
+        }
+        let sees_cluster = pass.allows(Operation::Describe, Resource::Cluster);
+        self.topics.retain(|topic| sees_topic(pass, &topic.name));
+        self.topics.iter_mut().for_each(|topic| topic.screen(pass, sees_cluster));
+        self.pipelines.retain(|it| sees_pipeline(pass, [&it.input, &it.output, &it.dead_letter]));
+        for pipeline in &mut self.pipelines {
+            // Results repeat the prompt.
+            pipeline.prompt.take_if(|_| !pass.allows(Operation::Read, Resource::Topic(pipeline.output.as_str())));
+            withhold(&mut pipeline.health);
+        }
+        self.models.retain(|model| sees_cluster || self.pipelines.iter().any(|it| it.model == model.name));
+        self.models.iter_mut().for_each(ModelStatus::screen);
+        if !sees_cluster {
+            self.nodes.iter_mut().for_each(MemberStatus::screen);
+        }
+        self.cluster.summary = self.cluster.unnamed_summary.clone();
+        self
+    }
+}
+
+impl TopicStatus {
+    fn screen(&mut self, pass: &Pass, sees_cluster: bool) {
+        let allows = |operation| pass.allows(operation, Resource::Topic(self.name.as_str()));
+        self.readable = allows(Operation::Read);
+        self.writable &= allows(Operation::Write);
+        if !allows(Operation::DescribeConfigs)
+            && let Settings::Whole(whole) = self.settings
+        {
+            self.settings = Settings::Shape(Shape { partitions: whole.partitions, replication: whole.replication });
+        }
+        self.bytes = self.bytes.filter(|_| sees_cluster);
+    }
+}
+
+impl ModelStatus {
+    /// Its source may be a folder on the box.
+    fn screen(&mut self) {
+        self.source.clear();
+        withhold(&mut self.health);
+        self.replicas.iter_mut().for_each(|replica| withhold(&mut replica.health));
+    }
+}
+
+impl MemberStatus {
+    fn screen(&mut self) {
+        self.peer = None;
+        self.labels.clear();
+        self.node.device.clear();
+    }
+}
+
+/// A cause may name any file or topic.
+fn withhold(health: &mut Health) {
+    if let Health::Failed { error: cause } | Health::Waiting { reason: cause } = health {
+        WITHHELD.clone_into(cause);
+    }
+}

@@ -1,0 +1,33 @@
+//! Passwords and keys that come from a file or a variable.
+
+use std::fmt;
+use std::path::Path;
+
+use super::SettingsError;
+
+/// Never empty.
+#[derive(Clone, PartialEq)]
+pub struct Secret(pub String);
+
+impl Secret {
+    pub fn read(path: &Path) -> Result<Secret, SettingsError> {
+        let refusal = |reason: String| SettingsError::Secret { path: path.to_owned(), reason };
+        let text = std::fs::read_to_string(path).map_err(|cause| refusal(cause.to_string()))?;
+        Secret::in_text(&text).ok_or_else(|| refusal("its first line is empty".to_owned()))
+    }
+
+    pub fn in_variable(name: &str) -> Option<Secret> {
+        Secret::in_text(&std::env::var(name).ok()?)
+    }
+
+    /// The first line, without its ending.
+    pub fn in_text(text: &str) -> Option<Secret> {
+        text.lines().next().filter(|line| !line.is_empty()).map(|line| Secret(line.to_owned()))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Secret")
+    }
+}

@@ -1,0 +1,155 @@
+//! Nobody gets through HTTP what Kafka would deny them.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde_json::{Value, json};
+
+use super::{PASSWORD, add_user, ask, ask_as, order};
+use crate::api::guard::{MANIFEST, routes};
+use crate::api::{CLASSIFIER, call_by, list, text};
+use crate::support::node::basic;
+use crate::support::{Node, PATIENCE, eventually};
+
+const RECORD: &str = r#"{"value": "The tin hat."}"#;
+
+fn start() -> Node {
+    let node = Node::options().admin(PASSWORD).manifest(&format!("{CLASSIFIER}{MANIFEST}")).start();
+    add_user(&node, "ann");
+    node
+}
+
+fn names(status: &Value, part: &str) -> Vec<String> {
+    list(&status[part]).iter().map(|row| text(&row["name"]).to_owned()).collect()
+}
+
+/// What the routes can change.
+fn state(node: &Node) -> Value {
+    let status = node.status();
+    let topics = list(&status["topics"]).iter().filter(|topic| topic["internal"] == false);
+    let topics = Vec::from_iter(topics.map(|topic| [&topic["name"], &topic["appended"]]));
+    json!([topics, status["pipelines"][0]["state"] == "paused", order(node, "user list"), order(node, "acl list")])
+}
+
+#[test]
+fn every_route_refuses_strangers_and_users_with_too_few_rights() {
+    let node = start();
+    add_user(&node, "spare");
+    let ticket = ask_as(&node, "admin", "POST /api/pipelines/p/records", RECORD).json()["ticket"].clone();
+    node.drained("p");
+    let (before, mut routes) = (state(&node), routes());
+    assert!(routes.len() > 30, "{routes:?}");
+    routes.extend(["GET /api/new", "POST /new", "GET /health/new"].map(|route| (route.to_owned(), "")));
+    let false_ones = [basic("ann", "guess"), basic("nobody", PASSWORD), "Bearer fw_0_0".into(), "Basic !".into()];
+    let strangers = Vec::from_iter(false_ones.iter().map(|it| Some(it.as_str())).chain([None]));
+
+    for (route, body) in &routes {
+        let route = route.replace("/outcome", &format!("/outcome?ticket={}", text(&ticket)));
+        if ["live", "ready", "settled"].iter().any(|check| route == format!("GET /health/{check}")) {
+            strangers.iter().for_each(|&stranger| assert_eq!(ask(&node, stranger, &route, body).status, 200));
+            continue;
+        }
+        for &stranger in &strangers {
+            let answer = ask(&node, stranger, &route, body);
+            answer.refuses(401, "unauthenticated", if stranger.is_some() { "not valid" } else { "sign in" });
+            assert!(answer.headers["www-authenticate"].to_str().unwrap().starts_with("Basic "));
+        }
+        let answer = ask_as(&node, "ann", &route, body);
+        match route.as_str() {
+            "GET /" | "GET /console/js/main.js" | "GET /api/status" | "GET /api/groups" => {
+                assert_eq!(answer.status, 200, "{route}: {answer:?}");
+                let secrets = ["spare ", "\"spare\"", "tiny", "fatwood.", "p.dlq"];
+                assert!(!secrets.iter().any(|name| answer.body.contains(name)), "{route}: {answer:?}");
+            }
+            _ => answer.refuses(403, "denied", "which this user lacks"),
+        }
+    }
+    assert_eq!(state(&node), before);
+
+    // Every right that an ACL can give does not make an admin.
+    order(&node, "acl grant ann all --topic * --group * --cluster");
+    let is_for_admins = |route: &str| match route.split_once(' ').unwrap() {
+        ("GET", path) => ["/api/users", "/api/acls", "/api/cluster/nodes/1"].contains(&path),
+        (_, path) => !path.ends_with("/records"),
+    };
+    for (route, body) in routes.iter().filter(|(route, _)| is_for_admins(route)) {
+        ask_as(&node, "ann", route, body).refuses(403, "denied", "admin");
+    }
+
+    // Another site's page is refused whatever the browser remembers, and cannot make it ask.
+    let admin = basic("admin", PASSWORD);
+    let headers = [("origin", "http://other.example"), ("authorization", &admin)];
+    for headers in [&headers[..], &headers[..1]] {
+        call_by(&node.agent(), &node.url(), "GET /api/users", headers, "").refuses(403, "forbidden", "own address");
+    }
+    assert!(!node.log().contains(PASSWORD));
+}
+
+#[test]
+fn each_right_opens_what_it_does_in_kafka() {
+    let node = start();
+    let get = |path: &str| ask_as(&node, "ann", &format!("GET {path}"), "");
+    let post = |path: &str| ask_as(&node, "ann", &format!("POST /api/{path}/records"), RECORD);
+    assert_eq!(get("/api/topics/in").body.replace("in", "no"), get("/api/topics/no").body.replace("in", "no"));
+    assert_eq!(post("pipelines/p").body, post("pipelines/q").body.replace(r#"\"q\""#, r#"\"p\""#));
+
+    order(&node, "acl grant ann write --topic in*");
+    assert_eq!((post("topics/in").status, post("topics/%69n").status, post("topics/out").status), (200, 200, 403));
+    assert_eq!(post("pipelines/p").json(), json!({"partition": 0, "offset": 2}));
+    assert_eq!(get("/api/topics/in").json()["partitions"][0]["end"], 3);
+    get("/api/topics/in/records").refuses(403, "denied", r#"read on topic "in""#);
+    assert_eq!(get("/api/topics/inn").json()["error"]["message"], r#"no topic "inn""#);
+    let status = get("/api/status").json();
+    assert_eq!((names(&status, "topics"), names(&status, "pipelines")), (vec!["in".to_owned()], vec![]));
+    let topic = &status["topics"][0];
+    assert_eq!(json!([topic["readable"], topic["writable"], topic["retention"]]), json!([false, true, null]));
+    assert_eq!(status["visitor"], json!({"user": "ann", "admin": false}));
+
+    order(&node, "acl grant ann read --topic out");
+    assert_eq!(post("pipelines/p").json()["ticket"], Value::Null);
+    order(&node, "acl grant ann read,describe_configs --topic p.dlq");
+    let ticket = text(&post("pipelines/p").json()["ticket"]).to_owned();
+    let outcome = |ticket: &str| get(&format!("/api/pipelines/p/outcome?wait_ms=30000&ticket={ticket}"));
+    eventually(PATIENCE, "the result", || (outcome(&ticket).json()["outcome"] == "result").then_some(()));
+    let status = get("/api/status").json();
+    assert_eq!((names(&status, "pipelines"), names(&status, "models")), (vec!["p".into()], vec!["tiny".into()]));
+    assert_eq!(json!([status["models"][0]["source"], status["topics"][2]["retention"]]), json!(["", "forever"]));
+    outcome(&forged(&node, &ticket)).refuses(403, "denied", "read on the output");
+    order(&node, "acl grant ann read --topic out --deny");
+    outcome(&ticket).refuses(403, "denied", "read on the output");
+    get("/api/topics/out/partitions/0/records/0").refuses(403, "denied", "out");
+    order(&node, "acl revoke ann read --topic out --deny");
+    assert_eq!(get("/api/topics/out/partitions/0/records/0").status, 200);
+
+    order(&node, "acl grant ann describe --cluster");
+    let (metrics, cluster) = (get("/metrics").body, get("/api/cluster").body);
+    assert!(metrics.contains(r#"topic="in""#) && metrics.contains(r#"pipeline="p""#), "{metrics}");
+    assert!(!metrics.contains(r#""spare""#) && !metrics.contains("fatwood.events"), "{metrics}");
+    assert!(cluster.contains(r#""in""#) && !cluster.contains("spare"), "{cluster}");
+    assert!(node.get("/metrics").1.contains(r#"topic="spare""#));
+    assert_eq!(get("/api/groups").json()["groups"], json!([]));
+    order(&node, "acl grant ann describe --group fatwood.p");
+    assert_eq!(get("/api/groups").json()["groups"][0]["id"], "fatwood.p");
+
+    // The first request runs so far into debt that the second cannot come late enough.
+    order(&node, "user quota ann --produce 1B --consume 1B");
+    let large = json!({"value": "x".repeat(5000)}).to_string();
+    assert_eq!(ask_as(&node, "ann", "POST /api/topics/in/records", &large).status, 200);
+    post("topics/in").refuses(429, "busy", "quota");
+    assert_eq!(get("/api/topics/out/records").status, 200);
+    assert!(get("/api/topics/out/records").headers.contains_key("retry-after"));
+    order(&node, "user quota ann");
+    assert_eq!(post("topics/in").status, 200);
+}
+
+/// The ticket, with the topic `spare` in place of its first sink. Cursors give away the topics' ids.
+fn forged(node: &Node, ticket: &str) -> String {
+    let decode = |token: &str| BASE64_URL_SAFE_NO_PAD.decode(token).unwrap();
+    let id_of = |topic: &str| {
+        let page = ask_as(node, "admin", &format!("GET /api/topics/{topic}/records"), "").json();
+        decode(text(&page["newer"]))[..17].to_vec()
+    };
+    let (mut ticket, own, other) = (decode(ticket), id_of("out"), id_of("spare"));
+    let at = ticket.windows(own.len()).position(|bytes| bytes == own).expect("the ticket names the output");
+    ticket[at..at + own.len()].copy_from_slice(&other);
+    BASE64_URL_SAFE_NO_PAD.encode(ticket)
+}
