@@ -10,31 +10,47 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
 
 use super::budget::{Budget, Loan, OWN_BYTES, RESPONSE_BYTES};
 use super::directory::{Directory, TopicKey};
+use super::rights::permitted_topic;
+use super::{Visit, throttle};
+use crate::auth::{Flow, Operation, Pass, Resource};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
+use crate::manifest::Name;
 use crate::partition::{PartitionError, Tenure};
 
 /// A longer wait is cut to this. It bounds how long a fetch can hold memory, or outlive a client that vanished.
 const WAIT_MAX: Duration = Duration::from_secs(30);
+/// A client that must wait longer for its quota is told so with no records, before it can time out.
+const THROTTLE_WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// The loan, if there is one, must be kept until the response has been written.
 pub async fn fetch(
     directory: &Directory,
     budget: &Budget,
+    Visit { pass, leaving, .. }: &Visit,
     request: FetchRequest,
     version: i16,
-    leaving: &CancellationToken,
 ) -> (FetchResponse, Option<Loan>) {
     if request.session_epoch > 0 {
         return (FetchResponse { error: ErrorCode::FETCH_SESSION_ID_NOT_FOUND, ..Default::default() }, None);
     }
+    let delay = pass.delay(Flow::Consume);
+    if !delay.is_zero() {
+        leaving.run_until_cancelled(throttle::wait(pass, Flow::Consume, delay.min(THROTTLE_WAIT_MAX))).await;
+        if delay > THROTTLE_WAIT_MAX || leaving.is_cancelled() {
+            let throttle_time_ms = throttle::time_ms(pass.delay(Flow::Consume));
+            return (FetchResponse { throttle_time_ms, ..Default::default() }, None);
+        }
+    }
     let deadline = Instant::now() + Duration::from_millis(amount(request.max_wait_ms) as u64).min(WAIT_MAX);
-    let mut cursors = open_cursors(directory, &request, version);
-    let mut haul = Haul { bytes: 0, bytes_max: amount(request.max_bytes), loan: None, full: false };
+    let mut cursors = open_cursors(directory, pass, &request, version);
+    // A second's worth at a time, so that records come evenly under a quota.
+    let bytes_max =
+        amount(request.max_bytes).min(pass.rate(Flow::Consume).map_or(usize::MAX, |rate| rate.get() as usize));
+    let mut haul = Haul { bytes: 0, bytes_max, loan: None, full: false };
     loop {
         let mut urgent = false;
         for cursor in &mut cursors {
@@ -50,7 +66,9 @@ pub async fn fetch(
             () = any_change(&mut cursors) => {}
         }
     }
-    (respond(request, cursors), haul.loan.filter(|_| haul.bytes > OWN_BYTES))
+    cursors.iter_mut().for_each(|cursor| cursor.check_right(pass));
+    let throttle_time_ms = throttle::time_ms(pass.charge(Flow::Consume, haul.bytes));
+    (FetchResponse { throttle_time_ms, ..respond(request, cursors) }, haul.loan.filter(|_| haul.bytes > OWN_BYTES))
 }
 
 /// What the response holds so far.
@@ -82,23 +100,26 @@ struct Cursor {
 }
 
 struct Source {
+    topic: Name,
     tenure: Tenure,
     end: watch::Receiver<Offset>,
 }
 
-fn open_cursors(directory: &Directory, request: &FetchRequest, version: i16) -> Vec<Cursor> {
+fn open_cursors(directory: &Directory, pass: &Pass, request: &FetchRequest, version: i16) -> Vec<Cursor> {
     let listing = directory.listing();
     let mut seen = HashSet::new();
     let mut cursors = Vec::new();
     for (place, wanted) in request.topics.iter().enumerate() {
-        let topic =
-            listing.topic(TopicKey::in_version(version, &wanted.name, wanted.id)).map_err(|unknown| unknown.code);
+        let key = TopicKey::in_version(version, &wanted.name, wanted.id);
+        let topic = permitted_topic(&listing, pass, Operation::Read, key).map_err(|refusal| refusal.code);
         for &FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } in &wanted.partitions {
-            let tenure = topic.and_then(|topic| directory.tenure_in_epoch(topic, index, current_leader_epoch));
-            if tenure.as_ref().is_ok_and(|tenure| !seen.insert(tenure.partition.id())) {
+            let source = topic.and_then(|topic| {
+                let tenure = directory.tenure_in_epoch(topic, index, current_leader_epoch)?;
+                Ok(Source { topic: topic.name.clone(), end: tenure.partition.watch_end(), tenure })
+            });
+            if source.as_ref().is_ok_and(|source| !seen.insert(source.tenure.partition.id())) {
                 continue;
             }
-            let source = tenure.map(|tenure| Source { end: tenure.partition.watch_end(), tenure });
             let (next, room) = (Offset(offset), amount(max_bytes));
             cursors.push(Cursor { topic: place, index, source, next, room, batches: Vec::new() });
         }
@@ -109,7 +130,7 @@ fn open_cursors(directory: &Directory, request: &FetchRequest, version: i16) -> 
 impl Cursor {
     /// Takes what is new and fits. True if waiting is pointless: there is an error, or a batch was left behind.
     async fn advance(&mut self, haul: &mut Haul, budget: &Budget) -> bool {
-        let Ok(Source { tenure, end }) = &mut self.source else { return true };
+        let Ok(Source { tenure, end, .. }) = &mut self.source else { return true };
         if end.has_changed().is_err() || tenure.check().is_err() {
             return self.fail(PartitionError::NotLeader);
         }
@@ -138,6 +159,14 @@ impl Cursor {
         self.next = batches.last().map_or(self.next, |batch| batch.next_offset());
         self.batches.extend(batches.iter().map(|batch| batch.bytes().clone()));
         self.next < end
+    }
+
+    /// The right may have gone during the wait, and before these records were written.
+    fn check_right(&mut self, pass: &Pass) {
+        let is_denied = |source: &Source| !pass.allows(Operation::Read, Resource::Topic(source.topic.as_str()));
+        if !self.batches.is_empty() && self.source.as_ref().is_ok_and(is_denied) {
+            self.source = Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+        }
     }
 
     fn fail(&mut self, error: PartitionError) -> bool {
@@ -179,7 +208,7 @@ async fn read(tenure: &Tenure, from: Offset, max_bytes: usize) -> Result<Vec<Bat
 /// Returns when a partition grows, closes, or is no longer led here.
 async fn any_change(cursors: &mut [Cursor]) {
     let mut changes = FuturesUnordered::new();
-    for Source { tenure, end } in cursors.iter_mut().flat_map(|cursor| &mut cursor.source) {
+    for Source { tenure, end, .. } in cursors.iter_mut().flat_map(|cursor| &mut cursor.source) {
         changes.push(async {
             tokio::select! {
                 _ = end.changed() => {}

@@ -17,6 +17,20 @@ pub struct Metrics {
     pub sent_bytes: Counter,
     requests: Family<RequestLabels, Counter>,
     errors: Family<ErrorLabels, Counter>,
+    closed_connections: Family<ReasonLabels, Counter>,
+}
+
+/// Why the node closed a connection on which nothing was malformed.
+#[derive(Clone, Copy)]
+pub enum Reason {
+    Unauthenticated,
+    Limit,
+    Idle,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct ReasonLabels {
+    reason: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -40,11 +54,23 @@ impl Metrics {
             "Connections closed for a malformed, unsupported or stalled request",
             metrics.dropped_connections.clone(),
         );
+        registry.register(
+            "closed_connections",
+            "Connections closed for want of authentication, at a limit on their number, or for being idle",
+            metrics.closed_connections.clone(),
+        );
+        for reason in [Reason::Unauthenticated, Reason::Limit, Reason::Idle] {
+            drop(metrics.closed_connections.get_or_create(&reason.into()));
+        }
         registry.register("received_bytes", "Bytes of requests", metrics.received_bytes.clone());
         registry.register("sent_bytes", "Bytes of responses", metrics.sent_bytes.clone());
         registry.register("requests", "Requests received", metrics.requests.clone());
         registry.register("errors", "Responses that report an error, by the first one", metrics.errors.clone());
         metrics
+    }
+
+    pub fn count_closed(&self, reason: Reason) {
+        self.closed_connections.get_or_create(&reason.into()).inc();
     }
 
     pub fn count_request(&self, api: Api) {
@@ -55,5 +81,16 @@ impl Metrics {
         if error != ErrorCode::NONE {
             self.errors.get_or_create(&ErrorLabels { api: api.name(), error: error.name() }).inc();
         }
+    }
+}
+
+impl From<Reason> for ReasonLabels {
+    fn from(reason: Reason) -> ReasonLabels {
+        let reason = match reason {
+            Reason::Unauthenticated => "unauthenticated",
+            Reason::Limit => "limit",
+            Reason::Idle => "idle",
+        };
+        ReasonLabels { reason }
     }
 }

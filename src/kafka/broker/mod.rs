@@ -1,5 +1,6 @@
 //! Serves the Kafka protocol: accepts connections, and routes each request to the module that answers it.
 
+mod access;
 mod budget;
 mod call;
 mod chart;
@@ -10,18 +11,23 @@ mod fetch;
 mod groups;
 mod hints;
 mod limits;
+mod line;
+mod login;
 mod logs;
 mod metrics;
 mod offsets;
 mod order;
 mod produce;
 mod refusal;
+mod rights;
+mod throttle;
 mod topics;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use prometheus_client::registry::Registry;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -31,15 +37,16 @@ use tracing::{debug, warn};
 
 use self::budget::Budget;
 use self::call::{Call, CallError, Reply};
-use self::connection::ConnectionError;
 use self::directory::Directory;
 use self::hints::Hints;
 pub use self::limits::Limits;
-use self::metrics::Metrics;
+use self::limits::{Seat, Seats};
+use self::line::ConnectionError;
+use self::metrics::{Metrics, Reason};
 use self::produce::Validator;
 use super::messages::Api;
 use super::wire::FrameError;
-use crate::auth::{Anonymous, Auth, Pass};
+use crate::auth::{Auth, Pass};
 use crate::cluster::Metadata;
 use crate::coordinator::Coordinator;
 use crate::manifest::HostPort;
@@ -57,6 +64,7 @@ pub struct Broker {
     advertised: Option<HostPort>,
     auth: Auth,
     tls: Acceptor,
+    limits: Limits,
     validator: Validator,
     budget: Budget,
     metrics: Metrics,
@@ -81,33 +89,17 @@ struct Visit {
 }
 
 impl Broker {
-    pub fn new(
-        metadata: Metadata,
-        partitions: Partitions,
-        coordinator: Coordinator,
-        advertised: Option<HostPort>,
-        registry: &mut Registry,
-    ) -> Broker {
-        let auth = Auth::new(metadata.clone(), Anonymous::Anywhere, registry);
-        Broker::open(
-            metadata,
-            partitions,
-            coordinator,
-            Entrance { advertised, auth, limits: Limits::default() },
-            registry,
-        )
-    }
-
     pub fn open(
         metadata: Metadata,
         partitions: Partitions,
         coordinator: Coordinator,
-        Entrance { advertised, auth, .. }: Entrance,
+        Entrance { advertised, auth, limits }: Entrance,
         registry: &mut Registry,
     ) -> Broker {
         Broker {
             auth,
             tls: Acceptor::default(),
+            limits: limits.feasible(),
             directory: Directory::new(metadata, partitions),
             coordinator,
             advertised,
@@ -124,13 +116,16 @@ impl Broker {
     /// Returns after `stop`, once every connection has closed.
     pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
         let broker = Arc::new(self);
-        let mut connections = JoinSet::new();
+        let (mut connections, seats) = (JoinSet::new(), Seats::default());
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
                 Some(_ended) = connections.join_next() => {}
                 accepted = listener.accept() => match accepted {
-                    Ok((socket, client)) => drop(connections.spawn(Arc::clone(&broker).attend(socket, client, stop.clone()))),
+                    Ok((socket, client)) => match seats.take(client.ip().to_canonical(), &broker.limits) {
+                        Some(seat) => drop(connections.spawn(broker.clone().attend(socket, client, seat, stop.clone()))),
+                        None => broker.metrics.count_closed(Reason::Limit),
+                    },
                     Err(error) => {
                         warn!(%error, "cannot accept a Kafka connection; trying again");
                         sleep(ACCEPT_PAUSE).await;
@@ -146,15 +141,29 @@ impl Broker {
         }
     }
 
-    async fn attend(self: Arc<Self>, socket: TcpStream, client: SocketAddr, stop: CancellationToken) {
-        match connection::serve(&self, socket, &stop).await {
-            Ok(()) => {}
-            Err(ConnectionError::Frame(FrameError::Io(error))) => debug!(%client, %error, "lost a Kafka connection"),
-            Err(error) => {
+    async fn attend(self: Arc<Self>, socket: TcpStream, client: SocketAddr, _seat: Seat, stop: CancellationToken) {
+        use ConnectionError::*;
+        match connection::serve(&self, socket, client.ip().to_canonical(), &stop).await {
+            Ok(()) | Err(Abandoned) => {}
+            Err(Frame(FrameError::Io(error))) => debug!(%client, %error, "lost a Kafka connection"),
+            Err(Idle) => {
+                self.metrics.count_closed(Reason::Idle);
+                debug!(%client, "closed an idle Kafka connection");
+            }
+            Err(error @ (Unauthenticated(_) | Mechanism | Login(_) | SlowLogin(_) | LongLogin | Lapsed)) => {
+                self.metrics.count_closed(Reason::Unauthenticated);
+                warn!(%client, %error, "refused a Kafka client");
+            }
+            Err(error @ (Frame(_) | Call(_) | Unacknowledged(_))) => {
                 self.metrics.dropped_connections.inc();
                 warn!(%client, %error, "closed a Kafka connection");
             }
         }
+    }
+
+    fn receive(&self, frame: Bytes) -> Result<Call, CallError> {
+        self.metrics.received_bytes.inc_by(frame.len() as u64);
+        Call::parse(frame).inspect(|call| self.metrics.count_request(call.api))
     }
 
     fn address_for(&self, reached: SocketAddr) -> HostPort {
@@ -164,18 +173,18 @@ impl Broker {
 
     /// Answers any request but Produce, which the connection carries out in two steps.
     async fn answer(&self, mut call: Call, visit: &Visit) -> Result<Reply, CallError> {
-        let Broker { directory, budget, .. } = self;
-        let Visit { address, leaving, .. } = visit;
+        let Broker { directory, budget, auth, .. } = self;
+        let Visit { address, pass, .. } = visit;
         let version = call.version;
         let reply = match call.api {
             Api::Produce => unreachable!("the connection handles Produce"),
             Api::Fetch => {
-                let (mut response, loan) = fetch::fetch(directory, budget, call.decode()?, version, leaving).await;
+                let (mut response, loan) = fetch::fetch(directory, budget, visit, call.decode()?, version).await;
                 Hints::new(directory, address).add_to_fetch(&mut response, version);
                 return Ok(Reply { loan, ..call.reply(&response) });
             }
             Api::ApiVersions => call.handle(|request| discovery::api_versions(request, version))?,
-            Api::InitProducerId => call.answer(|request| produce::init_producer_id(directory, request)).await?,
+            Api::InitProducerId => call.answer(|request| produce::init_producer_id(directory, pass, request)).await?,
             Api::ListOffsets | Api::OffsetForLeaderEpoch => offsets::answer(self, call, visit).await?,
             Api::Metadata | Api::FindCoordinator | Api::DescribeCluster | Api::DescribeTopicPartitions => {
                 discovery::answer(self, call, visit).await?
@@ -193,15 +202,14 @@ impl Broker {
             | Api::DeleteGroups
             | Api::ConsumerGroupHeartbeat
             | Api::ConsumerGroupDescribe => groups::answer(self, call, visit).await?,
-            Api::SaslHandshake
-            | Api::SaslAuthenticate
-            | Api::DescribeAcls
+            Api::SaslHandshake | Api::SaslAuthenticate => login::out_of_turn(&call),
+            Api::DescribeAcls
             | Api::CreateAcls
             | Api::DeleteAcls
             | Api::DescribeClientQuotas
             | Api::AlterClientQuotas
             | Api::DescribeUserScramCredentials
-            | Api::AlterUserScramCredentials => return Err(CallError::UnknownApi(call.api.key())),
+            | Api::AlterUserScramCredentials => access::answer(auth, pass, call).await?,
             // The rest administer topics.
             _ => topics::answer(self, call, visit).await?,
         };

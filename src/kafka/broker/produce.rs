@@ -11,7 +11,9 @@ use uuid::Uuid;
 
 use super::directory::{Directory, TopicKey, partition_id};
 use super::order::{Order, Turn};
-use super::refusal::Refusal;
+use super::refusal::{Refusal, require};
+use super::rights::permitted_topic;
+use crate::auth::{Operation, Pass, Resource, ResourceKind};
 use crate::cluster::catalog::Topic;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
@@ -69,15 +71,16 @@ pub async fn begin(
     directory: &Directory,
     validator: &Validator,
     order: &Order,
+    pass: &Pass,
     request: ProduceRequest,
     version: i16,
 ) -> Batches<Append> {
     let listing = directory.listing();
-    let checked = check_request(&request, version);
+    let checked = check_request(pass, &request, version);
     let mut batches = Batches { topics: Vec::new(), may_overlap: true };
     for ProduceTopic { name, id, partitions } in request.topics {
         let key = TopicKey::in_version(version, &name, id);
-        let topic = checked.clone().and_then(|()| listing.topic(key));
+        let topic = checked.clone().and_then(|()| permitted_topic(&listing, pass, Operation::Write, key));
         let hash = order.topic(key);
         let mut appends = Vec::new();
         for ProducePartition { index, records } in partitions {
@@ -97,7 +100,7 @@ pub async fn begin(
     batches
 }
 
-fn check_request(request: &ProduceRequest, version: i16) -> Result<(), Refusal> {
+fn check_request(pass: &Pass, request: &ProduceRequest, version: i16) -> Result<(), Refusal> {
     if version < FIRST_VERSION_WITH_BATCHES {
         return Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, "Produce needs version 3 or later"));
     }
@@ -109,7 +112,7 @@ fn check_request(request: &ProduceRequest, version: i16) -> Result<(), Refusal> 
     }
     match request.transactional_id.as_deref() {
         None | Some("") => Ok(()),
-        Some(_) => Err(Refusal::transactions()),
+        Some(id) => require(pass, Operation::Write, Resource::TransactionalId(id)).and(Err(Refusal::transactions())),
     }
 }
 
@@ -185,10 +188,19 @@ impl Batches<ProducedPartition> {
 }
 
 /// Always a new id at epoch 0, even for a producer that names its last one, as Kafka does outside transactions.
-pub async fn init_producer_id(directory: &Directory, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let id = match request.transactional_id {
-        None => directory.next_producer_id().await,
-        Some(_) => Err(Refusal::transactions()),
+pub async fn init_producer_id(
+    directory: &Directory,
+    pass: &Pass,
+    request: InitProducerIdRequest,
+) -> InitProducerIdResponse {
+    let admitted = match &request.transactional_id {
+        None if pass.allows_some(Operation::Write, ResourceKind::Topic) => Ok(()),
+        None => require(pass, Operation::IdempotentWrite, Resource::Cluster),
+        Some(id) => require(pass, Operation::Write, Resource::TransactionalId(id)).and(Err(Refusal::transactions())),
+    };
+    let id = match admitted {
+        Ok(()) => directory.next_producer_id().await,
+        Err(refusal) => Err(refusal),
     };
     match id {
         Ok(producer_id) => InitProducerIdResponse { producer_id, producer_epoch: 0, ..Default::default() },

@@ -50,6 +50,11 @@ impl IncomingFrame {
         self.size
     }
 
+    /// What has arrived of the body.
+    pub fn so_far(&self) -> &[u8] {
+        &self.body
+    }
+
     /// Reads until `bytes` of the body have arrived, or all of it.
     pub async fn fill(&mut self, socket: &mut (impl AsyncRead + Unpin), bytes: usize) -> Result<(), FrameError> {
         let goal = bytes.min(self.size);
@@ -95,7 +100,14 @@ impl Frame {
             let sent = pace.keep(socket.write_vectored(unsent)).await?;
             IoSlice::advance_slices(&mut unsent, sent);
         }
-        Ok(())
+        // TLS may have held the end back.
+        Ok(timeout_at(Pace::start().deadline, socket.flush()).await.map_err(|_| FrameError::Stalled)??)
+    }
+}
+
+impl From<Bytes> for Frame {
+    fn from(body: Bytes) -> Frame {
+        Frame::new(vec![body])
     }
 }
 

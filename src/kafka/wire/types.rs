@@ -6,8 +6,8 @@ use uuid::Uuid;
 use super::{DecodeError, Decoder, Encoder, Wire};
 
 macro_rules! big_endian {
-    ($($integer:ty),*) => {$(
-        impl Wire for $integer {
+    ($($number:ty),*) => {$(
+        impl Wire for $number {
             fn decode(input: &mut Decoder) -> Result<Self, DecodeError> {
                 input.fixed().map(Self::from_be_bytes)
             }
@@ -18,7 +18,7 @@ macro_rules! big_endian {
         }
     )*};
 }
-big_endian!(i8, i16, i32, i64);
+big_endian!(i8, i16, i32, i64, f64);
 
 impl Wire for bool {
     fn decode(input: &mut Decoder) -> Result<Self, DecodeError> {
