@@ -26,6 +26,9 @@ pub enum GroupError {
     /// `INCONSISTENT_GROUP_PROTOCOL` (23)
     #[error("the member has no protocol in common with the group; give all members the same assignment strategy")]
     InconsistentProtocol,
+    /// `INCONSISTENT_GROUP_PROTOCOL` (23)
+    #[error("the group's members use group.protocol=consumer; use that too, or stop them all first")]
+    ConsumerGroup,
     /// `INVALID_GROUP_ID` (24)
     #[error("a group id must have 1 to {GROUP_ID_BYTES_MAX} bytes")]
     InvalidGroupId,
@@ -42,11 +45,23 @@ pub enum GroupError {
     #[error("the group is rebalancing; join it again")]
     RebalanceInProgress,
     /// `INVALID_COMMIT_OFFSET_SIZE` (28)
-    #[error("the node has no room for more committed offsets; reuse a group id, or delete topics that are not needed")]
+    #[error("the node has no room for more committed offsets; delete groups or topics that are not needed")]
     OffsetsFull,
     /// `INVALID_REQUEST` (42)
     #[error("{what} is {size}; the limit is {limit}")]
     TooLarge { what: &'static str, size: usize, limit: usize },
+    /// `INVALID_REQUEST` (42)
+    #[error("{0}")]
+    Malformed(&'static str),
+    /// `NON_EMPTY_GROUP` (68)
+    #[error("the group has members; stop them first")]
+    NotEmpty,
+    /// `GROUP_ID_NOT_FOUND` (69)
+    #[error("there is no such group")]
+    UnknownGroup,
+    /// `GROUP_ID_NOT_FOUND` (69), which is Kafka's answer where it does not let a group change its protocol.
+    #[error("the group's members use group.protocol=classic; use that too, or stop them all first")]
+    ClassicGroup,
     /// `MEMBER_ID_REQUIRED` (79). The response carries the id.
     #[error("join again with the member id {0}")]
     MemberIdRequired(MemberId),
@@ -56,6 +71,24 @@ pub enum GroupError {
     /// `FENCED_INSTANCE_ID` (82)
     #[error("another client has joined with the same group.instance.id")]
     FencedInstance,
+    /// `GROUP_SUBSCRIBED_TO_TOPIC` (86)
+    #[error("a member of the group reads this topic")]
+    Subscribed,
+    /// `FENCED_MEMBER_EPOCH` (110)
+    #[error("the member's epoch is not the one that it was given; give up its partitions and join again")]
+    FencedEpoch,
+    /// `UNRELEASED_INSTANCE_ID` (111)
+    #[error("a member with the same group.instance.id has not left; stop it, or wait for its session to end")]
+    UnreleasedInstance,
+    /// `UNSUPPORTED_ASSIGNOR` (112)
+    #[error("group.remote.assignor must be uniform or range")]
+    UnknownAssignor,
+    /// `STALE_MEMBER_EPOCH` (113)
+    #[error("the member's epoch has changed; try again after its next heartbeat")]
+    StaleEpoch,
+    /// `INVALID_REGULAR_EXPRESSION` (128)
+    #[error("the subscription's pattern cannot be used: {0}")]
+    InvalidPattern(String),
 }
 
 impl GroupError {

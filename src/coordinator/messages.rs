@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fatwood_storage::Offset;
+use serde::{Deserialize, Serialize};
 
 use super::GroupError;
 
-/// Names one stay of one client in a group. The coordinator makes it and never reuses it.
-/// A client that has none yet sends the empty one.
+/// In the classic protocol it names one stay of one client in a group: the coordinator makes it and never reuses it, and
+/// a client that has none yet sends the empty one. In the consumer protocol a client may bring its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MemberId(pub String);
 
@@ -25,13 +26,30 @@ impl fmt::Display for MemberId {
     }
 }
 
-/// Counts a group's rebalances.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Counts a group's rebalances. The consumer protocol calls it an epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Generation(pub i32);
 
 impl Generation {
-    /// What a client outside the group sends.
+    /// In a heartbeat of the consumer protocol, this joins the group.
+    pub const JOIN: Generation = Generation(0);
+    /// What a client outside the group sends. In such a heartbeat, it leaves the group.
     pub const NONE: Generation = Generation(-1);
+    /// In such a heartbeat, a static member leaves and means to return.
+    pub const AWAY: Generation = Generation(-2);
+}
+
+/// Lets people tell members apart. This is a stored form.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Client {
+    pub id: String,
+    pub host: String,
+}
+
+impl Client {
+    pub(super) fn size_bytes(&self) -> usize {
+        self.id.len() + self.host.len()
+    }
 }
 
 /// Who a client says it is.
@@ -61,8 +79,8 @@ pub struct Protocol {
 pub struct JoinRequest {
     pub group: String,
     pub identity: Identity,
-    /// Starts the member id, so that people can tell members apart.
-    pub client_id: String,
+    /// Its id starts the member's.
+    pub client: Client,
     /// Whether the client understands [`GroupError::MemberIdRequired`] (JoinGroup from version 4).
     pub requires_member_id: bool,
     pub session_timeout: Duration,

@@ -1,9 +1,12 @@
-//! The group coordinator: Kafka's classic consumer groups and their committed offsets.
+//! The group coordinator: Kafka's consumer groups in both of their protocols, and their committed offsets.
 //!
-//! Offsets live in the internal topic [`OFFSETS_TOPIC`], whose leader is the coordinator of every group. Membership
-//! lives in its memory, so after a restart or a failover clients are unknown and join again. The group
-//! `fatwood.<pipeline>` is a read-only view of that pipeline's progress.
+//! Offsets live in the internal topic [`OFFSETS_TOPIC`], whose leader is the coordinator of every group. So do the
+//! members of the consumer protocol. Classic members live in its memory, so after a restart or a failover they are
+//! unknown and join again. The group `fatwood.<pipeline>` is a read-only view of that pipeline's progress.
 
+mod admin;
+mod consumers;
+mod description;
 mod error;
 mod inquiry;
 pub mod limits;
@@ -13,39 +16,43 @@ mod messages;
 mod office;
 mod offsets;
 mod progress;
+mod roll;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod unsaved;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::consumers::{Assignor, Beat, BeatResponse, Profile, Sight};
+pub use self::description::{DescribedMember, Description, Detail, GroupProtocol, GroupState, Kind, Summary};
 pub use self::error::GroupError;
 use self::limits::{GROUP_ID_BYTES_MAX, POSITION_METADATA_BYTES_MAX};
-pub use self::listing::{GroupState, ListedGroup, ListedMember, Listing};
+pub use self::listing::{ListedGroup, ListedMember, Listing};
 pub use self::messages::{
-    Caller, CommitRequest, Generation, Identity, JoinRequest, JoinResponse, JoinedMember, MemberId, Outcomes, Position,
-    Protocol, SyncRequest, SyncResponse, TopicPartition,
+    Caller, Client, CommitRequest, Generation, Identity, JoinRequest, JoinResponse, JoinedMember, MemberId, Outcomes,
+    Position, Protocol, SyncRequest, SyncResponse, TopicPartition,
 };
 pub use self::office::OFFSETS_TOPIC;
 use self::office::Office;
 pub use self::offsets::Overshoots;
-use self::offsets::{Offsets, Positions};
+use self::offsets::{Erasure, Offsets, Positions};
 use self::progress::Progress;
-use self::sessions::Sessions;
-use crate::cluster::Metadata;
+use self::sessions::{Sessions, Sitting};
 use crate::cluster::catalog::{Catalog, PartitionId};
+use crate::cluster::{Metadata, now_ms};
 use crate::partition::Partitions;
 
 /// Followed by a pipeline's name, this is the group that shows its progress.
 pub const PIPELINE_GROUP_PREFIX: &str = "fatwood.";
-/// How long a listing waits behind a commit that is being written.
-const LISTING_PATIENCE: Duration = Duration::from_secs(2);
+/// The first look for expired offsets also waits this long, which lets clients return after a long stop.
+const EXPIRY_PERIOD: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone)]
 pub struct Coordinator {
@@ -66,13 +73,14 @@ impl Coordinator {
     pub async fn open(metadata: Metadata, partitions: Partitions) -> Coordinator {
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
         let office = Office::new(metadata.clone(), partitions.clone());
-        let sessions = Arc::new(Sessions::new(office.clone(), stop.clone()));
+        let sessions = Arc::new(Sessions::new(stop.clone()));
         tasks.spawn(Arc::clone(&sessions).keep_time());
-        let (offsets, writer) = Offsets::new(metadata.clone(), office.clone());
+        let (offsets, writer) = Offsets::new(metadata.clone(), office.clone(), Arc::clone(&sessions));
         tasks.spawn(writer.run(stop.clone()));
-        tasks.close();
         let progress = Progress::serve(metadata.clone(), partitions);
         let coordinator = Coordinator { metadata, office, progress, sessions, offsets, stop, tasks };
+        coordinator.tasks.spawn(coordinator.clone().keep_expiring());
+        coordinator.tasks.close();
         coordinator.answer_inquiries();
         coordinator
     }
@@ -91,38 +99,54 @@ impl Coordinator {
     /// Returns when the rebalance has gathered its members, which can take as long as their rebalance timeout.
     pub async fn join(&self, request: JoinRequest) -> Result<JoinResponse, GroupError> {
         check_writable(&request.group)?;
-        self.office.found().await?;
+        self.attend().await?;
         self.sessions.join(request).await
     }
 
     /// Returns when the leader has sent its assignments.
     pub async fn sync(&self, request: SyncRequest) -> Result<SyncResponse, GroupError> {
+        self.take_seat().await?;
         self.sessions.sync(request).await
     }
 
-    pub fn heartbeat(&self, caller: &Caller) -> Result<(), GroupError> {
-        self.sessions.heartbeat(caller)
+    pub async fn heartbeat(&self, caller: &Caller) -> Result<(), GroupError> {
+        self.take_seat().await?;
+        self.sessions.ask(|roll, now| roll.classic.handle_heartbeat(now, caller))
     }
 
     /// A static member may be named by its instance id alone.
-    pub fn leave(&self, group: &str, members: &[Identity]) -> Result<Outcomes, GroupError> {
-        self.sessions.leave(group, members)
+    pub async fn leave(&self, group: &str, members: &[Identity]) -> Result<Outcomes, GroupError> {
+        self.take_seat().await?;
+        let (sitting, (outcomes, is_stored)) = self.sessions.ask_in_sitting(|roll, now| {
+            let is_stored = roll.consumers.get(group).is_some();
+            Ok((roll.handle_leave(now, group, members)?, is_stored))
+        })?;
+        if is_stored {
+            self.save_members(sitting).await?;
+        }
+        Ok(outcomes)
+    }
+
+    /// A heartbeat of the consumer protocol. Returns once the log has what the answer tells the member.
+    pub async fn beat(&self, beat: &Beat) -> Result<BeatResponse, GroupError> {
+        check_writable(&beat.caller.group)?;
+        beat.check()?;
+        self.attend().await?;
+        let (sitting, (response, is_unsaved)) = self.sessions.ask_in_sitting(|roll, now| {
+            Ok((roll.handle_beat(now, beat, &self.metadata.catalog())?, roll.consumers.is_unsaved(&beat.caller)))
+        })?;
+        if is_unsaved {
+            self.save_members(sitting).await?;
+        }
+        Ok(response)
     }
 
     /// Returns once the positions are committed. The outer error applies to every position.
     pub async fn commit(&self, request: CommitRequest) -> Result<Outcomes, GroupError> {
         let CommitRequest { caller, positions } = request;
         check_writable(&caller.group)?;
-        self.office.found().await?;
-        let catalog = self.metadata.catalog();
-        if positions.iter().any(|(name, _)| resolve(&catalog, name).is_none()) && !self.metadata.catch_up().await {
-            return Err(GroupError::no_majority());
-        }
-        // The place in the queue is taken first, so that no wait lets a rebalance in between the check and the write.
-        let place = self.offsets.reserve().await?;
-        let term = self.sessions.check_commit(&caller)?;
-
-        let catalog = self.metadata.catalog();
+        self.attend().await?;
+        let catalog = self.catalog_for(positions.iter().map(|(name, _)| name).collect()).await?;
         let mut accepted = Positions::new();
         let mut accept = |name: TopicPartition, position: Position| {
             let partition = resolve(&catalog, &name).ok_or(GroupError::UnknownPartition)?;
@@ -133,8 +157,19 @@ impl Coordinator {
             Ok(())
         };
         let outcomes = positions.into_iter().map(|(name, position)| accept(name, position)).collect();
-        place.commit(term, caller.group, accepted).await?;
+
+        // The place in the queue is taken first, so that no wait lets a rebalance in between the check and the write.
+        let place = self.offsets.reserve().await?;
+        let partitions = Vec::from_iter(accepted.keys().copied());
+        let (sitting, ()) = self.sessions.ask_in_sitting(|roll, now| roll.handle_commit(now, &caller, &partitions))?;
+        place.commit(sitting, caller.group, accepted).await?;
         Ok(outcomes)
+    }
+
+    /// Checks a reader of offsets that says that it is a member.
+    pub async fn check_fetch(&self, caller: &Caller) -> Result<(), GroupError> {
+        self.attend().await?;
+        self.sessions.ask(|roll, _| roll.check_fetch(caller))
     }
 
     /// Every position that the group has in a topic that still exists, including those of commits accepted before
@@ -143,7 +178,10 @@ impl Coordinator {
         let positions = match group.strip_prefix(PIPELINE_GROUP_PREFIX) {
             Some(pipeline) => self.progress.of(pipeline).await?,
             None if self.is_unused().await => Positions::new(),
-            None => self.offsets.reserve().await?.read(group.to_owned()).await?,
+            None => {
+                let group = group.to_owned();
+                self.offsets.reserve().await?.read(move |table| table.positions(&group)).await?
+            }
         };
         // An old catalog would hide the positions in a new topic, and the client would start it over.
         let current = positions.is_empty() || self.metadata.catch_up().await;
@@ -159,12 +197,45 @@ impl Coordinator {
         Ok(positions.into_iter().filter_map(named).collect())
     }
 
-    /// The clients' groups, without the pipelines'. It asks no other node, so any but the coordinator gives
-    /// [`GroupError::NotCoordinator`], and so does every node until a client has first used a group.
-    pub async fn groups(&self) -> Result<Listing, GroupError> {
-        let active = self.sessions.list()?;
-        let listing = timeout(LISTING_PATIENCE, async { self.offsets.reserve().await?.list(active).await });
-        listing.await.map_err(|_| GroupError::Unavailable("it is waiting for commits to be stored".to_owned()))?
+    async fn keep_expiring(self) {
+        while self.stop.run_until_cancelled(sleep(EXPIRY_PERIOD)).await.is_some() {
+            // Only the coordinator can, and what fails now is still due next time.
+            let _ = self.expire(now_ms()).await;
+        }
+    }
+
+    async fn expire(&self, now_ms: i64) -> Result<(), GroupError> {
+        self.offsets.reserve().await?.erase(Erasure::Expired { now_ms }).await.map(drop)
+    }
+
+    async fn save_members(&self, sitting: Sitting) -> Result<(), GroupError> {
+        self.offsets.reserve().await?.commit(sitting, String::new(), Positions::new()).await
+    }
+
+    /// For a request that may be the first that any group has made.
+    async fn attend(&self) -> Result<(), GroupError> {
+        self.office.found().await?;
+        self.take_seat().await
+    }
+
+    /// Waits until a new coordinator has read its members from the log.
+    async fn take_seat(&self) -> Result<(), GroupError> {
+        match self.sessions.ask(|_, _| Ok(())) {
+            Err(GroupError::NotCoordinator) => {
+                self.office.tenure()?;
+                self.offsets.reserve().await?.glance(|_| ()).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// One that lacks a partition only if it does not exist.
+    async fn catalog_for(&self, names: Vec<&TopicPartition>) -> Result<Arc<Catalog>, GroupError> {
+        let catalog = self.metadata.catalog();
+        if names.iter().any(|name| resolve(&catalog, name).is_none()) && !self.metadata.catch_up().await {
+            return Err(GroupError::no_majority());
+        }
+        Ok(self.metadata.catalog())
     }
 
     /// Whether it is certain that no group has ever committed.

@@ -1,8 +1,8 @@
-//! The shell around [`Membership`]: it supplies the time, and carries replies to the requests that wait for them.
+//! The shell around the [`Roll`]: it supplies the time, and carries replies to the requests that wait for them.
 //!
-//! Each tenure has a membership of its own, so nothing that an earlier coordinator gave out counts in a later one.
+//! Each tenure has a roll of its own, which starts with the members that the log has.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,42 +11,57 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout_at;
 use tokio_util::sync::CancellationToken;
 
+use super::consumers::Consumers;
 use super::membership::{Membership, Reply, Waiter};
-use super::office::Office;
-use super::{
-    Caller, GroupError, Identity, JoinRequest, JoinResponse, ListedGroup, Outcomes, SyncRequest, SyncResponse,
-};
-use crate::cluster::Term;
+use super::roll::Roll;
+use super::{GroupError, JoinRequest, JoinResponse, SyncRequest, SyncResponse};
 use crate::partition::Tenure;
 
 /// A member has at most one request waiting, so the limits on members bound these.
 type Waiters<T> = HashMap<Waiter, oneshot::Sender<Result<T, GroupError>>>;
 
+/// Names one roll. What was checked against it holds for no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sitting(u64);
+
 struct State {
     tenure: Tenure,
-    membership: Membership,
+    sitting: Sitting,
+    roll: Roll,
     joins: Waiters<JoinResponse>,
     syncs: Waiters<SyncResponse>,
 }
 
 pub struct Sessions {
-    office: Office,
     stop: CancellationToken,
-    /// Made by the first request of a tenure. Dropping it turns away every request that still waits.
+    /// Dropping it turns away every request that still waits.
     state: Mutex<Option<State>>,
     /// The state is new, or its deadline has moved up.
     changed: Notify,
 }
 
 impl Sessions {
-    pub fn new(office: Office, stop: CancellationToken) -> Sessions {
-        Sessions { office, stop, state: Mutex::new(None), changed: Notify::new() }
+    pub fn new(stop: CancellationToken) -> Sessions {
+        Sessions { stop, state: Mutex::new(None), changed: Notify::new() }
+    }
+
+    /// Starts a roll for `tenure`, unless it has one. Until then every request is turned away.
+    pub fn open(&self, tenure: &Tenure, restore: impl FnOnce(Instant) -> Consumers) -> Sitting {
+        if let Ok(sitting) = self.step(|state, _| Ok(state.sitting)) {
+            return sitting;
+        }
+        let sitting = Sitting(rand::random());
+        let roll = Roll::new(Membership::new(sitting.0), restore(Instant::now()));
+        let (joins, syncs) = (Waiters::new(), Waiters::new());
+        *self.state.lock() = Some(State { tenure: tenure.clone(), sitting, roll, joins, syncs });
+        self.changed.notify_one();
+        sitting
     }
 
     pub async fn join(&self, request: JoinRequest) -> Result<JoinResponse, GroupError> {
         let (sender, reply) = oneshot::channel();
         self.step(move |state, now| {
-            state.joins.insert(state.membership.handle_join(now, &request)?, sender);
+            state.joins.insert(state.roll.handle_join(now, &request)?, sender);
             Ok(())
         })?;
         reply.await.map_err(|_| self.absence())?
@@ -55,35 +70,30 @@ impl Sessions {
     pub async fn sync(&self, request: SyncRequest) -> Result<SyncResponse, GroupError> {
         let (sender, reply) = oneshot::channel();
         self.step(move |state, now| {
-            state.syncs.insert(state.membership.handle_sync(now, &request)?, sender);
+            state.syncs.insert(state.roll.classic.handle_sync(now, &request)?, sender);
             Ok(())
         })?;
         reply.await.map_err(|_| self.absence())?
     }
 
-    pub fn heartbeat(&self, caller: &Caller) -> Result<(), GroupError> {
-        self.step(|state, now| state.membership.handle_heartbeat(now, caller))
+    /// For whatever the roll answers at once.
+    pub fn ask<T>(&self, input: impl FnOnce(&mut Roll, Instant) -> Result<T, GroupError>) -> Result<T, GroupError> {
+        self.step(|state, now| input(&mut state.roll, now))
     }
 
-    pub fn leave(&self, group: &str, members: &[Identity]) -> Result<Outcomes, GroupError> {
-        self.step(|state, now| state.membership.handle_leave(now, group, members))
-    }
-
-    /// Gives the term in which the caller may commit.
-    pub fn check_commit(&self, caller: &Caller) -> Result<Term, GroupError> {
-        self.step(|state, now| state.membership.handle_commit(now, caller).map(|()| state.tenure.term))
-    }
-
-    /// The groups that have members, without their offsets.
-    pub fn list(&self) -> Result<BTreeMap<String, ListedGroup>, GroupError> {
-        self.step(|state, _| Ok(state.membership.list()))
+    /// The same, for an answer that a write will rely on.
+    pub fn ask_in_sitting<T>(
+        &self,
+        input: impl FnOnce(&mut Roll, Instant) -> Result<T, GroupError>,
+    ) -> Result<(Sitting, T), GroupError> {
+        self.step(|state, now| Ok((state.sitting, input(&mut state.roll, now)?)))
     }
 
     /// Fires timeouts, and drops the members when their tenure ends, until the node stops.
     pub async fn keep_time(self: Arc<Self>) {
         let fire = |state: &mut State, now| {
-            state.membership.handle_timeout(now);
-            Ok((state.tenure.clone(), state.membership.deadline()))
+            state.roll.handle_timeout(now);
+            Ok((state.tenure.clone(), state.roll.deadline()))
         };
         loop {
             let stepped = self.step(fire);
@@ -110,24 +120,16 @@ impl Sessions {
     fn step<T>(&self, input: impl FnOnce(&mut State, Instant) -> Result<T, GroupError>) -> Result<T, GroupError> {
         let mut state = self.state.lock();
         state.take_if(|state| self.stop.is_cancelled() || state.tenure.check().is_err());
-        let state = match &mut *state {
-            Some(state) => state,
-            None if self.stop.is_cancelled() => return Err(GroupError::stopping()),
-            vacant => {
-                let (tenure, membership) = (self.office.tenure()?, Membership::new(rand::random()));
-                self.changed.notify_one();
-                vacant.insert(State { tenure, membership, joins: Waiters::new(), syncs: Waiters::new() })
-            }
-        };
-        let before = state.membership.deadline();
+        let state = state.as_mut().ok_or_else(|| self.absence())?;
+        let before = state.roll.deadline();
         let outcome = input(state, Instant::now());
-        while let Some(reply) = state.membership.poll_reply() {
+        while let Some(reply) = state.roll.classic.poll_reply() {
             match reply {
                 Reply::Join(waiter, response) => deliver(&mut state.joins, waiter, response),
                 Reply::Sync(waiter, response) => deliver(&mut state.syncs, waiter, response),
             }
         }
-        if state.membership.deadline().is_some_and(|after| before.is_none_or(|before| after < before)) {
+        if state.roll.deadline().is_some_and(|after| before.is_none_or(|before| after < before)) {
             self.changed.notify_one();
         }
         outcome

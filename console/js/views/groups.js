@@ -69,7 +69,7 @@ function entry(group, opened) {
     "details.group",
     { key: id, ontoggle, open: opened.has(id) },
     h("summary", h("b", h("bdi", id)), standing, h("span.lag", h("small", "lag "), count(lag))),
-    opened.has(id) && [offsetTable(group), members.length > 0 && memberTable(group)],
+    opened.has(id) && [offsetTable(group), members.length > 0 && memberTable(group), protocolNote(group)],
   );
 }
 
@@ -90,5 +90,16 @@ function offsetTable({ offsets }) {
 const memberTable = ({ members }) =>
   table(members, (it) => it.id, [
     { title: "Client", cell: (it) => h("bdi.wrapping", it.client_id) },
-    { title: "Member", cell: (it) => h("bdi.wrapping", it.id) },
+    { title: "Member", cell: (it) => h("bdi.wrapping", it.instance_id ? `${it.instance_id} (static)` : it.id) },
+    { title: "Partitions", cell: (it) => it.assignment && h("span.wrapping", partitionsText(it.assignment)) },
   ]);
+
+/** @param {Record<string, number[]>} assignment */
+function partitionsText(assignment) {
+  const topics = Object.entries(assignment).map(([topic, indexes]) => `${topic} ${indexes.join(", ")}`);
+  return topics.join("; ") || "None";
+}
+
+/** @param {Group} group */
+const protocolNote = ({ protocol, assignor }) =>
+  protocol && h("p.note", `Protocol: ${protocol}.`, assignor && [" Assignor: ", h("bdi", assignor), "."]);

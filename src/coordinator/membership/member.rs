@@ -1,13 +1,14 @@
 //! One member of a group: what it offers, what it was given, and how long it may stay silent.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use super::Waiter;
+use super::embedded::subscribed_topics;
+use crate::coordinator::description::CONSUMERS;
 use crate::coordinator::limits::{REBALANCE_TIMEOUT_MAX, REBALANCE_TIMEOUT_MIN};
-use crate::coordinator::{JoinRequest, Protocol};
+use crate::coordinator::{Client, JoinRequest, Protocol};
 
 /// Charged for each member on top of its variable parts: its id, its timers and its place in the maps.
 pub const MEMBER_OVERHEAD_BYTES: usize = 512;
@@ -22,6 +23,7 @@ pub enum Waiting {
 #[derive(Debug)]
 pub struct Member {
     pub instance: Option<String>,
+    pub client: Client,
     pub protocols: Vec<Protocol>,
     pub session_timeout: Duration,
     pub rebalance_timeout: Duration,
@@ -43,6 +45,7 @@ impl Member {
         };
         Member {
             instance: request.identity.instance.clone(),
+            client: request.client.clone(),
             protocols: request.protocols.iter().map(own).collect(),
             session_timeout: request.session_timeout,
             rebalance_timeout: request.rebalance_timeout.clamp(REBALANCE_TIMEOUT_MIN, REBALANCE_TIMEOUT_MAX),
@@ -91,24 +94,13 @@ impl Member {
             return false;
         };
         let same_topics = || subscribed_topics(ours).is_some_and(|topics| Some(topics) == subscribed_topics(theirs));
-        ours == theirs || (protocol_type == "consumer" && same_topics())
+        ours == theirs || (protocol_type == CONSUMERS && same_topics())
     }
 }
 
 /// The size of what a join asks the group to remember.
 pub fn offer_bytes(request: &JoinRequest) -> usize {
     let protocols: usize = request.protocols.iter().map(|protocol| protocol.name.len() + protocol.metadata.len()).sum();
-    request.protocol_type.len() + request.identity.instance.as_ref().map_or(0, String::len) + protocols
-}
-
-/// Every version of a consumer's metadata starts with the version and then the list of topics.
-fn subscribed_topics(mut metadata: &[u8]) -> Option<BTreeSet<&[u8]>> {
-    let _version = metadata.try_get_i16().ok()?;
-    let count = metadata.try_get_u32().ok()?;
-    let mut topics = BTreeSet::new();
-    for _ in 0..count {
-        let length = metadata.try_get_u16().ok()?;
-        topics.insert(metadata.split_off(..usize::from(length))?);
-    }
-    Some(topics)
+    let instance = request.identity.instance.as_ref().map_or(0, String::len);
+    request.protocol_type.len() + request.client.size_bytes() + instance + protocols
 }

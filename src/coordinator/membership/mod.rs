@@ -1,8 +1,9 @@
-//! Who is in which group, as a state machine with no I/O and no clock.
+//! Who is in which group of the classic protocol, as a state machine with no I/O and no clock.
 //!
 //! Requests go in through `handle_*`. A join or sync that is accepted is answered exactly once, at once or later,
 //! through [`Membership::poll_reply`]. The caller must call `handle_timeout` when [`Membership::deadline`] has passed.
 
+mod embedded;
 mod group;
 mod member;
 #[cfg(test)]
@@ -10,18 +11,16 @@ mod properties;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
 
 use uuid::Uuid;
-use uuid::fmt::Hyphenated;
 
+pub use self::embedded::assigned_partitions;
 use self::group::Group;
 use super::limits::{GROUPS_MAX, MEMBER_BYTES_MAX, MEMBERS_MAX, MEMBERSHIP_BYTES_MAX, PROTOCOLS_MAX};
 use super::limits::{SESSION_TIMEOUT_MAX, SESSION_TIMEOUT_MIN};
-use super::{
-    Caller, GroupError, Identity, JoinRequest, JoinResponse, ListedGroup, MemberId, Outcomes, SyncRequest, SyncResponse,
-};
+use super::{Caller, GroupError, Identity, JoinRequest, JoinResponse, MemberId, Outcomes, SyncRequest, SyncResponse};
 
 /// How much of a client's id goes into its member id.
 const CLIENT_ID_CHARS_MAX: usize = 64;
@@ -62,10 +61,10 @@ impl Membership {
     pub fn handle_join(&mut self, now: Instant, request: &JoinRequest) -> Result<Waiter, GroupError> {
         check_join(request)?;
         if self.groups.len() >= GROUPS_MAX && !self.groups.contains_key(&request.group) {
-            return Err(GroupError::Unavailable(format!("the node already has {GROUPS_MAX} groups with members")));
+            return Err(too_many_groups());
         }
         let waiter = self.next_waiter();
-        let client: String = request.client_id.chars().take(CLIENT_ID_CHARS_MAX).collect();
+        let client: String = request.client.id.chars().take(CLIENT_ID_CHARS_MAX).collect();
         let fresh = MemberId(format!("{client}-{}", Uuid::from_u64_pair(self.incarnation, waiter.0)));
         let room_bytes = self.room_bytes();
         self.update(&request.group, |group| group.handle_join(now, waiter, request, fresh, room_bytes))?;
@@ -110,8 +109,13 @@ impl Membership {
         self.replies.pop_front()
     }
 
-    pub fn list(&self) -> BTreeMap<String, ListedGroup> {
-        self.groups.iter().map(|(id, group)| (id.clone(), group.listed())).collect()
+    /// Only a group with members is given.
+    pub fn get(&self, id: &str) -> Option<&Group> {
+        self.groups.get(id).filter(|group| group.has_members())
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        self.groups.iter().filter(|(_, group)| group.has_members()).map(|(id, _)| id)
     }
 
     /// Runs `change` on a group and keeps the books. An empty group and an unknown one are the same thing.
@@ -141,11 +145,6 @@ impl Membership {
     }
 }
 
-/// Takes the hyphen and the UUID off an id that `handle_join` made.
-fn client_of(member: &MemberId) -> &str {
-    &member.0[..member.0.len() - 1 - Hyphenated::LENGTH]
-}
-
 fn check_join(request: &JoinRequest) -> Result<(), GroupError> {
     if request.group.is_empty() {
         return Err(GroupError::InvalidGroupId);
@@ -160,10 +159,14 @@ fn check_join(request: &JoinRequest) -> Result<(), GroupError> {
     check_size("the size in bytes of a member's metadata", member::offer_bytes(request), MEMBER_BYTES_MAX)
 }
 
-fn check_size(what: &'static str, size: usize, limit: usize) -> Result<(), GroupError> {
+pub fn check_size(what: &'static str, size: usize, limit: usize) -> Result<(), GroupError> {
     if size > limit { Err(GroupError::TooLarge { what, size, limit }) } else { Ok(()) }
 }
 
-fn out_of_room() -> GroupError {
+pub fn too_many_groups() -> GroupError {
+    GroupError::Unavailable(format!("the node already has {GROUPS_MAX} groups with members"))
+}
+
+pub fn out_of_room() -> GroupError {
     GroupError::Unavailable(format!("the members of all groups already take {} MiB", MEMBERSHIP_BYTES_MAX >> 20))
 }

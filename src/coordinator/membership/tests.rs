@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::*;
 use crate::coordinator::limits::{INITIAL_DELAY, INITIAL_DELAY_MAX};
-use crate::coordinator::{Generation, Protocol};
+use crate::coordinator::{Client, Generation, Protocol};
 
 pub const SESSION: Duration = Duration::from_secs(10);
 pub const REBALANCE: Duration = Duration::from_secs(60);
@@ -17,7 +17,7 @@ pub fn request(client: &str, protocols: &[&str]) -> JoinRequest {
     JoinRequest {
         group: "readers".to_owned(),
         identity: Identity::default(),
-        client_id: client.to_owned(),
+        client: Client { id: client.to_owned(), host: String::new() },
         requires_member_id: false,
         session_timeout: SESSION,
         rebalance_timeout: REBALANCE,

@@ -1,5 +1,7 @@
-//! Committed offsets. They are records in an internal topic, and one task, the [`Writer`], writes and follows it.
+//! Committed offsets, and all else that groups keep. They are records in an internal topic, and one task, the
+//! [`Writer`], writes and follows it.
 
+mod expiry;
 mod overshoots;
 mod reader;
 mod record;
@@ -7,17 +9,21 @@ mod table;
 mod writer;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use fatwood_storage::Offset;
 use fatwood_storage::batch::BatchError;
 use tokio::sync::{mpsc, oneshot};
 
+pub use self::expiry::Erasure;
 pub use self::overshoots::Overshoots;
+use self::table::Table;
 pub use self::writer::Writer;
 use super::office::{OFFSETS_TOPIC, Office};
-use super::{GroupError, ListedGroup, Listing, Position};
+use super::sessions::{Sessions, Sitting};
+use super::{GroupError, Outcomes, Position};
+use crate::cluster::Metadata;
 use crate::cluster::catalog::PartitionId;
-use crate::cluster::{Metadata, Term};
 use crate::partition::PartitionError;
 
 /// About how much is read, or put in one batch, at a time.
@@ -29,11 +35,13 @@ const QUEUED_REQUESTS_MAX: usize = 1024;
 pub type Positions = BTreeMap<PartitionId, Position>;
 
 type Answer<T> = oneshot::Sender<Result<T, GroupError>>;
+type Reading = Box<dyn FnOnce(Result<&Table, GroupError>) + Send>;
 
 enum Request {
-    Commit { term: Term, group: String, positions: Positions, answer: Answer<()> },
-    Read { group: String, answer: Answer<Positions> },
-    List { active: BTreeMap<String, ListedGroup>, answer: Answer<Listing> },
+    Commit { sitting: Sitting, group: String, positions: Positions, answer: Answer<()> },
+    Erase { erasure: Erasure, answer: Answer<Outcomes> },
+    Read(Reading),
+    Glance(Reading),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,9 +79,9 @@ pub struct Place<'a>(mpsc::Permit<'a, Request>);
 
 impl Offsets {
     /// Requests are answered once the writer is run.
-    pub fn new(metadata: Metadata, office: Office) -> (Offsets, Writer) {
+    pub fn new(metadata: Metadata, office: Office, sessions: Arc<Sessions>) -> (Offsets, Writer) {
         let (queue, requests) = mpsc::channel(QUEUED_REQUESTS_MAX);
-        (Offsets { queue }, Writer::new(metadata, office, requests))
+        (Offsets { queue }, Writer::new(metadata, office, sessions, requests))
     }
 
     pub async fn reserve(&self) -> Result<Place<'_>, GroupError> {
@@ -82,18 +90,29 @@ impl Offsets {
 }
 
 impl Place<'_> {
-    /// `term` is that of the tenure in which the sender was found to be a member.
-    pub async fn commit(self, term: Term, group: String, positions: Positions) -> Result<(), GroupError> {
-        self.ask(|answer| Request::Commit { term, group, positions, answer }).await
+    /// `sitting` is that in which the sender was found to be a member. Every change of members so far is stored too.
+    pub async fn commit(self, sitting: Sitting, group: String, positions: Positions) -> Result<(), GroupError> {
+        self.ask(|answer| Request::Commit { sitting, group, positions, answer }).await
     }
 
-    pub async fn read(self, group: String) -> Result<Positions, GroupError> {
-        self.ask(|answer| Request::Read { group, answer }).await
+    pub async fn erase(self, erasure: Erasure) -> Result<Outcomes, GroupError> {
+        self.ask(|answer| Request::Erase { erasure, answer }).await
     }
 
-    /// Adds their offsets to the `active` groups, and then the groups that have only offsets.
-    pub async fn list(self, active: BTreeMap<String, ListedGroup>) -> Result<Listing, GroupError> {
-        self.ask(|answer| Request::List { active, answer }).await
+    /// Sees every commit that was accepted before, here or by any other coordinator.
+    pub async fn read<T: Send + 'static>(
+        self,
+        read: impl FnOnce(&Table) -> T + Send + 'static,
+    ) -> Result<T, GroupError> {
+        self.ask(|answer| Request::Read(reading(read, answer))).await
+    }
+
+    /// Like [`Place::read`], but waits for no write and asks no majority.
+    pub async fn glance<T: Send + 'static>(
+        self,
+        read: impl FnOnce(&Table) -> T + Send + 'static,
+    ) -> Result<T, GroupError> {
+        self.ask(|answer| Request::Glance(reading(read, answer))).await
     }
 
     async fn ask<T>(self, request: impl FnOnce(Answer<T>) -> Request) -> Result<T, GroupError> {
@@ -101,4 +120,8 @@ impl Place<'_> {
         self.0.send(request(answer));
         answered.await.map_err(|_| GroupError::stopping())?
     }
+}
+
+fn reading<T: Send + 'static>(read: impl FnOnce(&Table) -> T + Send + 'static, answer: Answer<T>) -> Reading {
+    Box::new(move |table| drop(answer.send(table.map(read))))
 }

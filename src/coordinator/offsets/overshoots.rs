@@ -23,12 +23,16 @@ impl Overshoots {
     pub fn read(&mut self, batch: &Batch, end_of: impl Fn(PartitionId) -> Offset) {
         for stored in batch.records().map_while(Result::ok) {
             let (key, value) = (stored.key.unwrap_or_default(), stored.value.unwrap_or_default());
-            let Some(Entry::Position { group, partition, position }) = record::decode(&key, &value) else { continue };
-            let (key, end) = ((group.to_owned(), partition), end_of(partition));
-            if position.offset > end {
-                self.0.insert(key, Position { offset: end, leader_epoch: -1, ..position });
-            } else {
-                self.0.remove(&key);
+            match record::decode(&key, &value) {
+                Some(Entry::Position { group, partition, position }) if position.offset > end_of(partition) => {
+                    let moved = Position { offset: end_of(partition), leader_epoch: -1, ..position };
+                    self.0.insert((group.to_owned(), partition), moved);
+                }
+                Some(Entry::Position { group, partition, .. } | Entry::PositionGone { group, partition }) => {
+                    self.0.remove(&(group.to_owned(), partition));
+                }
+                Some(Entry::GroupGone { group }) => self.0.retain(|(other, _), _| other != group),
+                _ => {}
             }
         }
     }

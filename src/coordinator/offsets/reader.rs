@@ -32,8 +32,11 @@ pub struct Reader {
 
 impl Reader {
     pub(super) async fn catch_up(&mut self, partition: &Partition) -> Result<(), TopicError> {
-        // Whatever has been trimmed away is repeated in a snapshot further on.
-        self.next = self.next.max(partition.start_offset());
+        // Of what has been trimmed away, a snapshot further on repeats all but the deletions.
+        let start = partition.start_offset();
+        if self.next < start {
+            *self = Reader { next: start, ..Reader::default() };
+        }
         while self.next < partition.end_offset() {
             match partition.read(self.next, CHUNK_BYTES).await {
                 Ok(batches) => batches.iter().try_for_each(|batch| self.apply(batch))?,
@@ -53,7 +56,8 @@ impl Reader {
     }
 
     pub fn snapshot_is_due(&self) -> bool {
-        self.bytes_since_snapshot > SNAPSHOT_INTERVAL_BYTES_MIN.max(self.table.size_bytes())
+        self.bytes_since_snapshot
+            > SNAPSHOT_INTERVAL_BYTES_MIN.max(self.table.size_bytes() + self.table.members_bytes())
     }
 
     /// Most commits have been superseded, so damage to some must not stop every group.
@@ -76,6 +80,10 @@ impl Reader {
             let (key, value) = (stored.key.unwrap_or_default(), stored.value.unwrap_or_default());
             match record::decode(&key, &value).ok_or(TopicError::UnknownRecord(stored.offset))? {
                 Entry::Position { group, partition, position } => self.table.set(group, partition, position),
+                Entry::PositionGone { group, partition } => self.table.remove(group, partition),
+                Entry::Note { group, note } => self.table.set_note(group, Some(note)),
+                Entry::GroupGone { group } => self.table.remove_group(group),
+                Entry::Member { key, member } => self.table.set_member(key, member),
                 Entry::SnapshotEnd { start } => (self.floor, self.bytes_since_snapshot) = (start, 0),
             }
         }

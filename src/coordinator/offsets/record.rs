@@ -1,30 +1,43 @@
-//! How a committed offset is stored.
+//! How committed offsets, the notes on groups and the members of the consumer protocol are stored.
 //!
 //! Key and value are postcard, and each starts with a byte that gives its kind and version: add variants at the end
-//! and never change one. The latest record for a key is all that counts, so a snapshot is the same records
-//! once more, and then one that says where they began.
+//! and never change one. The latest record for a key is all that counts, and a group that is gone takes its positions
+//! with it. So a snapshot is the records that count once more, and then one that says where they began.
+
+use std::borrow::Cow;
 
 use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 
+use super::expiry::Note;
 use crate::cluster::catalog::PartitionId;
-use crate::coordinator::Position;
+use crate::coordinator::consumers::{MemberKey, SavedMember};
+use crate::coordinator::{MemberId, Position};
 
 #[derive(Serialize, Deserialize)]
 enum Key<'a> {
     Position { group: &'a str, partition: PartitionId },
     SnapshotEnd,
+    Group { group: &'a str },
+    Member { group: &'a str, member: &'a str },
 }
 
 #[derive(Serialize, Deserialize)]
 enum Value<'a> {
     Position { offset: Offset, leader_epoch: i32, metadata: &'a str },
     SnapshotEnd { start: Offset },
+    Gone,
+    Note(Cow<'a, Note>),
+    Member(Cow<'a, SavedMember>),
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Entry<'a> {
     Position { group: &'a str, partition: PartitionId, position: Position },
+    PositionGone { group: &'a str, partition: PartitionId },
+    Note { group: &'a str, note: Note },
+    GroupGone { group: &'a str },
+    Member { key: MemberKey, member: Option<SavedMember> },
     SnapshotEnd { start: Offset },
 }
 
@@ -34,6 +47,23 @@ pub type Encoded = (Vec<u8>, Vec<u8>);
 pub fn position(group: &str, partition: PartitionId, position: &Position) -> Encoded {
     let Position { offset, leader_epoch, ref metadata } = *position;
     encode(&Key::Position { group, partition }, &Value::Position { offset, leader_epoch, metadata })
+}
+
+pub fn position_gone(group: &str, partition: PartitionId) -> Encoded {
+    encode(&Key::Position { group, partition }, &Value::Gone)
+}
+
+pub fn note(group: &str, note: &Note) -> Encoded {
+    encode(&Key::Group { group }, &Value::Note(Cow::Borrowed(note)))
+}
+
+pub fn group_gone(group: &str) -> Encoded {
+    encode(&Key::Group { group }, &Value::Gone)
+}
+
+pub fn member((group, id): &MemberKey, member: Option<&SavedMember>) -> Encoded {
+    let value = member.map_or(Value::Gone, |member| Value::Member(Cow::Borrowed(member)));
+    encode(&Key::Member { group, member: &id.0 }, &value)
 }
 
 pub fn snapshot_end(start: Offset) -> Encoded {
@@ -46,10 +76,20 @@ fn encode(key: &Key, value: &Value) -> Encoded {
 }
 
 pub fn decode<'a>(key: &'a [u8], value: &[u8]) -> Option<Entry<'a>> {
+    let key_of = |group: &str, member: &str| (group.to_owned(), MemberId(member.to_owned()));
     match (postcard::from_bytes(key).ok()?, postcard::from_bytes(value).ok()?) {
         (Key::Position { group, partition }, Value::Position { offset, leader_epoch, metadata }) => {
             let position = Position { offset, leader_epoch, metadata: metadata.to_owned() };
             Some(Entry::Position { group, partition, position })
+        }
+        (Key::Position { group, partition }, Value::Gone) => Some(Entry::PositionGone { group, partition }),
+        (Key::Group { group }, Value::Note(note)) => Some(Entry::Note { group, note: note.into_owned() }),
+        (Key::Group { group }, Value::Gone) => Some(Entry::GroupGone { group }),
+        (Key::Member { group, member }, Value::Member(saved)) => {
+            Some(Entry::Member { key: key_of(group, member), member: Some(saved.into_owned()) })
+        }
+        (Key::Member { group, member }, Value::Gone) => {
+            Some(Entry::Member { key: key_of(group, member), member: None })
         }
         (Key::SnapshotEnd, Value::SnapshotEnd { start }) => Some(Entry::SnapshotEnd { start }),
         _ => None,
@@ -62,6 +102,7 @@ mod tests {
 
     use super::*;
     use crate::cluster::catalog::TopicId;
+    use crate::coordinator::{Generation, Kind};
 
     #[test]
     fn the_stored_form_does_not_change_and_a_later_version_is_not_misread() {
@@ -70,7 +111,13 @@ mod tests {
         let (key, value) = (b"\x00\x01g\x100123456789abcdef\x03", b"\x00\xd8\x04\x01\x01m");
         assert_eq!(super::position("g", partition, &position), (key.to_vec(), value.to_vec()));
         assert_eq!(decode(key, value), Some(Entry::Position { group: "g", partition, position }));
-        assert_eq!(decode(key, b"\x02\xd8\x04\x01\x01m"), None);
+        assert_eq!(decode(key, b"\x7f\xd8\x04\x01\x01m"), None);
         assert_eq!(snapshot_end(Offset(300)), (b"\x01".to_vec(), b"\x01\xd8\x04".to_vec()));
+
+        let noted = Note { kind: Kind::consumer(), idle_since_ms: Some(300) };
+        assert_eq!(note("g", &noted), (b"\x02\x01g".to_vec(), b"\x03\x01\x08consumer\x01\xd8\x04".to_vec()));
+        let saved = SavedMember { epoch: Generation(3), away: true, ..SavedMember::default() };
+        let (key, value) = member(&("g".to_owned(), MemberId("m".to_owned())), Some(&saved));
+        assert_eq!((&key[..], &value[..]), (&b"\x03\x01g\x01m"[..], &b"\x04\0\0\0\0\0\0\0\0\0\x06\0\0\0\x01"[..]));
     }
 }

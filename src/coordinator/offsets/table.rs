@@ -1,20 +1,28 @@
-//! The latest position of every group in every partition.
+//! What the offsets topic comes to: every group's latest positions, its note and its saved members.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Positions;
+use super::expiry::Note;
+use super::record::{self, Encoded};
 use crate::cluster::catalog::{PartitionId, TopicId};
-use crate::coordinator::{ListedGroup, Listing, Position};
+use crate::coordinator::consumers::{MemberKey, SavedMember};
+use crate::coordinator::{Kind, ListedGroup, Listing, Position};
 
-/// Charged for each position on top of its metadata and its group's id.
-const POSITION_OVERHEAD_BYTES: usize = 112;
+/// Charged for each position or note on top of its text and its group's id.
+const ENTRY_OVERHEAD_BYTES: usize = 112;
 
 #[derive(Default)]
 pub struct Table {
     groups: HashMap<String, Positions>,
     /// Those in which any group has a position.
     topics: HashSet<TopicId>,
+    notes: HashMap<String, Note>,
+    occupied: HashSet<String>,
+    members: BTreeMap<MemberKey, SavedMember>,
+    /// Of the positions and notes.
     size_bytes: usize,
+    members_bytes: usize,
 }
 
 impl Table {
@@ -26,8 +34,44 @@ impl Table {
         self.groups.get(group)?.get(&partition)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (&str, PartitionId, &Position)> {
-        self.groups.iter().flat_map(|(group, all)| all.iter().map(|(&id, position)| (group.as_str(), id, position)))
+    pub fn has_positions(&self, group: &str) -> bool {
+        self.groups.contains_key(group)
+    }
+
+    pub fn note(&self, group: &str) -> Option<&Note> {
+        self.notes.get(group)
+    }
+
+    pub fn has(&self, group: &str) -> bool {
+        self.has_positions(group) || self.notes.contains_key(group)
+    }
+
+    /// `None` if there is no such group.
+    pub fn kind(&self, group: &str) -> Option<Kind> {
+        self.has(group).then(|| self.note(group).map(|note| note.kind.clone()).unwrap_or_default())
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        self.notes.keys().chain(self.groups.keys().filter(|id| !self.notes.contains_key(*id)))
+    }
+
+    /// The groups whose notes say that they have members.
+    pub fn occupied(&self) -> &HashSet<String> {
+        &self.occupied
+    }
+
+    pub fn members(&self) -> &BTreeMap<MemberKey, SavedMember> {
+        &self.members
+    }
+
+    /// All that it holds.
+    pub fn records(&self) -> impl Iterator<Item = Encoded> {
+        let positions = self
+            .groups
+            .iter()
+            .flat_map(|(group, all)| all.iter().map(move |(&id, at)| record::position(group, id, at)));
+        let notes = self.notes.iter().map(|(group, note)| record::note(group, note));
+        notes.chain(positions).chain(self.members.iter().map(|(key, member)| record::member(key, Some(member))))
     }
 
     pub fn list(&self, active: BTreeMap<String, ListedGroup>) -> Listing {
@@ -39,7 +83,10 @@ impl Table {
             listing.add(id, ListedGroup { offsets: offsets.collect(), ..group });
         };
         active.into_iter().for_each(|(id, group)| add(&id, group));
-        idle.into_iter().for_each(|id| add(id, ListedGroup::default()));
+        for id in idle {
+            let protocol = self.note(id).and_then(|note| note.kind.joined_by());
+            add(id, ListedGroup { protocol, ..ListedGroup::default() });
+        }
         listing
     }
 
@@ -49,6 +96,10 @@ impl Table {
 
     pub fn size_bytes(&self) -> usize {
         self.size_bytes
+    }
+
+    pub fn members_bytes(&self) -> usize {
+        self.members_bytes
     }
 
     /// The most that the table would grow by taking these positions.
@@ -68,6 +119,39 @@ impl Table {
         }
     }
 
+    pub fn remove(&mut self, group: &str, partition: PartitionId) {
+        let Some(positions) = self.groups.get_mut(group) else { return };
+        self.size_bytes -= positions.remove(&partition).map_or(0, |old| size_bytes(group, &old));
+        if positions.is_empty() {
+            self.groups.remove(group);
+        }
+    }
+
+    pub fn remove_group(&mut self, group: &str) {
+        let gone = self.groups.remove(group).unwrap_or_default();
+        self.size_bytes -= gone.values().map(|position| size_bytes(group, position)).sum::<usize>();
+        self.set_note(group, None);
+    }
+
+    pub fn set_note(&mut self, group: &str, note: Option<Note>) {
+        let size_bytes = |note: &Note| ENTRY_OVERHEAD_BYTES + group.len() + note.kind.protocol_type.len();
+        self.size_bytes -= self.notes.remove(group).as_ref().map_or(0, size_bytes);
+        self.occupied.remove(group);
+        if let Some(note) = note {
+            self.size_bytes += size_bytes(&note);
+            self.occupied.extend(note.idle_since_ms.is_none().then(|| group.to_owned()));
+            self.notes.insert(group.to_owned(), note);
+        }
+    }
+
+    pub fn set_member(&mut self, key: MemberKey, member: Option<SavedMember>) {
+        self.members_bytes -= self.members.remove(&key).map_or(0, |old| old.size_bytes());
+        if let Some(member) = member {
+            self.members_bytes += member.size_bytes();
+            self.members.insert(key, member);
+        }
+    }
+
     pub fn forget_topics(&mut self, is_deleted: impl Fn(TopicId) -> bool) {
         let deleted: HashSet<TopicId> = self.topics.extract_if(|&id| is_deleted(id)).collect();
         if !deleted.is_empty() {
@@ -81,7 +165,7 @@ impl Table {
 }
 
 fn size_bytes(group: &str, position: &Position) -> usize {
-    POSITION_OVERHEAD_BYTES + group.len() + position.metadata.len()
+    ENTRY_OVERHEAD_BYTES + group.len() + position.metadata.len()
 }
 
 #[cfg(test)]
@@ -116,7 +200,7 @@ mod tests {
 
         table.forget_topics(|topic| topic == deleted.topic);
         assert_eq!(table.groups, [("a".to_owned(), [(kept, position("12"))].into())].into());
-        assert_eq!(table.size_bytes(), POSITION_OVERHEAD_BYTES + 3);
+        assert_eq!(table.size_bytes(), ENTRY_OVERHEAD_BYTES + 3);
         assert_eq!(table.growth_bytes("a", &[(kept, position("12345"))].into()), 3);
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::table::Table;
 use super::{Exporter, PATIENCE};
 use crate::cluster::catalog::{Catalog, PartitionId, TopicId};
-use crate::coordinator::{ListedGroup, Listing};
+use crate::coordinator::{GroupProtocol, ListedGroup, Listing};
 
 const NAMED_GROUPS_MAX: usize = 200;
 const LABEL_BYTES_MAX: usize = 128;
@@ -30,6 +30,8 @@ pub struct Groups {
 struct Row {
     members: u64,
     rebalances: u64,
+    /// Of the groups that have members.
+    assigned: BTreeMap<GroupProtocol, u64>,
     lags: BTreeMap<TopicId, u64>,
 }
 
@@ -66,6 +68,12 @@ impl Groups {
             (group != OTHERS).then(|| ConstCounter::new(row.rebalances))
         });
 
+        let assigned = self.rows.iter().flat_map(|(group, row)| row.assigned.iter().map(move |it| (group, it)));
+        Table::new(registry, assigned, |(group, (protocol, _))| {
+            vec![("group", group.to_string()), ("protocol", protocol.name().to_owned())]
+        })
+        .gauge("group_assigned_partitions", "Partitions that its members have", |&(_, (_, &count))| count);
+
         let names = &HashMap::<_, _>::from_iter(catalog.topics.values().map(|topic| (topic.id, &topic.name)));
         let lags = self.rows.iter().flat_map(|(group, row)| {
             row.lags.iter().filter_map(move |(topic, &lag)| Some((group, names.get(topic)?, lag)))
@@ -81,6 +89,9 @@ impl Row {
     fn add(&mut self, group: &ListedGroup, ends: &HashMap<PartitionId, Offset>) {
         self.members += group.members.len() as u64;
         self.rebalances += u64::from(group.rebalances);
+        if let Some(protocol) = group.protocol.filter(|_| !group.members.is_empty()) {
+            *self.assigned.entry(protocol).or_default() += group.assigned as u64;
+        }
         for (id, committed) in &group.offsets {
             // A client may commit any number.
             if let Some(&end) = ends.get(id) {
@@ -113,12 +124,14 @@ mod tests {
         let mut listing = Listing::default();
         listing.groups.extend((0..NAMED_GROUPS_MAX).map(|number| (format!("group {number:03}"), at(7))));
         listing.groups.extend([("x".to_owned(), at(i64::MIN)), ("y".to_owned(), at(i64::MAX))]);
-        let members = vec![ListedMember { id: "a-1".to_owned(), client_id: "a".to_owned() }];
-        listing.groups.insert("z".to_owned(), ListedGroup { members, rebalances: 4, ..at(9) });
+        let members = vec![ListedMember::default()];
+        let protocol = Some(GroupProtocol::Consumer);
+        listing.groups.insert("z".to_owned(), ListedGroup { members, protocol, assigned: 2, rebalances: 4, ..at(9) });
 
         let Groups { rows, count } = Groups::new(&listing, &[(partition, Offset(10))].into());
         assert_eq!((rows.len(), count), (NAMED_GROUPS_MAX + 1, NAMED_GROUPS_MAX + 3));
-        assert_eq!(rows["z"], Row { members: 1, rebalances: 4, lags: [(partition.topic, 1)].into() });
+        let assigned = [(GroupProtocol::Consumer, 2)].into();
+        assert_eq!(rows["z"], Row { members: 1, rebalances: 4, assigned, lags: [(partition.topic, 1)].into() });
         assert_eq!(rows[OTHERS].lags, [(partition.topic, 3 + 10)].into());
     }
 

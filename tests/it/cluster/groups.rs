@@ -9,6 +9,7 @@ use crate::clients::{Client, Event, ends};
 use crate::protocol::connection::*;
 use crate::protocol::groups::{codes, commit_request, join_request};
 use crate::protocol::topics::asking_for;
+use crate::support::python::{Dialogue, script};
 use crate::support::{Cluster, Message, Node, PATIENCE, eventually, models};
 
 const OFFSETS: &str = "__consumer_offsets";
@@ -53,7 +54,7 @@ fn committed(connection: &mut Connection, group: &str) -> Result<Vec<i64>, i16> 
 }
 
 #[test]
-fn offsets_outlive_their_coordinator_and_members_do_not() {
+fn offsets_outlive_their_coordinator_and_classic_members_do_not() {
     let mut cluster = cluster_with("topics.t.partitions = 2");
     let join = join_request(&GroupId(text("g")));
     commit(&cluster, &commit_request("g", &[(0, 7), (1, 9)]));
@@ -84,6 +85,25 @@ fn offsets_outlive_their_coordinator_and_members_do_not() {
     cluster[6 - first - second].kill();
     assert_eq!(committed(&mut reading, "g"), Err(NOT_COORDINATOR));
     assert!(matches!(joining.receive(parked).error_code, NOT_COORDINATOR | 0));
+}
+
+#[test]
+fn members_of_the_consumer_protocol_keep_their_partitions_through_a_failover() {
+    let mut cluster = cluster_with("topics.t.partitions = 4");
+    coordinator(&cluster);
+    let members = Dialogue::<String>::start(script("groups.py").args([&cluster.bootstrap(), "failing_over"]));
+    assert_eq!(members.receive(), "ready");
+    cluster.settle();
+    let victim = coordinator(&cluster);
+    cluster[victim].kill();
+    members.finish();
+    assert_eq!(at_coordinator(&cluster, |connection| committed(connection, "readers").ok()), [3; 4]);
+    eventually(PATIENCE, "exactly one node to list the group", || {
+        let listed = cluster.running().map(|node| Connection::open(node).call(5, &ListGroupsRequest::default()));
+        let mut listed = Vec::from_iter(listed.map(|it| (it.error_code, it.groups.len())));
+        listed.sort();
+        (listed == [(0, 0), (0, 1)]).then_some(())
+    });
 }
 
 #[test]

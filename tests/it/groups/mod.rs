@@ -1,1 +1,5 @@
-//! Consumer groups of both protocols, and their admin APIs.
+//! Consumer groups in both protocols. The coordinator's own tests cover the rules of rebalancing and expiry.
+
+mod admin;
+mod clients;
+mod consumers;

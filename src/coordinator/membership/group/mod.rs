@@ -2,6 +2,7 @@
 //!
 //! This file decides what each request means. How the group then moves from phase to phase is in [`rebalance`].
 
+mod queries;
 mod rebalance;
 
 use std::collections::BTreeMap;
@@ -9,10 +10,9 @@ use std::time::Instant;
 
 use self::rebalance::Phase;
 use super::member::{MEMBER_OVERHEAD_BYTES, Member, Waiting};
-use super::{Reply, Waiter, client_of, out_of_room};
+use super::{Reply, Waiter, out_of_room};
 use crate::coordinator::limits::MEMBERS_MAX;
 use crate::coordinator::{Caller, Generation, GroupError, Identity, JoinRequest, MemberId, SyncRequest};
-use crate::coordinator::{GroupState, ListedGroup, ListedMember};
 
 #[derive(Debug)]
 pub struct Group {
@@ -165,18 +165,6 @@ impl Group {
 
     pub fn size_bytes(&self) -> usize {
         self.invited.len() * MEMBER_OVERHEAD_BYTES + self.members.values().map(Member::size_bytes).sum::<usize>()
-    }
-
-    /// Without its offsets.
-    pub fn listed(&self) -> ListedGroup {
-        let state = match self.phase {
-            Phase::Empty => GroupState::Empty,
-            Phase::Gathering { .. } | Phase::Joining { .. } | Phase::Syncing => GroupState::Rebalancing,
-            Phase::Stable => GroupState::Stable,
-        };
-        let listed = |id: &MemberId| ListedMember { id: id.0.clone(), client_id: client_of(id).to_owned() };
-        let (members, rebalances) = (self.members.keys().map(listed).collect(), self.generation.0.unsigned_abs());
-        ListedGroup { state, members, rebalances, offsets: Vec::new() }
     }
 
     pub fn take_replies(&mut self) -> Vec<Reply> {

@@ -5,32 +5,37 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::codes::{code, code_of};
-use crate::coordinator::SyncRequest;
-use crate::coordinator::{Caller, Coordinator, Generation, GroupError, Identity, JoinRequest, MemberId, Protocol};
+use super::{caller, check_group};
+use crate::auth::{Operation, Pass};
+use crate::coordinator::{Client, Coordinator, GroupError, Identity, JoinRequest, MemberId, Protocol, SyncRequest};
+use crate::kafka::broker::Visit;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
 
 pub async fn join(
     coordinator: &Coordinator,
+    visit: &Visit,
     request: JoinGroupRequest,
     version: i16,
-    client_id: &str,
-    leaving: &CancellationToken,
+    client: Client,
 ) -> JoinGroupResponse {
     let refusal = |error, member_id| JoinGroupResponse { error, member_id, ..Default::default() };
+    if let Err(error) = check_group(&visit.pass, Operation::Read, &request.group_id) {
+        return refusal(error, request.member_id);
+    }
     let rebalance_timeout_ms = if version == 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms };
     let protocols = request.protocols.into_iter().map(|OfferedProtocol { name, metadata }| Protocol { name, metadata });
     let joining = coordinator.join(JoinRequest {
         group: request.group_id,
         identity: identity(request.member_id.clone(), request.instance_id),
-        client_id: client_id.to_owned(),
+        client,
         requires_member_id: version >= 4,
         session_timeout: milliseconds(request.session_timeout_ms),
         rebalance_timeout: milliseconds(rebalance_timeout_ms),
         protocol_type: request.protocol_type,
         protocols: protocols.collect(),
     });
-    let joined = match unless_leaving(joining, leaving).await {
+    let joined = match unless_leaving(joining, &visit.leaving).await {
         Ok(joined) => joined,
         Err(GroupError::MemberIdRequired(member)) => return refusal(ErrorCode::MEMBER_ID_REQUIRED, member.0),
         Err(error) => return refusal(code_of(&error), request.member_id),
@@ -52,11 +57,10 @@ pub async fn join(
     }
 }
 
-pub async fn sync(
-    coordinator: &Coordinator,
-    request: SyncGroupRequest,
-    leaving: &CancellationToken,
-) -> SyncGroupResponse {
+pub async fn sync(coordinator: &Coordinator, visit: &Visit, request: SyncGroupRequest) -> SyncGroupResponse {
+    if let Err(error) = check_group(&visit.pass, Operation::Read, &request.group_id) {
+        return SyncGroupResponse { error, ..Default::default() };
+    }
     let assignments = request.assignments.into_iter().map(|given| (MemberId(given.member_id), given.assignment));
     let syncing = coordinator.sync(SyncRequest {
         caller: caller(request.group_id, request.generation_id, request.member_id, request.instance_id),
@@ -64,7 +68,7 @@ pub async fn sync(
         protocol: request.protocol_name,
         assignments: assignments.collect(),
     });
-    match unless_leaving(syncing, leaving).await {
+    match unless_leaving(syncing, &visit.leaving).await {
         Ok(synced) => SyncGroupResponse {
             protocol_type: Some(synced.protocol_type),
             protocol_name: Some(synced.protocol),
@@ -75,18 +79,29 @@ pub async fn sync(
     }
 }
 
-pub fn heartbeat(coordinator: &Coordinator, request: HeartbeatRequest) -> HeartbeatResponse {
+pub async fn heartbeat(coordinator: &Coordinator, pass: &Pass, request: HeartbeatRequest) -> HeartbeatResponse {
+    if let Err(error) = check_group(pass, Operation::Read, &request.group_id) {
+        return HeartbeatResponse { error, ..Default::default() };
+    }
     let caller = caller(request.group_id, request.generation_id, request.member_id, request.instance_id);
-    HeartbeatResponse { error: code(&coordinator.heartbeat(&caller)), ..Default::default() }
+    HeartbeatResponse { error: code(&coordinator.heartbeat(&caller).await), ..Default::default() }
 }
 
-pub fn leave(coordinator: &Coordinator, request: LeaveGroupRequest, version: i16) -> LeaveGroupResponse {
+pub async fn leave(
+    coordinator: &Coordinator,
+    pass: &Pass,
+    request: LeaveGroupRequest,
+    version: i16,
+) -> LeaveGroupResponse {
+    if let Err(error) = check_group(pass, Operation::Read, &request.group_id) {
+        return LeaveGroupResponse { error, ..Default::default() };
+    }
     let single = version < 3;
     let members: Vec<Identity> = match single {
         true => vec![identity(request.member_id, None)],
         false => request.members.into_iter().map(|member| identity(member.member_id, member.instance_id)).collect(),
     };
-    match coordinator.leave(&request.group_id, &members) {
+    match coordinator.leave(&request.group_id, &members).await {
         Ok(outcomes) if single => LeaveGroupResponse { error: code(&outcomes[0]), ..Default::default() },
         Ok(outcomes) => {
             let left = members.into_iter().zip(outcomes).map(|(identity, outcome)| LeftMember {
@@ -98,10 +113,6 @@ pub fn leave(coordinator: &Coordinator, request: LeaveGroupRequest, version: i16
         }
         Err(error) => LeaveGroupResponse { error: code_of(&error), ..Default::default() },
     }
-}
-
-pub fn caller(group: String, generation: i32, member: String, instance: Option<String>) -> Caller {
-    Caller { group, identity: identity(member, instance), generation: Generation(generation) }
 }
 
 fn identity(member: String, instance: Option<String>) -> Identity {

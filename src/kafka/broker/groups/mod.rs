@@ -1,25 +1,52 @@
-//! The APIs of consumer groups.
+//! The APIs of consumer groups. Each checks the client's rights first, so a refusal says nothing of what exists.
 
+mod admin;
 mod classic;
 mod codes;
+mod consumers;
 mod offsets;
 
 use super::call::{Call, CallError, Reply};
 use super::{Broker, Visit};
+use crate::auth::{Operation, Pass, Resource};
+use crate::coordinator::{Caller, Client, Generation, Identity, MemberId};
 use crate::kafka::messages::Api;
+use crate::kafka::wire::ErrorCode;
 
-pub(super) async fn answer(broker: &Broker, mut call: Call, visit: &Visit) -> Result<Reply, CallError> {
-    let (coordinator, leaving, version) = (&broker.coordinator, &visit.leaving, call.version);
+pub(super) async fn answer(broker: &Broker, call: Call, visit: &Visit) -> Result<Reply, CallError> {
+    let (coordinator, metadata) = (&broker.coordinator, broker.directory.metadata());
+    let (pass, version) = (&visit.pass, call.version);
+    // Kafka's tools expect the slash.
+    let client = || Client { id: call.client_id.clone(), host: format!("/{}", visit.client.to_canonical()) };
     match call.api {
         Api::JoinGroup => {
-            let request = call.decode()?;
-            Ok(call.reply(&classic::join(coordinator, request, version, &call.client_id, leaving).await))
+            let client = client();
+            call.answer(|request| classic::join(coordinator, visit, request, version, client)).await
         }
-        Api::SyncGroup => call.answer(|request| classic::sync(coordinator, request, leaving)).await,
-        Api::Heartbeat => call.handle(|request| classic::heartbeat(coordinator, request)),
-        Api::LeaveGroup => call.handle(|request| classic::leave(coordinator, request, version)),
-        Api::OffsetCommit => call.answer(|request| offsets::commit(coordinator, request)).await,
-        Api::OffsetFetch => call.answer(|request| offsets::fetch(coordinator, request, version)).await,
+        Api::SyncGroup => call.answer(|request| classic::sync(coordinator, visit, request)).await,
+        Api::Heartbeat => call.answer(|request| classic::heartbeat(coordinator, pass, request)).await,
+        Api::LeaveGroup => call.answer(|request| classic::leave(coordinator, pass, request, version)).await,
+        Api::ConsumerGroupHeartbeat => {
+            let client = client();
+            call.answer(|request| consumers::heartbeat(coordinator, pass, request, client)).await
+        }
+        Api::ConsumerGroupDescribe => {
+            call.answer(|request| consumers::describe(coordinator, metadata, pass, request)).await
+        }
+        Api::OffsetCommit => call.answer(|request| offsets::commit(coordinator, pass, request)).await,
+        Api::OffsetFetch => call.answer(|request| offsets::fetch(coordinator, pass, request, version)).await,
+        Api::OffsetDelete => call.answer(|request| offsets::delete(coordinator, pass, request)).await,
+        Api::ListGroups => call.answer(|request| admin::list(coordinator, pass, request)).await,
+        Api::DescribeGroups => call.answer(|request| admin::describe(coordinator, pass, request, version)).await,
+        Api::DeleteGroups => call.answer(|request| admin::delete(coordinator, pass, request)).await,
         _ => Err(CallError::UnknownApi(call.api.key())),
     }
+}
+
+fn check_group(pass: &Pass, operation: Operation, id: &str) -> Result<(), ErrorCode> {
+    if pass.allows(operation, Resource::Group(id)) { Ok(()) } else { Err(ErrorCode::GROUP_AUTHORIZATION_FAILED) }
+}
+
+fn caller(group: String, generation: i32, member: String, instance: Option<String>) -> Caller {
+    Caller { group, identity: Identity { member: MemberId(member), instance }, generation: Generation(generation) }
 }

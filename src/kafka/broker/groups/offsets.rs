@@ -1,54 +1,100 @@
-//! OffsetCommit and OffsetFetch, translated to and from the coordinator's terms.
+//! OffsetCommit, OffsetFetch and OffsetDelete, translated to and from the coordinator's terms.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use fatwood_storage::Offset;
+use futures::{StreamExt, stream};
 
-use super::classic::caller;
 use super::codes::{code, code_of};
-use crate::coordinator::{CommitRequest, Coordinator, Position, TopicPartition};
+use super::{caller, check_group};
+use crate::auth::{Operation, Pass, Resource};
+use crate::coordinator::{CommitRequest, Coordinator, GroupError, Outcomes, Position, TopicPartition};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::Name;
 
-pub async fn commit(coordinator: &Coordinator, request: OffsetCommitRequest) -> OffsetCommitResponse {
+/// How many of a request's groups are read at once. They share their question to the majority.
+const GROUPS_AT_ONCE: usize = 64;
+
+pub async fn commit(coordinator: &Coordinator, pass: &Pass, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let admitted = check_group(pass, Operation::Read, &request.group_id);
     let mut positions = Vec::new();
     let mut topics = Vec::new();
     for CommitTopic { name, partitions } in request.topics {
+        let error = admitted.and_then(|()| check_topic(pass, Operation::Read, &name)).err().unwrap_or_default();
         let topic = bounded(&name);
         let mut committed = Vec::new();
         for CommitPartition { index, offset, leader_epoch, metadata } in partitions {
-            let position = Position { offset: Offset(offset), leader_epoch, metadata: metadata.unwrap_or_default() };
-            positions.push((TopicPartition { topic: topic.to_owned(), partition: index }, position));
-            committed.push(CommittedPartition { index, error: ErrorCode::NONE });
+            if error == ErrorCode::NONE {
+                let position =
+                    Position { offset: Offset(offset), leader_epoch, metadata: metadata.unwrap_or_default() };
+                positions.push((TopicPartition { topic: topic.to_owned(), partition: index }, position));
+            }
+            committed.push(CommittedPartition { index, error });
         }
         topics.push(CommittedTopic { name, partitions: committed });
     }
 
-    let caller = caller(request.group_id, request.generation_id, request.member_id, request.instance_id);
-    let outcomes = coordinator.commit(CommitRequest { caller, positions }).await;
-    for (place, partition) in topics.iter_mut().flat_map(|topic| &mut topic.partitions).enumerate() {
-        partition.error = outcomes.as_ref().map_or_else(code_of, |outcomes| code(&outcomes[place]));
+    if !positions.is_empty() {
+        let caller = caller(request.group_id, request.generation_id, request.member_id, request.instance_id);
+        fill_in(&mut topics, &coordinator.commit(CommitRequest { caller, positions }).await);
     }
     OffsetCommitResponse { topics, ..Default::default() }
 }
 
-pub async fn fetch(coordinator: &Coordinator, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
+pub async fn delete(coordinator: &Coordinator, pass: &Pass, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    if let Err(error) = check_group(pass, Operation::Delete, &request.group_id) {
+        return OffsetDeleteResponse { error, ..Default::default() };
+    }
+    let mut names = Vec::new();
+    let mut topics = Vec::new();
+    for OffsetFetchTopic { name, partitions } in request.topics {
+        let error = check_topic(pass, Operation::Read, &name).err().unwrap_or_default();
+        if error == ErrorCode::NONE {
+            let topic = bounded(&name);
+            names.extend(partitions.iter().map(|&partition| TopicPartition { topic: topic.to_owned(), partition }));
+        }
+        let partitions = partitions.into_iter().map(|index| CommittedPartition { index, error }).collect();
+        topics.push(CommittedTopic { name, partitions });
+    }
+    match coordinator.delete_offsets(request.group_id, &names).await {
+        Err(error) => OffsetDeleteResponse { error: code_of(&error), ..Default::default() },
+        outcomes => {
+            fill_in(&mut topics, &outcomes);
+            OffsetDeleteResponse { topics, ..Default::default() }
+        }
+    }
+}
+
+pub async fn fetch(
+    coordinator: &Coordinator,
+    pass: &Pass,
+    request: OffsetFetchRequest,
+    version: i16,
+) -> OffsetFetchResponse {
     if version < 8 {
         let only = OffsetFetchGroup { group_id: request.group_id, topics: request.topics, ..Default::default() };
-        let GroupPositions { topics, error, .. } = fetch_group(coordinator, only).await;
+        let GroupPositions { topics, error, .. } = fetch_group(coordinator, pass, only, true).await;
         return OffsetFetchResponse { topics, error, ..Default::default() };
     }
-    let mut groups = Vec::new();
-    for group in request.groups {
-        groups.push(fetch_group(coordinator, group).await);
-    }
+    // A group named many times would multiply its offsets in the response.
+    let mut seen = HashSet::new();
+    let fetches = Vec::from_iter(request.groups.into_iter().map(|group| (seen.insert(group.group_id.clone()), group)));
+    let fetches = stream::iter(fetches).map(|(is_first, group)| fetch_group(coordinator, pass, group, is_first));
+    let mut groups: Vec<GroupPositions> = fetches.buffered(GROUPS_AT_ONCE).collect().await;
+    groups.iter_mut().filter(|group| group.error != ErrorCode::NONE).for_each(|group| group.topics.clear());
     OffsetFetchResponse { groups, ..Default::default() }
 }
 
-async fn fetch_group(coordinator: &Coordinator, request: OffsetFetchGroup) -> GroupPositions {
-    let outcome = coordinator.committed(&request.group_id).await;
-    let error = code(&outcome);
+/// The group's error is also each partition's, since version 1 has no other place for it.
+async fn fetch_group(
+    coordinator: &Coordinator,
+    pass: &Pass,
+    request: OffsetFetchGroup,
+    is_first: bool,
+) -> GroupPositions {
+    let outcome = if is_first { committed(coordinator, pass, &request).await } else { Err(ErrorCode::INVALID_REQUEST) };
+    let group_error = outcome.as_ref().err().copied();
     let mut positions = outcome.unwrap_or_default();
 
     // A set, because a partition named many times would multiply its metadata in the response.
@@ -57,22 +103,51 @@ async fn fetch_group(coordinator: &Coordinator, request: OffsetFetchGroup) -> Gr
         Some(topics) => {
             topics.into_iter().for_each(|topic| wanted.entry(topic.name).or_default().extend(topic.partitions))
         }
-        None => positions.keys().for_each(|key| wanted.entry(key.topic.clone()).or_default().extend([key.partition])),
+        None => {
+            positions.keys().for_each(|key| wanted.entry(key.topic.clone()).or_default().extend([key.partition]));
+            wanted.retain(|name, _| check_topic(pass, Operation::Describe, name).is_ok());
+        }
     }
 
     let topics = wanted.into_iter().map(|(name, indexes)| {
-        let topic = bounded(&name);
+        let refusal = group_error.or_else(|| check_topic(pass, Operation::Describe, &name).err());
+        let (topic, error) = (bounded(&name), refusal.unwrap_or_default());
         let partitions = indexes.into_iter().map(|index| {
             match positions.remove(&TopicPartition { topic: topic.to_owned(), partition: index }) {
-                Some(Position { offset, leader_epoch, metadata }) => {
+                Some(Position { offset, leader_epoch, metadata }) if refusal.is_none() => {
                     PartitionPosition { index, offset: offset.0, leader_epoch, metadata, error }
                 }
-                None => PartitionPosition { index, error, ..Default::default() },
+                _ => PartitionPosition { index, error, ..Default::default() },
             }
         });
         TopicPositions { partitions: partitions.collect(), name }
     });
-    GroupPositions { group_id: request.group_id, topics: topics.collect(), error }
+    GroupPositions { group_id: request.group_id, topics: topics.collect(), error: group_error.unwrap_or_default() }
+}
+
+async fn committed(
+    coordinator: &Coordinator,
+    pass: &Pass,
+    request: &OffsetFetchGroup,
+) -> Result<BTreeMap<TopicPartition, Position>, ErrorCode> {
+    check_group(pass, Operation::Describe, &request.group_id)?;
+    if let Some(member) = request.member_id.clone().filter(|member| !member.is_empty()) {
+        let caller = caller(request.group_id.clone(), request.member_epoch, member, None);
+        coordinator.check_fetch(&caller).await.map_err(|error| code_of(&error))?;
+    }
+    coordinator.committed(&request.group_id).await.map_err(|error| code_of(&error))
+}
+
+/// Gives the coordinator's outcomes, in order, to the partitions that were not refused before it was asked.
+fn fill_in(topics: &mut [CommittedTopic], outcomes: &Result<Outcomes, GroupError>) {
+    let asked = topics.iter_mut().flat_map(|topic| &mut topic.partitions).filter(|it| it.error == ErrorCode::NONE);
+    for (place, partition) in asked.enumerate() {
+        partition.error = outcomes.as_ref().map_or_else(code_of, |outcomes| code(&outcomes[place]));
+    }
+}
+
+fn check_topic(pass: &Pass, operation: Operation, name: &str) -> Result<(), ErrorCode> {
+    if pass.allows(operation, Resource::Topic(name)) { Ok(()) } else { Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED) }
 }
 
 /// The name is copied for each partition, so one that no topic can have is replaced by the shortest such name.

@@ -1,5 +1,7 @@
 //! The coordinator on a real log.
 
+mod keeping;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -78,7 +80,7 @@ fn join_request(group: &str) -> JoinRequest {
     JoinRequest {
         group: group.to_owned(),
         identity: Identity::default(),
-        client_id: "test".to_owned(),
+        client: Client { id: "test".to_owned(), host: String::new() },
         requires_member_id: false,
         session_timeout: limits::SESSION_TIMEOUT_MAX,
         rebalance_timeout: limits::SESSION_TIMEOUT_MAX,
@@ -88,7 +90,7 @@ fn join_request(group: &str) -> JoinRequest {
 }
 
 #[tokio::test]
-async fn offsets_survive_a_restart_and_members_do_not() {
+async fn offsets_survive_a_restart_and_classic_members_do_not() {
     let node = Node::open().await;
     let member = node.member("readers").await;
     for (partition, offset) in [(0, 9), (1, 4), (0, 7)] {
@@ -102,7 +104,7 @@ async fn offsets_survive_a_restart_and_members_do_not() {
     assert_eq!(node.offsets("readers").await, [(0, 7), (1, 4)]);
     assert_eq!(node.offsets("others").await, [(1, 1)]);
     assert_ne!(node.member("readers").await.identity, member.identity);
-    assert_eq!(node.coordinator.heartbeat(&member), Err(GroupError::UnknownMember));
+    assert_eq!(node.coordinator.heartbeat(&member).await, Err(GroupError::UnknownMember));
     assert_eq!(node.commit(member, 0, 8).await, Err(GroupError::UnknownMember));
 }
 
@@ -115,12 +117,21 @@ async fn the_listing_has_groups_with_members_and_groups_with_only_offsets() {
     node.commit(outsider("others"), 1, 4).await.unwrap();
 
     let offsets = |index, offset| vec![(node.log.partition("orders", index).id(), Offset(offset))];
-    let members = vec![ListedMember { id: member.identity.member.0, client_id: "test".to_owned() }];
+    let members =
+        vec![ListedMember { id: member.identity.member.0, client_id: "test".to_owned(), ..ListedMember::default() }];
     let expected = [
         ("others".to_owned(), ListedGroup { offsets: offsets(1, 4), ..ListedGroup::default() }),
         (
             "readers".to_owned(),
-            ListedGroup { state: GroupState::Stable, members, rebalances: 1, offsets: offsets(0, 9) },
+            ListedGroup {
+                state: GroupState::Stable,
+                protocol: Some(GroupProtocol::Classic),
+                assignor: Some("range".to_owned()),
+                members,
+                assigned: 0,
+                rebalances: 1,
+                offsets: offsets(0, 9),
+            },
         ),
     ];
     assert_eq!(node.coordinator.groups().await.unwrap().groups, expected.into());
@@ -131,7 +142,8 @@ async fn a_commit_that_changes_nothing_writes_nothing() {
     let node = Node::open().await;
     assert_eq!(node.offsets("readers").await, []);
     assert!(!node.log.metadata.catalog().topics.contains_key(OFFSETS_TOPIC));
-    for (offset, records) in [(5, 1), (5, 1), (6, 2), (5, 3)] {
+    // The first record is the note on the group.
+    for (offset, records) in [(5, 2), (5, 2), (6, 3), (5, 4)] {
         node.commit(outsider("readers"), 0, offset).await.unwrap();
         assert_eq!(node.records_written(), records);
     }
@@ -145,7 +157,7 @@ async fn concurrent_commits_share_a_write_and_the_last_one_stands() {
     let commits = [(0, 2), (1, 7), (0, 3), (1, 6), (0, 1)];
     let outcomes = join_all(commits.map(|(partition, offset)| node.commit(outsider("readers"), partition, offset)));
     assert_eq!(outcomes.await, vec![Ok(()); 5]);
-    assert_eq!(node.records_written(), 2);
+    assert_eq!(node.records_written(), 3);
     assert_eq!(node.restart().await.offsets("readers").await, [(0, 1), (1, 6)]);
 }
 
@@ -223,7 +235,7 @@ async fn offsets_that_cannot_be_read_give_an_error_rather_than_older_ones() {
     node.log.partition(OFFSETS_TOPIC, 0).append(foreign_batch()).await.await.unwrap();
     let node = node.restart().await;
     let error = node.coordinator.committed("readers").await.unwrap_err();
-    assert!(error.to_string().contains("__consumer_offsets: its record 1 is not in a form"), "{error}");
+    assert!(error.to_string().contains("__consumer_offsets: its record 2 is not in a form"), "{error}");
     assert_eq!(node.commit(outsider("readers"), 0, 6).await, Err(error));
 }
 
@@ -261,7 +273,7 @@ async fn a_damaged_commit_costs_only_itself() {
     let mut files = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
     let segment = files.find(|file| file.extension().is_some_and(|extension| extension == "log")).unwrap();
     let mut bytes = std::fs::read(&segment).unwrap();
-    let at = bytes.windows(name.len()).position(|window| window == name.as_bytes()).unwrap();
+    let at = bytes.windows(name.len()).rposition(|window| window == name.as_bytes()).unwrap();
     bytes[at] ^= 1;
     std::fs::write(segment, bytes).unwrap();
 
