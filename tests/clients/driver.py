@@ -7,8 +7,12 @@
     driver.py CLIENT BOOTSTRAP topics                prints each topic's partition count
     driver.py CLIENT BOOTSTRAP create TOPIC PARTITIONS
     driver.py CLIENT BOOTSTRAP delete TOPIC
+    driver.py CLIENT BOOTSTRAP grow TOPIC PARTITIONS
+    driver.py CLIENT BOOTSTRAP configure TOPIC       sets the configs in the JSON object on standard input
+    driver.py CLIENT BOOTSTRAP configs TOPIC         prints those that are the topic's own
 
-Any error that the client reports ends the command with a status other than 0.
+Any error that the client reports ends the command with a status other than 0. Clients in other languages have the same
+commands, but for `stream`, in programs of their own: with_CLIENT/build makes target/clients/CLIENT.
 """
 
 import importlib
@@ -48,6 +52,12 @@ def main() -> None:
             client.create(topic, int(partitions))
         case ["delete", topic]:
             client.delete(topic)
+        case ["grow", topic, partitions]:
+            client.grow(topic, int(partitions))
+        case ["configure", topic]:
+            client.configure(topic, json.load(sys.stdin))
+        case ["configs", topic]:
+            print(json.dumps(client.configs(topic)))
         case _:
             sys.exit(__doc__)
 

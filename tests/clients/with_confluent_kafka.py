@@ -4,7 +4,16 @@ from collections.abc import Iterable
 from threading import Event
 
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ConfigSource,
+    NewPartitions,
+    NewTopic,
+    ResourceType,
+)
 
 import events
 
@@ -59,3 +68,17 @@ class Client:
     def delete(self, topic: str) -> None:
         admin = AdminClient(self.config)
         admin.delete_topics([topic])[topic].result()
+
+    def grow(self, topic: str, partitions: int) -> None:
+        admin = AdminClient(self.config)
+        admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+
+    def configure(self, topic: str, configs: dict[str, str]) -> None:
+        edits = [ConfigEntry(*config, incremental_operation=AlterConfigOpType.SET) for config in configs.items()]
+        admin, resource = AdminClient(self.config), ConfigResource(ResourceType.TOPIC, topic, incremental_configs=edits)
+        admin.incremental_alter_configs([resource])[resource].result()
+
+    def configs(self, topic: str) -> dict[str, str]:
+        admin, resource = AdminClient(self.config), ConfigResource(ResourceType.TOPIC, topic)
+        entries = admin.describe_configs([resource])[resource].result().values()
+        return {it.name: it.value for it in entries if ConfigSource(it.source) == ConfigSource.DYNAMIC_TOPIC_CONFIG}

@@ -5,6 +5,7 @@ from contextlib import closing
 from threading import Event
 
 from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource, ConfigResourceType
 
 import events
 
@@ -72,6 +73,20 @@ class Client:
     def delete(self, topic: str) -> None:
         with self._admin() as admin:
             admin.delete_topics([topic])
+
+    def grow(self, topic: str, partitions: int) -> None:
+        with self._admin() as admin:
+            admin.create_partitions({topic: partitions})
+
+    def configure(self, topic: str, configs: dict[str, str]) -> None:
+        with self._admin() as admin:
+            outcome = admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, configs)])["topic"][topic]
+        assert outcome == "OK", outcome
+
+    def configs(self, topic: str) -> dict[str, str]:
+        with self._admin() as admin:
+            modified = admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])["topic"][topic]
+        return {name: config["value"] for name, config in modified.items()}
 
     def _admin(self) -> closing[KafkaAdminClient]:
         return closing(KafkaAdminClient(bootstrap_servers=self.bootstrap))

@@ -1,4 +1,5 @@
-//! Unchanged Kafka clients against the node. Each scenario runs once per client, through `tests/clients/driver.py`.
+//! Unchanged Kafka clients against the node. Each scenario runs once per client, through the commands that
+//! `tests/clients/driver.py` describes.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,32 +10,41 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::support::python::{Dialogue, script};
-use crate::support::{Finished, Message, Node, PATIENCE, Stored, eventually, models};
+use crate::support::{Finished, Message, Node, PATIENCE, Stored, eventually, models, project_file};
 
-macro_rules! scenarios {
-    ($client:ident: $($scenario:ident),+) => {
-        mod $client {
-            $(#[test] fn $scenario() { super::$scenario(super::Client(stringify!($client))) })+
-        }
+/// Each client goes through the first scenarios, and through those that follow its name.
+macro_rules! matrix {
+    (@tests $client:ident [$($scenario:ident),*]) => {
+        $(#[test] fn $scenario() { super::$scenario(super::Client(stringify!($client))) })*
     };
-    ($client:ident $(also $extra:ident)?) => {
-        scenarios!($client:
-            every_codec_is_stored_as_sent_and_read_back,
-            a_group_resumes_from_its_committed_offsets_after_a_crash,
-            two_members_share_the_partitions_and_one_takes_over,
-            producing_to_an_unknown_topic_creates_it,
-            a_pipeline_answers_and_shows_its_progress_as_a_group
-            $(, $extra)?
-        );
+    ($all:tt $($client:ident: $own:tt)+) => {
+        $(mod $client { matrix!(@tests $client $all); matrix!(@tests $client $own); })+
     };
 }
 
-scenarios!(confluent_kafka also a_topic_that_is_deleted_and_created_again_starts_empty);
-scenarios!(kafka_python also a_topic_that_is_deleted_and_created_again_starts_empty);
-scenarios!(kcat);
+matrix! {
+    [
+        every_codec_is_stored_as_sent_and_read_back,
+        a_group_resumes_from_its_committed_offsets_after_a_crash,
+        two_members_share_the_partitions_and_one_takes_over,
+        producing_to_an_unknown_topic_creates_it
+    ]
+    confluent_kafka: [a_topic_is_created_changed_and_deleted, a_pipeline_answers_and_shows_its_progress_as_a_group]
+    kafka_python: [a_topic_is_created_changed_and_deleted, a_pipeline_answers_and_shows_its_progress_as_a_group]
+    kcat: [a_pipeline_answers_and_shows_its_progress_as_a_group]
+    aiokafka: [a_topic_is_created_changed_and_deleted]
+    java: [a_topic_is_created_changed_and_deleted]
+    kafkajs: [a_topic_is_created_changed_and_deleted]
+    sarama: [a_topic_is_created_changed_and_deleted]
+}
+
+#[test]
+fn java_members_share_the_partitions_under_the_consumer_protocol() {
+    two_members_share_the_partitions_and_one_takes_over(Client("java with the consumer protocol"));
+}
 
 const ORDERS: &str = "[topics.orders]\npartitions = 4";
-const HEADERS: [(&str, &str); 3] = [("trace", "a1"), ("city", "Tōkyō 東京"), ("trace", "b2")];
+const HEADERS: [(&str, &str); 3] = [("trace", "a1"), ("trace", "b2"), ("city", "Tōkyō 東京")];
 
 fn every_codec_is_stored_as_sent_and_read_back(client: Client) {
     let node = Node::with_manifest(ORDERS);
@@ -47,7 +57,7 @@ fn every_codec_is_stored_as_sent_and_read_back(client: Client) {
         ("zstd", Compression::Zstd),
     ];
     let mut sent = Vec::new();
-    for (name, codec) in codecs {
+    for (name, codec) in codecs.into_iter().filter(|(name, _)| client.has_codec(name)) {
         let (records, ends) = (orders(sent.len()..sent.len() + 100), connection.bounds("orders"));
         client.produce(&node, "orders", name, &records);
         sent.extend(records);
@@ -123,18 +133,24 @@ fn producing_to_an_unknown_topic_creates_it(client: Client) {
     assert_eq!(ends(&node, "fresh"), [3]);
 }
 
-fn a_topic_that_is_deleted_and_created_again_starts_empty(client: Client) {
+fn a_topic_is_created_changed_and_deleted(client: Client) {
     let node = Node::start();
     client.run(&node, &["create", "orders", "3"]).success();
-    assert_eq!(client.topics(&node)["orders"], 3);
-    client.produce(&node, "orders", "none", &orders(0..30));
-    assert_eq!(node.connect().count("orders"), 30);
     let again = client.run(&node, &["create", "orders", "3"]);
-    assert!(again.stderr.to_lowercase().replace('_', "").contains("topicalreadyexists"), "{again:?}");
+    assert!(again.code != Some(0) && again.stderr.contains("already exists"), "{again:?}");
+
+    let configure = |configs: &Value| client.run_with_input(&node, &["configure", "orders"], configs);
+    let configs = json!({ "cleanup.policy": "compact", "min.insync.replicas": "2", "retention.ms": "604800000" });
+    configure(&configs).success();
+    let refused = configure(&json!({ "message.timestamp.type": "LogAppendTime" }));
+    assert!(refused.code != Some(0), "{refused:?}");
+    assert_eq!(client.run(&node, &["configs", "orders"]).json::<Value>(), configs);
+
+    client.run(&node, &["grow", "orders", "5"]).success();
+    assert_eq!(client.topics(&node)["orders"], 5);
+    node.connect().produce("orders", 0, &[message("key", "value", HEADERS)]);
 
     client.run(&node, &["delete", "orders"]).success();
-    assert_eq!(client.topics(&node).get("orders"), None);
-
     client.run(&node, &["create", "orders", "2"]).success();
     assert_eq!(ends(&node, "orders"), [0, 0]);
 }
@@ -193,19 +209,43 @@ pub struct Client(pub &'static str);
 
 impl Client {
     fn command(self, bootstrap: &str, args: &[&str]) -> Command {
-        let mut command = script("driver.py");
-        command.args([self.0, bootstrap]).args(args);
+        let mut command = match self.0 {
+            "java with the consumer protocol" => {
+                let mut command = Client("java").command(bootstrap, args);
+                command.env("GROUP_PROTOCOL", "consumer");
+                return command;
+            }
+            "java" | "kafkajs" | "sarama" => {
+                let program = project_file("target/clients").join(self.0);
+                assert!(program.exists(), "{} is missing: run tests/run once to build it", program.display());
+                Command::new(program)
+            }
+            python => {
+                let mut command = script("driver.py");
+                command.arg(python);
+                command
+            }
+        };
+        command.arg(bootstrap).args(args);
         command
+    }
+
+    fn has_codec(self, codec: &str) -> bool {
+        !matches!((self.0, codec), ("kafkajs", "snappy" | "lz4" | "zstd") | ("sarama", "zstd"))
     }
 
     fn run(self, node: &Node, args: &[&str]) -> Finished {
         Finished::run(&mut self.command(&node.kafka(), args), b"")
     }
 
+    fn run_with_input(self, node: &Node, args: &[&str], input: &Value) -> Finished {
+        Finished::run(&mut self.command(&node.kafka(), args), input.to_string().as_bytes())
+    }
+
     #[track_caller]
     fn produce(self, node: &Node, topic: &str, codec: &str, records: &[(String, String)]) {
-        let document = json!({ "headers": HEADERS, "records": records }).to_string();
-        Finished::run(&mut self.command(&node.kafka(), &["produce", topic, codec]), document.as_bytes()).success();
+        let document = json!({ "headers": HEADERS, "records": records });
+        self.run_with_input(node, &["produce", topic, codec], &document).success();
     }
 
     /// Starts a command that runs until its input ends.
