@@ -32,6 +32,9 @@ pub struct Extent {
     /// Pipelines resume from their watermarks before this entry.
     pub progress_index: u64,
     pub end: Point,
+    /// How many of its offsets have no record, once it has been read.
+    #[serde(skip)]
+    pub compacted: i64,
 }
 
 impl Contents {
@@ -44,6 +47,7 @@ impl Contents {
     pub fn outlived(&self, now_ms: i64) -> Vec<&Name> {
         let age = Duration::from_millis((now_ms - self.began_ms).max(0) as u64);
         let topics = self.catalog.topics.values().filter(|topic| !topic.name.is_internal());
+        let topics = topics.filter(|topic| topic.settings.cleanup.deletes());
         let outlived = topics.filter(|topic| matches!(topic.settings.retention, Retention::For(kept) if kept < age));
         outlived.map(|topic| &topic.name).collect()
     }
@@ -55,7 +59,7 @@ impl Display for Contents {
         let topics = self.catalog.topics.values().filter(|topic| !topic.name.is_internal());
         let topics = BTreeSet::from_iter(topics.map(|topic| topic.id));
         let extents = self.extents.iter().filter(|extent| topics.contains(&extent.partition.topic));
-        let records = extents.map(|extent| (extent.end.offset - extent.start.offset) as usize).sum();
+        let records = extents.map(|extent| (extent.end.offset - extent.start.offset - extent.compacted) as usize).sum();
         let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let (records, topics) = (count(records, "record"), count(topics.len(), "topic"));
         let (models, pipelines) =

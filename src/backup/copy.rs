@@ -34,14 +34,17 @@ impl Copy {
     pub async fn send_all(&mut self, contents: &Contents, baselines: Vec<Baseline>) -> Result<(), BackupError> {
         self.send_chunk(format::preamble(VERSION)).await?;
         self.send(Kind::Contents, serde_json::to_vec(contents).expect("a catalog always serialises").into()).await?;
-        for (extent, Baseline(checkpoint)) in contents.extents.iter().zip(baselines) {
-            self.send(Kind::Checkpoint, checkpoint).await?;
+        for (extent, baseline) in contents.extents.iter().zip(baselines) {
+            // The receiver refuses a checkpoint that cannot be decoded.
+            let whole_from = baseline.decode().map_or(extent.end.index, |(point, _)| point.index);
+            self.send(Kind::Checkpoint, baseline.0).await?;
             let (id, mut left, mut from) =
                 (extent.partition, extent.start.index..extent.end.index, self.metadata.node());
             while !left.is_empty() {
                 self.hold.advance(id, left.start);
                 let packed;
-                (from, left.start, Excerpt(packed)) = self.fetch(&contents.catalog, id, left.clone(), from).await?;
+                (from, left.start, Excerpt(packed)) =
+                    self.fetch(&contents.catalog, id, left.clone(), whole_from, from).await?;
                 self.send(Kind::Entries, packed).await?;
             }
         }
@@ -63,13 +66,14 @@ impl Copy {
         catalog: &Catalog,
         id: PartitionId,
         indexes: Range<u64>,
+        whole_from: u64,
         preferred: NodeId,
     ) -> Result<(NodeId, u64, Excerpt), BackupError> {
         let deadline = Instant::now() + REPLICA_PATIENCE;
         loop {
             let mut failures = Vec::new();
             for node in self.holders(id, preferred) {
-                match self.metadata.groups().excerpt(node, id.into(), indexes.clone()).await {
+                match self.metadata.groups().excerpt(node, id.into(), indexes.clone(), whole_from).await {
                     Ok((next, excerpt)) => {
                         for (other, lost) in failures.iter().filter(|(_, error)| matches!(error, ExcerptError::Lost(_)))
                         {

@@ -56,7 +56,7 @@ impl Cutter<'_> {
         let (term, cuts) = self.cut_ends(all).await?;
         let extent = |(partition, (start, baseline))| {
             let (progress_index, end) = (progress[&partition].0.end.index, cuts[&partition].end);
-            (Extent { partition, start, progress_index, end }, baseline)
+            (Extent { partition, start, progress_index, end, compacted: 0 }, baseline)
         };
         let (extents, baselines) = baselines.into_iter().map(extent).unzip();
         Ok((term, extents, baselines))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use fatwood_storage::Entry;
+use fatwood_storage::{Entry, Place};
 
 use super::cut::partitions_of;
 use super::format::{Frame, Frames, Kind};
@@ -59,9 +59,9 @@ impl<R: Read> Reader<R> {
     /// `visit` sees only parts that have passed their checks.
     pub fn read<E>(mut self, mut visit: impl FnMut(PartitionId, Part) -> Result<(), E>) -> Result<Examined, Stop<E>> {
         let mut standings = BTreeMap::new();
-        for extent in &self.contents.extents {
-            let standing = read_log(&mut self.frames, extent, |part| visit(extent.partition, part))?;
-            standings.insert(extent.partition, standing);
+        for extent in &mut self.contents.extents {
+            let id = extent.partition;
+            standings.insert(id, read_log(&mut self.frames, extent, |part| visit(id, part))?);
         }
         Standing::reconcile(&mut standings);
         Ok(Examined { size_bytes: self.frames.end()?, contents: self.contents, standings })
@@ -74,15 +74,17 @@ impl<R: Read> Reader<R> {
 
 fn read_log<E>(
     frames: &mut Frames<impl Read>,
-    extent: &Extent,
+    extent: &mut Extent,
     mut visit: impl FnMut(Part) -> Result<(), E>,
 ) -> Result<Standing, Stop<E>> {
     let baseline = Baseline(frames.expect(Kind::Checkpoint)?.payload);
     let (mut replay, mut reached) = (Replay::new(&baseline, extent.progress_index)?, extent.start);
     while reached != extent.end {
         let Frame { payload, position } = frames.expect(Kind::Entries)?;
-        let entries = Excerpt(payload).entries().ok_or(Fault::Misplaced(position))?;
-        reached = entries.iter().try_fold(reached, follow).ok_or(Fault::Misplaced(position))?;
+        let mut entries = Excerpt(payload).entries().ok_or(Fault::Misplaced(position))?;
+        reached = entries.iter_mut().try_fold(reached, follow).ok_or(Fault::Misplaced(position))?;
+        let batches = entries.iter().filter_map(|entry| entry.batch.as_ref());
+        extent.compacted += batches.map(|batch| i64::from(batch.missing_records())).sum::<i64>();
         replay.read(&entries)?;
         visit(Part::Entries(&entries)).map_err(Stop::Visitor)?;
     }
@@ -90,8 +92,8 @@ fn read_log<E>(
     Ok(replay.finish())
 }
 
-/// The point after `entry`, if that begins at `point`.
-fn follow(point: Point, entry: &Entry) -> Option<Point> {
-    let begins_there = point == Point { index: entry.index, offset: entry.base_offset };
-    begins_there.then(|| Point { index: entry.index + 1, offset: entry.next_offset() })
+/// The point after `entry`, if that begins at `point`, or is a void that can be cut to.
+fn follow(point: Point, entry: &mut Entry) -> Option<Point> {
+    *entry = entry.onward_from(Place { index: point.index, offset: point.offset })?;
+    Some(Point { index: entry.next_index(), offset: entry.next_offset() })
 }

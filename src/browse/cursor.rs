@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 
-use super::sheaf::Direction;
+use super::sheaf::{Direction, Step};
 use super::sweep::Findings;
 use super::token::Token;
 use super::visit::Place;
@@ -31,7 +31,7 @@ pub struct Page {
     /// `None` if no record is older.
     pub older: Option<Cursor>,
     pub newer: Cursor,
-    /// How many records follow `newer`.
+    /// How many offsets follow `newer`. Compaction may have left fewer records.
     pub behind: i64,
     pub unread: Vec<Unread>,
 }
@@ -74,7 +74,11 @@ impl Line {
         for step in sheaf.into_steps() {
             let (partition, offsets) = step.span();
             *moved.place(partition) = Place::At(direction.beyond(&offsets));
-            step.into_record().map_or_else(|gap| unread.push(gap), |record| records.push(record));
+            match step {
+                Step::Record(record) => records.push(record),
+                Step::Gap { reason, .. } => unread.push(Unread { partition, offsets: Some(offsets), reason }),
+                Step::Hole { .. } => {}
+            }
         }
         let (mut older, mut newer) = if direction == Direction::Older { (moved, self) } else { (self, moved) };
         if direction == Direction::Older {

@@ -19,7 +19,7 @@ pub enum BrowseError {
     Metadata(#[from] MetadataError),
     #[error("topic {topic:?} has no partition {index}; it has {count}, numbered from 0")]
     NoPartition { topic: Name, index: u32, count: u32 },
-    #[error("no record at offset {offset}: the partition starts at {} and ends before {}", held.start, held.end)]
+    #[error("no record at offset {offset}: {}", absence(*offset, held))]
     NoRecord { offset: Offset, held: Range<Offset> },
     #[error("the cursor is not for this topic {0:?}, which may have been deleted and made again; ask without one")]
     ForeignCursor(Name),
@@ -39,6 +39,13 @@ pub enum BrowseError {
     Refused(OrderError),
     #[error("the record may or may not be stored: {0}")]
     InDoubt(String),
+}
+
+fn absence(offset: Offset, held: &Range<Offset>) -> String {
+    if held.contains(&offset) {
+        return "compaction has removed it".to_owned();
+    }
+    format!("the partition starts at {} and ends before {}", held.start, held.end)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -34,7 +34,7 @@ pub type Ticket = Token<Trail>;
 pub struct Trail {
     pipeline: PipelineId,
     record: (PartitionId, Offset),
-    is_tombstone: bool,
+    is_dropped: bool,
     sent_ms: i64,
     sinks: Vec<(PartitionId, Place)>,
 }
@@ -92,12 +92,12 @@ impl Trail {
     pub(super) fn new(
         pipeline: PipelineId,
         record: (PartitionId, Offset),
-        is_tombstone: bool,
+        is_dropped: bool,
         sent_ms: i64,
         ends: impl Iterator<Item = (PartitionId, Offset)>,
     ) -> Trail {
         let sinks = ends.map(|(sink, end)| (sink, Place::At(end))).collect();
-        Trail { pipeline, record, is_tombstone, sent_ms, sinks }
+        Trail { pipeline, record, is_dropped, sent_ms, sinks }
     }
 
     /// Adds the sinks whose ends were not noted: they had no leader then, or an edit has brought them in since.
@@ -123,8 +123,8 @@ impl Browser {
                 return Err(BrowseError::ForeignTicket(pipeline.name.clone()));
             }
             trail.update(&catalog, pipeline);
-            let mut vigil = Vigil { ends: Vec::new(), is_partial: trail.is_tombstone, version: catalog.version };
-            if !trail.is_tombstone {
+            let mut vigil = Vigil { ends: Vec::new(), is_partial: trail.is_dropped, version: catalog.version };
+            if !trail.is_dropped {
                 self.search(&catalog, &mut verdict, &mut vigil).await;
             } else if self.has_passed(trail).await {
                 verdict.outcome = Fate::Dropped;
@@ -138,7 +138,7 @@ impl Browser {
         }
     }
 
-    /// A tombstone leaves no trace in a sink.
+    /// A tombstone that is dropped leaves no trace in a sink.
     async fn has_passed(&self, trail: &Trail) -> bool {
         let (input, offset) = trail.record;
         let bounds = self.bounds(vec![input]).await;

@@ -13,6 +13,7 @@ use super::token::Token;
 use super::{BrowseError, Browser, Ticket, partition_in};
 use crate::cluster::catalog::{CatalogError, Kind, PartitionId, Topic};
 use crate::cluster::now_ms;
+use crate::manifest::KeyError;
 use crate::partition::{OrderError, partition_of};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -54,20 +55,26 @@ impl Browser {
     /// Sends to the pipeline's input, and gives a ticket for the outcome.
     pub async fn submit(&self, pipeline: &str, draft: Draft) -> Result<Receipt, BrowseError> {
         let catalog = self.catalog_with(Kind::Pipeline, pipeline).await?;
-        let (pipeline, is_tombstone) = (&catalog.pipelines[pipeline], draft.value.is_none());
+        let pipeline = &catalog.pipelines[pipeline];
+        let is_passed_on = draft.key.is_some() && catalog.topics[&pipeline.spec.output].settings.cleanup.compacts();
+        let is_dropped = draft.value.is_none() && !is_passed_on;
         let (input, batch) = self.prepare(&catalog.topics[&pipeline.spec.input], draft)?;
         // The outcome cannot be written before its record, so it will lie beyond these ends.
         let sinks = self.bounds(pipeline.sinks().map(|sink| catalog.topics[sink].sink_for(input)).into()).await;
         let ends = sinks.into_iter().map(|(sink, (_, bounds))| (sink, bounds.end));
         let sent_ms = now_ms();
         let offset = self.write(input, batch).await?;
-        let trail = Trail::new(pipeline.id, (input, offset), is_tombstone, sent_ms, ends);
+        let trail = Trail::new(pipeline.id, (input, offset), is_dropped, sent_ms, ends);
         Ok(Receipt { partition: input.index, offset, ticket: Some(Token(trail)) })
     }
 
     fn prepare(&self, topic: &Topic, draft: Draft) -> Result<(PartitionId, BatchBuilder), BrowseError> {
         if topic.name.is_internal() {
             return Err(CatalogError::Internal(topic.name.clone()).into());
+        }
+        if draft.key.is_none() && topic.settings.cleanup.compacts() {
+            let problem = format!("topic {:?} is compacted, so a record needs one", topic.name);
+            return Err(CatalogError::from(KeyError::new("key", problem)).into());
         }
         if draft.headers.len() > MAX_HEADERS {
             return Err(BrowseError::Headers(draft.headers.len()));

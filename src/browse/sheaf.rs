@@ -8,7 +8,7 @@ use std::ops::Range;
 use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 
-use super::{Shown, Unread};
+use super::Shown;
 
 /// Of a page's records, as JSON.
 pub const PAGE_BYTES_MAX: usize = 2 << 20;
@@ -32,7 +32,16 @@ pub struct Rank {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Step {
     Record(Shown),
-    Gap { partition: u32, offsets: Range<Offset>, reason: String },
+    Gap {
+        partition: u32,
+        offsets: Range<Offset>,
+        reason: String,
+    },
+    /// Offsets at an end of a partition whose records compaction has removed. It takes no place on a page.
+    Hole {
+        partition: u32,
+        offsets: Range<Offset>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,14 +77,7 @@ impl Step {
     pub fn span(&self) -> (u32, Range<Offset>) {
         match self {
             Step::Record(record) => (record.partition, record.offset..record.offset.next()),
-            Step::Gap { partition, offsets, .. } => (*partition, offsets.clone()),
-        }
-    }
-
-    pub fn into_record(self) -> Result<Shown, Unread> {
-        match self {
-            Step::Record(record) => Ok(record),
-            Step::Gap { partition, offsets, reason } => Err(Unread { partition, offsets: Some(offsets), reason }),
+            Step::Gap { partition, offsets, .. } | Step::Hole { partition, offsets } => (*partition, offsets.clone()),
         }
     }
 }
@@ -119,10 +121,15 @@ impl Sheaf {
         self.steps.into_iter().map(|(.., step)| step)
     }
 
+    fn is_overfull(&self) -> bool {
+        let count = || self.steps.iter().filter(|(.., step)| !matches!(step, Step::Hole { .. })).count();
+        self.steps.len() > self.limit && count() > self.limit || self.size_bytes > PAGE_BYTES_MAX && count() > 1
+    }
+
     fn insert(&mut self, rank: Rank, size_bytes: usize, step: Step) {
         self.steps.insert(self.steps.partition_point(|(held, ..)| *held < rank), (rank, size_bytes, step));
         self.size_bytes += size_bytes;
-        while self.steps.len() > self.limit || self.size_bytes > PAGE_BYTES_MAX && self.steps.len() > 1 {
+        while self.is_overfull() {
             self.close_after(self.steps[self.steps.len() - 2].0);
         }
     }

@@ -88,6 +88,15 @@ impl Sweep {
     pub fn handle_visit(&mut self, stride: Stride, visit: Visit<Vec<Shown>>) {
         let Stride { partition, mut previous, mut left, direction, .. } = stride;
         let steps = match visit.found {
+            Ok(records) if records.is_empty() => {
+                let beyond = direction.beyond(&visit.offsets);
+                let rest = if direction == Direction::Older { left.start..beyond } else { beyond..left.end };
+                if !rest.is_empty() {
+                    self.fronts.insert((previous, partition), rest);
+                    return;
+                }
+                vec![Step::Hole { partition, offsets: left.clone() }]
+            }
             Ok(records) => records.into_iter().map(Step::Record).collect(),
             Err(reason) => {
                 let offsets = visit.offsets.start.max(left.start)..visit.offsets.end.min(left.end);
@@ -128,22 +137,28 @@ impl Stride {
 
     /// As many of the batch's records as a page could hold, the nearest first.
     pub fn decode(&self, batch: &Batch) -> Result<Vec<Shown>, BatchError> {
-        let (Range { start, end }, limit) = (self.left.clone(), self.limit as i64);
+        let (Range { start, end }, reach) = (self.left.clone(), self.limit as i64 + i64::from(batch.missing_records()));
         let is_older = self.direction == Direction::Older;
-        let wanted = if is_older { start.max(end + -limit)..end } else { start..end.min(start + limit) };
+        let wanted = if is_older { start.max(end + -reach)..end } else { start..end.min(start + reach) };
         let (mut kept, mut size_bytes) = (VecDeque::new(), 0);
         for record in batch.records() {
             let record = record?;
-            if record.offset >= wanted.start {
+            if wanted.contains(&record.offset) {
                 let shown = Shown::new(self.partition, &record, Cut::PAGE);
                 size_bytes += shown.size_bytes();
                 kept.push_back(shown);
             }
             // One more than fits is kept, so that the sheaf closes and the batch is not read again.
-            while is_older && kept.front().is_some_and(|far| size_bytes - far.size_bytes() > PAGE_BYTES_MAX) {
+            while is_older
+                && kept
+                    .front()
+                    .is_some_and(|far| kept.len() > self.limit || size_bytes - far.size_bytes() > PAGE_BYTES_MAX)
+            {
                 size_bytes -= kept.pop_front().map_or(0, |far| far.size_bytes());
             }
-            if record.offset.next() >= wanted.end || !is_older && size_bytes > PAGE_BYTES_MAX {
+            if record.offset.next() >= wanted.end
+                || !is_older && (kept.len() == self.limit || size_bytes > PAGE_BYTES_MAX)
+            {
                 break;
             }
         }

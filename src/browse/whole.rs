@@ -64,7 +64,8 @@ impl Packed {
                 }
             }
         }
-        Err(BrowseError::Damaged("its batch does not hold it".to_owned()))
+        let offset = self.place.offset;
+        Err(BrowseError::NoRecord { offset, held: offset..offset.next() })
     }
 }
 

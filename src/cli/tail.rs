@@ -54,7 +54,11 @@ impl Tail {
             self.unread[partition as usize].start = batch.next_offset();
             batches.push((partition, batch));
         }
-        // Reading begins and goes on at the edges of batches, so every record in them is new.
-        Ok(batches.into_iter().flat_map(|(partition, batch)| batch.records().map(move |record| (partition, record))))
+        // A deletion may have left the start inside a batch.
+        Ok(batches.into_iter().flat_map(move |(partition, batch)| {
+            let first = from[partition as usize].1;
+            let records = batch.records().filter(move |record| !matches!(record, Ok(it) if it.offset < first));
+            records.map(move |record| (partition, record))
+        }))
     }
 }

@@ -64,6 +64,13 @@ pub fn stamped_batch(stamp: ProducerStamp, values: &[&str]) -> Batch {
     builder.finish()
 }
 
+/// Keys, each with its value.
+pub fn keyed_batch(records: &[(&str, Option<&str>)]) -> Batch {
+    let mut builder = BatchBuilder::new();
+    records.iter().for_each(|(key, value)| builder.push(now_ms(), Some(key.as_bytes()), value.map(str::as_bytes), &[]));
+    builder.finish()
+}
+
 fn builder(values: &[&str]) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     values.iter().for_each(|value| builder.push(now_ms(), None, Some(value.as_bytes()), &[]));

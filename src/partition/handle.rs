@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use fatwood_storage::Offset;
 use fatwood_storage::batch::Batch;
+use fatwood_storage::{Log, Offset};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{Mutex, watch};
 
+use super::policy::Policy;
 use super::replica::Replica;
 use super::sequencer::Room;
 use super::space::{Claim, Space};
@@ -15,31 +16,9 @@ use super::writer::Writer;
 use super::{
     Epoch, Incarnation, OffsetSet, Origin, PartitionError, Progress, RunnerState, Settled, Source, Ticket, Traffic,
 };
-use crate::cluster::catalog::{PartitionId, PipelineId, Topic};
+use crate::cluster::catalog::{PartitionId, PipelineId};
 use crate::cluster::{Group, GroupError, Groups, Opening, StartError, Term, now_ms};
-use crate::manifest::{Retention, Start};
-
-/// What its topic's entry in the catalog means for a partition.
-#[derive(Clone, Copy)]
-pub(super) struct Policy {
-    batch_bytes_max: usize,
-    retention: fatwood_storage::Retention,
-    claim: Claim,
-}
-
-impl From<&Topic> for Policy {
-    fn from(topic: &Topic) -> Policy {
-        let age = match topic.settings.retention {
-            Retention::Forever => None,
-            Retention::For(age) => Some(age),
-        };
-        Policy {
-            batch_bytes_max: topic.settings.max_batch_bytes,
-            retention: fatwood_storage::Retention { age, bytes: topic.settings.retention_bytes },
-            claim: if topic.name.is_internal() { Claim::Node } else { Claim::Producer },
-        }
-    }
-}
+use crate::manifest::Start;
 
 /// This node's replica of a partition. Reads see only what is committed, though a follower may not have all of it yet.
 /// Writes are answered only once committed, and fail with [`PartitionError::NotLeader`] unless this replica serves.
@@ -56,6 +35,8 @@ struct Shared {
     committed: Arc<RwLock<State>>,
     end: watch::Receiver<Offset>,
     policy: RwLock<Policy>,
+    /// For a topic that sets none.
+    segment_bytes: u64,
     space: Arc<Space>,
     traffic: Arc<Traffic>,
     /// Held by retention, and by a runner's start until it commits: the records that a new pipeline is about to
@@ -102,8 +83,10 @@ impl Partition {
         self.0.group.log().size_bytes()
     }
 
+    /// Where retention or a deletion has left the start, whichever is later.
     pub fn start_offset(&self) -> Offset {
-        self.0.group.log().start_offset()
+        let deleted_below = self.0.committed.read().start;
+        self.0.group.log().start_offset().max(deleted_below)
     }
 
     /// The offset after the last committed record.
@@ -126,6 +109,7 @@ impl Partition {
     }
 
     /// Whole batches, from the one that holds `from`: as many as fit in `max_bytes`, but at least one. None at the end.
+    /// In a compacted partition they span every offset, though they may hold few records or none.
     pub async fn read(&self, from: Offset, max_bytes: usize) -> Result<Vec<Batch>, PartitionError> {
         let end = self.check_readable(from)?;
         if from == end {
@@ -142,8 +126,8 @@ impl Partition {
 
     /// The offset and timestamp of the first record at or after `timestamp`.
     pub async fn find_time(&self, timestamp: i64) -> Result<Option<(Offset, i64)>, PartitionError> {
-        let end = self.end_offset();
-        Ok(self.0.group.read(move |log| log.find_time(timestamp, end)).await?)
+        let held = self.start_offset()..self.end_offset();
+        Ok(self.0.group.read(move |log| log.find_time_among(timestamp, held)).await?)
     }
 
     /// Starts a runner on this input, in a new epoch, and adds `sinks` to the pipeline's list. Only the pipeline's
@@ -250,11 +234,23 @@ impl Partition {
         let committed = Arc::new(RwLock::new(State::default()));
         let (publisher, end) = watch::channel(Offset::ZERO);
         let replica = Replica { committed: committed.clone(), end: publisher };
+        let segment_bytes = opening.options.segment_bytes;
         let group = groups.open(opening, Box::new(replica)).await?;
         let traffic = Traffic::join(id.topic);
         let writer = Writer::spawn(group.clone(), committed.clone(), traffic.clone());
         let (policy, start_of_log) = (RwLock::new(policy), Arc::default());
-        Ok(Partition(Arc::new(Shared { id, group, writer, committed, end, policy, space, traffic, start_of_log })))
+        Ok(Partition(Arc::new(Shared {
+            id,
+            group,
+            writer,
+            committed,
+            end,
+            policy,
+            segment_bytes,
+            space,
+            traffic,
+            start_of_log,
+        })))
     }
 
     pub(super) fn group(&self) -> &Group {
@@ -269,14 +265,27 @@ impl Partition {
         self.0.end.has_changed().is_err() || self.0.writer.is_closed() || self.0.group.log().is_stopped()
     }
 
+    pub(super) fn writer(&self) -> &Writer {
+        &self.0.writer
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        *self.0.policy.read()
+    }
+
     pub(super) fn set_policy(&self, policy: Policy) {
         *self.0.policy.write() = policy;
+        self.0.group.log().set_segment_bytes(policy.segment_bytes.unwrap_or(self.0.segment_bytes));
     }
 
     /// Deletes what the topic no longer keeps, up to the slowest pipeline's watermark.
     pub(super) async fn enforce_retention(&self) -> Result<(), GroupError> {
         let _held = self.0.start_of_log.lock().await;
-        let retention = self.0.policy.read().retention;
+        let Policy { retention, segment_age, .. } = self.policy();
+        if segment_age.is_some_and(|age| self.0.group.log().active_is_older_than(age, now_ms())) {
+            self.0.group.read(Log::seal).await?;
+        }
+        self.free_deleted().await?;
         let watermark = self.0.committed.read().inputs.lowest_watermark();
         self.0.group.retain(retention, watermark).await
     }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::duty::{Duty, Holder};
 use super::folders::{Folders, Found};
-use super::handle::Policy;
+use super::policy::Policy;
 use super::set::Open;
 use super::space::Space;
 use super::{Partition, PartitionsError};

@@ -5,6 +5,7 @@
 //! it answered and readable. [`Partitions`] keeps this node's replicas in step with the catalog.
 
 mod backup;
+mod compaction;
 mod courier;
 mod duty;
 mod error;
@@ -16,6 +17,7 @@ mod keeper;
 mod offset_set;
 pub mod orders;
 mod partitioner;
+mod policy;
 mod replica;
 mod salvage;
 mod scribe;
@@ -45,4 +47,5 @@ pub use state::{Cut, Epoch, Incarnation, Origin, Progress, RunnerState, Settled,
 pub use stock::{Label, Stock};
 pub use tenure::Tenure;
 pub use traffic::Traffic;
+pub use trim::Deletion;
 pub use writer::Ticket;

@@ -162,5 +162,5 @@ fn examine(folder: &Path) -> Result<(Holding, Remnant, Term), StartError> {
     let last_timestamp = last.map(|batch| batch.max_timestamp()).filter(|&timestamp| timestamp >= 0);
     let is_unfilled = log.next_index() == 0;
     let holding = if is_unfilled { Holding::Nothing } else { Holding::Copy { end: state.end, last_timestamp } };
-    Ok((holding, Remnant { start: log.start_offset(), state }, term))
+    Ok((holding, Remnant { start: log.start_offset().max(state.start), state }, term))
 }

@@ -1,6 +1,7 @@
-//! This node's open partitions, and the periodic work on them: retention, and watching the disk's free space.
+//! This node's open partitions, and the periodic work on them: retention, compaction, and watching the disk's space.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
+use super::compaction::compact_forever;
 use super::folders::Folders;
 use super::keeper::{Keeper, Request};
 use super::space::{Claim, Space, Usage};
@@ -32,6 +34,7 @@ pub struct Partitions {
     progress: watch::Receiver<()>,
     space: Arc<Space>,
     metadata: Metadata,
+    folder: PathBuf,
 }
 
 impl Partitions {
@@ -61,12 +64,14 @@ impl Partitions {
             progress: keeper.progress.subscribe(),
             space: space.clone(),
             metadata,
+            folder: std::path::absolute(data.path()).unwrap_or_else(|_| data.path().to_owned()),
         };
         let view = partitions.metadata.view().clone();
         tokio::spawn(async move {
             tokio::select! {
                 () = keeper.run(inbox) => {}
                 () = enforce_retention_forever(&open) => {}
+                () = compact_forever(&open) => {}
                 () = measure_forever(&folders, &space, &view) => {}
             }
         });
@@ -79,6 +84,11 @@ impl Partitions {
     /// This node's replica, whether it leads or not. `None` if it has none, or that cannot be read at the moment.
     pub fn get(&self, id: PartitionId) -> Option<Partition> {
         self.open.read().get(&id).filter(|partition| !partition.is_closed()).cloned()
+    }
+
+    /// The data folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// Of the data folder's file system, measured every second.

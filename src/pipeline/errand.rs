@@ -57,6 +57,11 @@ impl Errand {
         Held { outcome: Outcome::dead_letter(&self.stage, self.id, self.record, failure), account: self.account }
     }
 
+    /// For a tombstone.
+    pub fn pass_on(self) -> Held {
+        Held { outcome: Outcome::tombstone(&self.stage, self.id, self.record), account: self.account }
+    }
+
     fn answer(self, question: &Question, response: &Response) -> Held {
         let Errand { stage, id, record, mut account } = self;
         let (Account { timeline, span, .. }, &Response { started, first_token, .. }) = (&mut account, response);

@@ -16,15 +16,16 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind};
+use super::lead::Lead;
 use super::outcome::{OutcomeId, Question};
 use super::sightings::Sightings;
 use super::stage::{Stage, size_of_record};
+use super::superseded;
 use super::timeline::Timeline;
+use super::window::Sink;
 use crate::partition::orders::{Expired, ReadExpired};
 use crate::partition::{Courier, OffsetSet, OrderError, Partition, PartitionError};
 
-/// How far a runner reads past its committed watermark. This bounds the settled sets that sinks keep.
-const SPAN_RECORDS_MAX: i64 = 16_384;
 const READ_BYTES: usize = 256 << 10;
 /// Records are decoded and tokenised this many at a time, so that little is prepared ahead of the model.
 const CHUNK_RECORDS: usize = 32;
@@ -46,6 +47,7 @@ pub enum IntakeError {
 
 /// The next record of the input, and what became of it.
 pub enum Arrival {
+    /// Or the last of some offsets whose records compaction has removed.
     Settled(Offset),
     Dropped(Offset),
     /// The future fails only if the model has stopped, which is no fault of the record.
@@ -70,6 +72,8 @@ pub struct Intake {
 enum Draft {
     Settled,
     Dropped,
+    /// One for a compacted output.
+    Tombstone(Timeline),
     Tried(Timeline, Result<Box<(Question, Prepared)>, Failure>),
 }
 
@@ -85,10 +89,14 @@ impl Intake {
     /// Reads from the committed `watermark` onwards, for as long as the input is open. A replica that is behind it is
     /// waited for.
     pub async fn run(
-        self,
+        mut self,
         watermark: watch::Receiver<Offset>,
         arrivals: mpsc::Sender<Arrival>,
     ) -> Result<Infallible, IntakeError> {
+        if self.stage.input.settings.cleanup.compacts() {
+            let from = *watermark.borrow();
+            self.settled = Arc::new(superseded::add_to(&self.settled, &self.input, from).await?);
+        }
         tokio::select! {
             biased;
             closed = self.watch_input() => Ok(closed?),
@@ -108,11 +116,11 @@ impl Intake {
 
     async fn read_all(
         &self,
-        mut watermark: watch::Receiver<Offset>,
+        watermark: watch::Receiver<Offset>,
         arrivals: mpsc::Sender<Arrival>,
     ) -> Result<Infallible, IntakeError> {
         let mut next = *watermark.borrow();
-        let mut end = self.input.watch_end();
+        let (mut end, mut lead) = (self.input.watch_end(), Lead::new(watermark, arrivals));
         loop {
             end.wait_for(|&end| end > next).await.map_err(|_| PartitionError::Closed)?;
             let _turn = self.stage.turn_to_read().await;
@@ -121,7 +129,7 @@ impl Intake {
                 Read::GoneUntil(start) => {
                     while next < start {
                         let lost = if self.settled.contains(next) { Arrival::Settled } else { Arrival::Dropped };
-                        hand_on(next, async { lost(next) }, &mut watermark, &arrivals).await?;
+                        lead.hand_on(next, async { lost(next) }).await?;
                         next = next.next();
                     }
                     continue;
@@ -129,18 +137,24 @@ impl Intake {
             };
             let from = next;
             // A batch is decoded from its start. Going at least as far again keeps the work on a huge one linear.
-            let turn_records = batches.first().map_or(0, |batch| from - batch.base_offset()).max(TURN_RECORDS);
+            let mut turn_records = batches.first().map_or(0, |batch| from - batch.base_offset()).max(TURN_RECORDS);
+            let until = batches.last().map_or(from, Batch::next_offset);
             let records = batches.into_iter().flat_map(|batch| batch.records());
             let mut records: Records = Box::new(records.filter(move |r| !matches!(r, Ok(r) if r.offset < from)));
-            while next - from < turn_records {
+            while turn_records > 0 {
                 let chunk;
                 (records, chunk) = self.draft_chunk(records).await?;
+                turn_records -= chunk.len() as i64;
                 if chunk.is_empty() {
+                    if next < until {
+                        lead.hand_on(until + -1, async { Arrival::Settled(until + -1) }).await?;
+                        next = until;
+                    }
                     break;
                 }
                 for (record, draft) in chunk {
                     next = record.offset.next();
-                    hand_on(record.offset, self.start(record, draft), &mut watermark, &arrivals).await?;
+                    lead.hand_on(record.offset, self.start(record, draft)).await?;
                 }
             }
         }
@@ -178,8 +192,11 @@ impl Intake {
         if self.settled.contains(record.offset) {
             return Draft::Settled;
         }
-        let Some(value) = &record.value else { return Draft::Dropped };
         let read = Instant::now();
+        let Some(value) = &record.value else {
+            let passes_on = record.key.is_some() && self.output_compacts();
+            return if passes_on { Draft::Tombstone(Timeline::prepared_since(read)) } else { Draft::Dropped };
+        };
         let prepared = catch_unwind(AssertUnwindSafe(|| self.prepare(record, value))).unwrap_or_else(|_| {
             Err(Failure::new(FailureKind::Crash, "preparing it crashed; the node's log says where"))
         });
@@ -187,6 +204,9 @@ impl Intake {
     }
 
     fn prepare(&self, record: &Record, value: &[u8]) -> Result<(Question, Prepared), Failure> {
+        if record.key.is_none() && self.output_compacts() {
+            return Err(Failure::new(FailureKind::Request, "the record has no key, and the output topic is compacted"));
+        }
         let (decoded, request) = self.stage.recipe.request(record, value, self.id(record).seed())?;
         let prepared = self.stage.model.model.prepare(&request)?;
         let (sampling, truncated) = (prepared.sampling().cloned(), prepared.truncated());
@@ -200,13 +220,16 @@ impl Intake {
         let (mut timeline, prepared) = match draft {
             Draft::Settled => return Arrival::Settled(offset),
             Draft::Dropped => return Arrival::Dropped(offset),
-            Draft::Tried(timeline, prepared) => (timeline, prepared),
+            Draft::Tombstone(timeline) => (timeline, None),
+            Draft::Tried(timeline, prepared) => (timeline, Some(prepared)),
         };
         timeline.arrived = sighting.map_or(timeline.read, |seen| seen.min(timeline.read));
         let errand = Errand::begin(self.stage.clone(), self.id(&record), record, timeline).await;
-        let outcome = match prepared.map(|ready| *ready) {
-            Err(failure) => future::ok(errand.fail(failure)).boxed(),
-            Ok((question, prepared)) => {
+        let outcome = match prepared {
+            None => future::ok(errand.pass_on()).boxed(),
+            Some(Err(failure)) => future::ok(errand.fail(failure)).boxed(),
+            Some(Ok(ready)) => {
+                let (question, prepared) = *ready;
                 let pending = self.stage.model.model.reserve().await.submit(prepared);
                 pending.map(move |answer| errand.conclude(&question, answer)).boxed()
             }
@@ -214,20 +237,12 @@ impl Intake {
         Arrival::Started { offset, key, outcome }
     }
 
+    fn output_compacts(&self) -> bool {
+        self.stage.sink(Sink::Output).settings.cleanup.compacts()
+    }
+
     fn id(&self, record: &Record) -> OutcomeId {
         let (offset, incarnation) = (record.offset, self.input.incarnation(record.offset));
         OutcomeId { pipeline: self.stage.pipeline.id, partition: self.input.id().index, offset, incarnation }
     }
-}
-
-/// Waits until `offset` is within the span before it makes its arrival.
-async fn hand_on(
-    offset: Offset,
-    arrival: impl Future<Output = Arrival>,
-    watermark: &mut watch::Receiver<Offset>,
-    arrivals: &mpsc::Sender<Arrival>,
-) -> Result<(), PartitionError> {
-    let within_span = |&watermark: &Offset| offset - watermark < SPAN_RECORDS_MAX;
-    watermark.wait_for(within_span).await.map_err(|_| PartitionError::Closed)?;
-    arrivals.send(arrival.await).await.map_err(|_| PartitionError::Closed)
 }

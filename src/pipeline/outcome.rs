@@ -103,6 +103,20 @@ impl Outcome {
         Outcome::dead_letter(stage, id, record, Failure::new(FailureKind::TooLarge, problem))
     }
 
+    /// Deletes the key's result from a compacted output.
+    pub fn tombstone(stage: &Stage, id: OutcomeId, record: Record) -> Outcome {
+        let kept = record.headers.iter().filter(|header| header.key != ID_HEADER).cloned();
+        let headers = kept.chain([header(ID_HEADER, id)]).collect();
+        let tombstone = Outcome { key: record.key.clone(), value: None, headers, failure: None };
+        let (bytes, output) = (batch::HEADER_BYTES + tombstone.bytes(), stage.sink(Sink::Output));
+        let limit = output.settings.max_batch_bytes.min(batch::MAX_RECORD_BYTES);
+        if bytes <= limit {
+            return tombstone;
+        }
+        let problem = format!("the tombstone has {bytes} bytes, and topic {:?} takes {limit}", output.name);
+        Outcome::dead_letter(stage, id, record, Failure::new(FailureKind::TooLarge, problem))
+    }
+
     pub fn dead_letter(stage: &Stage, id: OutcomeId, record: Record, failure: Failure) -> Outcome {
         let Record { key, value, mut headers, .. } = record;
         headers.extend([

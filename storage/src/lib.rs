@@ -16,8 +16,8 @@ pub use crc32fast::hash as checksum;
 pub use error::{Damage, LogError};
 pub use folder::{DataFolder, FolderError};
 pub use log::{
-    Entry, Flaw, FlawKind, Keep, Log, LogOptions, MAX_ENTRY_BYTES, Place, Recovery, Removed, Retention, SegmentAudit,
-    Slot, StoppedLog, TailCache,
+    Compaction, CompactionRules, Entry, Flaw, FlawKind, Keep, Log, LogOptions, MAX_ENTRY_BYTES, Place, Recovery,
+    Removed, Retention, SegmentAudit, Slot, Step, StoppedLog, TailCache,
 };
 pub use offset::Offset;
 pub use tally::{SYNC_BOUNDS_SECONDS, Tally, tally};

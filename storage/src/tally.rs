@@ -23,6 +23,11 @@ pub struct Tally {
     pub cache_misses: u64,
     /// By retention.
     pub segments_deleted: u64,
+    /// Rounds of compaction that ran to their end.
+    pub compactions: u64,
+    /// What compaction has removed.
+    pub compacted_records: u64,
+    pub compacted_bytes: u64,
     /// Times that a start or a read met damaged entries or a damaged slot. The same damage counts each time.
     pub damage_found: u64,
 }
@@ -41,6 +46,9 @@ pub fn tally() -> Tally {
         cache_hits: CACHE_HITS.get(),
         cache_misses: CACHE_MISSES.get(),
         segments_deleted: SEGMENTS_DELETED.get(),
+        compactions: COMPACTIONS.get(),
+        compacted_records: COMPACTED_RECORDS.get(),
+        compacted_bytes: COMPACTED_BYTES.get(),
         damage_found: DAMAGE_FOUND.get(),
     }
 }
@@ -67,6 +75,9 @@ pub static BYTES_WRITTEN: Counter = Counter::new();
 pub static CACHE_HITS: Counter = Counter::new();
 pub static CACHE_MISSES: Counter = Counter::new();
 pub static SEGMENTS_DELETED: Counter = Counter::new();
+pub static COMPACTIONS: Counter = Counter::new();
+pub static COMPACTED_RECORDS: Counter = Counter::new();
+pub static COMPACTED_BYTES: Counter = Counter::new();
 pub static DAMAGE_FOUND: Counter = Counter::new();
 static SYNC_MICROSECONDS: Counter = Counter::new();
 /// The last holds the syncs that passed every bound.

@@ -148,8 +148,9 @@ pub(super) async fn load(disk: &Disk) -> io::Result<Option<Checkpoint>> {
 
 /// The checkpoint to start from. The log must go on from exactly there: faced with a gap, openraft would drop the log.
 pub(super) fn recover(log: &Log) -> Result<Option<Checkpoint>, StartError> {
+    let replayable_from = log.first_index().max(log.rewritten_below());
     let bytes = match log.load(Slot::Checkpoint) {
-        Err(error @ LogError::DamagedFile { .. }) if log.first_index() == 0 => {
+        Err(error @ LogError::DamagedFile { .. }) if replayable_from == 0 => {
             tracing::warn!(%error, "rebuilding a damaged checkpoint from the log");
             None
         }
@@ -157,7 +158,7 @@ pub(super) fn recover(log: &Log) -> Result<Option<Checkpoint>, StartError> {
     };
     let checkpoint = bytes.as_deref().map(format::decode_checkpoint).transpose()?;
     let replay_from = checkpoint.as_ref().and_then(|checkpoint| checkpoint.meta.last_log_id).next_index();
-    if replay_from < log.first_index() {
+    if replay_from < log.first_index() || checkpoint.is_none() && replayable_from > 0 {
         Err(StartError::MissingEntry { index: replay_from })
     } else if replay_from > log.next_index() {
         Err(StartError::MissingEntry { index: log.next_index() })

@@ -1,12 +1,13 @@
 //! Brings a replica up to the leader's checkpoint, behind which Raft no longer looks though consumers do.
 //!
 //! If the leader's segments reach back to what the replica has applied, it is fed the rest as ordinary appends, and a
-//! break loses nothing. If retention has passed it, a new log is built beside its old one, and takes that one's place.
+//! break loses nothing. If retention or compaction has passed it, a new log is built beside its old one, and takes that
+//! one's place.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use fatwood_storage::{Entry, Log};
+use fatwood_storage::{Entry, Log, Offset, Place};
 use futures::{StreamExt, TryStreamExt, stream};
 use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
@@ -45,7 +46,11 @@ struct Cursor {
     group: Group,
     to: NodeId,
     next: u64,
+    /// That of `next`, after the first read.
+    offset: Option<Offset>,
     end: u64,
+    /// Compaction must not have passed this entry: the replica is to apply those from here on.
+    whole_from: u64,
     /// Of the bytes that the group has taken. As much as it takes meanwhile is copied free of the throttle, so that a
     /// copy gains on the busiest log.
     credited: u64,
@@ -57,7 +62,7 @@ impl Cursor {
             return Ok(None);
         }
         self.group.copies.cursors.lock().insert(self.to, self.next);
-        let entries = match self.read_in_turn().await {
+        let mut entries = match self.read_in_turn().await {
             Ok(entries) => entries,
             Err(error) => {
                 tracing::error!(group = %self.group.id, %error, "cannot copy the log to node {}", self.to);
@@ -66,10 +71,16 @@ impl Cursor {
                 return Err(PeerError::broken(error));
             }
         };
-        if entries.first().is_none_or(|first| first.index != self.next) {
-            return Err(PeerError::broken("retention came before the copy"));
+        if self.group.log().rewritten_below() > self.whole_from {
+            return Err(PeerError::broken("compaction came before the copy"));
         }
-        self.next += entries.len() as u64;
+        let onward = |first: &Entry| {
+            first.onward_from(Place { index: self.next, offset: self.offset.unwrap_or(first.base_offset) })
+        };
+        let first =
+            entries.first().and_then(onward).ok_or_else(|| PeerError::broken("retention came before the copy"))?;
+        let end = entries.last().unwrap_or(&first).end();
+        (entries[0], self.next, self.offset) = (first, end.index, Some(end.offset));
         Ok(Some(entries))
     }
 
@@ -122,8 +133,10 @@ impl Link {
         let group = self.groups.get(self.id).ok_or_else(|| PeerError::broken("the group has stopped"))?;
         let last = checkpoint.meta.last_log_id;
         let (first, end, credited) = (group.log().first_index(), last.next_index(), group.backlog.bytes_ever());
-        let cursor = Cursor { group, to: self.to, next: first.max(applied.next_index()), end, credited };
-        if applied.next_index() >= first {
+        let can_feed = applied.next_index() >= first.max(group.log().rewritten_below());
+        let (next, whole_from) = if can_feed { (applied.next_index(), applied.next_index()) } else { (first, end) };
+        let cursor = Cursor { group, to: self.to, next, offset: None, end, whole_from, credited };
+        if can_feed {
             self.feed(vote, applied.min(last), last, cursor).await
         } else {
             self.replace(vote, checkpoint, cursor).await

@@ -1,4 +1,5 @@
-//! Committed entries as a backup takes them: from any replica, since all have the same entry at the same index.
+//! Committed entries as a backup takes them: from any replica, since all have the same entry at the same index, or
+//! what compaction has left of it.
 
 use std::ops::Range;
 
@@ -107,23 +108,30 @@ impl Group {
 }
 
 impl Groups {
-    /// The first of the entries at `indexes`, from the replica on `node`, and the index after them.
+    /// The first of the entries at `indexes`, from the replica on `node`, and the index after them. The very first may
+    /// be a void that begins earlier. Compaction must not have passed `whole_from`.
     pub async fn excerpt(
         &self,
         node: NodeId,
         id: GroupId,
         indexes: Range<u64>,
+        whole_from: u64,
     ) -> Result<(u64, Excerpt), ExcerptError> {
         if node == self.0.peers.node() {
-            let (next, chunks) = self.read_committed(id, indexes).await?;
+            let (next, chunks) = self.read_committed(id, indexes, whole_from).await?;
             return Ok((next, Excerpt(chunks.concat().into())));
         }
-        let mut channel = self.0.peers.open(node, SERVICE, Lane::Data, &(id, indexes)).await?;
+        let mut channel = self.0.peers.open(node, SERVICE, Lane::Data, &(id, indexes, whole_from)).await?;
         let (next, packed) = channel.inbound.receive::<Result<u64, ExcerptError>>().await?;
         Ok((next?, Excerpt(packed)))
     }
 
-    async fn read_committed(&self, id: GroupId, indexes: Range<u64>) -> Result<(u64, Vec<Bytes>), ExcerptError> {
+    async fn read_committed(
+        &self,
+        id: GroupId,
+        indexes: Range<u64>,
+        whole_from: u64,
+    ) -> Result<(u64, Vec<Bytes>), ExcerptError> {
         let group = self.get(id).ok_or_else(|| ExcerptError::Unavailable("it has no open replica".to_owned()))?;
         // What lies past this may yet be replaced.
         let committed = group.applied().index.max(group.store.purged().next_index());
@@ -132,10 +140,13 @@ impl Groups {
         }
         let entries =
             group.read(move |log| log.entries(indexes.start..indexes.end.min(committed), READ_BYTES_MAX)).await?;
-        if entries.first().is_none_or(|first| first.index != indexes.start) {
-            return Err(ExcerptError::Lost("retention has deleted the oldest records".to_owned()));
+        if group.log().rewritten_below() > whole_from {
+            return Err(ExcerptError::Lost("compaction has passed the backup's checkpoint".to_owned()));
         }
-        Ok((indexes.start + entries.len() as u64, wire::pack(&entries)))
+        match (entries.first(), entries.last()) {
+            (Some(first), Some(last)) if first.index <= indexes.start => Ok((last.next_index(), wire::pack(&entries))),
+            _ => Err(ExcerptError::Lost("retention has deleted the oldest records".to_owned())),
+        }
     }
 
     pub(super) fn serve_excerpts(&self) {
@@ -143,8 +154,8 @@ impl Groups {
         self.0.peers.accept(SERVICE, move |_, mut channel| {
             let groups = groups.clone();
             async move {
-                let (id, indexes) = channel.inbound.receive().await?.0;
-                let (next, chunks) = match groups.read_committed(id, indexes).await {
+                let (id, indexes, whole_from) = channel.inbound.receive().await?.0;
+                let (next, chunks) = match groups.read_committed(id, indexes, whole_from).await {
                     Ok((next, chunks)) => (Ok(next), chunks),
                     Err(error) => (Err(error), Vec::new()),
                 };

@@ -1,4 +1,4 @@
-//! Keeps retention, on every node, away from the entries that a backup has yet to copy.
+//! Keeps retention and compaction, on every node, away from the entries that a backup has yet to copy.
 //!
 //! A backup copies partitions in the order of their ids, so one cursor says all that it still needs. It is a lease,
 //! because the node that asked may die.

@@ -5,6 +5,7 @@
 
 mod applier;
 mod checkpoint;
+mod compaction;
 mod copy;
 mod disk;
 mod election;

@@ -66,6 +66,7 @@ impl Groups {
         groups.serve_copies();
         groups.serve_excerpts();
         groups.serve_holds();
+        groups.serve_clean_points();
         groups
     }
 
@@ -125,11 +126,15 @@ impl Groups {
 
     pub(super) async fn make_room(&self, entries: &[Entry]) -> Result<(), PeerError> {
         let bytes = entries.iter().filter_map(|entry| entry.batch.as_ref()).map(|batch| batch.bytes().len()).sum();
-        if bytes == 0 || self.0.room.get().is_none_or(|take| take(bytes)) {
+        if self.take_room(bytes) {
             return Ok(());
         }
         tokio::time::sleep(FULL_DISK_DELAY).await;
         Err(PeerError::broken("the disk is nearly full"))
+    }
+
+    pub(super) fn take_room(&self, bytes: usize) -> bool {
+        bytes == 0 || self.0.room.get().is_none_or(|take| take(bytes))
     }
 
     pub(super) fn touch(&self) {

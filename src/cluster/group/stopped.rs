@@ -24,6 +24,7 @@ impl StoppedReplica {
             .map(|it| Place { index: it.meta.last_log_id.next_index(), offset: it.snapshot.next_offset });
         let has_voted = read(folder, Slot::Vote, format::decode_vote, &mut spoilt).is_some();
         read(folder, Slot::Floor, format::decode_floor, &mut spoilt);
+        read(folder, Slot::Compaction, |_| Ok(()), &mut spoilt);
         Ok(StoppedReplica { log, checkpoint, has_voted, spoilt })
     }
 

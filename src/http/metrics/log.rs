@@ -53,6 +53,9 @@ pub fn add_disk(registry: &mut Registry, usage: Usage) {
         ("cache_hits", "Reads served from memory", tally.cache_hits),
         ("cache_misses", "Reads that went to the files", tally.cache_misses),
         ("segments_deleted", "Segments that retention deleted", tally.segments_deleted),
+        ("compactions", "Rounds of compaction that ran to their end", tally.compactions),
+        ("compacted_records", "Records that compaction removed", tally.compacted_records),
+        ("compacted_bytes", "Bytes that compaction freed", tally.compacted_bytes),
         ("damage_found", "Times that a start or a read met damaged data", tally.damage_found),
     ] {
         registry.register(name, help, ConstCounter::new(value));

@@ -91,7 +91,8 @@ impl Replica {
     fn check_slots(&self, stopped: &StoppedReplica, term: u64) -> Vec<Finding> {
         let start = stopped.log.start();
         let is_spoilt = |slot| stopped.spoilt.iter().any(|(spoilt, _)| *spoilt == slot);
-        let mut found = Vec::from_iter(stopped.spoilt.iter().map(|(slot, error)| self.spoilt(*slot, error, start)));
+        let is_whole = start.is_some_and(|start| start.index == 0) && !stopped.log.is_compacted();
+        let mut found = Vec::from_iter(stopped.spoilt.iter().map(|(slot, error)| self.spoilt(*slot, error, is_whole)));
         // A replica votes, or hears of a leader, before it takes an entry of that term.
         if term > 0 && !stopped.has_voted && !is_spoilt(Slot::Vote) {
             found.push(self.finding(Problem::Missing, &Slot::Vote.path(&self.folder)));
@@ -100,7 +101,8 @@ impl Replica {
         let lost = match start {
             None if is_blank(stopped) && self.partition.is_some() => return found,
             None => Place::default()..covered,
-            Some(start) if start.index <= covered.index || is_spoilt(Slot::Checkpoint) => return found,
+            Some(_) if is_whole || is_spoilt(Slot::Checkpoint) => return found,
+            Some(start) if stopped.checkpoint.is_some() && start.index <= covered.index => return found,
             Some(start) if stopped.checkpoint.is_some() => covered..start,
             Some(_) => {
                 found.push(self.finding(Problem::NoCheckpoint, &Slot::Checkpoint.path(&self.folder)));
@@ -112,11 +114,12 @@ impl Replica {
         found
     }
 
-    fn spoilt(&self, slot: Slot, error: &StartError, start: Option<Place>) -> Finding {
+    /// A log that `is_whole` has every entry as it was appended.
+    fn spoilt(&self, slot: Slot, error: &StartError, is_whole: bool) -> Finding {
         let file = slot.path(&self.folder);
         match error {
             StartError::Log(LogError::DamagedFile { .. }) => {
-                let can_rebuild = slot == Slot::Checkpoint && start.is_some_and(|start| start.index == 0);
+                let can_rebuild = slot == Slot::Compaction || slot == Slot::Checkpoint && is_whole;
                 self.name(Finding::whole(
                     Problem::Checksum,
                     &file,

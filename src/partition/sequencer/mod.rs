@@ -12,8 +12,8 @@ use std::collections::VecDeque;
 use fatwood_storage::Offset;
 use fatwood_storage::batch::Batch;
 
-use super::state::{Command, Novelty, Overlap, State};
-use super::{Epoch, OffsetSet, Origin, PartitionError, RunnerState, Settled, Source};
+use super::state::{Command, Milestone, Novelty, Overlap, State};
+use super::{Deletion, Epoch, OffsetSet, Origin, PartitionError, RunnerState, Settled, Source};
 use crate::cluster::catalog::{PartitionId, PipelineId};
 
 pub(super) struct Sequencer {
@@ -74,7 +74,7 @@ impl Sequencer {
 
     /// A pipeline that is new here begins at `from`, or else at the end.
     pub fn start_runner(&mut self, pipeline: PipelineId, from: Option<Offset>, sinks: Vec<PartitionId>) -> RunnerState {
-        let (epoch, watermark) = (self.state.inputs.next_epoch(), from.unwrap_or(self.state.end));
+        let (epoch, watermark) = (self.state.inputs.next_epoch(), from.unwrap_or(self.state.end).max(self.state.start));
         self.sequence(Command::RunnerStarted { pipeline, epoch, watermark, sinks }, None);
         self.state.inputs.runner(pipeline).expect("the runner has just started")
     }
@@ -131,6 +131,28 @@ impl Sequencer {
     pub fn forget(&mut self, pipeline: PipelineId) {
         if self.state.pipelines().contains(&pipeline) {
             self.sequence(Command::Forgotten { pipeline }, None);
+        }
+    }
+
+    /// Deletes the records before `start`, or else all of them.
+    pub fn delete_before(&mut self, start: Option<Offset>) -> Result<Deletion, PartitionError> {
+        let (end, needed_from) = (self.state.end, self.state.final_below());
+        let start = start.unwrap_or(end);
+        if !(Offset::ZERO..=end).contains(&start) {
+            return Err(PartitionError::OffsetOutOfRange { offset: start, start: self.state.start, end });
+        }
+        if start > self.state.start {
+            if start > needed_from {
+                return Ok(Deletion::Refused { needed_from });
+            }
+            self.sequence(Command::Deleted { start }, None);
+        }
+        Ok(Deletion::Done)
+    }
+
+    pub fn note_compacted(&mut self, milestone: Milestone, expired_ms: i64) {
+        if milestone.below > self.state.milestones.reach() {
+            self.sequence(Command::Compacted { milestone, expired_ms }, None);
         }
     }
 

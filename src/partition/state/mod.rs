@@ -7,6 +7,7 @@
 //! never changes once released: a new shape is a new variant at the end of [`Command`] or [`Checkpoint`].
 
 mod inputs;
+mod milestones;
 mod producers;
 mod restore;
 mod rewind;
@@ -20,6 +21,7 @@ use fatwood_storage::batch::Batch;
 use serde::{Deserialize, Serialize};
 
 pub use self::inputs::{Epoch, Progress, RunnerState};
+pub(super) use self::milestones::{Milestone, Milestones};
 pub(super) use self::producers::Novelty;
 pub(super) use self::restore::Trace;
 pub use self::restore::{Cut, Standing};
@@ -69,6 +71,15 @@ pub(super) enum Command {
         incarnation: Incarnation,
         standing: Standing,
     },
+    /// The records before `start` are deleted.
+    Deleted {
+        start: Offset,
+    },
+    /// Every replica has been compacted this far. Tombstones that were passed by `expired_ms` may go.
+    Compacted {
+        milestone: Milestone,
+        expired_ms: i64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +87,8 @@ pub(super) enum Checkpoint<'a> {
     V1(Cow<'a, State>),
     /// With the state's incarnations. Only a log that was rewound needs it.
     V2(Cow<'a, State>, BTreeMap<Offset, Incarnation>),
+    /// With its start and its milestones too, if it has either.
+    V3(Cow<'a, State>, BTreeMap<Offset, Incarnation>, Offset, Milestones),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,11 +101,18 @@ pub(super) struct State {
     /// Each under the offset at which it begins.
     #[serde(skip)]
     incarnations: BTreeMap<Offset, Incarnation>,
+    /// Records before this were deleted on request. Retention may have taken more.
+    #[serde(skip)]
+    pub start: Offset,
+    #[serde(skip)]
+    pub milestones: Milestones,
 }
 
 impl<'a> From<&'a State> for Checkpoint<'a> {
     fn from(state: &'a State) -> Checkpoint<'a> {
-        if state.incarnations.is_empty() {
+        if state.start > Offset::ZERO || state.milestones.reach() > Offset::ZERO {
+            Checkpoint::V3(Cow::Borrowed(state), state.incarnations.clone(), state.start, state.milestones.clone())
+        } else if state.incarnations.is_empty() {
             Checkpoint::V1(Cow::Borrowed(state))
         } else {
             Checkpoint::V2(Cow::Borrowed(state), state.incarnations.clone())
@@ -105,6 +125,9 @@ impl From<Checkpoint<'_>> for State {
         match checkpoint {
             Checkpoint::V1(state) => state.into_owned(),
             Checkpoint::V2(state, incarnations) => State { incarnations, ..state.into_owned() },
+            Checkpoint::V3(state, incarnations, start, milestones) => {
+                State { incarnations, start, milestones, ..state.into_owned() }
+            }
         }
     }
 }
@@ -139,10 +162,17 @@ impl State {
                 standing.readers.iter().for_each(|(pipeline, resume)| self.inputs.restore(*pipeline, resume.clone()));
                 self.sinks = Sinks::unfenced(&standing.sinks);
             }
+            Command::Deleted { start } => self.start = *start,
+            Command::Compacted { milestone, expired_ms } => self.milestones.add(*milestone, *expired_ms),
         }
         if let Some(batch) = batch {
             self.end = self.end + i64::from(batch.record_count());
         }
+    }
+
+    /// The one limit on compaction and on deleting: from here on, every record is still needed as it is.
+    pub fn final_below(&self) -> Offset {
+        self.inputs.lowest_watermark().unwrap_or(self.end)
     }
 
     pub fn incarnation(&self, offset: Offset) -> Option<Incarnation> {

@@ -10,7 +10,7 @@ use crate::cluster::{Proposal, StateMachine};
 use crate::partition::fixture::stamped_batch;
 use crate::partition::replica::Replica;
 use crate::partition::sequencer::Sequenced;
-use crate::partition::state::{Command, Rewind};
+use crate::partition::state::{Command, Milestone, Rewind};
 use crate::partition::{Epoch, Incarnation, OffsetSet, Origin, Settled, Source};
 
 /// In hex, with `P` for the pipeline's id and `T` for the topic's.
@@ -55,4 +55,12 @@ fn stored_layouts_never_change() {
     replica.apply(&rewound).unwrap();
     let (inputs, sinks) = ("01 01 P 00 00 05 00 01 02 04", "01 P T 09 00 02 01 06 08");
     assert_eq!(spell(&replica.checkpoint()), format!("01 02 {producers} {inputs} {sinks} 01 02 07"));
+
+    let compacted = Command::Compacted { milestone: Milestone { below: Offset(1), time_ms: 5 }, expired_ms: 3 };
+    for (command, stored) in [(Command::Deleted { start: Offset(1) }, "09 02"), (compacted, "0a 02 0a 06")] {
+        let proposal = Proposal::from(Sequenced { command, records: None });
+        assert_eq!(spell(&proposal.command), stored);
+        replica.apply(&proposal).unwrap();
+    }
+    assert_eq!(spell(&replica.checkpoint()), format!("02 02 {producers} {inputs} {sinks} 01 02 07 02 01 02 0a"));
 }

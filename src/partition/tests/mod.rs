@@ -1,5 +1,6 @@
 //! Real partitions, on a real disk.
 
+mod cleaning;
 mod layouts;
 mod lifecycle;
 mod serving;

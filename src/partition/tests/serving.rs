@@ -7,7 +7,7 @@ use crate::cluster::catalog::PipelineId;
 use crate::cluster::{NodeId, Opening, Term};
 use crate::manifest::Start;
 use crate::partition::fixture::stamped_batch;
-use crate::partition::handle::Policy;
+use crate::partition::policy::Policy;
 use crate::partition::space::{Space, Usage};
 use crate::partition::{OffsetSet, Origin, Progress, Source};
 

@@ -35,12 +35,22 @@ impl BatchBuilder {
     }
 
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header]) {
+        self.push_at(self.count.into(), timestamp, key, value, headers);
+    }
+
+    pub(super) fn push_at(
+        &mut self,
+        offset_delta: i64,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[Header],
+    ) {
         if self.is_empty() {
             self.base_timestamp = timestamp;
         }
         self.max_timestamp = self.max_timestamp.max(timestamp);
         let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
-        let offset_delta = i64::from(self.count);
         let length =
             1 + varint_bytes(timestamp_delta) + varint_bytes(offset_delta) + content_bytes(key, value, headers);
 
@@ -73,9 +83,16 @@ impl BatchBuilder {
     }
 
     /// # Panics
-    /// If no record was pushed: the format has no empty batch.
-    pub fn finish(mut self) -> Batch {
+    /// If no record was pushed: only compaction makes an empty batch.
+    pub fn finish(self) -> Batch {
         assert!(!self.is_empty(), "a batch needs at least one record");
+        let mut bytes = self.encode();
+        layout::seal(&mut bytes);
+        Batch { bytes: bytes.into(), compression: Compression::None, has_all_keys: None }
+    }
+
+    /// All but the length and the checksum.
+    pub(super) fn encode(mut self) -> Vec<u8> {
         let header = &mut self.bytes;
         header[layout::MAGIC_AT] = layout::MAGIC;
         layout::LEADER_EPOCH.set(header, -1);
@@ -86,8 +103,7 @@ impl BatchBuilder {
         layout::PRODUCER_EPOCH.set(header, self.producer.epoch);
         layout::BASE_SEQUENCE.set(header, self.producer.base_sequence);
         layout::RECORD_COUNT.set(header, self.count);
-        layout::seal(header);
-        Batch { bytes: self.bytes.into(), compression: Compression::None }
+        self.bytes
     }
 
     fn put_field(&mut self, field: Option<&[u8]>) {

@@ -1,9 +1,9 @@
-//! Streaming decompression of a batch's records, in bounded memory.
+//! Streaming decompression of a batch's records, in bounded memory, and compressing those that compaction keeps.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
 
 use bytes::{Buf, Bytes};
-use lz4_flex::frame::FrameDecoder;
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
 use super::{BatchError, MAX_DECOMPRESSED_BYTES, Violation};
 
@@ -51,6 +51,27 @@ impl Compression {
                 buffered(decoder)
             }
         })
+    }
+
+    /// Appends `plain` to `out`, in a form that every client reads.
+    pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Compression::None => out.extend_from_slice(plain),
+            Compression::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                encoder.write_all(plain)?;
+                encoder.finish()?;
+            }
+            Compression::Snappy => out.extend(snap::raw::Encoder::new().compress_vec(plain)?),
+            Compression::Lz4 => {
+                let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), out);
+                encoder.write_all(plain)?;
+                encoder.finish()?;
+            }
+            // In one piece, so that the frame states its size. Some clients otherwise read only a megabyte.
+            Compression::Zstd => out.extend(zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL)?),
+        }
+        Ok(())
     }
 }
 

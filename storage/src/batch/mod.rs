@@ -4,6 +4,7 @@ mod builder;
 mod compression;
 mod layout;
 mod records;
+mod thin;
 
 use std::fmt;
 
@@ -87,11 +88,23 @@ pub struct ProducerStamp {
 }
 
 /// One batch whose header is sound. Cloning shares the bytes.
-#[derive(Clone, PartialEq, Eq)]
+///
+/// It spans a range of offsets. A producer's has a record at each, but compaction may leave any number, or none.
+#[derive(Clone)]
 pub struct Batch {
     bytes: Bytes,
     compression: Compression,
+    /// Known once the records have been checked.
+    has_all_keys: Option<bool>,
 }
+
+impl PartialEq for Batch {
+    fn eq(&self, other: &Batch) -> bool {
+        self.bytes == other.bytes
+    }
+}
+
+impl Eq for Batch {}
 
 impl Batch {
     /// Checks a producer's batch in full, without holding its decompressed records.
@@ -107,9 +120,10 @@ impl Batch {
         if stored != computed {
             return Err(Corruption::Checksum { stored, computed }.into());
         }
-        let batch = Batch::parse(frame)?;
+        let mut batch = Batch::parse(frame)?;
         batch.check_producer_fields()?;
-        let max_timestamp = records::check(&batch)?;
+        let records::Checked { max_timestamp, has_all_keys } = records::check(&batch)?;
+        batch.has_all_keys = Some(has_all_keys);
         Ok(if max_timestamp == batch.max_timestamp() { batch } else { batch.with_max_timestamp(max_timestamp) })
     }
 
@@ -124,17 +138,21 @@ impl Batch {
     fn parse(bytes: Bytes) -> Result<Batch, BatchError> {
         let compression = Compression::from_id(layout::ATTRIBUTES.get(&bytes) & layout::COMPRESSION_MASK)?;
         let (count, last_delta) = (layout::RECORD_COUNT.get(&bytes), layout::LAST_OFFSET_DELTA.get(&bytes));
-        if count < 1 || last_delta != count - 1 {
+        if count < 0 || last_delta < (count - 1).max(0) {
             return Err(Violation::Count { count, last_delta }.into());
         }
         let base_offset = layout::BASE_OFFSET.get(&bytes);
-        if base_offset.checked_add(count.into()).is_none() {
+        if base_offset.checked_add(i64::from(last_delta) + 1).is_none() {
             return Err(Violation::BaseOffset(base_offset).into());
         }
-        Ok(Batch { bytes, compression })
+        Ok(Batch { bytes, compression, has_all_keys: None })
     }
 
     fn check_producer_fields(&self) -> Result<(), Violation> {
+        if self.missing_records() > 0 {
+            let (count, last_delta) = (self.record_count() as i32, layout::LAST_OFFSET_DELTA.get(&self.bytes));
+            return Err(Violation::Count { count, last_delta });
+        }
         if self.has_attribute(layout::LOG_APPEND_TIME) {
             return Err(Violation::LogAppendTime);
         }
@@ -150,19 +168,33 @@ impl Batch {
         let mut bytes = BytesMut::from(self.bytes);
         layout::MAX_TIMESTAMP.set(&mut bytes, max_timestamp);
         layout::seal(&mut bytes);
-        Batch { bytes: bytes.freeze(), compression: self.compression }
+        Batch { bytes: bytes.freeze(), ..self }
     }
 
     pub fn base_offset(&self) -> Offset {
         Offset(layout::BASE_OFFSET.get(&self.bytes))
     }
 
-    /// The offset after the last record.
+    /// The offset after the last that it spans.
     pub fn next_offset(&self) -> Offset {
-        self.base_offset() + self.record_count().into()
+        self.base_offset() + self.offset_count().into()
     }
 
     /// At least 1.
+    pub fn offset_count(&self) -> u32 {
+        layout::LAST_OFFSET_DELTA.get(&self.bytes).unsigned_abs() + 1
+    }
+
+    /// How many of its offsets have lost their records to compaction.
+    pub fn missing_records(&self) -> u32 {
+        self.offset_count() - self.record_count()
+    }
+
+    /// Whether every record has a key. Only a batch that was not validated is decoded for this.
+    pub fn has_all_keys(&self) -> bool {
+        self.has_all_keys.unwrap_or_else(|| self.records().all(|record| record.is_ok_and(|it| it.key.is_some())))
+    }
+
     pub fn record_count(&self) -> u32 {
         layout::RECORD_COUNT.get(&self.bytes).unsigned_abs()
     }
@@ -213,7 +245,7 @@ impl Batch {
 
     /// This batch, held in `copy`: its bytes after [`stamp`].
     pub(crate) fn stamped(&self, copy: Bytes) -> Batch {
-        Batch { bytes: copy, compression: self.compression }
+        Batch { bytes: copy, ..*self }
     }
 
     fn has_attribute(&self, bit: i16) -> bool {

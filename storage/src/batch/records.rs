@@ -32,26 +32,33 @@ pub struct Header {
     pub value: Option<Bytes>,
 }
 
-/// Walks every record without keeping any, and returns the greatest timestamp.
-pub(super) fn check(batch: &Batch) -> Result<i64, BatchError> {
+pub(super) struct Checked {
+    pub max_timestamp: i64,
+    pub has_all_keys: bool,
+}
+
+/// Walks every record without keeping any.
+pub(super) fn check(batch: &Batch) -> Result<Checked, BatchError> {
     match batch.compression {
         Compression::None => check_stream(batch, &batch.bytes[HEADER_BYTES..]),
         codec => check_stream(batch, codec.decoder(batch.bytes.slice(HEADER_BYTES..))?),
     }
 }
 
-fn check_stream(batch: &Batch, stream: impl BufRead) -> Result<i64, BatchError> {
+fn check_stream(batch: &Batch, stream: impl BufRead) -> Result<Checked, BatchError> {
     let mut source = Skipping(stream);
     let mut walk = Walk { record_bytes_max: MAX_RECORD_BYTES, headers_max: MAX_HEADERS, ..Walk::new(batch) };
-    let mut max_timestamp = i64::MIN;
+    let mut checked = Checked { max_timestamp: i64::MIN, has_all_keys: true };
     while !walk.is_done() {
         let length = walk.length(&mut source)?;
-        max_timestamp = max_timestamp.max(walk.record(&mut source, length, |(), _| {})?.timestamp);
+        let record = walk.record(&mut source, length, |(), _| {})?;
+        checked.max_timestamp = checked.max_timestamp.max(record.timestamp);
+        checked.has_all_keys &= record.key.is_some();
     }
     if !source.0.fill_buf().map_err(decoder_error)?.is_empty() {
         return Err(Violation::Malformed("it holds more than its header counts").into());
     }
-    Ok(max_timestamp)
+    Ok(checked)
 }
 
 /// A batch's records, decompressed as they are asked for. Ends after the first error.
@@ -109,6 +116,9 @@ struct Walk {
     base_timestamp: i64,
     count: u32,
     position: u32,
+    /// The lowest offset delta that the next record may have, and by how much it may be higher.
+    next_delta: i64,
+    missing: i64,
     total_bytes: usize,
     /// These two limit only producers. A dead letter is a record that may be at both limits, with headers added.
     record_bytes_max: usize,
@@ -130,6 +140,8 @@ impl Walk {
             base_timestamp,
             count: batch.record_count(),
             position: 0,
+            next_delta: 0,
+            missing: batch.missing_records().into(),
             total_bytes: 0,
             record_bytes_max: usize::MAX,
             headers_max: usize::MAX,
@@ -166,7 +178,7 @@ impl Walk {
         // Java's clients wrap here too, so both sides agree on every timestamp.
         let timestamp = self.base_timestamp.wrapping_add(body.varlong()?);
         let delta = body.varint()?;
-        if delta != i64::from(self.position) {
+        if !(self.next_delta..=self.next_delta + self.missing).contains(&delta) {
             return Err(Violation::OffsetDelta { position: self.position, delta }.into());
         }
         let (key, value) = (body.nullable()?, body.nullable()?);
@@ -181,7 +193,8 @@ impl Walk {
         if body.left != 0 {
             return Err(Violation::Malformed("a record is longer than its fields").into());
         }
-        self.position += 1;
+        self.missing -= delta - self.next_delta;
+        (self.position, self.next_delta) = (self.position + 1, delta + 1);
         Ok(Parsed { offset: self.base_offset + delta, timestamp, key, value })
     }
 }

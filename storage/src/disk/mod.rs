@@ -143,17 +143,26 @@ pub fn read(path: &Path, limit: usize) -> Result<Option<Vec<u8>>, LogError> {
 /// other error leaves the old.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<File, LogError> {
     let folder = File::open(parent(path))?;
-    let mut temporary = path.to_path_buf();
-    temporary.as_mut_os_string().push(TEMPORARY_SUFFIX);
+    let temporary = temporary_for(path);
     let file = File::with(OpenOptions::new().read(true).write(true).create(true).truncate(true), &temporary)?;
-    let rename = || intercept(Call::Rename, path, || fs::rename(&temporary, path)).map_err(failed("replace", path));
-    if let Err(error) = file.write_at(0, bytes).and_then(|()| file.sync()).and_then(|()| rename()) {
+    if let Err(error) = file.write_at(0, bytes).and_then(|()| file.sync()).and_then(|()| rename(&temporary, path)) {
         // If this fails too, the next start removes the file.
         drop(intercept(Call::Remove, &temporary, || fs::remove_file(&temporary)));
         return Err(error);
     }
     folder.sync_entries()?;
     Ok(File { file: file.file, path: path.into() })
+}
+
+pub fn temporary_for(path: &Path) -> PathBuf {
+    let mut temporary = path.to_path_buf();
+    temporary.as_mut_os_string().push(TEMPORARY_SUFFIX);
+    temporary
+}
+
+/// Durable once the folder has been synced.
+pub fn rename(from: &Path, to: &Path) -> Result<(), LogError> {
+    intercept(Call::Rename, to, || fs::rename(from, to)).map_err(failed("replace", to))
 }
 
 /// Durably removes a file, if it exists.

@@ -37,7 +37,7 @@ impl Mark {
     pub fn after(self, entry: &Entry) -> Mark {
         Mark {
             position: self.position + frame::size_bytes(entry) as u64,
-            place: Place { index: entry.index + 1, offset: entry.next_offset() },
+            place: entry.end(),
             term: entry.term,
             max_timestamp: entry.batch.iter().fold(self.max_timestamp, |max, batch| max.max(batch.max_timestamp())),
         }

@@ -4,8 +4,10 @@
 //! full before their successor was created, so only the active one can have a torn tail.
 
 mod cache;
+mod compaction;
 mod frame;
 mod index;
+mod ledger;
 mod read;
 mod recovery;
 mod retention;
@@ -16,16 +18,19 @@ mod stopped;
 mod successor;
 #[cfg(test)]
 mod tests;
+mod void;
 mod write;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 pub use cache::TailCache;
+pub use compaction::{Compaction, CompactionRules, Step};
 pub use frame::MAX_ENTRY_BYTES;
 pub use recovery::Recovery;
 pub use retention::{Keep, Removed, Retention};
@@ -35,6 +40,7 @@ pub use stopped::{Flaw, FlawKind, SegmentAudit, StoppedLog};
 
 use crate::batch::Batch;
 use crate::{LogError, Offset, disk};
+use ledger::Ledger;
 use segment::{Active, Sealed, SegmentId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,14 +49,15 @@ pub struct Entry {
     pub term: u64,
     /// The offset of the batch's first record. Without a batch, the offset that the next record will get.
     pub base_offset: Offset,
-    /// Opaque to the log. One that was read shares a larger buffer, so copy what must be kept for long.
+    /// Opaque to the log, but must not begin with 0xFF. One that was read shares a larger buffer, so copy what must be
+    /// kept for long.
     pub note: Bytes,
     pub batch: Option<Batch>,
 }
 
 impl Entry {
     pub fn next_offset(&self) -> Offset {
-        self.base_offset + self.batch.as_ref().map_or(0, |batch| batch.record_count().into())
+        self.base_offset + self.batch.as_ref().map_or(0, |batch| batch.offset_count().into())
     }
 
     /// The size of the note and the batch.
@@ -82,7 +89,9 @@ pub struct Log {
 /// Locks are taken in the order of these fields.
 struct Shared {
     folder: PathBuf,
-    segment_bytes: u64,
+    segment_bytes: AtomicU64,
+    /// Held for a step of compaction, and to take sealed segments away. It counts the times that all were replaced.
+    rewriting: Mutex<u64>,
     /// Held to change the end of the log.
     appending: Mutex<()>,
     /// Held to write an index file or to remove a segment.
@@ -104,6 +113,7 @@ struct Shared {
 struct State {
     sealed: VecDeque<Sealed>,
     active: Active,
+    ledger: Ledger,
 }
 
 impl State {
@@ -131,7 +141,8 @@ impl Log {
         let (state, recovery) = recovery::recover(folder)?;
         let shared = Shared {
             folder: folder.into(),
-            segment_bytes: options.segment_bytes,
+            segment_bytes: options.segment_bytes.into(),
+            rewriting: Mutex::default(),
             appending: Mutex::default(),
             upkeep: Mutex::default(),
             syncing: Mutex::default(),
@@ -146,6 +157,15 @@ impl Log {
 
     pub fn folder(&self) -> &Path {
         &self.shared.folder
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.shared.segment_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Takes the place of [`LogOptions::segment_bytes`].
+    pub fn set_segment_bytes(&self, bytes: u64) {
+        self.shared.segment_bytes.store(bytes, Ordering::Relaxed);
     }
 
     /// The index and the term of the last entry, or `None` if the log holds none.

@@ -64,7 +64,8 @@ pub trait Reader {
 }
 
 impl Log {
-    /// The entries that the log holds among `indexes`, up to `max_bytes`, but always the first.
+    /// The entries that the log holds among `indexes`, up to `max_bytes`, but always the first. That may be a void
+    /// which begins before them.
     ///
     /// Damage ends the result early, or is the error if it comes first.
     pub fn entries(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>, LogError> {
@@ -81,6 +82,9 @@ impl Log {
     /// Whole batches, from the one that holds `from` to the last that starts before `until`, up to `max_bytes`, but
     /// always the first. Empty at the end of the log.
     ///
+    /// Where compaction may have left no record from `from` on in the first, it goes on to one that has: some clients
+    /// do not get past an answer without records.
+    ///
     /// Damage ends the result early, or is the error if it comes first.
     pub fn read(&self, from: Offset, until: Offset, max_bytes: usize) -> Result<Vec<Batch>, LogError> {
         if let Some(batches) = self.read_cached(from, until, max_bytes) {
@@ -88,7 +92,7 @@ impl Log {
         }
         // Retention must not pass `from` between the check and the read.
         let _reading = self.shared.reading.read();
-        let mut reader = ByOffset { offsets: self.clamp(from, until)?, found: Found::new(max_bytes) };
+        let mut reader = ByOffset::new(self.clamp(from, until)?, max_bytes);
         tally::CACHE_MISSES.add(1);
         self.read_segments(Target::Offset(from), &mut reader)?;
         Ok(reader.found.items)
@@ -96,14 +100,19 @@ impl Log {
 
     /// What [`Log::read`] would return, if the tail cache has it. Never waits for the disk.
     pub fn read_cached(&self, from: Offset, until: Offset, max_bytes: usize) -> Option<Vec<Batch>> {
-        let mut reader = ByOffset { offsets: self.clamp(from, until).ok()?, found: Found::new(max_bytes) };
+        let mut reader = ByOffset::new(self.clamp(from, until).ok()?, max_bytes);
         let served = reader.offsets.is_empty() || self.shared.tail.read(Target::Offset(from), &mut reader).ok()?;
         served.then_some(reader.found.items)
     }
 
     /// The offset and the timestamp of the first record before `until` whose timestamp is at least `timestamp`.
     pub fn find_time(&self, timestamp: i64, until: Offset) -> Result<Option<(Offset, i64)>, LogError> {
-        let mut reader = ByTime { timestamp, until, found: None };
+        self.find_time_among(timestamp, Offset::ZERO..until)
+    }
+
+    /// The same, among `offsets`.
+    pub fn find_time_among(&self, timestamp: i64, offsets: Range<Offset>) -> Result<Option<(Offset, i64)>, LogError> {
+        let mut reader = ByTime { timestamp, from: offsets.start, until: offsets.end, found: None };
         self.read_disk(Target::Time(timestamp), &mut reader)?;
         Ok(reader.found)
     }
@@ -150,7 +159,7 @@ impl Log {
     pub(super) fn span(&self, number: usize, target: Target) -> Result<Span, LogError> {
         let seek = |index: &Index| index.seek(|mark| target.follows(mark));
         let sealed = {
-            let State { sealed, active } = &*self.shared.state.lock();
+            let State { sealed, active, .. } = &*self.shared.state.lock();
             let Some(&sealed) = sealed.get(number) else {
                 let (from, end) = (seek(&active.index), active.index.end);
                 return Ok(Span { file: Arc::clone(&active.file), id: active.id, from, end });
@@ -188,21 +197,24 @@ impl Log {
 struct Found<T> {
     items: Vec<T>,
     room_bytes: usize,
+    /// Until then, every item is taken.
+    is_started: bool,
 }
 
 impl<T: Clone> Found<T> {
     fn new(max_bytes: usize) -> Self {
-        Found { items: Vec::new(), room_bytes: max_bytes }
+        Found { items: Vec::new(), room_bytes: max_bytes, is_started: false }
     }
 
     /// Returns whether there may be room for another.
-    fn offer(&mut self, item: &T, bytes: usize) -> bool {
-        if bytes > self.room_bytes && !self.items.is_empty() {
+    fn offer(&mut self, item: &T, bytes: usize, is_of_use: bool) -> bool {
+        if bytes > self.room_bytes && self.is_started {
             return false;
         }
         self.items.push(item.clone());
         self.room_bytes = self.room_bytes.saturating_sub(bytes);
-        self.room_bytes > 0
+        self.is_started |= is_of_use;
+        self.room_bytes > 0 || !self.is_started
     }
 
     /// What precedes damage is served, so that the next read starts at the damage and gets the error.
@@ -218,8 +230,8 @@ struct ByIndex {
 
 impl Reader for ByIndex {
     fn entry(&mut self, entry: &Entry) -> Result<bool, LogError> {
-        let has_room = !self.indexes.contains(&entry.index) || self.found.offer(entry, entry.size_bytes());
-        Ok(has_room && entry.index + 1 < self.indexes.end)
+        let has_room = entry.next_index() <= self.indexes.start || self.found.offer(entry, entry.size_bytes(), true);
+        Ok(has_room && entry.next_index() < self.indexes.end)
     }
 
     fn gap(&mut self, damage: Damage) -> Result<bool, LogError> {
@@ -232,10 +244,19 @@ struct ByOffset {
     found: Found<Batch>,
 }
 
+impl ByOffset {
+    fn new(offsets: Range<Offset>, max_bytes: usize) -> ByOffset {
+        ByOffset { offsets, found: Found::new(max_bytes) }
+    }
+}
+
 impl Reader for ByOffset {
     fn entry(&mut self, entry: &Entry) -> Result<bool, LogError> {
         let wanted = entry.batch.as_ref().filter(|batch| batch.next_offset() > self.offsets.start);
-        let has_room = wanted.is_none_or(|batch| self.found.offer(batch, batch.bytes().len()));
+        let has_room = wanted.is_none_or(|batch| {
+            let offsets_wanted = batch.next_offset() - self.offsets.start.max(batch.base_offset());
+            self.found.offer(batch, batch.bytes().len(), offsets_wanted > batch.missing_records().into())
+        });
         Ok(has_room && entry.next_offset() < self.offsets.end)
     }
 
@@ -247,18 +268,20 @@ impl Reader for ByOffset {
 
 struct ByTime {
     timestamp: i64,
+    from: Offset,
     until: Offset,
     found: Option<(Offset, i64)>,
 }
 
 impl Reader for ByTime {
     fn entry(&mut self, entry: &Entry) -> Result<bool, LogError> {
-        let Some(batch) = entry.batch.as_ref().filter(|batch| batch.max_timestamp() >= self.timestamp) else {
+        let may_hold = |batch: &&Batch| batch.max_timestamp() >= self.timestamp && batch.next_offset() > self.from;
+        let Some(batch) = entry.batch.as_ref().filter(may_hold) else {
             return Ok(entry.next_offset() < self.until);
         };
         for record in batch.records() {
             let record = record.map_err(|cause| LogError::Batch { offset: entry.base_offset, cause })?;
-            if record.timestamp >= self.timestamp {
+            if record.timestamp >= self.timestamp && record.offset >= self.from {
                 self.found = (record.offset < self.until).then_some((record.offset, record.timestamp));
                 return Ok(false);
             }
@@ -267,6 +290,7 @@ impl Reader for ByTime {
     }
 
     fn gap(&mut self, damage: Damage) -> Result<bool, LogError> {
-        if damage.offsets.is_empty() || damage.offsets.start >= self.until { Ok(true) } else { Err(damage.into()) }
+        let Range { start, end } = damage.offsets;
+        if start.max(self.from) >= end.min(self.until) { Ok(true) } else { Err(damage.into()) }
     }
 }

@@ -6,6 +6,7 @@
 //! | Found | Done |
 //! |---|---|
 //! | An unfinished temporary file | Removed |
+//! | Segments that a compacted one replaces | Removed |
 //! | No segment | An empty one is created |
 //! | A sealed segment that matches its index | Trusted unread; every later read verifies its frames |
 //! | A missing, damaged or outdated index | Rebuilt from the frames |
@@ -22,6 +23,7 @@ use std::path::Path;
 
 use super::State;
 use super::index::{Index, Mark};
+use super::ledger::Ledger;
 use super::scan::{self, Item, Limit, Scanner};
 use super::segment::{Active, Place, Sealed, SegmentId};
 use crate::format::{Kind, PREAMBLE_BYTES};
@@ -42,9 +44,13 @@ pub struct Recovery {
 
 pub(super) fn recover(folder: &Path) -> Result<(State, Recovery), LogError> {
     disk::create_folder(folder)?;
-    let ids = list_segments(folder)?;
+    let mut ids = list_segments(folder)?;
     // The process may have died between a rename and its sync.
     disk::sync_folder(folder)?;
+    let ledger = Ledger::load(folder)?;
+    for replaced in ledger.map(|ledger| ledger.take_replaced(&mut ids)).unwrap_or_default() {
+        replaced.remove(folder)?;
+    }
 
     let mut recovery = Recovery::default();
     let sealed = ids.windows(2).map(|pair| recovery.open_sealed(folder, pair[0], pair[1].start));
@@ -61,7 +67,8 @@ pub(super) fn recover(folder: &Path) -> Result<(State, Recovery), LogError> {
     for damage in &recovery.damage {
         tracing::error!("{damage}");
     }
-    Ok((State { sealed, active }, recovery))
+    let ledger = ledger.map_or_else(|| Ledger::in_doubt(folder, active.index.end.place), Ok)?;
+    Ok((State { sealed, active, ledger }, recovery))
 }
 
 fn list_segments(folder: &Path) -> Result<Vec<SegmentId>, LogError> {

@@ -24,7 +24,7 @@ pub struct Keep {
 }
 
 impl Keep {
-    fn releases_all_before(self, place: Place) -> bool {
+    pub(super) fn releases_all_before(self, place: Place) -> bool {
         place.index <= self.from_index && place.offset <= self.from_offset
     }
 }
@@ -42,14 +42,18 @@ struct Policy {
     keep: Keep,
 }
 
+pub(super) fn cutoff_ms(now_ms: i64, age: Duration) -> i64 {
+    now_ms.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
 impl Log {
     /// Removes the oldest segments for as long as `retention` has given them up and `keep` allows it.
     ///
     /// The active segment is sealed once its first records have expired or it is over the size limit by itself, so a
     /// slow log is trimmed too.
     pub fn enforce(&self, retention: Retention, keep: Keep, now_ms: i64) -> Result<Removed, LogError> {
-        let cutoff = |age: Duration| now_ms.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
-        let policy = Policy { cutoff_ms: retention.age.map(cutoff), bytes: retention.bytes, keep };
+        let policy =
+            Policy { cutoff_ms: retention.age.map(|age| cutoff_ms(now_ms, age)), bytes: retention.bytes, keep };
         let mut removed = Removed::default();
         self.writing(|| {
             // Removing comes first, because sealing needs space that a full disk does not have.
@@ -61,6 +65,20 @@ impl Log {
         })
     }
 
+    /// Whether the active segment has held records for `age`. Old timestamps do not age one that was just made.
+    pub fn active_is_older_than(&self, age: Duration, now_ms: i64) -> bool {
+        let active = &self.shared.state.lock().active;
+        active.index.first_records().is_some_and(|first| {
+            let written_ms = if first.max_timestamp > now_ms { 0 } else { first.max_timestamp };
+            written_ms.max(active.created_ms) < cutoff_ms(now_ms, age)
+        })
+    }
+
+    /// Seals the active segment, unless it is empty or the disk is full.
+    pub fn seal(&self) -> Result<(), LogError> {
+        self.writing(|| self.roll_if_room().map(drop))
+    }
+
     fn roll_if_room(&self) -> Result<bool, LogError> {
         let _appending = self.shared.appending.lock();
         disk::had_room(self.roll())
@@ -69,6 +87,7 @@ impl Log {
     fn remove_oldest(&self, policy: &Policy, removed: &mut Removed) -> Result<(), LogError> {
         let mut size_bytes = self.size_bytes();
         loop {
+            let _rewriting = self.shared.rewriting.lock();
             // Taken anew for each segment, so that an append that must start a new one waits only briefly.
             let _upkeep = self.shared.upkeep.lock();
             let Some(oldest) = self.shared.state.lock().sealed.front().copied() else { return Ok(()) };
@@ -112,10 +131,13 @@ impl Log {
         first.filter(|&first| may_go(first)).map_or(Ok(false), |first| self.has_expired(id, first, policy))
     }
 
-    /// Whether all records before `mark` have expired. The time of the file's last write stands in for a timestamp that
-    /// is missing or in the future, which could otherwise hold the log forever.
     fn has_expired(&self, id: SegmentId, mark: Mark, policy: &Policy) -> Result<bool, LogError> {
-        let Some(cutoff_ms) = policy.cutoff_ms else { return Ok(false) };
+        policy.cutoff_ms.map_or(Ok(false), |cutoff_ms| self.precedes(id, mark, cutoff_ms))
+    }
+
+    /// Whether all records before `mark` are older than the cutoff. The time of the file's last write stands in for a
+    /// timestamp that is missing or in the future, which could otherwise hold the log forever.
+    pub(super) fn precedes(&self, id: SegmentId, mark: Mark, cutoff_ms: i64) -> Result<bool, LogError> {
         let has_no_records = mark.place.offset == id.start.offset;
         Ok(has_no_records
             || (0..cutoff_ms).contains(&mark.max_timestamp)

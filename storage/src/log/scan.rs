@@ -11,6 +11,8 @@ use crate::{Damage, LogError, disk};
 const READ_AHEAD_BYTES: usize = 128 << 10;
 /// From this size on, a frame is read alone: reading ahead would mostly fetch a part of the next one, and then again.
 const LARGE_FRAME_BYTES: usize = READ_AHEAD_BYTES / 4;
+/// Rules out nearly all noise before a checksum is computed. One frame may stand for very many entries.
+const SKIPPED_ENTRIES_MAX: u64 = 1 << 40;
 
 pub enum Item {
     Entry(Entry),
@@ -96,9 +98,8 @@ impl<'a> Scanner<'a> {
             if bytes.len() < HEADER_BYTES {
                 break;
             }
-            let skipped_max = (position - from.position) / HEADER_BYTES as u64;
             let skipped = FrameHeader::claimed_index(bytes).saturating_sub(from.place.index);
-            if (1..=skipped_max).contains(&skipped)
+            if (1..=SKIPPED_ENTRIES_MAX).contains(&skipped)
                 && let Some((header, _)) = self.frame_at(position)?
             {
                 return Ok(Some((position, header.place)));

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use super::index::{Index, Mark};
 use crate::format::Kind;
@@ -43,6 +44,11 @@ impl SegmentId {
         (id.stem() == stem).then_some(id)
     }
 
+    /// Another with the same start, and never the same name.
+    pub fn twin(self) -> SegmentId {
+        SegmentId { salt: self.salt ^ (RandomState::new().hash_one(self.salt) as u32 | 1), ..self }
+    }
+
     /// Names sort in the order of the log.
     fn stem(self) -> String {
         format!("{:020}-{:020}-{:08x}", self.start.index, self.start.offset.0, self.salt)
@@ -78,18 +84,21 @@ pub struct Active {
     pub synced: Mark,
     /// How far the index file reaches.
     pub recorded: Mark,
+    /// In milliseconds since 1970, or 0 if it was there when the log was opened.
+    pub created_ms: i64,
 }
 
 impl Active {
     pub fn create(folder: &Path, start: Place) -> Result<Active, LogError> {
         let id = SegmentId { start, salt: RandomState::new().hash_one(start.index) as u32 };
         let file = disk::replace(&id.log_path(folder), &Kind::Segment.preamble())?;
-        Ok(Active::durable(id, file, Index::new(id)))
+        let created_ms = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
+        Ok(Active { created_ms, ..Active::durable(id, file, Index::new(id)) })
     }
 
     /// A segment that is synced and recorded up to the end of `index`.
     pub fn durable(id: SegmentId, file: disk::File, index: Index) -> Active {
-        Active { id, file: Arc::new(file), synced: index.end, recorded: index.end, index }
+        Active { id, file: Arc::new(file), synced: index.end, recorded: index.end, index, created_ms: 0 }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -16,6 +16,8 @@ pub enum Slot {
     Checkpoint,
     /// The entry that a replica which was filled anew must hold before it votes.
     Floor,
+    /// How far compaction has come. The log writes this one itself.
+    Compaction,
 }
 
 impl Slot {
@@ -24,7 +26,14 @@ impl Slot {
             Slot::Vote => "vote",
             Slot::Checkpoint => "checkpoint",
             Slot::Floor => "floor",
+            Slot::Compaction => "compaction",
         })
+    }
+
+    pub(super) fn store(self, folder: &Path, bytes: &[u8]) -> Result<(), LogError> {
+        let mut contents = Kind::Slot.preamble();
+        format::put_block(&mut contents, bytes);
+        disk::replace(&self.path(folder), &contents).map(drop)
     }
 
     /// The slot of the log in `folder`, which need not be open.
@@ -42,15 +51,13 @@ impl Log {
     /// A checkpoint first syncs the log and records that it did. So it is never ahead of the durable entries, and a
     /// restart reads only the frames that follow it.
     pub fn save(&self, slot: Slot, bytes: &[u8]) -> Result<(), LogError> {
-        let mut contents = Kind::Slot.preamble();
-        format::put_block(&mut contents, bytes);
         self.writing(|| {
             if slot == Slot::Checkpoint {
                 let _upkeep = self.shared.upkeep.lock();
                 self.record_durable_point()?;
             }
             let _saving = self.shared.saving.lock();
-            disk::replace(&slot.path(self.folder()), &contents).map(drop)
+            slot.store(self.folder(), bytes)
         })
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Entry;
 use super::index::{Index, Mark};
+use super::ledger::Ledger;
 use super::scan::{Item, Limit, Scanner};
 use super::segment::{Place, SegmentId};
 use crate::format::{Kind, PREAMBLE_BYTES};
@@ -16,6 +17,7 @@ const STRETCHES_MAX: usize = 32;
 pub struct StoppedLog {
     folder: PathBuf,
     segments: Vec<SegmentId>,
+    is_compacted: bool,
 }
 
 #[derive(Debug)]
@@ -63,9 +65,17 @@ pub struct SegmentAudit {
 }
 
 impl StoppedLog {
-    /// Only lists the folder.
+    /// Reads no segment. Those that a start would remove, after a crash during compaction, are left out.
     pub fn open(folder: &Path) -> Result<StoppedLog, LogError> {
-        Ok(StoppedLog { folder: folder.into(), segments: SegmentId::all_among(&disk::list(folder)?) })
+        let mut segments = SegmentId::all_among(&disk::list(folder)?);
+        let ledger = Ledger::load(folder).ok().flatten().unwrap_or_default();
+        ledger.take_replaced(&mut segments);
+        Ok(StoppedLog { folder: folder.into(), segments, is_compacted: ledger.rewritten_below > 0 })
+    }
+
+    /// If so, its entries cannot rebuild a checkpoint.
+    pub fn is_compacted(&self) -> bool {
+        self.is_compacted
     }
 
     pub fn folder(&self) -> &Path {
@@ -114,7 +124,7 @@ impl StoppedLog {
                 if entry.index < index {
                     continue;
                 }
-                if entry.index > index || visit(entry).is_break() {
+                if entry.index > index || entry.is_compacted() || visit(entry).is_break() {
                     return Ok(());
                 }
                 index += 1;
@@ -205,7 +215,7 @@ impl Segment {
                 Some(Item::Gap(_)) => FlawKind::Frames,
                 Some(Item::Entry(entry)) if entry.batch.as_ref().is_some_and(|it| !it.is_intact()) => FlawKind::Batch,
                 Some(Item::Entry(entry)) => {
-                    audit.records += (entry.next_offset() - entry.base_offset) as u64;
+                    audit.records += entry.batch.map_or(0, |batch| u64::from(batch.record_count()));
                     continue;
                 }
             };

@@ -1,4 +1,4 @@
-//! Replaces a whole log with one that was built beside it, for a replica that retention has left behind.
+//! Replaces a whole log with one that was built beside it, for a replica that retention or compaction has left behind.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ impl Log {
     /// An empty log beside this one, in place of any earlier successor. Opening this log again removes it.
     pub fn begin_successor(&self) -> Result<Log, LogError> {
         self.discard_successor()?;
-        let options = LogOptions { segment_bytes: self.shared.segment_bytes, cache: TailCache::new(0) };
+        let options = LogOptions { segment_bytes: self.segment_bytes(), cache: TailCache::new(0) };
         Ok(Log::open(&folder_beside(self.folder()), options)?.0)
     }
 
@@ -25,6 +25,8 @@ impl Log {
     /// all of the old log or all of the new.
     pub fn adopt(&self, successor: Log) -> Result<(), LogError> {
         successor.sync()?;
+        let mut lineage = self.shared.rewriting.lock();
+        *lineage += 1;
         let _appending = self.shared.appending.lock();
         let _upkeep = self.shared.upkeep.lock();
         let _syncing = self.shared.syncing.lock();

@@ -25,8 +25,12 @@ impl Log {
             check_sequence(entries, start)?;
             if start != end.place {
                 self.restart_at(start)?;
-            } else if end.position >= self.shared.segment_bytes {
+            } else if end.position >= self.segment_bytes() {
                 self.roll()?;
+            }
+            // A copy of a compacted log is one too.
+            if let Some(last) = entries.iter().rfind(|entry| entry.is_compacted()) {
+                self.amend_ledger(|ledger| ledger.rewritten_below = last.next_index())?;
             }
             self.write_frames(entries)
         })
@@ -170,6 +174,8 @@ impl Log {
     ///
     /// A crash on the way leaves the last of the old entries, or a new log, so the caller must be able to ask again.
     pub fn reset(&self, next_index: u64, next_offset: Offset) -> Result<(), LogError> {
+        let mut lineage = self.shared.rewriting.lock();
+        *lineage += 1;
         let _appending = self.shared.appending.lock();
         self.writing(|| self.restart_at(Place { index: next_index, offset: next_offset }))
     }
@@ -204,7 +210,7 @@ fn check_sequence(entries: &[Entry], mut next: Place) -> Result<(), LogError> {
         if entry.size_bytes() > MAX_ENTRY_BYTES {
             return Err(LogError::EntryTooLarge { index, bytes: entry.size_bytes() });
         }
-        next = Place { index: index + 1, offset: entry.next_offset() };
+        next = entry.end();
     }
     Ok(())
 }

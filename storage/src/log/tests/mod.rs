@@ -1,5 +1,6 @@
 //! The log's tests, on real files, and the rig that they share.
 
+mod compaction;
 mod faults;
 mod model;
 mod reads;
