@@ -18,7 +18,7 @@ from confluent_kafka.admin import AdminClient
 
 TIMEOUT_S = 120
 
-Row = tuple[int, str | None, str | None]
+Row = tuple[int | None, str | None, str | None]
 
 
 def produce(bootstrap: str, topic: str, codec: str, records: list[list[str | None]]) -> list[str]:
@@ -32,7 +32,7 @@ def produce(bootstrap: str, topic: str, codec: str, records: list[list[str | Non
     return [error.name() for error in errors if error]
 
 
-def row(offset: Any, key: bytes | None, value: bytes | None) -> Row:
+def row(offset: int | None, key: bytes | None, value: bytes | None) -> Row:
     return offset, None if key is None else key.decode(), None if value is None else value.decode()
 
 
@@ -85,7 +85,7 @@ def sizes(bootstrap: str, topic: str) -> list[int]:
     return [each["partition_size"] for folder in folders for held in folder["topics"] for each in held["partitions"]]
 
 
-def main() -> Any:
+def main() -> object:
     bootstrap, topic, command, *offsets = sys.argv[1:]
     match command:
         case "produce":

@@ -55,7 +55,7 @@ fn assert_browser_pages(node: &Node, kept: &[Row]) {
         (seen, last) = ([offsets, seen].concat(), older);
     }
     assert_eq!(seen, expected);
-    (seen, last) = page("&partition=0&from=0");
+    (seen, last) = page("&partition=0&offset=0");
     while last["behind"] != 0 {
         let (offsets, newer) = page(&format!("&after={}", last["newer"].as_str().unwrap()));
         assert!(!offsets.is_empty(), "{newer}");
