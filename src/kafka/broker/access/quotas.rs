@@ -77,7 +77,9 @@ fn plan(access: &Access, QuotaAlteration { entity, edits }: &QuotaAlteration) ->
             // Tools remove every key that they know of, and it is true that this one is not set afterwards.
             _ if remove => continue,
             _ => {
-                return Err(invalid(format!("{key:?} is not supported; there are {PRODUCER_RATE} and {CONSUMER_RATE}")));
+                return Err(invalid(format!(
+                    "{key:?} is not supported; there are {PRODUCER_RATE} and {CONSUMER_RATE}"
+                )));
             }
         };
         let whole = NonZeroU64::new(value as u64).filter(|_| value.fract() == 0.0);
