@@ -137,6 +137,9 @@ async fn append(
     if batch.is_transactional() || batch.is_control() {
         return Err(Refusal { code: ErrorCode::INVALID_RECORD, ..Refusal::transactions() });
     }
+    if topic.settings.cleanup.compacts() && !batch.has_all_keys() {
+        return Err(Refusal::new(ErrorCode::INVALID_RECORD, "a compacted topic takes only records with a key"));
+    }
     if batch.compression() == Compression::Zstd && version < FIRST_VERSION_WITH_ZSTD {
         return Err(Refusal::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
     }
