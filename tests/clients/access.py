@@ -4,9 +4,11 @@ The admin makes a user and its ACLs through the client's admin API. With each SA
 consumes in a group, and is refused another's topic and a wrong password. The topics `ann.orders` and `payroll` exist.
 """
 
+import io
+import logging
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import confluent_kafka
@@ -126,11 +128,14 @@ class KafkaPython:
             return record.value
 
     def complaint(self) -> str:
-        try:
-            kafka.KafkaAdminClient(**self.settings).close()
-        except kafka.errors.KafkaError as error:
-            return str(error)
-        return "none"
+        """This client only logs a refusal, and tries again until its time is up."""
+        log = io.StringIO()
+        logging.getLogger("kafka").addHandler(logging.StreamHandler(log))
+        deadline = time.monotonic() + TIMEOUT_S
+        while "SaslAuthenticationFailedError" not in log.getvalue() and time.monotonic() < deadline:
+            with suppress(kafka.errors.KafkaError):
+                kafka.KafkaAdminClient(**self.settings, bootstrap_timeout_ms=500).close()
+        return log.getvalue()
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::call::{Call, Reply};
 use super::line::{ConnectionError, Input, LOGIN_BYTES_MAX, Output};
@@ -125,6 +125,7 @@ impl Login<'_> {
         message: &[u8],
         resume: fn(Exchange) -> Stage,
     ) -> Result<(Bytes, Stage), LoginError> {
+        let begun = Instant::now();
         let error = match exchange.step(&self.broker.auth, self.client, message).await {
             Ok((reply, Step::Continue(exchange))) => return Ok((reply.into(), resume(exchange))),
             Ok((reply, Step::Done(pass))) if pass.is_valid() => {
@@ -134,7 +135,7 @@ impl Login<'_> {
             Ok((_, Step::Done(_))) => LoginError::Refused,
             Err(error) => error,
         };
-        sleep(FAILURE_DELAY).await;
+        sleep_until(begun + FAILURE_DELAY).await;
         Err(error)
     }
 }
