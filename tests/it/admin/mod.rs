@@ -3,3 +3,4 @@
 mod cluster;
 mod configs;
 mod partitions;
+mod rights;
