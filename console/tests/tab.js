@@ -54,7 +54,11 @@ export class Tab {
    */
   static async open(browser, url, httpCredentials) {
     // Without a GPU, animation would take a core from the other tests.
-    const page = await browser.newPage({ viewport: { width: 1360, height: 900 }, reducedMotion: "reduce", httpCredentials });
+    const page = await browser.newPage({
+      viewport: { width: 1360, height: 900 },
+      reducedMotion: "reduce",
+      httpCredentials,
+    });
     const tab = new Tab(browser, page, url);
     await page.goto(`${url}/`);
     return tab;

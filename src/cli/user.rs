@@ -1,13 +1,13 @@
 //! `fatwood user`
 
 use std::fmt::{self, Display};
-use std::io::{Write, stderr, stdout};
+use std::io::{Write, stdout};
 use std::num::NonZeroU64;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytesize::ByteSize;
 
-use super::credentials::new_password;
+use super::credentials::{Misuse, new_password};
 use super::remote::{Remote, in_path};
 use crate::auth::{Quota, UserName};
 use crate::http::{Added, IssuedKey, KeyOrder, KeyRow, NewUser, UserEdit, UserRow, Users, table};
@@ -127,7 +127,7 @@ impl Target {
         let Target { name, node } = self;
         let is_first = node.status()?.visitor.user.is_none();
         if is_first && no_password {
-            let _ = writeln!(stderr(), "warning: only a client certificate for {name} will be able to sign in");
+            bail!(Misuse("the first user needs a password, or no one might be able to sign in".to_owned()));
         }
         let password = (!no_password).then(|| new_password(name.as_str())).transpose()?;
         let Added { admin } = node.post("users", &NewUser { name: name.clone(), password, admin })?;

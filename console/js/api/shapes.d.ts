@@ -35,6 +35,7 @@ export type Topic = {
   replication: number;
   /** Like `bytes`, it is missing for a user who may not see it. */
   retention?: string;
+  cleanup?: "delete" | "compact" | "compact_and_delete";
   offline: number;
   under_replicated: number;
   records: number;

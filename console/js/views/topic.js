@@ -77,13 +77,15 @@ export function topicView({ name, query }, signal) {
 }
 
 /** @param {Topic} topic */
-function summary({ name, records, bytes, partitions, retention }) {
+function summary({ name, records, bytes, partitions, retention, cleanup }) {
+  const isCompacted = cleanup?.startsWith("compact");
   const kept = retention === "forever" ? "kept forever" : retention && `kept for ${period(retention)}`;
   return [
-    plural(records, "record"),
+    `${isCompacted ? "up to " : ""}${plural(records, "record")}`,
     bytes !== null && size(bytes),
     plural(partitions, "partition"),
-    kept,
+    isCompacted && "compacted",
+    cleanup !== "compact" && kept,
     rate(topicRate(name)),
   ]
     .filter(Boolean)

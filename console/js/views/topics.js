@@ -40,6 +40,12 @@ export const ailments = ({ offline, under_replicated: behind }) => [
   behind > 0 && badge(`${behind} under-replicated`, "warn"),
 ];
 
+/** @param {Topic} topic */
+function retentionOf({ cleanup, retention }) {
+  if (cleanup === "compact") return "compacted";
+  return cleanup === "compact_and_delete" ? `compacted, ${period(retention)}` : period(retention);
+}
+
 /** @param {Topic[]} topics */
 const topicTable = (topics) =>
   h(
@@ -50,6 +56,6 @@ const topicTable = (topics) =>
       { title: "Records", numeric: true, cell: (it) => count(it.records) },
       { title: "Size", minor: true, numeric: true, cell: (it) => size(it.bytes) },
       { title: "Partitions", minor: true, numeric: true, cell: (it) => count(it.partitions) },
-      { title: "Retention", minor: true, numeric: true, cell: (it) => period(it.retention) },
+      { title: "Retention", minor: true, numeric: true, cell: retentionOf },
     ]),
   );

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use bytesize::ByteSize;
 
 use super::{MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus};
+use crate::manifest::TopicSettings;
 use crate::telemetry::Health;
 
 const NODE_HEAD: [&str; 10] =
@@ -57,8 +58,13 @@ fn topic(topic: &TopicStatus) -> [String; 5] {
     let count = topic.settings.partitions();
     let partitions = if notes.is_empty() { count.to_string() } else { format!("{count} ({notes})") };
     let size = join(topic.bytes.map(ByteSize), "");
-    let retention = join(topic.settings.whole().map(|whole| String::from(whole.retention)), "");
+    let retention = join(topic.settings.whole().map(retention), "");
     cells([&topic.name, &partitions, &topic.records, &size, &retention])
+}
+
+fn retention(settings: TopicSettings) -> String {
+    let period = settings.cleanup.deletes().then(|| String::from(settings.retention));
+    join(settings.cleanup.compacts().then(|| "compacted".to_owned()).into_iter().chain(period), ", ")
 }
 
 fn model(model: &ModelStatus, is_alone: bool) -> [String; 6] {

@@ -16,6 +16,7 @@ fn users_keys_and_acls_are_managed_from_the_first_user_to_the_last() {
     assert!(order(&node, "user list").starts_with("There are no users"));
     run_as(&node, "nobody", "produce orders", "one").success();
     assert_fails(run_with(&node, &[], "user add root", ""), 2, "no password was given");
+    assert_fails(run_with(&node, &[], "user add root --no-password", ""), 2, "needs a password");
     let added = run_with(&node, &[], "user add root", &format!("{PASSWORD}\r\n")).success();
     assert_eq!(added, "Added the admin root. From now on every client must sign in.\n");
     assert_fails(run_with(&node, &[], "status", ""), 1, "--user");

@@ -1,4 +1,4 @@
-"""`tls.py BOOTSTRAP ADMIN_PASSWORD`, beside the certificates: each client writes to `orders`, and prints what it reads."""
+"""`tls.py BOOTSTRAP ADMIN_PASSWORD`, beside the certificates: each client writes `orders`, and prints it."""
 
 import sys
 from itertools import islice

@@ -67,8 +67,9 @@ fn files_are_reloaded_and_bad_ones_leave_the_old_in_use() {
     let hang_up = |node: &Node| kill_process(Pid::from_raw(node.pid() as i32).unwrap(), Signal::HUP).unwrap();
     let ((certificate, key), (expired, its_key)) = (new.issue("node", 2999), new.issue("node", 2001));
     let encrypted = key.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY");
+    // The node may look between two writes, so no mix of neighbours here is a good pair.
     let faults = [
-        (&certificate[..200], &key, "node.pem: it is cut short"),
+        (&certificate[..200], &its_key, "node.pem: it is cut short"),
         (&certificate, &its_key, "node.key: it is not the key of the first certificate in node.pem"),
         (&certificate, &encrypted, "node.key: the key is encrypted"),
         (&certificate, &certificate, "node.key: it has no private key"),
