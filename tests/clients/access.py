@@ -16,6 +16,7 @@ import kafka
 from confluent_kafka import admin as confluent_admin
 
 TIMEOUT_S = 120
+REFUSAL = "the credentials are not valid"
 PASSWORD = "ann's sécret, with = and ,"
 
 
@@ -81,7 +82,7 @@ class ConfluentKafka:
         errors = []
         producer = confluent_kafka.Producer({**self.settings, "error_cb": errors.append, "log_level": 0})
         deadline = time.monotonic() + TIMEOUT_S
-        while not errors and time.monotonic() < deadline:
+        while REFUSAL not in str(errors) and time.monotonic() < deadline:
             producer.poll(0.1)
         return str(errors)
 
@@ -132,7 +133,7 @@ class KafkaPython:
         log = io.StringIO()
         logging.getLogger("kafka").addHandler(logging.StreamHandler(log))
         deadline = time.monotonic() + TIMEOUT_S
-        while "SaslAuthenticationFailedError" not in log.getvalue() and time.monotonic() < deadline:
+        while REFUSAL not in log.getvalue() and time.monotonic() < deadline:
             with suppress(kafka.errors.KafkaError):
                 kafka.KafkaAdminClient(**self.settings, bootstrap_timeout_ms=500).close()
         return log.getvalue()
@@ -147,7 +148,7 @@ def main() -> None:
         assert ann.produce("ann.orders", mechanism.encode())
         assert ann.consume_one("ann.orders", "ann.readers") == mechanism.encode()
         complaint = client(Login(bootstrap, mechanism, "ann", "wrong")).complaint()
-        assert "the credentials are not valid" in complaint, complaint
+        assert REFUSAL in complaint, complaint
     assert not ann.produce("payroll", b"a raise")
 
 
