@@ -2,7 +2,9 @@
 //!
 //! A route that [`Need::of`] does not list is for admins, so a new one is closed until it is opened there.
 
-use axum::body::{Body, HttpBody};
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method};
@@ -11,17 +13,23 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::TryStreamExt;
+use tokio::time::timeout;
 
+use super::BODY_BYTES_MAX;
 use super::connections::Caller;
 use super::error::{ErrorBody, ErrorKind};
 use super::rights::denial;
 use crate::auth::{Auth, Flow, LoginError, Operation, Pass, Resource};
-use crate::cluster::Metadata;
+use crate::cluster::{Metadata, MetadataError};
 
+/// For the whole body of an admin's request.
+const BODY_PATIENCE: Duration = Duration::from_secs(120);
 const CHALLENGE: &str = r#"Basic realm="Fatwood", charset="UTF-8""#;
 const SIGN_IN: &str = "sign in with a password, an API key or a client certificate; a command takes --user, \
     FATWOOD_API_KEY or --client-cert";
 const NO_USERS: &str = "this node takes only users, and there are none; restart it with --admin-password-file";
+const STRANDED: &str = "this node has not reached a majority since it started, so it cannot tell who may do what; \
+    `fatwood status` shows who is missing. If the majority is lost for good, see `fatwood cluster recover`";
 
 #[derive(Clone)]
 pub struct Gate {
@@ -74,6 +82,7 @@ impl Gate {
                 request.extensions_mut().insert(pass.clone());
                 match need {
                     Need::Records(flow) if pass.rate(flow).is_some() => meter(pass, flow, request, next).await,
+                    Need::Admin => administer(pass, request, next).await.into_response(),
                     _ => next.run(request).await,
                 }
             }
@@ -89,7 +98,10 @@ impl Gate {
         let is_known = self.auth.has_users() || self.auth.anonymous(caller.address).provisional().is_valid();
         let is_provisional = need == Need::Nothing || is_known && matches!(need, Need::Status | Need::Cluster);
         if !is_provisional && !self.auth.is_ready() {
-            self.metadata.sync().await?;
+            self.metadata.sync().await.map_err(|error| match error {
+                MetadataError::NoMajority => ErrorBody::new(ErrorKind::NoMajority, STRANDED),
+                error => error.into(),
+            })?;
         }
         let pass = self.identify(caller, authorization).await.map_err(|error| match error {
             LoginError::Busy => ErrorBody::new(ErrorKind::Busy, error),
@@ -133,6 +145,19 @@ impl Gate {
             None => SIGN_IN.to_owned(),
         }
     }
+}
+
+/// Judges again once the body is here, or an admin could hold it back until after its own removal.
+async fn administer(pass: Pass, request: Request, next: Next) -> Result<Response, ErrorBody> {
+    let (head, body) = request.into_parts();
+    let Ok(Ok(body)) = timeout(BODY_PATIENCE, to_bytes(body, BODY_BYTES_MAX)).await else {
+        let limits = format!("a body has at most {} MiB, and arrives within {BODY_PATIENCE:?}", BODY_BYTES_MAX >> 20);
+        return Err(ErrorBody::new(ErrorKind::Invalid, limits));
+    };
+    if !pass.is_admin() {
+        return Err(denial("the role of an admin"));
+    }
+    Ok(next.run(Request::from_parts(head, body.into())).await)
 }
 
 /// Counts the body against the user's quota. As on the Kafka port, a request may run into debt, and the next waits.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::rejection::JsonRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{FromRequest, Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -141,10 +141,10 @@ pub async fn send(
     State(browser): State<Browser>,
     pass: Extension<Pass>,
     Path(name): Path<String>,
-    draft: Result<Json<Draft>, JsonRejection>,
+    request: Request,
 ) -> Result<Json<Receipt>, ErrorBody> {
-    require(&pass, Operation::Write, &name)?;
-    Ok(Json(browser.send(&name, draft.map_err(unreadable)?.0).await.map_err(discreetly(&pass))?))
+    let (draft, ()) = receive(request, || require(&pass, Operation::Write, &name)).await?;
+    Ok(Json(browser.send(&name, draft).await.map_err(discreetly(&pass))?))
 }
 
 /// A ticket tells where the sinks end, so only a user who may read them gets one.
@@ -152,12 +152,15 @@ pub async fn submit(
     State((browser, metadata)): State<(Browser, Metadata)>,
     pass: Extension<Pass>,
     Path(name): Path<String>,
-    draft: Result<Json<Draft>, JsonRejection>,
+    request: Request,
 ) -> Result<Json<Receipt>, ErrorBody> {
-    let catalog = rights::catalog_for(&pass, &metadata).await;
+    rights::catch_up(&pass, &metadata).await;
     let writes_input = |it: &Pipeline| pass.allows(Operation::Write, Resource::Topic(it.spec.input.as_str()));
-    let pipeline = rights::pipeline(&pass, &catalog, &name, "write on the input", writes_input)?;
-    let Json(draft) = draft.map_err(unreadable)?;
+    let check = || {
+        let catalog = metadata.catalog();
+        rights::pipeline(&pass, &catalog, &name, "write on the input", writes_input).map(|found| found.cloned())
+    };
+    let (draft, pipeline) = receive(request, check).await?;
     let receipt = match pipeline.filter(|pipeline| !reads_sinks(&pass, pipeline)) {
         Some(pipeline) => browser.send(pipeline.spec.input.as_str(), draft).await,
         None => browser.submit(&name, draft).await,
@@ -171,11 +174,19 @@ pub async fn outcome(
     Path(name): Path<String>,
     Query(OutcomeOptions { ticket, wait_ms }): Query<OutcomeOptions>,
 ) -> Result<Json<Verdict>, ErrorBody> {
-    rights::require_search(&pass, &*rights::catalog_for(&pass, &metadata).await, &name, &ticket)?;
+    rights::catch_up(&pass, &metadata).await;
+    rights::require_search(&pass, &metadata.catalog(), &name, &ticket)?;
     let verdict = browser.outcome(&name, ticket, capped(wait_ms)).await.map_err(discreetly(&pass))?;
     // During the wait the rights may have changed, and so may the sinks.
     rights::require_search(&pass, &metadata.catalog(), &name, &verdict.ticket)?;
     Ok(Json(verdict))
+}
+
+/// The rights are checked before the body, so that a user without them holds no turn, and after, since it may be late.
+async fn receive<T>(request: Request, check: impl Fn() -> Result<T, ErrorBody>) -> Result<(Draft, T), ErrorBody> {
+    check()?;
+    let Json(draft) = Json::<Draft>::from_request(request, &()).await.map_err(unreadable)?;
+    Ok((draft, check()?))
 }
 
 fn capped(wait_ms: u64) -> Duration {

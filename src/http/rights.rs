@@ -1,7 +1,5 @@
 //! What Kafka's rights on topics mean for the routes.
 
-use std::sync::Arc;
-
 use super::error::{ErrorBody, ErrorKind};
 use crate::auth::{Operation, Pass, Resource};
 use crate::browse::{BrowseError, Ticket};
@@ -64,12 +62,11 @@ pub fn require_search(pass: &Pass, catalog: &Catalog, name: &str, ticket: &Ticke
     pipeline(pass, catalog, name, "read on the output and the dead letters", is_allowed).map(drop)
 }
 
-/// One that is current enough to judge `pass` by. An admin's rights do not depend on it.
-pub async fn catalog_for(pass: &Pass, metadata: &Metadata) -> Arc<Catalog> {
+/// So that a pipeline that was just made is not refused. An admin's rights do not depend on the pipelines.
+pub async fn catch_up(pass: &Pass, metadata: &Metadata) {
     if !pass.is_admin() {
         metadata.catch_up().await;
     }
-    metadata.catalog()
 }
 
 pub fn denial(need: &str) -> ErrorBody {

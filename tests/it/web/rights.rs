@@ -1,5 +1,8 @@
 //! Nobody gets through HTTP what Kafka would deny them.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
@@ -139,6 +142,39 @@ fn each_right_opens_what_it_does_in_kafka() {
     assert!(get("/api/topics/out/records").headers.contains_key("retry-after"));
     order(&node, "user quota ann");
     assert_eq!(post("topics/in").status, 200);
+}
+
+#[test]
+fn a_body_that_is_held_back_is_judged_when_it_comes() {
+    let node = Node::options().admin(PASSWORD).manifest("topics.in.partitions = 1").start();
+    add_user(&node, "ann");
+    let begin = |path: &str, body: &str| {
+        // So that the password is remembered, and cannot be refused as busy.
+        ask_as(&node, "ann", "GET /api/status", "");
+        let mut socket = TcpStream::connect(node.url().replace("http://", "")).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nauthorization: {}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n",
+            basic("ann", PASSWORD),
+            body.len()
+        );
+        socket.write_all(format!("{head}expect: 100-continue\r\n\r\n").as_bytes()).unwrap();
+        BufReader::new(socket)
+    };
+    let next_status = |socket: &mut BufReader<TcpStream>| {
+        socket.lines().map(Result::unwrap).find_map(|line| line.strip_prefix("HTTP/1.1 ")?[..3].parse::<u16>().ok())
+    };
+    assert_eq!(next_status(&mut begin("/api/topics/in/records", RECORD)), Some(403));
+
+    for (path, body) in [("/api/users", r#"{"name": "heir", "admin": true}"#), ("/api/topics/in/records", RECORD)] {
+        order(&node, "user promote ann");
+        let mut socket = begin(path, body);
+        assert_eq!(next_status(&mut socket), Some(100));
+        order(&node, "user demote ann");
+        socket.get_mut().write_all(body.as_bytes()).unwrap();
+        assert_eq!(next_status(&mut socket), Some(403), "{path}");
+    }
+    assert!(!order(&node, "user list").contains("heir"));
 }
 
 /// The ticket, with the topic `spare` in place of its first sink. Cursors give away the topics' ids.
