@@ -164,14 +164,13 @@ impl Draft<'_> {
         let old = self.before.topics.get(name);
         let unstated = TopicSpec::default();
         let spec = self.manifest.topics.get(name).unwrap_or(&unstated);
-        let settings = self.implied_settings(name).with(spec);
+        let mut settings = self.implied_settings(name).with(spec);
         self.after.check_topic(name, &settings).map_err(|error| match error {
             CatalogError::Manifest(error) => error,
             error => refuse(error.to_string()),
         })?;
-        if let Some(had) = old.map(|old| old.settings.partitions).filter(|&had| had > settings.partitions) {
-            return Err(refuse(format!("it has {had} partitions, and cannot shrink to {}", settings.partitions)));
-        }
+        // A client may have added partitions, and the node must still start with the manifest that it has.
+        settings.partitions = settings.partitions.max(old.map_or(0, |old| old.settings.partitions));
         let topic = old.map_or_else(|| Topic::new(name.clone(), settings), |old| Topic { settings, ..old.clone() });
         self.after.apply(Change::PutTopic(topic));
         Ok(())

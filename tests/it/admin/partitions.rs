@@ -59,7 +59,7 @@ fn a_topic_grows_in_every_version_and_its_new_partitions_take_records_at_once() 
 
 #[test]
 fn a_pipelines_outputs_grow_with_its_input_and_the_new_partitions_are_answered() {
-    let node = Node::with_manifest(PIPELINE);
+    let mut node = Node::with_manifest(PIPELINE);
     let mut connection = Connection::open(&node);
     let refused = connection.call(3, &growing("vectors", 4, &[])).results.remove(0);
     assert!(refused.error_code == 37 && refused.error_message.unwrap().contains("must divide the 2"));
@@ -70,6 +70,10 @@ fn a_pipelines_outputs_grow_with_its_input_and_the_new_partitions_are_answered()
     records.produce("texts", 2, &[Message::new("a bicycle")]);
     let answer = records.await_records("vectors", 1).remove(0);
     assert_eq!((answer.partition, answer.json()["input"].as_str()), (2, Some("a bicycle")));
+
+    // Its manifest still gives the old count.
+    node.restart();
+    assert_eq!(["texts", "vectors"].map(|topic| node.connect().bounds(topic).len()), [3; 2]);
 }
 
 #[test]

@@ -86,4 +86,7 @@ fn each_change_needs_its_own_right() {
         grant(ALTER, topic);
         assert_eq!(ann.call(3, &growing("texts", 4, &[])).results[0].error_code, code, "with {topic}");
     }
+    grant(DELETE, "texts");
+    let in_use = ann.call(5, &DeleteTopicsRequest::default().with_topic_names(vec![name("texts")])).responses.remove(0);
+    assert!(in_use.error_code == 44 && !in_use.error_message.unwrap().contains("index"));
 }

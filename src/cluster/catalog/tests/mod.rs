@@ -60,6 +60,7 @@ fn a_client_grows_an_input_as_a_manifest_does_but_not_an_output_alone() {
     let mut by_manifest = before.clone();
     apply(&mut by_manifest, "topics.requests.partitions = 6").unwrap();
     assert_eq!(before.after(before.grow_topic(&before.topics["requests"], 6).unwrap()), by_manifest);
+    assert_eq!(apply(&mut by_manifest, SHOP), Ok(vec![]), "a manifest's count is a minimum");
     let refusal = before.grow_topic(&before.topics["answers"], 6).unwrap_err().to_string();
     assert!(refusal.contains("must divide the 4 of \"requests\""), "{refusal}");
 }
@@ -108,7 +109,6 @@ fn a_manifest_that_cannot_work_is_refused_by_key() {
         (pipeline("input='audit.dlq', output='requests', model='chat'"), "in a circle among: audit, more, support"),
         (pipeline("input='a', output='answers', model='chat'"), "has 4 partitions, which must divide the 1 of \"a\""),
         (pipeline("input='a', output='fatwood.events', model='chat'"), "is reserved for Fatwood's own use"),
-        ("topics.requests.partitions = 2".to_owned(), "topics.requests: it has 4 partitions, and cannot shrink to 2"),
         ("topics.new.partitions = 0".to_owned(), "topics.new: a topic has 1 to 4096 partitions, not 0"),
         ("topics.requests.partitions = 4000".to_owned(), "20000 partitions in all"),
         ("topics.'audit.dlq'.max_batch_bytes = 100".to_owned(), "dead letters must fit any record"),

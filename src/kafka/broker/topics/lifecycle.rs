@@ -118,7 +118,11 @@ pub async fn grow(directory: &Directory, pass: &Pass, request: CreatePartitionsR
         check_count(request.topics.len())?;
         let topic = find(catalog, &wanted.name)?;
         let changes = catalog.grow_topic(topic, grown_count(topic, wanted, catalog)?).map_err(|error| match error {
-            CatalogError::Manifest(error) => Refusal::new(ErrorCode::INVALID_PARTITIONS, error),
+            CatalogError::Manifest(error) if pass.is_admin() => Refusal::new(ErrorCode::INVALID_PARTITIONS, error),
+            // The details name a pipeline and its other topics.
+            CatalogError::Manifest(_) => {
+                Refusal::new(ErrorCode::INVALID_PARTITIONS, "a pipeline uses this topic, and cannot have that count")
+            }
             error => error.into(),
         })?;
         if !put_topics(&changes).all(|grown| pass.allows(Operation::Alter, Resource::Topic(grown.name.as_str()))) {
@@ -171,7 +175,13 @@ pub async fn delete(directory: &Directory, pass: &Pass, request: DeleteTopicsReq
         if catalog.topics.get(&topic.name).is_none_or(|current| current.id != topic.id) {
             return Err(Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "the topic is already deleted"));
         }
-        Ok((catalog.delete_topic(topic.name.as_str())?, (topic.name.to_string(), topic.id.0)))
+        let changes = catalog.delete_topic(topic.name.as_str()).map_err(|error| match error {
+            CatalogError::InUse { .. } if !pass.is_admin() => {
+                Refusal::new(ErrorCode::POLICY_VIOLATION, "a pipeline uses this topic; an admin must delete that first")
+            }
+            error => error.into(),
+        })?;
+        Ok((changes, (topic.name.to_string(), topic.id.0)))
     };
     let outcomes = directory.change(&wanted, false, plan).await;
 
