@@ -89,6 +89,7 @@ pub struct Pipeline {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "changes are few, and live only until they are applied")]
 pub enum Change {
     NameCluster(Uuid),
     PutTopic(Topic),

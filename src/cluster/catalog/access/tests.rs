@@ -80,8 +80,7 @@ fn a_removed_user_leaves_nothing_and_the_last_admin_goes_last() {
 
 #[test]
 fn access_is_stored_whole_and_an_older_catalog_has_none() {
-    let mut catalog = Catalog::default();
-    catalog.access = Arc::new(furnished());
+    let catalog = Catalog { access: Arc::new(furnished()), ..Catalog::default() };
     assert_eq!(serde_json::from_str::<Catalog>(&serde_json::to_string(&catalog).unwrap()).unwrap(), catalog);
     assert_eq!(*serde_json::from_str::<Catalog>(r#"{"version": 3}"#).unwrap().access, Access::default());
 
