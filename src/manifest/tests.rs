@@ -95,8 +95,8 @@ fn a_compacted_topic_deletes_only_by_the_limits_that_it_is_given() {
         |settings: TopicSettings, keys: &str| settings.with(&read(format!("[topics.t]\n{keys}")).unwrap().topics["t"]);
     let compacted = edit(TopicSettings::default(), "compact = true");
     assert_eq!(compacted.cleanup, Cleanup::Compact);
-    assert_eq!(edit(compacted, "partitions = 2").cleanup, Cleanup::Compact);
-    let bounded = edit(compacted, "retention_bytes = 1000");
+    assert_eq!(edit(compacted, "retention = '7d'").cleanup, Cleanup::Compact);
+    let bounded = edit(compacted, "compact = true\nretention_bytes = 1000");
     assert_eq!((bounded.cleanup, bounded.retention), (Cleanup::CompactAndDelete, Retention::Forever));
     assert_eq!(edit(bounded, "compact = true"), bounded);
     assert_eq!(edit(bounded, "compact = false").cleanup, Cleanup::Delete);

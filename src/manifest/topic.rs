@@ -45,7 +45,7 @@ pub struct TopicSettings {
     /// How many voting replicas each partition has, once the cluster has that many nodes.
     pub replication: u8,
     pub cleanup: Cleanup,
-    /// How long a tombstone stays once compaction has first passed it.
+    /// How long a tombstone stays once every replica has compacted past it.
     pub tombstone_retention: Retention,
     /// A record is not compacted until it is this old.
     pub compaction_lag_min: Retention,
@@ -113,13 +113,16 @@ impl TopicSettings {
         }
     }
 
-    /// A compacted topic also deletes once a manifest gives it a limit.
+    /// A compacted topic also deletes once a manifest says `compact` and gives a limit. A limit alone must not
+    /// delete the keys of a topic that a client made compacted.
     fn cleanup_with(self, spec: &TopicSpec) -> Cleanup {
         let gives_limit = spec.retention.is_some_and(|retention| retention != Retention::Forever)
             || spec.retention_bytes.is_some_and(|limit| limit.0.is_some());
         match spec.compact.unwrap_or(self.cleanup.compacts()) {
             false => Cleanup::Delete,
-            true if gives_limit || self.cleanup == Cleanup::CompactAndDelete => Cleanup::CompactAndDelete,
+            true if gives_limit && spec.compact.is_some() || self.cleanup == Cleanup::CompactAndDelete => {
+                Cleanup::CompactAndDelete
+            }
             true => Cleanup::Compact,
         }
     }

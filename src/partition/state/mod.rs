@@ -160,6 +160,8 @@ impl State {
             Command::Restored { incarnation, standing } => {
                 self.incarnations.insert(self.end, *incarnation);
                 standing.readers.iter().for_each(|(pipeline, resume)| self.inputs.restore(*pipeline, resume.clone()));
+                // A deletion during the backup may have passed records whose outcomes it lacks.
+                self.start = standing.readers.values().map(|resume| resume.watermark).fold(self.start, Ord::min);
                 self.sinks = Sinks::unfenced(&standing.sinks);
             }
             Command::Deleted { start } => self.start = *start,

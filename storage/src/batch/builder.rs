@@ -34,7 +34,15 @@ impl BatchBuilder {
         BatchBuilder { bytes, count: 0, base_timestamp: 0, max_timestamp: i64::MIN, producer: NO_PRODUCER }
     }
 
+    /// For [`BatchBuilder::push_at`].
+    pub(super) fn based_at(base_timestamp: i64) -> BatchBuilder {
+        BatchBuilder { base_timestamp, ..BatchBuilder::new() }
+    }
+
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header]) {
+        if self.is_empty() {
+            self.base_timestamp = timestamp;
+        }
         self.push_at(self.count.into(), timestamp, key, value, headers);
     }
 
@@ -46,9 +54,6 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[Header],
     ) {
-        if self.is_empty() {
-            self.base_timestamp = timestamp;
-        }
         self.max_timestamp = self.max_timestamp.max(timestamp);
         let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
         let length =

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
 
 use bytes::{Buf, Bytes};
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+use zstd::zstd_safe::CParameter;
 
 use super::{BatchError, MAX_DECOMPRESSED_BYTES, Violation};
 
@@ -69,7 +70,13 @@ impl Compression {
                 encoder.finish()?;
             }
             // In one piece, so that the frame states its size. Some clients otherwise read only a megabyte.
-            Compression::Zstd => out.extend(zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL)?),
+            Compression::Zstd => {
+                let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                // It must see as far back as the producer's could, or a batch of large, alike records would swell.
+                compressor.set_parameter(CParameter::WindowLog(ZSTD_WINDOW_LOG_MAX))?;
+                compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
+                out.extend(compressor.compress(plain)?);
+            }
         }
         Ok(())
     }

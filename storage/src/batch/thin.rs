@@ -26,15 +26,14 @@ impl Batch {
         } else if !verdicts.contains(&false) {
             return Ok(Some(self.clone()));
         }
-        let mut kept = BatchBuilder::new();
+        // On the same base no record grows, so the batch stays within the limit on reading it.
+        let mut kept = BatchBuilder::based_at(layout::BASE_TIMESTAMP.get(&self.bytes));
         for (record, _) in self.records().zip(verdicts).filter(|&(_, is_kept)| is_kept) {
             let Record { offset, timestamp, key, value, headers } = record?;
             kept.push_at(offset - self.base_offset(), timestamp, key.as_deref(), value.as_deref(), &headers);
         }
         let (kept, mut bytes) = (kept.encode(), self.bytes[..HEADER_BYTES].to_vec());
-        for field in [layout::BASE_TIMESTAMP, layout::MAX_TIMESTAMP] {
-            field.set(&mut bytes, field.get(&kept));
-        }
+        layout::MAX_TIMESTAMP.set(&mut bytes, layout::MAX_TIMESTAMP.get(&kept));
         layout::RECORD_COUNT.set(&mut bytes, layout::RECORD_COUNT.get(&kept));
         self.compression.compress(&kept[HEADER_BYTES..], &mut bytes).expect("compressing into memory cannot fail");
         layout::seal(&mut bytes);

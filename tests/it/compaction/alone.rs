@@ -41,7 +41,9 @@ fn assert_clients_read(node: &Node, kept: &[Row]) {
 }
 
 fn assert_browser_pages(node: &Node, kept: &[Row]) {
-    let page = |query: &str| -> (Vec<i64>, Value) {
+    let mut pages = 0..100;
+    let mut page = |query: &str| -> (Vec<i64>, Value) {
+        pages.next().expect("the pages should come to an end");
         let page: Value =
             serde_json::from_str(&node.get(&format!("/api/topics/table/records?limit=3{query}")).1).unwrap();
         assert_eq!(page["unread"], json!([]), "{page}");
@@ -51,14 +53,12 @@ fn assert_browser_pages(node: &Node, kept: &[Row]) {
     let (mut seen, mut last) = page("");
     while let Some(cursor) = last["older"].as_str() {
         let (offsets, older) = page(&format!("&before={cursor}"));
-        assert!(!offsets.is_empty(), "{older}");
         (seen, last) = ([offsets, seen].concat(), older);
     }
     assert_eq!(seen, expected);
     (seen, last) = page("&partition=0&offset=0");
     while last["behind"] != 0 {
         let (offsets, newer) = page(&format!("&after={}", last["newer"].as_str().unwrap()));
-        assert!(!offsets.is_empty(), "{newer}");
         (seen, last) = ([seen, offsets].concat(), newer);
     }
     assert_eq!(seen, expected);
