@@ -59,7 +59,7 @@ fn unreadable(node: &Node, partition: u32, end: i64) -> Vec<i64> {
         let (mut client, mut refused) = (Client::connect(&node.kafka()).await.unwrap(), Vec::new());
         for offset in 0..end {
             match client.fetch("notes", &[(partition, Offset(offset))], Duration::ZERO).await {
-                Err(ClientError::Refused { .. }) => refused.push(offset),
+                Err(ClientError::Damaged { .. }) => refused.push(offset),
                 fetched => drop(fetched.unwrap()),
             }
         }
