@@ -120,6 +120,7 @@ pub struct TopicStatus {
 /// As much of a topic's settings as a user may see.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(untagged)]
+#[allow(clippy::large_enum_variant, reason = "most statuses have every topic whole")]
 pub enum Settings {
     Shape(Shape),
     Whole(TopicSettings),
