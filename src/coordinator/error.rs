@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::MemberId;
 use super::limits::{GROUP_ID_BYTES_MAX, MEMBERS_MAX, POSITION_METADATA_BYTES_MAX};
 use super::limits::{SESSION_TIMEOUT_MAX, SESSION_TIMEOUT_MIN};
+use super::{GroupProtocol, MemberId};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
@@ -27,8 +27,8 @@ pub enum GroupError {
     #[error("the member has no protocol in common with the group; give all members the same assignment strategy")]
     InconsistentProtocol,
     /// `INCONSISTENT_GROUP_PROTOCOL` (23)
-    #[error("the group's members use group.protocol=consumer; use that too, or stop them all first")]
-    ConsumerGroup,
+    #[error("the group's members use group.protocol={}; use that too, or stop them all first", .0.name())]
+    OtherProtocol(GroupProtocol),
     /// `INVALID_GROUP_ID` (24)
     #[error("a group id must have 1 to {GROUP_ID_BYTES_MAX} bytes")]
     InvalidGroupId,
@@ -59,9 +59,6 @@ pub enum GroupError {
     /// `GROUP_ID_NOT_FOUND` (69)
     #[error("there is no such group")]
     UnknownGroup,
-    /// `GROUP_ID_NOT_FOUND` (69), which is Kafka's answer where it does not let a group change its protocol.
-    #[error("the group's members use group.protocol=classic; use that too, or stop them all first")]
-    ClassicGroup,
     /// `MEMBER_ID_REQUIRED` (79). The response carries the id.
     #[error("join again with the member id {0}")]
     MemberIdRequired(MemberId),

@@ -26,9 +26,10 @@ pub const INITIAL_DELAY_MAX: Duration = Duration::from_secs(3);
 
 /// In the consumer protocol the coordinator sets the pace, and the client chooses its member id.
 pub const CONSUMER_SESSION_TIMEOUT: Duration = Duration::from_secs(45);
-pub const BEAT_INTERVAL: Duration = Duration::from_secs(2);
-/// For a member that has partitions to give up or to wait for.
-pub const BEAT_INTERVAL_WAITING: Duration = Duration::from_millis(250);
+pub const BEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// For a member that has partitions to give up or to wait for. No shorter, since librdkafka also makes it the timeout
+/// of a heartbeat, whose answer may wait for a sync.
+pub const BEAT_INTERVAL_WAITING: Duration = Duration::from_secs(1);
 pub const MEMBER_ID_BYTES_MAX: usize = 256;
 pub const PATTERN_BYTES_MAX: usize = 8 << 10;
 pub const COMPILED_PATTERN_BYTES_MAX: usize = 1 << 20;

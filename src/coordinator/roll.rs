@@ -8,7 +8,9 @@ use super::consumers::{Beat, BeatResponse, Consumers};
 use super::limits::UNSAVED_MAX;
 use super::membership::{Membership, Waiter};
 use super::unsaved::Unsaved;
-use super::{Caller, Description, Generation, GroupError, Identity, JoinRequest, Kind, Outcomes, Summary};
+use super::{
+    Caller, Description, Generation, GroupError, GroupProtocol, Identity, JoinRequest, Kind, Outcomes, Summary,
+};
 use crate::cluster::catalog::{Catalog, PartitionId, TopicId};
 
 pub struct Roll {
@@ -25,7 +27,7 @@ impl Roll {
 
     pub fn handle_join(&mut self, now: Instant, request: &JoinRequest) -> Result<Waiter, GroupError> {
         if self.consumers.get(&request.group).is_some() {
-            return Err(GroupError::ConsumerGroup);
+            return Err(GroupError::OtherProtocol(GroupProtocol::Consumer));
         }
         let waiter = self.classic.handle_join(now, request)?;
         self.note_arrival(&request.group, Kind::classic(&request.protocol_type));
@@ -34,7 +36,7 @@ impl Roll {
 
     pub fn handle_beat(&mut self, now: Instant, beat: &Beat, catalog: &Catalog) -> Result<BeatResponse, GroupError> {
         if beat.joins() && self.classic.get(&beat.caller.group).is_some() {
-            return Err(GroupError::ClassicGroup);
+            return Err(GroupError::OtherProtocol(GroupProtocol::Classic));
         }
         let response = self.consumers.handle_beat(now, beat, catalog)?;
         if beat.joins() {

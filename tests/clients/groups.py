@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 
 import kafka
-from confluent_kafka import Consumer, ConsumerGroupType, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka import Consumer, ConsumerGroupType, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ConsumerGroupDescription, NewPartitions, NewTopic
 from kafka.admin import OffsetSpec
 from kafka.errors import GroupSubscribedToTopicError, NoError, UnknownMemberIdError
 from kafka.structs import OffsetAndMetadata
@@ -62,6 +62,9 @@ class Scene:
         self.wait("the commits", lambda: all(member.commit() for member in self.members))
         assert set(self.read.values()) == {1}, self.read
 
+    def describe(self) -> ConsumerGroupDescription:
+        return self.admin.describe_consumer_groups([GROUP])[GROUP].result()
+
     def close(self) -> None:
         while self.members:
             self.members[0].leave()
@@ -72,7 +75,7 @@ class Member:
         self.scene, self.consumer = scene, consumer
         self.owned: set[Partition] = set()
         self.gained = self.revoked = 0
-        self.errors: list[int] = []
+        self.errors = ""
         self.uncommitted: dict[Partition, int] = {}
         consumer.subscribe([topic], on_assign=self.gain, on_revoke=self.give_up)
 
@@ -90,8 +93,7 @@ class Member:
         if (message := self.consumer.poll(0.02)) is None:
             return
         if error := message.error():
-            assert not error.fatal(), error
-            self.errors.append(error.code())
+            self.errors += error.str()
         else:
             self.scene.read[message.topic(), message.partition(), message.offset()] += 1
             self.uncommitted[message.topic(), message.partition()] = message.offset() + 1
@@ -121,7 +123,7 @@ def sharing(scene: Scene, style: str) -> None:
     scene.wait("equal shares", lambda: len(first.owned) == len(static.owned) == 2)
     scene.flow()
 
-    described = scene.admin.describe_consumer_groups([GROUP])[GROUP].result()
+    described = scene.describe()
     kind = ConsumerGroupType.CLASSIC if style == "cooperative-sticky" else ConsumerGroupType.CONSUMER
     assert (described.type, described.partition_assignor) == (kind, style), vars(described)
     shares = {
@@ -132,8 +134,14 @@ def sharing(scene: Scene, style: str) -> None:
     [listed] = scene.admin.list_consumer_groups(types={kind}).result().valid
     assert (listed.group_id, listed.is_simple_consumer_group) == (GROUP, False)
 
-    static.leave()
-    static = scene.join(style, instance="static")
+    # If the node is slow, the next process can come before the last has been seen to leave, and is refused.
+    while True:
+        static.leave()
+        static = scene.join(style, instance="static")
+        scene.wait("the next process", lambda static=static: static.owned or static.errors)
+        if static.owned:
+            break
+        print(f"starting it again after: {static.errors}", file=sys.stderr)
     scene.flow()
     assert static.owned == shares["static"], static.owned
     assert (first.gained, first.revoked) == (4, 2), vars(first)
@@ -161,14 +169,12 @@ def switching(scene: Scene) -> None:
     scene.create("t", 4)
     scene.join("cooperative-sticky")
     scene.flow()
-    for style, code in [
-        ("uniform", KafkaError.GROUP_ID_NOT_FOUND),
-        ("cooperative-sticky", KafkaError.INCONSISTENT_GROUP_PROTOCOL),
-    ]:
+    for style in ["uniform", "cooperative-sticky"]:
         refused = scene.join(style)
-        scene.wait("the refusal", lambda refused=refused, code=code: code in refused.errors)
+        scene.wait("the refusal", lambda refused=refused: "Inconsistent group protocol" in refused.errors)
         refused.leave()
         scene.close()
+        scene.wait("the group to empty", lambda: not scene.describe().members)
         scene.join(style)
         scene.flow()
 

@@ -245,6 +245,11 @@ impl Group {
     fn answer(&mut self, now: Instant, beat: &Beat, catalog: &Catalog) -> BeatResponse {
         let id = &beat.caller.identity.member;
         let member = self.members.get_mut(id).expect("the caller is a member");
+        if beat.joins() {
+            // It owns none of what its earlier self had, so it would never report any given up.
+            let target = member.target.clone();
+            member.release(&mut self.taken, |id| !target.contains(id));
+        }
         let before = member.saved.epoch;
         let reassigned = member.reconcile(now, self.epoch, &mut self.taken, catalog);
         if member.saved.epoch != before {

@@ -147,6 +147,14 @@ fn a_member_that_will_not_let_go_or_falls_silent_is_removed() {
 }
 
 #[test]
+fn a_member_that_joins_again_has_nothing_to_give_up() {
+    let mut world = World::new();
+    let (_, b) = (world.send(joining("a", &["t"])), world.send(joining("b", &["t"])));
+    assert_eq!(world.send(joining("a", &[])).assignment, Some([].into()));
+    assert_eq!(world.send(beat("b", b.epoch)).assignment.unwrap().len(), 4);
+}
+
+#[test]
 fn a_pattern_follows_the_topics_that_its_member_may_see() {
     let mut world = World::new();
     let mut told = world.send(Beat { pattern: Some("log.*".to_owned()), ..joining("a", &["later"]) });

@@ -3,6 +3,7 @@
 //! The log has a [`Note`] for each group. A coordinator that finds one of a group with members, and no members, counts
 //! the week from that moment. So a restart or a failover can put an expiry off, and never brings one forward.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -53,35 +54,40 @@ impl Note {
 impl Erasure {
     /// The records that carry it out, and how it ends for each group or partition that it names.
     pub fn plan(&self, table: &Table, roll: &Roll, catalog: &Catalog) -> Result<(Vec<Encoded>, Outcomes), GroupError> {
-        let planned: Vec<Result<Encoded, GroupError>> = match self {
-            Erasure::Groups(ids) => ids.iter().map(|id| delete_group(id, table, roll)).collect(),
-            Erasure::Positions { group, .. } if !table.has(group) && !roll.has(group) => {
-                return Err(GroupError::UnknownGroup);
+        match self {
+            Erasure::Groups(ids) => {
+                let outcomes = Outcomes::from_iter(ids.iter().map(|id| check_deletable(id, table, roll)));
+                let deleted = ids.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+                Ok((deleted.map(|(id, _)| record::group_gone(id)).collect(), outcomes))
             }
+            Erasure::Positions { group, .. } if !table.has(group) && !roll.has(group) => Err(GroupError::UnknownGroup),
             Erasure::Positions { group, partitions } => {
                 let subscribed = roll.subscribed(group, catalog)?;
-                let delete = |partition: &Option<PartitionId>| match partition {
-                    None => Err(GroupError::UnknownPartition),
-                    Some(id) if subscribed.contains(&id.topic) => Err(GroupError::Subscribed),
-                    Some(id) => Ok(record::position_gone(group, *id)),
+                // A set, because a partition named many times would multiply the group's id in the log.
+                let mut deleted = BTreeSet::new();
+                let mut delete = |partition: Option<PartitionId>| {
+                    let id = partition.ok_or(GroupError::UnknownPartition)?;
+                    if subscribed.contains(&id.topic) {
+                        return Err(GroupError::Subscribed);
+                    }
+                    deleted.insert(id);
+                    Ok(())
                 };
-                partitions.iter().map(delete).collect()
+                let outcomes = partitions.iter().copied().map(&mut delete).collect();
+                Ok((deleted.into_iter().map(|id| record::position_gone(group, id)).collect(), outcomes))
             }
             Erasure::Expired { now_ms } => {
-                return Ok((table.ids().filter_map(|id| expire(id, table, roll, *now_ms)).collect(), Vec::new()));
+                Ok((table.ids().filter_map(|id| expire(id, table, roll, *now_ms)).collect(), Vec::new()))
             }
-        };
-        let mut records = Vec::new();
-        let outcomes = planned.into_iter().map(|planned| planned.map(|record| records.push(record))).collect();
-        Ok((records, outcomes))
+        }
     }
 }
 
-fn delete_group(id: &str, table: &Table, roll: &Roll) -> Result<Encoded, GroupError> {
+fn check_deletable(id: &str, table: &Table, roll: &Roll) -> Result<(), GroupError> {
     check_writable(id)?;
     match (roll.has(id), table.has(id)) {
         (true, _) => Err(GroupError::NotEmpty),
-        (false, true) => Ok(record::group_gone(id)),
+        (false, true) => Ok(()),
         (false, false) => Err(GroupError::UnknownGroup),
     }
 }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::*;
 use super::consumers::{assigned, joining};
 use crate::protocol::connection::*;
 use crate::protocol::groups::{codes, commit_request, join_request};
-use crate::support::{Node, models};
+use crate::support::{Node, PATIENCE, eventually, models};
 
 /// A classic consumer's subscription to `t`, and its assignment of partition 1.
 const SUBSCRIPTION: Bytes = Bytes::from_static(b"\0\0\0\0\0\x01\0\x01t\xff\xff\xff\xff");
@@ -79,7 +79,10 @@ fn groups_are_listed_and_described_in_every_version() {
     }
     let groups = connection.call(1, &ConsumerGroupDescribeRequest::default().with_group_ids(asked)).groups;
     assert_eq!(Vec::from_iter(groups.iter().map(|it| it.error_code)), [69, 69, 0, 69]);
-    assert!(node.get("/api/groups").1.contains(r#""instance_id":"static","assignment":{"t":[1]}"#));
+    let member = r#""instance_id":"static","assignment":{"t":[1]}"#;
+    eventually(PATIENCE, "the classic member's assignment", || {
+        node.get("/api/groups").1.contains(member).then_some(())
+    });
 }
 
 #[test]

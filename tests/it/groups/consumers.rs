@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::protocol::connection::*;
 use crate::protocol::groups::{codes, commit_request, join_request};
+use crate::support::{PATIENCE, eventually};
 
 pub fn beat(group: &str, member: &str, epoch: i32) -> ConsumerGroupHeartbeatRequest {
     let request = ConsumerGroupHeartbeatRequest::default().with_group_id(GroupId(text(group)));
@@ -65,12 +66,15 @@ fn members_share_a_topic_commit_and_are_described_in_every_version() {
         }
     }
 
-    let listed: Value = serde_json::from_str(&node.get("/api/groups").1).unwrap();
+    let listed = eventually(PATIENCE, "the groups", || {
+        Some(serde_json::from_str::<Value>(&node.get("/api/groups").1).unwrap()).filter(|it| it["unread"].is_null())
+    });
     let group = &listed["groups"][1];
     assert_eq!([&group["state"], &group["protocol"], &group["assignor"]], ["stable", "consumer", "range"]);
     let expected = json!({"id": "z", "client_id": "test", "instance_id": "static", "assignment": {"t": [2, 3]}});
     assert_eq!(group["members"][1], expected);
-    assert_eq!(metric(&node, r#"fatwood_group_assigned_partitions{group="group-1",protocol="consumer"}"#), Some(4));
+    let series = r#"fatwood_group_assigned_partitions{group="group-1",protocol="consumer"}"#;
+    assert_eq!(eventually(PATIENCE, "the metric", || metric(&node, series)), 4);
 }
 
 #[test]
@@ -81,7 +85,7 @@ fn what_a_group_cannot_take_is_refused_with_a_reason() {
     assert_eq!(connection.call(3, &join_request(&GroupId(text("classic")))).error_code, 0);
     assert_eq!(connection.call(3, &join_request(&GroupId(text("g")))).error_code, 23);
     for (request, code, reason) in [
-        (joining("classic", "b"), 69, "group.protocol=classic"),
+        (joining("classic", "b"), 23, "group.protocol=classic"),
         (joining("fatwood.support", "b"), 24, "reserved"),
         (joining("g", "b").with_server_assignor(Some(text("sticky"))), 112, "uniform or range"),
         (joining("g", "b").with_subscribed_topic_regex(Some(text("["))), 128, "unclosed"),

@@ -3,3 +3,4 @@
 mod admin;
 mod clients;
 mod consumers;
+mod rights;

@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 
-use super::check_group;
-use super::codes::{code, code_of, denied, refusal};
+use super::codes::{code, code_of, refusal};
 use crate::auth::{Operation, Pass, Resource};
 use crate::coordinator::{Coordinator, DescribedMember, Description, Detail, GroupError, GroupProtocol, Summary};
-use crate::kafka::broker::refusal::Refusal;
+use crate::kafka::broker::refusal::{Refusal, require};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
+
+/// A group's id, and whether the client has the right to it.
+type Sifted = (String, Result<(), Refusal>);
 
 pub async fn list(coordinator: &Coordinator, pass: &Pass, request: ListGroupsRequest) -> ListGroupsResponse {
     let groups = match coordinator.summaries().await {
@@ -70,11 +72,11 @@ pub async fn delete(coordinator: &Coordinator, pass: &Pass, request: DeleteGroup
     let (ids, allowed) = sift(pass, Operation::Delete, request.group_ids);
     let outcomes = if allowed.is_empty() { Ok(Vec::new()) } else { coordinator.delete(allowed).await };
     let mut outcomes = outcomes.map(Vec::into_iter);
-    let results = ids.into_iter().map(|(group_id, is_allowed)| {
-        let error = match &mut outcomes {
-            _ if !is_allowed => ErrorCode::GROUP_AUTHORIZATION_FAILED,
-            Ok(outcomes) => code(&outcomes.next().expect("each has an outcome")),
-            Err(error) => code_of(error),
+    let results = ids.into_iter().map(|(group_id, right)| {
+        let error = match (right, &mut outcomes) {
+            (Err(refusal), _) => refusal.code,
+            (Ok(()), Ok(outcomes)) => code(&outcomes.next().expect("each has an outcome")),
+            (Ok(()), Err(error)) => code_of(error),
         };
         DeletedGroup { group_id, error }
     });
@@ -99,22 +101,17 @@ pub async fn look_up(
         }
         None => Err(refusal(&GroupError::UnknownGroup)),
     };
-    let outcome =
-        |(id, is_allowed)| (id, if is_allowed { next() } else { Err(denied(ErrorCode::GROUP_AUTHORIZATION_FAILED)) });
-    ids.into_iter().map(outcome).collect()
+    ids.into_iter().map(|(id, right)| (id, right.and_then(|()| next()))).collect()
 }
 
-/// Each id with whether it is allowed, and then those that are. One that is named many times is answered once, since it
-/// would multiply its group in the response.
-fn sift(pass: &Pass, operation: Operation, mut ids: Vec<String>) -> (Vec<(String, bool)>, Vec<String>) {
+/// Every id, and then those that are allowed. One that is named many times is answered once, since it would multiply
+/// its group in the response.
+fn sift(pass: &Pass, operation: Operation, mut ids: Vec<String>) -> (Vec<Sifted>, Vec<String>) {
     let mut seen = HashSet::new();
     ids.retain(|id| seen.insert(id.clone()));
-    let ids = Vec::from_iter(ids.into_iter().map(|id| {
-        let is_allowed = check_group(pass, operation, &id).is_ok();
-        (id, is_allowed)
-    }));
-    let allowed = ids.iter().filter(|(_, is_allowed)| *is_allowed).map(|(id, _)| id.clone()).collect();
-    (ids, allowed)
+    let rights = Vec::from_iter(ids.iter().map(|id| require(pass, operation, Resource::Group(id))));
+    let allowed = ids.iter().zip(&rights).filter(|(_, right)| right.is_ok()).map(|(id, _)| id.clone()).collect();
+    (ids.into_iter().zip(rights).collect(), allowed)
 }
 
 fn member(DescribedMember { identity, client, detail }: DescribedMember) -> Option<DescribedGroupMember> {

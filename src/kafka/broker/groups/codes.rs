@@ -12,10 +12,6 @@ pub fn refusal(error: &GroupError) -> Refusal {
     Refusal::new(code_of(error), error)
 }
 
-pub fn denied(code: ErrorCode) -> Refusal {
-    Refusal::new(code, "the client lacks a right that this needs")
-}
-
 pub fn code_of(error: &GroupError) -> ErrorCode {
     match error {
         GroupError::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
@@ -23,7 +19,7 @@ pub fn code_of(error: &GroupError) -> ErrorCode {
         GroupError::Unavailable(_) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         GroupError::NotCoordinator => ErrorCode::NOT_COORDINATOR,
         GroupError::IllegalGeneration => ErrorCode::ILLEGAL_GENERATION,
-        GroupError::InconsistentProtocol | GroupError::ConsumerGroup => ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
+        GroupError::InconsistentProtocol | GroupError::OtherProtocol(_) => ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
         GroupError::InvalidGroupId | GroupError::ReservedGroup(_) => ErrorCode::INVALID_GROUP_ID,
         GroupError::UnknownMember => ErrorCode::UNKNOWN_MEMBER_ID,
         GroupError::InvalidSessionTimeout(_) => ErrorCode::INVALID_SESSION_TIMEOUT,
@@ -31,7 +27,7 @@ pub fn code_of(error: &GroupError) -> ErrorCode {
         GroupError::OffsetsFull => ErrorCode::INVALID_COMMIT_OFFSET_SIZE,
         GroupError::TooLarge { .. } | GroupError::Malformed(_) => ErrorCode::INVALID_REQUEST,
         GroupError::NotEmpty => ErrorCode::NON_EMPTY_GROUP,
-        GroupError::UnknownGroup | GroupError::ClassicGroup => ErrorCode::GROUP_ID_NOT_FOUND,
+        GroupError::UnknownGroup => ErrorCode::GROUP_ID_NOT_FOUND,
         GroupError::MemberIdRequired(_) => ErrorCode::MEMBER_ID_REQUIRED,
         GroupError::GroupFull => ErrorCode::GROUP_MAX_SIZE_REACHED,
         GroupError::FencedInstance => ErrorCode::FENCED_INSTANCE_ID,

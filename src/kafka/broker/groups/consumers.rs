@@ -7,15 +7,14 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::admin::look_up;
-use super::codes::{denied, refusal};
-use super::{caller, check_group};
+use super::caller;
+use super::codes::refusal;
 use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{PartitionId, TopicId};
 use crate::coordinator::{Beat, Client, Coordinator, DescribedMember, Description, Detail, Generation, GroupProtocol};
-use crate::kafka::broker::refusal::Refusal;
+use crate::kafka::broker::refusal::{Refusal, require};
 use crate::kafka::messages::*;
-use crate::kafka::wire::ErrorCode;
 
 type Names<'a> = HashMap<Uuid, &'a str>;
 
@@ -66,7 +65,7 @@ pub async fn describe(
 }
 
 fn admit(pass: &Pass, request: ConsumerGroupHeartbeatRequest, client: Client) -> Result<Beat, Refusal> {
-    check_group(pass, Operation::Read, &request.group_id).map_err(denied)?;
+    require(pass, Operation::Read, Resource::Group(&request.group_id))?;
     check_topics(pass, request.topic_names.iter().flatten())?;
     // In version 0 it is for the coordinator to name a newcomer.
     let is_nameless = request.member_id.is_empty() && Generation(request.member_epoch) == Generation::JOIN;
@@ -128,8 +127,7 @@ fn member(DescribedMember { identity, client, detail }: DescribedMember, names: 
 }
 
 fn check_topics<'a>(pass: &Pass, mut names: impl Iterator<Item = &'a String>) -> Result<(), Refusal> {
-    let sees_all = names.all(|name| pass.allows(Operation::Describe, Resource::Topic(name)));
-    if sees_all { Ok(()) } else { Err(denied(ErrorCode::TOPIC_AUTHORIZATION_FAILED)) }
+    names.try_for_each(|name| require(pass, Operation::Describe, Resource::Topic(name)))
 }
 
 fn by_topic(partitions: &BTreeSet<PartitionId>) -> Vec<ConsumerTopic> {

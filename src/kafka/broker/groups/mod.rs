@@ -7,6 +7,7 @@ mod consumers;
 mod offsets;
 
 use super::call::{Call, CallError, Reply};
+use super::refusal::require;
 use super::{Broker, Visit};
 use crate::auth::{Operation, Pass, Resource};
 use crate::coordinator::{Caller, Client, Generation, Identity, MemberId};
@@ -44,7 +45,7 @@ pub(super) async fn answer(broker: &Broker, call: Call, visit: &Visit) -> Result
 }
 
 fn check_group(pass: &Pass, operation: Operation, id: &str) -> Result<(), ErrorCode> {
-    if pass.allows(operation, Resource::Group(id)) { Ok(()) } else { Err(ErrorCode::GROUP_AUTHORIZATION_FAILED) }
+    Ok(require(pass, operation, Resource::Group(id))?)
 }
 
 fn caller(group: String, generation: i32, member: String, instance: Option<String>) -> Caller {

@@ -9,6 +9,7 @@ use super::codes::{code, code_of};
 use super::{caller, check_group};
 use crate::auth::{Operation, Pass, Resource};
 use crate::coordinator::{CommitRequest, Coordinator, GroupError, Outcomes, Position, TopicPartition};
+use crate::kafka::broker::refusal::require;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::Name;
@@ -147,7 +148,7 @@ fn fill_in(topics: &mut [CommittedTopic], outcomes: &Result<Outcomes, GroupError
 }
 
 fn check_topic(pass: &Pass, operation: Operation, name: &str) -> Result<(), ErrorCode> {
-    if pass.allows(operation, Resource::Topic(name)) { Ok(()) } else { Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED) }
+    Ok(require(pass, operation, Resource::Topic(name))?)
 }
 
 /// The name is copied for each partition, so one that no topic can have is replaced by the shortest such name.
