@@ -132,9 +132,8 @@ impl Node {
         };
         tls.register(&mut registry);
         let auth = Auth::new(metadata.clone(), settings.admission.anonymous(), &mut registry);
-        let entrance = Entrance { advertised, auth: auth.clone(), limits: settings.kafka_limits };
+        let entrance = Entrance { advertised, auth: auth.clone(), tls: tls.clone(), limits: settings.kafka_limits };
         let broker = Broker::open(metadata.clone(), partitions.clone(), coordinator.clone(), entrance, &mut registry);
-        let broker = broker.with_tls(tls.clone());
         let observer = Arc::new(Observer {
             node,
             tls: tls.is_secure(),

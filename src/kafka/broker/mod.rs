@@ -75,6 +75,7 @@ pub struct Entrance {
     /// Where they are told to find this node. By default it is where each has reached it.
     pub advertised: Option<HostPort>,
     pub auth: Auth,
+    pub tls: Acceptor,
     pub limits: Limits,
 }
 
@@ -93,12 +94,12 @@ impl Broker {
         metadata: Metadata,
         partitions: Partitions,
         coordinator: Coordinator,
-        Entrance { advertised, auth, limits }: Entrance,
+        Entrance { advertised, auth, tls, limits }: Entrance,
         registry: &mut Registry,
     ) -> Broker {
         Broker {
             auth,
-            tls: Acceptor::default(),
+            tls,
             limits: limits.feasible(),
             directory: Directory::new(metadata, partitions),
             coordinator,
@@ -107,10 +108,6 @@ impl Broker {
             budget: Budget::new(),
             metrics: Metrics::register(registry),
         }
-    }
-
-    pub fn with_tls(self, tls: Acceptor) -> Broker {
-        Broker { tls, ..self }
     }
 
     /// Returns after `stop`, once every connection has closed.

@@ -41,7 +41,7 @@ async function consume(topic, groupId) {
   // It sends heartbeats only between fetches.
   const consumer = kafka.consumer({ groupId, heartbeatInterval: 200, maxWaitTimeInMs: 100 });
   consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {
-    print({ assigned: (payload.memberAssignment[topic] ?? []).toSorted((a, b) => a - b) });
+    print({ assigned: [...(payload.memberAssignment[topic] ?? [])].sort((a, b) => a - b) });
   });
   consumer.on(consumer.events.CRASH, () => process.exit(1));
   const eachMessage = async ({ partition, message: { offset, key, value, headers } }) => {
@@ -60,7 +60,7 @@ async function consume(topic, groupId) {
 const administration = {
   async offsets(admin, topic, groupId) {
     const [{ partitions }] = await admin.fetchOffsets({ groupId, topics: [topic] });
-    print(partitions.toSorted((a, b) => a.partition - b.partition).map(({ offset }) => Number(offset)));
+    print(partitions.sort((a, b) => a.partition - b.partition).map(({ offset }) => Number(offset)));
   },
   async topics(admin) {
     const { topics } = await admin.fetchTopicMetadata({ topics: await admin.listTopics() });

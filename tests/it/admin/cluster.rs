@@ -34,7 +34,9 @@ fn a_change_through_any_node_holds_on_all_and_outlives_that_node() {
             let carry_on = partitions.iter().filter(|it| matches!(it.leader_id.0, 1 | 3) && it.offline_replicas == [2]);
             (carry_on.count() == 3).then_some(())
         });
-        assert_eq!(stated(&mut connection, "t"), Ok(vec!["max.message.bytes=2000".to_owned()]));
+        eventually(PATIENCE, "the node to have the config", || {
+            (stated(&mut connection, "t") == Ok(vec!["max.message.bytes=2000".to_owned()])).then_some(())
+        });
     }
     eventually(PATIENCE, "a new partition to refuse a large batch", || {
         let produced = Connection::open(&cluster[cluster.leader("t", 2)]).produce("t", 2, filled(2000));

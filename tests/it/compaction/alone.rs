@@ -32,7 +32,7 @@ fn assert_clients_read(node: &Node, kept: &[Row]) {
         assert_eq!(by_client, [expected.clone(), expected], "from {start}");
     }
     let kcat = |from: &str| {
-        let args = ["-C", "-b", &node.kafka(), "-t", "table", "-o", from, "-e", "-f", "%o\n"];
+        let args = ["-C", "-b", &node.kafka(), "-m", "60", "-t", "table", "-o", from, "-e", "-f", "%o\n"];
         Finished::run(Command::new("kcat").args(args), b"").success()
     };
     let offsets = String::from_iter(kept.iter().map(|row| format!("{}\n", row.0)));
