@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::*;
 use crate::cluster::catalog::TopicId;
 use crate::partition::fixture::batch;
-use crate::partition::state::{Epoch, Origin, Overlap, Plan, Remnant};
+use crate::partition::state::{Epoch, Incarnation, Origin, Overlap, Plan, Remnant};
 
 const SEEDS: u64 = 400;
 const PARTITIONS: usize = 6;
@@ -244,4 +244,17 @@ fn an_input_is_cut_again_if_it_lacks_the_start_of_a_pipeline_that_has_answered()
     assert_eq!(Cut::overtaken(&all, &cuts), BTreeSet::new());
     cuts.insert(id(0), early);
     assert_eq!(Cut::overtaken(&all, &cuts), BTreeSet::from([id(0)]));
+}
+
+#[test]
+fn records_deleted_during_a_backup_come_back_if_a_pipeline_resumes_among_them() {
+    let start_after = |watermark| {
+        let resume = Resume { watermark: Offset(watermark), dropped: 0, settled: OffsetSet::default() };
+        let standing = Standing { readers: [(PipelineId(Uuid::nil()), resume)].into(), ..Standing::default() };
+        let mut state = State { end: Offset(9), ..State::default() };
+        state.apply(&Command::Deleted { start: Offset(5) }, None);
+        state.apply(&Command::Restored { incarnation: Incarnation(1), standing }, None);
+        state.start
+    };
+    assert_eq!([3, 7].map(start_after), [Offset(3), Offset(5)]);
 }
