@@ -10,7 +10,7 @@ use serde_json::Value;
 use self::machine::Machine;
 use self::service::Service;
 use crate::support::models::write_tiny_embedder;
-use crate::support::{PATIENCE, eventually, project_file};
+use crate::support::{Authority, PATIENCE, eventually, project_file};
 
 const UNIT: &str = "/usr/lib/systemd/system/fatwood.service";
 const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/fatwood.service";
@@ -105,6 +105,10 @@ fn the_deb_has_a_sound_unit_and_manuals_completions_and_examples_that_work() {
     assert!(machine.has("/usr/share/fatwood/monitoring/dashboard.json"));
 
     // With every example switched on.
+    let authority = Authority::new("authority");
+    authority.certify("node", &machine.share());
+    fs::write(machine.share().join("ca.pem"), authority.pem()).unwrap();
+    machine.run("cp /share/ca.pem /share/node.pem /share/node.key /etc/fatwood");
     machine.run(r"sed -i -E 's/^#([[a-z])/\1/' /etc/fatwood/*.toml");
     machine.run(&format!("fatwood check --config {SETTINGS}"));
     let checked = machine.run(&format!("fatwood check {MANIFEST}"));
