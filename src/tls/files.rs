@@ -116,7 +116,9 @@ impl Pem {
         let mut pem = Pem { path: path.to_owned(), bytes: Vec::new() };
         match File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut pem.bytes)) {
             Ok(size) if size as u64 > FILE_BYTES_MAX => Err(pem.error(Fault::TooLarge)),
-            Ok(_) => Ok(pem),
+            Ok(_) => {
+                Ok(Pem { bytes: pem.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem.bytes).into(), ..pem })
+            }
             Err(cause) => Err(pem.error(Fault::Unreadable(cause.to_string()))),
         }
     }
@@ -173,4 +175,16 @@ pub(super) fn common_name(certificate: &CertificateDer) -> Option<String> {
     let (_, parsed) = X509Certificate::from_der(certificate).ok()?;
     let mut names = parsed.subject().iter_common_name();
     names.next().filter(|_| names.next().is_none())?.as_str().ok().map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_order_mark_is_left_out() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "\u{feff}-----BEGIN").unwrap();
+        assert_eq!(Pem::read(file.path()).unwrap().bytes, b"-----BEGIN");
+    }
 }
