@@ -1,5 +1,8 @@
 //! Fixes where each log ends in a backup, without stopping anyone. `partition/state/restore/` says why these three
 //! passes let pipelines carry on exactly. Every answer is about committed entries, so leaders may change in between.
+//!
+//! No transaction commits during the last pass, which begins with the coordinator's log. So one that this has as
+//! committed has all its records in the other cuts, and its markers too unless it is still ending. The rest are aborted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +12,7 @@ use uuid::Uuid;
 use super::{BackupError, Contents, Extent};
 use crate::cluster::catalog::{Catalog, PartitionId, Topic};
 use crate::cluster::{Baseline, Metadata, Term, now_ms};
+use crate::coordinator::{Coordinator, OFFSETS_TOPIC};
 use crate::partition::orders::Order;
 use crate::partition::{Courier, Cut, MakeCut, TakeBaseline};
 
@@ -19,18 +23,23 @@ const ATTEMPTS_MAX: usize = 10;
 const SPARE_ROUNDS: usize = 8;
 
 /// The checkpoints are in the order of the extents.
-pub async fn cut(metadata: &Metadata, courier: &Courier) -> Result<(Contents, Vec<Baseline>), BackupError> {
+pub async fn cut(
+    metadata: &Metadata,
+    courier: &Courier,
+    coordinator: &Coordinator,
+) -> Result<(Contents, Vec<Baseline>), BackupError> {
     let began_ms = now_ms();
     metadata.sync().await?;
     for _ in 0..ATTEMPTS_MAX {
         let before = metadata.catalog();
-        let passes = Cutter { courier, catalog: &before }.run().await;
+        let passes = Cutter { courier, coordinator, catalog: &before }.run().await;
         // The catalog is taken last, so it has every pipeline and producer id that the logs name. But a watermark may
         // have passed outcomes in a partition that was not there to be cut.
         metadata.sync().await?;
         let catalog = metadata.catalog();
-        if partitions_of(&catalog) == partitions_of(&before) {
-            let (term, extents, baselines) = passes?;
+        if partitions_of(&catalog) == partitions_of(&before)
+            && let Some((term, extents, baselines)) = passes?
+        {
             let (id, release, catalog) =
                 (Uuid::new_v4(), env!("CARGO_PKG_VERSION").to_owned(), Catalog::clone(&catalog));
             return Ok((Contents { id, release, began_ms, term, catalog, extents }, baselines));
@@ -45,36 +54,48 @@ pub fn partitions_of(catalog: &Catalog) -> BTreeSet<PartitionId> {
 
 struct Cutter<'a> {
     courier: &'a Courier,
+    coordinator: &'a Coordinator,
     catalog: &'a Catalog,
 }
 
 impl Cutter<'_> {
-    async fn run(self) -> Result<(Term, Vec<Extent>, Vec<Baseline>), BackupError> {
+    /// `None` if a transaction may have committed during the last pass.
+    async fn run(self) -> Result<Option<(Term, Vec<Extent>, Vec<Baseline>)>, BackupError> {
         let all = partitions_of(self.catalog);
         let baselines = self.pass(&all, TakeBaseline).await?;
         let progress = self.pass(&all, MakeCut).await?;
-        let (term, cuts) = self.cut_ends(all).await?;
+        let first = BTreeSet::from_iter(self.catalog.topics.get(OFFSETS_TOPIC).into_iter().flat_map(Topic::partitions));
+        let pause = if first.is_empty() { None } else { Some(self.coordinator.pause_commits().await?) };
+        let mut cuts = BTreeMap::new();
+        let term = self.cut_ends(first.clone(), &mut cuts).await?.max(self.cut_ends(&all - &first, &mut cuts).await?);
+        if let Some(pause) = pause
+            && !pause.end().await
+        {
+            return Ok(None);
+        }
         let extent = |(partition, (start, baseline))| {
             let (progress_index, end) = (progress[&partition].0.end.index, cuts[&partition].end);
             (Extent { partition, start, progress_index, end, compacted: 0 }, baseline)
         };
         let (extents, baselines) = baselines.into_iter().map(extent).unzip();
-        Ok((term, extents, baselines))
+        Ok(Some((term, extents, baselines)))
     }
 
+    /// Gives the highest term.
     async fn cut_ends(
         &self,
         mut due: BTreeSet<PartitionId>,
-    ) -> Result<(Term, BTreeMap<PartitionId, Cut>), BackupError> {
-        let (mut cuts, mut highest) = (BTreeMap::new(), Term(0));
+        cuts: &mut BTreeMap<PartitionId, Cut>,
+    ) -> Result<Term, BackupError> {
+        let mut highest = Term(0);
         for _ in 0..self.catalog.pipelines.len() + SPARE_ROUNDS {
             for (id, (cut, term)) in self.pass(&due, MakeCut).await? {
                 cuts.insert(id, cut);
                 highest = highest.max(term);
             }
-            due = Cut::overtaken(&due, &cuts);
+            due = Cut::overtaken(&due, cuts);
             if due.is_empty() {
-                return Ok((highest, cuts));
+                return Ok(highest);
             }
         }
         Err(BackupError::Restless)

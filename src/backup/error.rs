@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::format::VERSION;
 use crate::cluster::{DecodeError, MetadataError};
+use crate::coordinator::TransactionError;
 use crate::partition::OrderError;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +16,9 @@ pub enum BackupError {
     Metadata(#[from] MetadataError),
     #[error("cannot back up {place}: {cause}; try again when `fatwood status` shows it to have a leader")]
     Unled { place: String, cause: OrderError },
-    #[error("topics or pipelines kept changing while the logs were cut; try again")]
+    #[error("cannot hold transactions still: {0}; try again when `fatwood status` shows every topic to have a leader")]
+    Unpaused(#[from] TransactionError),
+    #[error("topics, pipelines or the coordinator kept changing while the logs were cut; try again")]
     Restless,
     #[error("{place} was deleted before it had been copied; try again")]
     Deleted { place: String },

@@ -31,6 +31,7 @@ pub use self::error::{BackupError, Fault, StoreError};
 pub use self::reader::{Examined, Part};
 pub use self::store::{Archive, Vacancy, receive};
 use crate::cluster::Metadata;
+use crate::coordinator::Coordinator;
 use crate::partition::Courier;
 use crate::telemetry::Event;
 
@@ -44,6 +45,7 @@ const RECEIPTS_AWAITED_MAX: usize = 16;
 pub struct Backups {
     metadata: Metadata,
     courier: Courier,
+    coordinator: Coordinator,
     running: Arc<Semaphore>,
     /// Those that were sent in full, and that their receivers have not said to be on disk.
     sent: Arc<Mutex<VecDeque<Sent>>>,
@@ -58,10 +60,10 @@ struct Sent {
 }
 
 impl Backups {
-    pub fn new(metadata: Metadata, courier: Courier, registry: &mut Registry) -> Backups {
+    pub fn new(metadata: Metadata, courier: Courier, coordinator: Coordinator, registry: &mut Registry) -> Backups {
         let (sent, stored, last_timestamp) = Default::default();
         let running = Arc::new(Semaphore::new(RUNNING_MAX));
-        let backups = Backups { metadata, courier, running, sent, stored, last_timestamp };
+        let backups = Backups { metadata, courier, coordinator, running, sent, stored, last_timestamp };
         registry.register(
             "backups",
             "Backups that this node served, and that reached their disk",
@@ -76,7 +78,7 @@ impl Backups {
     pub async fn take(&self) -> Result<impl Stream<Item = Bytes> + use<>, BackupError> {
         let turn = self.running.clone().try_acquire_owned().map_err(|_| BackupError::Busy(RUNNING_MAX))?;
         let hold = self.metadata.groups().hold().await;
-        let cutting = cut::cut(&self.metadata, &self.courier).await;
+        let cutting = cut::cut(&self.metadata, &self.courier, &self.coordinator).await;
         let (contents, baselines) = cutting.inspect_err(|error| tracing::warn!("a backup has failed: {error}"))?;
         let ((sender, mut chunks), backups) = (mpsc::channel(CHUNKS_QUEUED_MAX), self.clone());
         tokio::spawn(async move {

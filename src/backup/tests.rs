@@ -24,7 +24,9 @@ async fn node(count: usize, value: &str) -> (Fixture, Backups, Partition) {
     }
     let registry = &mut Registry::default();
     let courier = Courier::start(fixture.metadata.clone(), fixture.partitions.clone(), registry);
-    let backups = Backups::new(fixture.metadata.clone(), courier, registry);
+    let coordinator =
+        Coordinator::open(fixture.metadata.clone(), fixture.partitions.clone(), courier.clone(), registry).await;
+    let backups = Backups::new(fixture.metadata.clone(), courier, coordinator, registry);
     (fixture, backups, partition)
 }
 

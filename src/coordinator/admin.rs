@@ -37,10 +37,15 @@ impl Coordinator {
         if self.is_unused().await && self.metadata.catalog().pipelines.is_empty() {
             return Ok(Vec::new());
         }
-        let id = self.office.found().await?;
-        match self.own_summaries().await {
-            Err(GroupError::NotCoordinator) => match self.metadata.view().picture().leader(id) {
-                Some((leader, _)) if leader != self.metadata.node() => Ok(Vec::new()),
+        self.office.found().await?;
+        self.unless_elsewhere(self.own_summaries().await)
+    }
+
+    /// Gives an empty list on a node that knows another to be the coordinator.
+    pub(super) fn unless_elsewhere<T>(&self, own: Result<Vec<T>, GroupError>) -> Result<Vec<T>, GroupError> {
+        match own {
+            Err(GroupError::NotCoordinator) => match self.office.holder() {
+                Some(holder) if holder != self.metadata.node() => Ok(Vec::new()),
                 _ => Err(GroupError::Unavailable("the committed offsets have no leader".to_owned())),
             },
             outcome => outcome,

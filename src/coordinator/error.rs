@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::limits::{GROUP_ID_BYTES_MAX, MEMBERS_MAX, POSITION_METADATA_BYTES_MAX};
 use super::limits::{SESSION_TIMEOUT_MAX, SESSION_TIMEOUT_MIN};
-use super::{GroupProtocol, MemberId};
+use super::{GroupProtocol, MemberId, TransactionError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
@@ -86,6 +86,9 @@ pub enum GroupError {
     /// `INVALID_REGULAR_EXPRESSION` (128)
     #[error("the subscription's pattern cannot be used: {0}")]
     InvalidPattern(String),
+    /// For a commit in a transaction.
+    #[error(transparent)]
+    Transaction(TransactionError),
 }
 
 impl GroupError {

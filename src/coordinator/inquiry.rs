@@ -27,8 +27,7 @@ impl Coordinator {
             return Ok(Listing::default());
         }
         let unavailable = |reason: &str| GroupError::Unavailable(reason.to_owned());
-        let leader = self.office.id().and_then(|id| Some(self.metadata.view().picture().leader(id)?.0));
-        let leader = leader.ok_or_else(|| unavailable("this node can reach none"))?;
+        let leader = self.office.holder().ok_or_else(|| unavailable("this node can reach none"))?;
         match timeout(PATIENCE, self.metadata.peers().call(leader, ListGroups {})).await {
             Ok(Ok(answer)) => answer.map_err(GroupError::Unavailable),
             Ok(Err(error)) => Err(unavailable(&error.to_string())),

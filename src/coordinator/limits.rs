@@ -49,3 +49,15 @@ pub const OFFSETS_BYTES_MAX: usize = 256 << 20;
 pub const LISTED_GROUPS_MAX: usize = 1_000;
 /// Members and committed offsets in one listing, all groups together. As many assigned partitions again.
 pub const LISTED_ENTRIES_MAX: usize = 20_000;
+
+pub const TRANSACTIONAL_ID_BYTES_MAX: usize = 1024;
+/// An hour, which is what Flink asks for.
+pub const TRANSACTION_TIMEOUT_MS_MAX: i32 = 60 * 60 * 1000;
+/// One transaction's partitions and offsets, which are stored as one record.
+pub const TRANSACTION_BYTES_MAX: usize = 2 << 20;
+/// All transactional ids together: about 800,000.
+pub const TRANSACTIONS_BYTES_MAX: usize = 256 << 20;
+/// How long a transactional id is remembered that has had no transaction.
+pub const TRANSACTIONAL_ID_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// Transactional ids in one listing.
+pub const LISTED_TRANSACTIONS_MAX: usize = 1_000;

@@ -1,5 +1,6 @@
 //! What the coordinator is asked and what it answers, free of any wire format.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -134,8 +135,8 @@ pub struct TopicPartition {
     pub partition: i32,
 }
 
-/// Where a group goes on reading a partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Where a group goes on reading a partition. This is a stored form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub offset: Offset,
     /// The leader epoch of the last record read, or -1.
@@ -147,6 +148,14 @@ pub struct Position {
 pub struct CommitRequest {
     pub caller: Caller,
     pub positions: Vec<(TopicPartition, Position)>,
+}
+
+/// A group's positions in the topics that still exist.
+#[derive(Debug, Default)]
+pub struct Committed {
+    pub positions: BTreeMap<TopicPartition, Position>,
+    /// Where an open transaction may yet move them.
+    pub unstable: BTreeSet<TopicPartition>,
 }
 
 /// One outcome for each item of a request, in the request's order.

@@ -1,10 +1,11 @@
-//! The group coordinator: Kafka's consumer groups in both of their protocols, and their committed offsets.
+//! The coordinator: Kafka's consumer groups in both of their protocols, their committed offsets, and transactions.
 //!
-//! Offsets live in the internal topic [`OFFSETS_TOPIC`], whose leader is the coordinator of every group. So do the
+//! Offsets live in the internal topic [`OFFSETS_TOPIC`], whose leader is the coordinator. So do transactions and the
 //! members of the consumer protocol. Classic members live in its memory, so after a restart or a failover they are
 //! unknown and join again. The group `fatwood.<pipeline>` is a read-only view of that pipeline's progress.
 
 mod admin;
+mod consulting;
 mod consumers;
 mod description;
 mod error;
@@ -15,29 +16,34 @@ mod membership;
 mod messages;
 mod office;
 mod offsets;
+mod orphans;
+mod positions;
 mod progress;
 mod roll;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod transacting;
+mod transactions;
 mod unsaved;
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use prometheus_client::registry::Registry;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::consumers::{Assignor, Beat, BeatResponse, Profile, Sight};
+pub use self::consulting::{Pause, Voucher};
+pub use self::consumers::{Assignor, Beat, BeatResponse, Profile, Sight, compile_pattern};
 pub use self::description::{DescribedMember, Description, Detail, GroupProtocol, GroupState, Kind, Summary};
 pub use self::error::GroupError;
-use self::limits::{GROUP_ID_BYTES_MAX, POSITION_METADATA_BYTES_MAX};
+use self::limits::GROUP_ID_BYTES_MAX;
 pub use self::listing::{ListedGroup, ListedMember, Listing};
 pub use self::messages::{
-    Caller, Client, CommitRequest, Generation, Identity, JoinRequest, JoinResponse, JoinedMember, MemberId, Outcomes,
-    Position, Protocol, SyncRequest, SyncResponse, TopicPartition,
+    Caller, Client, CommitRequest, Committed, Generation, Identity, JoinRequest, JoinResponse, JoinedMember, MemberId,
+    Outcomes, Position, Protocol, SyncRequest, SyncResponse, TopicPartition,
 };
 pub use self::office::OFFSETS_TOPIC;
 use self::office::Office;
@@ -45,9 +51,12 @@ pub use self::offsets::Overshoots;
 use self::offsets::{Erasure, Offsets, Positions};
 use self::progress::Progress;
 use self::sessions::{Sessions, Sitting};
+pub use self::transacting::Line;
+use self::transactions::{Desk, Metrics};
+pub use self::transactions::{Producer, TransactionError, TransactionListing, TransactionState, TransactionSummary};
 use crate::cluster::catalog::{Catalog, PartitionId};
 use crate::cluster::{Metadata, now_ms};
-use crate::partition::Partitions;
+use crate::partition::{Courier, Partitions};
 
 /// Followed by a pipeline's name, this is the group that shows its progress.
 pub const PIPELINE_GROUP_PREFIX: &str = "fatwood.";
@@ -70,18 +79,27 @@ impl Coordinator {
     ///
     /// Offsets that cannot be read do not keep the node down. The cause is logged, and requests for offsets fail with
     /// it until they can be.
-    pub async fn open(metadata: Metadata, partitions: Partitions) -> Coordinator {
+    pub async fn open(
+        metadata: Metadata,
+        partitions: Partitions,
+        courier: Courier,
+        registry: &mut Registry,
+    ) -> Coordinator {
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
         let office = Office::new(metadata.clone(), partitions.clone());
         let sessions = Arc::new(Sessions::new(stop.clone()));
         tasks.spawn(Arc::clone(&sessions).keep_time());
-        let (offsets, writer) = Offsets::new(metadata.clone(), office.clone(), Arc::clone(&sessions));
+        let metrics = Metrics::register(registry);
+        let desk = Desk::new(metadata.clone(), courier, metrics.clone());
+        let (offsets, writer) = Offsets::new(metadata.clone(), office.clone(), Arc::clone(&sessions), desk);
         tasks.spawn(writer.run(stop.clone()));
-        let progress = Progress::serve(metadata.clone(), partitions);
+        let progress = Progress::serve(metadata.clone(), partitions.clone());
         let coordinator = Coordinator { metadata, office, progress, sessions, offsets, stop, tasks };
         coordinator.tasks.spawn(coordinator.clone().keep_expiring());
+        coordinator.tasks.spawn(coordinator.clone().keep_sweeping(partitions, metrics));
         coordinator.tasks.close();
         coordinator.answer_inquiries();
+        coordinator.take_questions();
         coordinator
     }
 
@@ -139,62 +157,6 @@ impl Coordinator {
             self.save_members(sitting).await?;
         }
         Ok(response)
-    }
-
-    /// Returns once the positions are committed. The outer error applies to every position.
-    pub async fn commit(&self, request: CommitRequest) -> Result<Outcomes, GroupError> {
-        let CommitRequest { caller, positions } = request;
-        check_writable(&caller.group)?;
-        self.attend().await?;
-        let catalog = self.catalog_for(positions.iter().map(|(name, _)| name).collect()).await?;
-        let mut accepted = Positions::new();
-        let mut accept = |name: TopicPartition, position: Position| {
-            let partition = resolve(&catalog, &name).ok_or(GroupError::UnknownPartition)?;
-            if position.metadata.len() > POSITION_METADATA_BYTES_MAX {
-                return Err(GroupError::MetadataTooLarge(position.metadata.len()));
-            }
-            accepted.insert(partition, position);
-            Ok(())
-        };
-        let outcomes = positions.into_iter().map(|(name, position)| accept(name, position)).collect();
-
-        // The place in the queue is taken first, so that no wait lets a rebalance in between the check and the write.
-        let place = self.offsets.reserve().await?;
-        let partitions = Vec::from_iter(accepted.keys().copied());
-        let (sitting, ()) = self.sessions.ask_in_sitting(|roll, now| roll.handle_commit(now, &caller, &partitions))?;
-        place.commit(sitting, caller.group, accepted).await?;
-        Ok(outcomes)
-    }
-
-    /// Checks a reader of offsets that says that it is a member.
-    pub async fn check_fetch(&self, caller: &Caller) -> Result<(), GroupError> {
-        self.attend().await?;
-        self.sessions.ask(|roll, _| roll.check_fetch(caller))
-    }
-
-    /// Every position that the group has in a topic that still exists, including those of commits accepted before
-    /// this call. As in Kafka, a partition without one is not an error: it reads as offset -1.
-    pub async fn committed(&self, group: &str) -> Result<BTreeMap<TopicPartition, Position>, GroupError> {
-        let positions = match group.strip_prefix(PIPELINE_GROUP_PREFIX) {
-            Some(pipeline) => self.progress.of(pipeline).await?,
-            None if self.is_unused().await => Positions::new(),
-            None => {
-                let group = group.to_owned();
-                self.offsets.reserve().await?.read(move |table| table.positions(&group)).await?
-            }
-        };
-        // An old catalog would hide the positions in a new topic, and the client would start it over.
-        let current = positions.is_empty() || self.metadata.catch_up().await;
-        let catalog = self.metadata.catalog();
-        let names: HashMap<_, _> = catalog.topics.values().map(|topic| (topic.id, &topic.name)).collect();
-        if !current && positions.keys().any(|id| !names.contains_key(&id.topic)) {
-            return Err(GroupError::no_majority());
-        }
-        let named = |(id, position): (PartitionId, Position)| {
-            let topic = names.get(&id.topic)?.to_string();
-            Some((TopicPartition { topic, partition: id.index.try_into().ok()? }, position))
-        };
-        Ok(positions.into_iter().filter_map(named).collect())
     }
 
     async fn keep_expiring(self) {

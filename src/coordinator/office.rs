@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 
 use super::GroupError;
-use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, PartitionId};
+use crate::cluster::{Metadata, NodeId};
 use crate::manifest::{Retention, TopicSettings};
-use crate::partition::{Partition, Partitions, Tenure};
+use crate::partition::{Incarnation, Partition, Partitions, Tenure};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
@@ -33,6 +33,17 @@ impl Office {
     /// Looked up each time, because a partition that has stopped comes back under a new handle.
     pub fn replica(&self) -> Option<Partition> {
         self.partitions.get(self.id()?)
+    }
+
+    /// The coordinator, as far as this node knows.
+    pub fn holder(&self) -> Option<NodeId> {
+        let own = self.tenure().ok().map(|_| self.metadata.node());
+        own.or_else(|| Some(self.metadata.view().picture().leader(self.id()?)?.0))
+    }
+
+    /// It changes when the log is restored or recovered.
+    pub fn incarnation(&self) -> Result<Option<Incarnation>, GroupError> {
+        self.tenure().map(|Tenure { partition, .. }| partition.incarnation(partition.end_offset()))
     }
 
     /// Members belong to one tenure, and so do their commits.

@@ -58,6 +58,24 @@ impl Roll {
         }
     }
 
+    /// The same in a transaction, where a producer need not name a member, and its epoch is what fences it.
+    pub fn handle_staging(
+        &mut self,
+        now: Instant,
+        caller: &Caller,
+        partitions: &[PartitionId],
+    ) -> Result<(), GroupError> {
+        if caller.generation < Generation::JOIN && caller.identity == Identity::default() {
+            return Ok(());
+        }
+        match self.handle_commit(now, caller, partitions) {
+            Err(GroupError::RebalanceInProgress) => Ok(()),
+            // A producer knows only the classic protocol's errors.
+            Err(GroupError::StaleEpoch) => Err(GroupError::IllegalGeneration),
+            outcome => outcome,
+        }
+    }
+
     /// Anyone may read a group's offsets, but one who claims to be a member of the consumer protocol must be right.
     pub fn check_fetch(&self, caller: &Caller) -> Result<(), GroupError> {
         let group = self.consumers.get(&caller.group).filter(|_| caller.generation > Generation::NONE);

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::consumers::Consumers;
 use super::membership::{Membership, Reply, Waiter};
 use super::roll::Roll;
+use super::transactions::Pauses;
 use super::{GroupError, JoinRequest, JoinResponse, SyncRequest, SyncResponse};
 use crate::partition::Tenure;
 
@@ -28,6 +29,7 @@ struct State {
     tenure: Tenure,
     sitting: Sitting,
     roll: Roll,
+    pauses: Pauses,
     joins: Waiters<JoinResponse>,
     syncs: Waiters<SyncResponse>,
 }
@@ -46,16 +48,15 @@ impl Sessions {
     }
 
     /// Starts a roll for `tenure`, unless it has one. Until then every request is turned away.
-    pub fn open(&self, tenure: &Tenure, restore: impl FnOnce(Instant) -> Consumers) -> Sitting {
-        if let Ok(sitting) = self.step(|state, _| Ok(state.sitting)) {
-            return sitting;
+    pub fn open(&self, tenure: &Tenure, restore: impl FnOnce(Instant) -> Consumers) {
+        if self.step(|_, _| Ok(())).is_ok() {
+            return;
         }
         let sitting = Sitting(rand::random());
         let roll = Roll::new(Membership::new(sitting.0), restore(Instant::now()));
-        let (joins, syncs) = (Waiters::new(), Waiters::new());
-        *self.state.lock() = Some(State { tenure: tenure.clone(), sitting, roll, joins, syncs });
+        let (pauses, joins, syncs) = Default::default();
+        *self.state.lock() = Some(State { tenure: tenure.clone(), sitting, roll, pauses, joins, syncs });
         self.changed.notify_one();
-        sitting
     }
 
     pub async fn join(&self, request: JoinRequest) -> Result<JoinResponse, GroupError> {
@@ -87,6 +88,11 @@ impl Sessions {
         input: impl FnOnce(&mut Roll, Instant) -> Result<T, GroupError>,
     ) -> Result<(Sitting, T), GroupError> {
         self.step(|state, now| Ok((state.sitting, input(&mut state.roll, now)?)))
+    }
+
+    /// Like the roll, the pauses end with their tenure.
+    pub fn with_pauses<T>(&self, input: impl FnOnce(&mut Pauses, Instant) -> T) -> Result<(Sitting, T), GroupError> {
+        self.step(|state, now| Ok((state.sitting, input(&mut state.pauses, now))))
     }
 
     /// Fires timeouts, and drops the members when their tenure ends, until the node stops.

@@ -21,7 +21,7 @@ pub fn routes(backups: Backups) -> Router {
 async fn take(State(backups): State<Backups>) -> Result<impl IntoResponse, ErrorBody> {
     let chunks = backups.take().await.map_err(|error| match error {
         BackupError::Metadata(error) => error.into(),
-        BackupError::Unled { .. } => ErrorBody::new(ErrorKind::NoMajority, error),
+        BackupError::Unled { .. } | BackupError::Unpaused(_) => ErrorBody::new(ErrorKind::NoMajority, error),
         _ => ErrorBody::new(ErrorKind::Conflict, error),
     })?;
     Ok(([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(chunks.map(Ok::<_, Infallible>))))

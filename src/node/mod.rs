@@ -99,7 +99,9 @@ impl Node {
         let metadata = Metadata::open(&data, arrival).await?;
         metadata.view().report(|report| report.device = engine.describe());
         let partitions = Partitions::open(&data, metadata.clone()).await?;
-        let coordinator = Coordinator::open(metadata.clone(), partitions.clone()).await;
+        let mut registry = Registry::with_prefix("fatwood");
+        let courier = Courier::start(metadata.clone(), partitions.clone(), &mut registry);
+        let coordinator = Coordinator::open(metadata.clone(), partitions.clone(), courier.clone(), &mut registry).await;
 
         let (device, devices) = (engine.describe(), engine.device_names());
         let reason = engine.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -108,9 +110,7 @@ impl Node {
         let library = Library::new(engine.clone(), Hub::from_env()).among(&metadata, data.path());
         let roster = Arc::new(Roster::new(library.clone(), profile.labels.clone(), on_gpus));
 
-        let mut registry = Registry::with_prefix("fatwood");
-        let courier = Courier::start(metadata.clone(), partitions.clone(), &mut registry);
-        let backups = Backups::new(metadata.clone(), courier.clone(), &mut registry);
+        let backups = Backups::new(metadata.clone(), courier.clone(), coordinator.clone(), &mut registry);
         let scribe = Scribe::new(metadata.clone(), courier.clone());
         let tracer = Tracer::start(settings.otlp.as_ref(), metadata.node().0, &mut registry)?;
         let supervisor = Supervisor::start(

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use fatwood_storage::CompactionRules;
+use fatwood_storage::batch::Batch;
 use tokio::time::{Instant, sleep};
 
 use super::Partition;
@@ -40,7 +41,9 @@ impl Partition {
             let state = self.state();
             (state.final_below(), state.milestones.reached_by(expired_ms))
         };
-        self.group().compact(CompactionRules { tombstones_expired_below, ..rules }, limit).await?;
+        let partition = self.clone();
+        let is_aborted = move |batch: &Batch| partition.state().transactions.aborted(batch).is_some();
+        self.group().compact(CompactionRules { tombstones_expired_below, ..rules }, limit, is_aborted).await?;
         self.set_milestone(expired_ms).await;
         Ok(())
     }

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::orders::{
-    AdvanceWatermark, Append, ClaimInput, Fence, FindEnd, Order, ReadExpired, RetireSinks, Settle, StartRunner,
+    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindEnd, Order, ReadExpired, RetireSinks, Settle,
+    StartRunner,
 };
 use super::{MakeCut, OrderError, PartitionError, Partitions, TakeBaseline};
 use crate::cluster::catalog::PartitionId;
@@ -59,6 +60,7 @@ impl Courier {
         courier.take::<Fence>();
         courier.take::<Settle>();
         courier.take::<Append>();
+        courier.take::<EndTransaction>();
         courier.take::<FindEnd>();
         courier.take::<ReadExpired>();
         courier.take::<TakeBaseline>();

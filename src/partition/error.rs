@@ -8,6 +8,7 @@ use fatwood_storage::{LogError, Offset};
 use serde::{Deserialize, Serialize};
 
 use super::Epoch;
+use super::state::ABORTED_MAX;
 use crate::cluster::{GroupError, IdentityError, StartError};
 
 /// A write that fails with `NotLeader`, `Closed` or `Storage` may or may not have been stored. Every other error is a
@@ -20,6 +21,14 @@ pub enum PartitionError {
     OutOfOrderSequence { producer: i64, expected: i32, got: i32 },
     #[error("producer {producer} sent epoch {got}, but epoch {current} has replaced it")]
     StaleProducerEpoch { producer: i64, current: i16, got: i16 },
+    #[error("the batch's transaction is not the one that its producer has open in the partition")]
+    TransactionOver,
+    #[error("producer {0} has a transaction open, and sent a batch outside it")]
+    OutsideTransaction(i64),
+    #[error("the partition holds {ABORTED_MAX} aborted transactions; shorten its retention, or compact it")]
+    TooManyAborts,
+    #[error("the partition has grown since it was last read")]
+    Overtaken,
     #[error("offset {offset} is outside the partition, which starts at {start} and ends at {end}")]
     OffsetOutOfRange { offset: Offset, start: Offset, end: Offset },
     #[error("the runner of epoch {epoch} is not the current one: it was replaced, or its pipeline was deleted")]

@@ -103,16 +103,37 @@ impl Partition {
 
     /// Returns once the batch has its place in the order. The ticket gives its base offset once it is committed.
     pub async fn append(&self, batch: Batch) -> Ticket {
-        let claim = self.0.policy.read().claim;
-        let room = self.room(claim, &batch);
+        let room = self.room_for(&batch);
         self.0.writer.submit(batch.bytes().len(), move |sequencer| sequencer.append(batch, room, now_ms())).await
+    }
+
+    /// For a batch that holds only if its writer has read all that comes before `offset`.
+    pub async fn append_at(&self, offset: Offset, batch: Batch) -> Result<Offset, PartitionError> {
+        let (bytes, room) = (batch.bytes().len(), self.room_for(&batch));
+        self.0.writer.submit(bytes, move |sequencer| sequencer.append_at(offset, batch, room, now_ms())).await.await
+    }
+
+    /// Once this succeeds, every earlier write that failed is either readable or lost for good.
+    pub async fn flush(&self) -> Result<(), PartitionError> {
+        self.0.writer.decide(|_| Ok(())).await
     }
 
     /// Whole batches, from the one that holds `from`: as many as fit in `max_bytes`, but at least one. None at the end.
     /// In a compacted partition they span every offset, though they may hold few records or none.
+    ///
+    /// Markers are among them, and the batches of transactions that are open or aborted.
     pub async fn read(&self, from: Offset, max_bytes: usize) -> Result<Vec<Batch>, PartitionError> {
-        let end = self.check_readable(from)?;
-        if from == end {
+        self.read_before(from, Offset(i64::MAX), max_bytes).await
+    }
+
+    pub(super) async fn read_before(
+        &self,
+        from: Offset,
+        until: Offset,
+        max_bytes: usize,
+    ) -> Result<Vec<Batch>, PartitionError> {
+        let end = self.check_readable(from)?.min(until);
+        if from >= end {
             return Ok(Vec::new());
         }
         if let Some(batches) = self.0.group.log().read_cached(from, end, max_bytes) {
@@ -216,6 +237,10 @@ impl Partition {
         }
     }
 
+    pub(super) fn room_for(&self, batch: &Batch) -> Room {
+        self.room(self.policy().claim, batch)
+    }
+
     fn room(&self, claim: Claim, batch: &Batch) -> Room {
         let batch_bytes_max = self.0.policy.read().batch_bytes_max;
         Room { batch_bytes_max, disk_full: !self.0.space.take(claim, batch.bytes().len()) }
@@ -285,6 +310,7 @@ impl Partition {
         if segment_age.is_some_and(|age| self.0.group.log().active_is_older_than(age, now_ms())) {
             self.0.group.read(Log::seal).await?;
         }
+        self.forget_expired_aborts().await;
         self.free_deleted().await?;
         let watermark = self.0.committed.read().inputs.lowest_watermark();
         self.0.group.retain(retention, watermark).await

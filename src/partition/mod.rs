@@ -30,6 +30,7 @@ mod tenure;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod transactions;
 mod trim;
 mod writer;
 
@@ -43,9 +44,11 @@ pub use salvage::{Holding, Salvage, SalvageError};
 pub use scribe::Scribe;
 pub use set::Partitions;
 pub use space::Usage;
+pub use state::{Aborted, OpenTransaction, ProducerSummary, Serial, TransactionId};
 pub use state::{Cut, Epoch, Incarnation, Origin, Progress, RunnerState, Settled, Source, Standing};
 pub use stock::{Label, Stock};
 pub use tenure::Tenure;
 pub use traffic::Traffic;
+pub use transactions::Stable;
 pub use trim::Deletion;
 pub use writer::Ticket;

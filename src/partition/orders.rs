@@ -5,11 +5,11 @@
 
 use bytes::Bytes;
 use fatwood_storage::Offset;
-use fatwood_storage::batch::Batch;
+use fatwood_storage::batch::{Batch, Verdict};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, OffsetSet, OrderError, Origin, Partition, RunnerState, Settled, Source};
+use super::{Epoch, OffsetSet, OrderError, Origin, Partition, RunnerState, Settled, Source, TransactionId};
 use crate::cluster::catalog::{PartitionId, PipelineId};
 use crate::manifest::Start;
 
@@ -171,6 +171,23 @@ fn unpack(payload: Bytes) -> Result<Batch, OrderError> {
     batch.ok_or_else(|| OrderError::Refused("the order carries no batch of records".to_owned()))
 }
 
+/// See [`Partition::end_transaction`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct EndTransaction {
+    pub id: TransactionId,
+    pub epoch: i16,
+    pub verdict: Verdict,
+}
+
+impl Order for EndTransaction {
+    const NAME: &'static str = "order.end_transaction";
+    type Answer = bool;
+
+    async fn carry_out(self, partition: &Partition) -> Result<bool, OrderError> {
+        Ok(partition.end_transaction(self.id, self.epoch, self.verdict).await?)
+    }
+}
+
 /// Asks for the offset after all records that were committed before the order was given.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FindEnd;
@@ -194,7 +211,8 @@ pub struct ReadExpired {
 
 #[derive(Serialize, Deserialize)]
 pub enum Expired {
-    /// Whole batches, one after the other. They travel as text, which is slow, but seldom needed.
+    /// Whole batches up to the stable offset, as [`Partition::read_committed`] gives them.
+    /// They travel as text, which is slow, but seldom needed.
     Kept(Vec<u8>),
     /// The leader has let them go too, up to here.
     GoneUntil(Offset),
@@ -209,7 +227,7 @@ impl Order for ReadExpired {
         if self.from < partition.start_offset() {
             return Ok(Expired::GoneUntil(partition.start_offset()));
         }
-        let batches = partition.read(self.from, self.max_bytes).await?;
+        let batches = partition.read_committed(self.from, self.max_bytes).await?;
         Ok(Expired::Kept(batches.iter().flat_map(|batch| batch.bytes().iter().copied()).collect()))
     }
 }

@@ -86,6 +86,11 @@ impl Partitions {
         self.open.read().get(&id).filter(|partition| !partition.is_closed()).cloned()
     }
 
+    /// The replicas that lead at the moment.
+    pub fn led(&self) -> Vec<Partition> {
+        self.open.read().values().filter(|partition| partition.serving().is_some()).cloned().collect()
+    }
+
     /// The data folder.
     pub fn folder(&self) -> &Path {
         &self.folder

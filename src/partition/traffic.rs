@@ -48,7 +48,7 @@ impl Traffic {
 
 impl Flow {
     pub fn count(&self, batch: &Batch) {
-        self.records.inc_by(batch.record_count().into());
+        self.records.inc_by(if batch.is_control() { 0 } else { batch.record_count().into() });
         self.bytes.inc_by(batch.bytes().len() as u64);
     }
 }

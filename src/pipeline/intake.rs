@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fatwood_engine::{ModelError, Prepared};
@@ -13,6 +13,7 @@ use futures::FutureExt;
 use futures::future::{self, BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::sleep;
 
 use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind};
@@ -31,6 +32,7 @@ const READ_BYTES: usize = 256 << 10;
 const CHUNK_RECORDS: usize = 32;
 /// How many records a runner hands on before it lets another partition have its turn to read.
 const TURN_RECORDS: i64 = 256;
+const EXPIRED_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// The threads on which all runners decode and tokenise, away from the ones that serve the log.
 static PREPARERS: Semaphore = Semaphore::const_new(4);
@@ -47,7 +49,7 @@ pub enum IntakeError {
 
 /// The next record of the input, and what became of it.
 pub enum Arrival {
-    /// Or the last of some offsets whose records compaction has removed.
+    /// Or the last of some offsets that need no outcome: compacted, aborted, or a transaction's marker.
     Settled(Offset),
     Dropped(Offset),
     /// The future fails only if the model has stopped, which is no fault of the record.
@@ -104,12 +106,11 @@ impl Intake {
         }
     }
 
-    /// Goes on while reading is held back, so that a record's wait counts from when it came.
+    /// Goes on while reading is held back, so that a record's wait counts from when it was committed.
     async fn watch_input(&self) -> Result<Infallible, PartitionError> {
         let mut end = self.input.watch_end();
         loop {
-            let seen = *end.borrow_and_update();
-            self.sightings.lock().note(seen, Instant::now());
+            self.sightings.lock().note(self.input.stable_offset(), Instant::now());
             end.changed().await.map_err(|_| PartitionError::Closed)?;
         }
     }
@@ -120,9 +121,9 @@ impl Intake {
         arrivals: mpsc::Sender<Arrival>,
     ) -> Result<Infallible, IntakeError> {
         let mut next = *watermark.borrow();
-        let (mut end, mut lead) = (self.input.watch_end(), Lead::new(watermark, arrivals));
+        let mut lead = Lead::new(watermark, arrivals);
         loop {
-            end.wait_for(|&end| end > next).await.map_err(|_| PartitionError::Closed)?;
+            self.input.await_stable(next).await?;
             let _turn = self.stage.turn_to_read().await;
             let batches = match self.read(next).await? {
                 Read::Batches(batches) => batches,
@@ -164,9 +165,13 @@ impl Intake {
     /// pipeline, so the start that one leader fixed can lie before this replica's first record, or the next leader's.
     async fn read(&self, from: Offset) -> Result<Read, IntakeError> {
         if from >= self.input.start_offset() {
-            return Ok(Read::Batches(self.input.read(from, READ_BYTES).await?));
+            return Ok(Read::Batches(self.input.read_committed(from, READ_BYTES).await?));
         }
         match self.courier.send(self.input.id(), ReadExpired { from, max_bytes: READ_BYTES }).await? {
+            // The leader holds the start of a transaction that is still open.
+            Expired::Kept(bytes) if bytes.is_empty() => {
+                sleep(EXPIRED_RETRY_DELAY).map(|()| Ok(Read::Batches(Vec::new()))).await
+            }
             Expired::Kept(bytes) => Ok(Read::Batches(Batch::split(bytes.into()).collect::<Result<_, _>>()?)),
             Expired::GoneUntil(start) => Ok(Read::GoneUntil(start.min(self.input.start_offset()))),
         }

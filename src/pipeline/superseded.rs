@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::intake::IntakeError;
 use crate::cluster::unblock;
-use crate::partition::{OffsetSet, Partition, PartitionError};
+use crate::partition::{OffsetSet, Partition};
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -17,12 +17,12 @@ const READ_BYTES: usize = 1 << 20;
 pub async fn add_to(settled: &OffsetSet, input: &Partition, watermark: Offset) -> Result<OffsetSet, IntakeError> {
     let mut search = Search { settled: settled.clone(), newest: HashMap::new(), is_marking: false };
     let Some(end) = settled.end().filter(|&end| end > watermark) else { return Ok(search.settled) };
-    input.watch_end().wait_for(|&held| held >= end).await.map_err(|_| PartitionError::Closed)?;
+    input.await_stable(end + -1).await?;
     for is_marking in [false, true] {
         search.is_marking = is_marking;
         let mut next = watermark.max(input.start_offset());
         while next < end {
-            let batches = input.read(next, READ_BYTES).await?;
+            let batches = input.read_committed(next, READ_BYTES).await?;
             next = batches.last().map_or(end, Batch::next_offset);
             search = unblock(move || search.read(&batches).map(|()| search)).await?;
         }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use fatwood_storage::batch::Batch;
 use fatwood_storage::{Compaction, CompactionRules, Keep, Log, LogError, Offset, Step};
 use futures::future::join_all;
 use openraft::LogIdOptionExt;
@@ -26,14 +27,20 @@ impl Call for CleanBelow {
 impl Group {
     /// Runs a round on the records before `limit`, if one is due. None begins while the log is being copied, since it
     /// could remove a record on account of one that the copy will not have.
-    pub async fn compact(&self, rules: CompactionRules, limit: Offset) -> Result<(), GroupError> {
+    pub async fn compact(
+        &self,
+        rules: CompactionRules,
+        limit: Offset,
+        is_aborted: impl Fn(&Batch) -> bool + Send + 'static,
+    ) -> Result<(), GroupError> {
         // Read first, so that a copy which begins after the check has a checkpoint at or past it.
         let keep = Keep { from_index: self.store.purged().next_index(), from_offset: limit };
         let held = self.groups.0.leases.first_held(self.id, Instant::now());
         if held.min(self.copies.lowest_cursor()) < u64::MAX {
             return Ok(());
         }
-        let mut round = self.read(move |log| log.begin_compaction(&rules, keep, now_ms())).await?;
+        let round = self.read(move |log| log.begin_compaction(&rules, keep, now_ms())).await?;
+        let mut round = round.map(|round| round.without(is_aborted));
         // A step at a time, so that a group which is stopping waits for one at most.
         while let Some(unfinished) = round {
             let groups = self.groups.clone();

@@ -20,6 +20,7 @@ pub use self::assignor::Assignor;
 pub use self::group::Group;
 pub use self::member::{Profile, SavedMember};
 pub use self::messages::{Beat, BeatResponse, Sight};
+pub use self::pattern::compile as compile_pattern;
 use super::limits::{GROUPS_MAX, MEMBERS_MAX, MEMBERSHIP_BYTES_MAX, UNSAVED_MAX};
 use super::membership::{check_size, too_many_groups};
 use super::unsaved::Unsaved;

@@ -28,7 +28,7 @@ impl<'a> Matches<'a> {
     }
 }
 
-/// As in Kafka, it must match the whole of a name.
+/// As in Kafka, it must match the whole of a name. Transactional ids are listed by such patterns too.
 pub fn compile(pattern: &str) -> Result<Regex, GroupError> {
     if pattern.len() > PATTERN_BYTES_MAX {
         return Err(GroupError::InvalidPattern(format!("it has over {PATTERN_BYTES_MAX} bytes")));

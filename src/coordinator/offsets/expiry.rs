@@ -33,6 +33,7 @@ pub enum Erasure {
         group: String,
         partitions: Vec<Option<PartitionId>>,
     },
+    /// Transactional ids too.
     Expired {
         now_ms: i64,
     },
@@ -77,7 +78,9 @@ impl Erasure {
                 Ok((deleted.into_iter().map(|id| record::position_gone(group, id)).collect(), outcomes))
             }
             Erasure::Expired { now_ms } => {
-                Ok((table.ids().filter_map(|id| expire(id, table, roll, *now_ms)).collect(), Vec::new()))
+                let groups = table.ids().filter_map(|id| expire(id, table, roll, *now_ms));
+                let accounts = table.book.expired(*now_ms).map(|id| record::account_gone(id));
+                Ok((groups.chain(accounts).collect(), Vec::new()))
             }
         }
     }

@@ -1,8 +1,10 @@
-//! Committed offsets, and all else that groups keep. They are records in an internal topic, and one task, the
+//! Committed offsets, and all else that the coordinator keeps. They are records in an internal topic, and one task, the
 //! [`Writer`], writes and follows it.
 
+mod agenda;
 mod expiry;
 mod overshoots;
+mod pen;
 mod reader;
 mod record;
 mod table;
@@ -17,10 +19,11 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use self::expiry::Erasure;
 pub use self::overshoots::Overshoots;
-use self::table::Table;
+pub use self::table::Table;
 pub use self::writer::Writer;
 use super::office::{OFFSETS_TOPIC, Office};
 use super::sessions::{Sessions, Sitting};
+use super::transactions::{Action, Desk, Receipt};
 use super::{GroupError, Outcomes, Position};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::PartitionId;
@@ -39,9 +42,22 @@ type Reading = Box<dyn FnOnce(Result<&Table, GroupError>) + Send>;
 
 enum Request {
     Commit { sitting: Sitting, group: String, positions: Positions, answer: Answer<()> },
+    Transact { sitting: Option<Sitting>, id: String, action: Action, answer: Answer<Receipt> },
     Erase { erasure: Erasure, answer: Answer<Outcomes> },
     Read(Reading),
     Glance(Reading),
+}
+
+impl Request {
+    /// A caller that has gone needs no answer.
+    fn refuse(self, error: GroupError) {
+        match self {
+            Request::Commit { answer, .. } => drop(answer.send(Err(error))),
+            Request::Transact { answer, .. } => drop(answer.send(Err(error))),
+            Request::Erase { answer, .. } => drop(answer.send(Err(error))),
+            Request::Read(read) | Request::Glance(read) => read(Err(error)),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,7 +73,9 @@ enum TopicError {
 impl From<TopicError> for GroupError {
     fn from(error: TopicError) -> GroupError {
         match error {
-            TopicError::Partition(PartitionError::NotLeader | PartitionError::Closed) => GroupError::NotCoordinator,
+            TopicError::Partition(PartitionError::NotLeader | PartitionError::Closed | PartitionError::Overtaken) => {
+                GroupError::NotCoordinator
+            }
             _ => GroupError::Unavailable(format!("topic {OFFSETS_TOPIC}: {error}")),
         }
     }
@@ -79,9 +97,9 @@ pub struct Place<'a>(mpsc::Permit<'a, Request>);
 
 impl Offsets {
     /// Requests are answered once the writer is run.
-    pub fn new(metadata: Metadata, office: Office, sessions: Arc<Sessions>) -> (Offsets, Writer) {
+    pub fn new(metadata: Metadata, office: Office, sessions: Arc<Sessions>, desk: Desk) -> (Offsets, Writer) {
         let (queue, requests) = mpsc::channel(QUEUED_REQUESTS_MAX);
-        (Offsets { queue }, Writer::new(metadata, office, sessions, requests))
+        (Offsets { queue }, Writer::new(metadata, office, sessions, desk, requests))
     }
 
     pub async fn reserve(&self) -> Result<Place<'_>, GroupError> {
@@ -93,6 +111,11 @@ impl Place<'_> {
     /// `sitting` is that in which the sender was found to be a member. Every change of members so far is stored too.
     pub async fn commit(self, sitting: Sitting, group: String, positions: Positions) -> Result<(), GroupError> {
         self.ask(|answer| Request::Commit { sitting, group, positions, answer }).await
+    }
+
+    /// `sitting` is that in which the sender was found to be a member, if that matters.
+    pub async fn transact(self, sitting: Option<Sitting>, id: String, action: Action) -> Result<Receipt, GroupError> {
+        self.ask(|answer| Request::Transact { sitting, id, action, answer }).await
     }
 
     pub async fn erase(self, erasure: Erasure) -> Result<Outcomes, GroupError> {

@@ -24,11 +24,15 @@ impl Overshoots {
         for stored in batch.records().map_while(Result::ok) {
             let (key, value) = (stored.key.unwrap_or_default(), stored.value.unwrap_or_default());
             match record::decode(&key, &value) {
-                Some(Entry::Position { group, partition, position }) if position.offset > end_of(partition) => {
-                    let moved = Position { offset: end_of(partition), leader_epoch: -1, ..position };
-                    self.0.insert((group.to_owned(), partition), moved);
+                Some(Entry::Position { group, partition, position }) => {
+                    self.note(group, partition, position, end_of(partition));
                 }
-                Some(Entry::Position { group, partition, .. } | Entry::PositionGone { group, partition }) => {
+                Some(Entry::Account { commits, .. }) => {
+                    for (group, positions) in commits {
+                        positions.into_iter().for_each(|(id, position)| self.note(&group, id, position, end_of(id)));
+                    }
+                }
+                Some(Entry::PositionGone { group, partition }) => {
                     self.0.remove(&(group.to_owned(), partition));
                 }
                 Some(Entry::GroupGone { group }) => self.0.retain(|(other, _), _| other != group),
@@ -53,5 +57,14 @@ impl Overshoots {
             batch.finish()
         });
         batches.collect()
+    }
+
+    fn note(&mut self, group: &str, partition: PartitionId, position: Position, end: Offset) {
+        let key = (group.to_owned(), partition);
+        if position.offset > end {
+            self.0.insert(key, Position { offset: end, leader_epoch: -1, ..position });
+        } else {
+            self.0.remove(&key);
+        }
     }
 }

@@ -56,8 +56,8 @@ impl Reader {
     }
 
     pub fn snapshot_is_due(&self) -> bool {
-        self.bytes_since_snapshot
-            > SNAPSHOT_INTERVAL_BYTES_MIN.max(self.table.size_bytes() + self.table.members_bytes())
+        let held_bytes = self.table.size_bytes() + self.table.members_bytes() + self.table.book.size_bytes();
+        self.bytes_since_snapshot > SNAPSHOT_INTERVAL_BYTES_MIN.max(held_bytes)
     }
 
     /// Most commits have been superseded, so damage to some must not stop every group.
@@ -84,6 +84,12 @@ impl Reader {
                 Entry::Note { group, note } => self.table.set_note(group, Some(note)),
                 Entry::GroupGone { group } => self.table.remove_group(group),
                 Entry::Member { key, member } => self.table.set_member(key, member),
+                Entry::Account { id, account, commits } => {
+                    self.table.book.set(id, account);
+                    for (group, positions) in commits {
+                        positions.into_iter().for_each(|(partition, at)| self.table.set(&group, partition, at));
+                    }
+                }
                 Entry::SnapshotEnd { start } => (self.floor, self.bytes_since_snapshot) = (start, 0),
             }
         }

@@ -1,4 +1,4 @@
-//! How committed offsets, the notes on groups and the members of the consumer protocol are stored.
+//! How committed offsets, the notes on groups, the members of the consumer protocol and transactions are stored.
 //!
 //! Key and value are postcard, and each starts with a byte that gives its kind and version: add variants at the end
 //! and never change one. The latest record for a key is all that counts, and a group that is gone takes its positions
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::expiry::Note;
 use crate::cluster::catalog::PartitionId;
 use crate::coordinator::consumers::{MemberKey, SavedMember};
+use crate::coordinator::transactions::{Account, Staged};
 use crate::coordinator::{MemberId, Position};
 
 #[derive(Serialize, Deserialize)]
@@ -20,15 +21,24 @@ enum Key<'a> {
     SnapshotEnd,
     Group { group: &'a str },
     Member { group: &'a str, member: &'a str },
+    Account { id: &'a str },
 }
 
 #[derive(Serialize, Deserialize)]
 enum Value<'a> {
-    Position { offset: Offset, leader_epoch: i32, metadata: &'a str },
-    SnapshotEnd { start: Offset },
+    Position {
+        offset: Offset,
+        leader_epoch: i32,
+        metadata: &'a str,
+    },
+    SnapshotEnd {
+        start: Offset,
+    },
     Gone,
     Note(Cow<'a, Note>),
     Member(Cow<'a, SavedMember>),
+    /// With the positions that its verdict commits, so that no crash can part the two.
+    Account(Cow<'a, Account>, Cow<'a, Staged>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -38,6 +48,7 @@ pub enum Entry<'a> {
     Note { group: &'a str, note: Note },
     GroupGone { group: &'a str },
     Member { key: MemberKey, member: Option<SavedMember> },
+    Account { id: &'a str, account: Option<Account>, commits: Staged },
     SnapshotEnd { start: Offset },
 }
 
@@ -66,6 +77,17 @@ pub fn member((group, id): &MemberKey, member: Option<&SavedMember>) -> Encoded 
     encode(&Key::Member { group, member: &id.0 }, &value)
 }
 
+pub fn account(id: &str, account: &Account, commits: Option<&Staged>) -> Encoded {
+    encode(
+        &Key::Account { id },
+        &Value::Account(Cow::Borrowed(account), commits.map(Cow::Borrowed).unwrap_or_default()),
+    )
+}
+
+pub fn account_gone(id: &str) -> Encoded {
+    encode(&Key::Account { id }, &Value::Gone)
+}
+
 pub fn snapshot_end(start: Offset) -> Encoded {
     encode(&Key::SnapshotEnd, &Value::SnapshotEnd { start })
 }
@@ -91,6 +113,10 @@ pub fn decode<'a>(key: &'a [u8], value: &[u8]) -> Option<Entry<'a>> {
         (Key::Member { group, member }, Value::Gone) => {
             Some(Entry::Member { key: key_of(group, member), member: None })
         }
+        (Key::Account { id }, Value::Account(account, commits)) => {
+            Some(Entry::Account { id, account: Some(account.into_owned()), commits: commits.into_owned() })
+        }
+        (Key::Account { id }, Value::Gone) => Some(Entry::Account { id, account: None, commits: Staged::new() }),
         (Key::SnapshotEnd, Value::SnapshotEnd { start }) => Some(Entry::SnapshotEnd { start }),
         _ => None,
     }

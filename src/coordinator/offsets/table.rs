@@ -1,4 +1,5 @@
-//! What the offsets topic comes to: every group's latest positions, its note and its saved members.
+//! What the offsets topic comes to: every group's latest positions, its note and its saved members, and the
+//! book of transactions.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,6 +8,7 @@ use super::expiry::Note;
 use super::record::{self, Encoded};
 use crate::cluster::catalog::{PartitionId, TopicId};
 use crate::coordinator::consumers::{MemberKey, SavedMember};
+use crate::coordinator::transactions::Book;
 use crate::coordinator::{Kind, ListedGroup, Listing, Position};
 
 /// Charged for each position or note on top of its text and its group's id.
@@ -14,6 +16,7 @@ const ENTRY_OVERHEAD_BYTES: usize = 112;
 
 #[derive(Default)]
 pub struct Table {
+    pub book: Book,
     groups: HashMap<String, Positions>,
     /// Those in which any group has a position.
     topics: HashSet<TopicId>,
@@ -71,7 +74,9 @@ impl Table {
             .iter()
             .flat_map(|(group, all)| all.iter().map(move |(&id, at)| record::position(group, id, at)));
         let notes = self.notes.iter().map(|(group, note)| record::note(group, note));
-        notes.chain(positions).chain(self.members.iter().map(|(key, member)| record::member(key, Some(member))))
+        let members = self.members.iter().map(|(key, member)| record::member(key, Some(member)));
+        let accounts = self.book.all().map(|(id, account)| record::account(id, account, None));
+        notes.chain(positions).chain(members).chain(accounts)
     }
 
     pub fn list(&self, active: BTreeMap<String, ListedGroup>) -> Listing {

@@ -9,6 +9,7 @@ use fatwood_storage::Offset;
 use fatwood_storage::batch::BatchBuilder;
 use futures::future::join_all;
 
+use super::limits::POSITION_METADATA_BYTES_MAX;
 use super::*;
 use crate::manifest::{Manifest, Retention, Start, TopicSettings};
 use crate::partition::fixture::Fixture;
@@ -29,7 +30,9 @@ impl Node {
     }
 
     async fn on(log: Fixture) -> Node {
-        let coordinator = Coordinator::open(log.metadata.clone(), log.partitions.clone()).await;
+        let registry = &mut Registry::default();
+        let courier = Courier::start(log.metadata.clone(), log.partitions.clone(), registry);
+        let coordinator = Coordinator::open(log.metadata.clone(), log.partitions.clone(), courier, registry).await;
         Node { log, coordinator }
     }
 
@@ -45,7 +48,7 @@ impl Node {
 
     /// Partitions and their offsets.
     async fn offsets(&self, group: &str) -> Vec<(i32, i64)> {
-        let positions = self.coordinator.committed(group).await.unwrap();
+        let positions = self.coordinator.committed(group).await.unwrap().positions;
         positions.into_iter().map(|(name, position)| (name.partition, position.offset.0)).collect()
     }
 
@@ -173,7 +176,7 @@ async fn more_offsets_than_fit_in_a_batch_are_written_and_read_back() {
 
     let node = node.restart().await;
     for group in 0..2500 {
-        let positions = node.coordinator.committed(&group.to_string()).await.unwrap();
+        let positions = node.coordinator.committed(&group.to_string()).await.unwrap().positions;
         assert_eq!(positions, [(at("orders", 0), position(group, &metadata))].into());
     }
 }

@@ -27,6 +27,7 @@ use super::order::Order;
 use super::produce::{self, Batches};
 use super::{Broker, Visit, throttle};
 use crate::auth::Flow;
+use crate::coordinator::Line;
 use crate::kafka::messages::{Api, ProduceRequest, ProducedPartition};
 use crate::kafka::wire::{ErrorCode, FrameError, IncomingFrame};
 use crate::tls::Accepted;
@@ -52,10 +53,11 @@ pub async fn serve(
 ) -> Result<(), ConnectionError> {
     socket.set_nodelay(true).map_err(FrameError::Io)?;
     let address = broker.address_for(socket.local_addr().map_err(FrameError::Io)?);
+    let line = Line::connected_now();
     // Boxed, since TLS would otherwise make every connection's task large for as long as it lasts.
     let entered = stop.run_until_cancelled(Box::pin(enter(broker, socket, client))).await;
     let Some((input, output, Welcome { pass, first })) = entered.transpose()?.flatten() else { return Ok(()) };
-    let visit = Visit { address, client, pass, leaving: stop.child_token() };
+    let visit = Visit { address, client, pass, line, leaving: stop.child_token() };
     let (queue, requests) = mpsc::channel(QUEUED_REQUESTS_MAX);
 
     let responder =
@@ -196,8 +198,7 @@ impl Responder<'_> {
         let pass = &self.visit.pass;
         let delay = pass.charge(Flow::Produce, bytes);
         let named: usize = request.topics.iter().map(|topic| topic.partitions.len().max(1)).sum();
-        let Broker { directory, validator, .. } = self.broker;
-        let appending = produce::begin(directory, validator, &self.order, pass, request, call.version).await;
+        let appending = produce::begin(self.broker, &self.order, pass, request, call.version).await;
         let may_overlap = appending.may_overlap && named <= OVERLAPPING_PARTITIONS_MAX;
         let produced = async move {
             let batches = appending.finish().await;

@@ -230,8 +230,7 @@ async fn find_coordinator(
 ) -> FindCoordinatorResponse {
     let admit = |key: &str| match request.key_type {
         GROUP_KEY => require(pass, Operation::Describe, Resource::Group(key)),
-        TRANSACTION_KEY => require(pass, Operation::Describe, Resource::TransactionalId(key))
-            .and_then(|()| Err(Refusal::transactions())),
+        TRANSACTION_KEY => require(pass, Operation::Describe, Resource::TransactionalId(key)),
         other => Err(Refusal::new(ErrorCode::INVALID_REQUEST, format!("key type {other} is not supported"))),
     };
     // Version 4 moved the question and the answer into lists. The codec writes only the form that the version has.

@@ -1,11 +1,10 @@
 //! Fetch: gathers batches from many partitions within the request's limits, and waits if there are too few.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use bytes::Bytes;
 use fatwood_storage::Offset;
-use fatwood_storage::batch::Batch;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
@@ -19,7 +18,7 @@ use crate::auth::{Flow, Operation, Pass, Resource};
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::Name;
-use crate::partition::{PartitionError, Tenure};
+use crate::partition::{Aborted, PartitionError, Stable, Tenure};
 
 /// A longer wait is cut to this. It bounds how long a fetch can hold memory, or outlive a client that vanished.
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -97,6 +96,8 @@ struct Cursor {
     next: Offset,
     room: usize,
     batches: Vec<Bytes>,
+    /// `None` for a client that reads uncommitted records.
+    aborted: Option<BTreeSet<Aborted>>,
 }
 
 struct Source {
@@ -121,7 +122,8 @@ fn open_cursors(directory: &Directory, pass: &Pass, request: &FetchRequest, vers
                 continue;
             }
             let (next, room) = (Offset(offset), amount(max_bytes));
-            cursors.push(Cursor { topic: place, index, source, next, room, batches: Vec::new() });
+            let aborted = request.read_committed.then(BTreeSet::new);
+            cursors.push(Cursor { topic: place, index, source, next, room, batches: Vec::new(), aborted });
         }
     }
     cursors
@@ -135,7 +137,9 @@ impl Cursor {
             return self.fail(PartitionError::NotLeader);
         }
         let end = *end.borrow_and_update();
-        if self.next == end {
+        let is_isolated = self.aborted.is_some();
+        let limit = if is_isolated { tenure.partition.stable_offset().min(end) } else { end };
+        if (limit..=end).contains(&self.next) {
             return false;
         }
         if haul.full {
@@ -143,8 +147,8 @@ impl Cursor {
         }
         let response_room = haul.room(budget);
         let room = self.room.min(response_room);
-        let batches = match read(tenure, self.next, room).await {
-            Ok(batches) => batches,
+        let Stable { batches, aborted } = match read(tenure, self.next, room, is_isolated).await {
+            Ok(read) => read,
             Err(error) => return self.fail(error),
         };
         // Only a lone batch can be over the limit. The first of a response goes out anyway, or its reader would be stuck.
@@ -158,7 +162,10 @@ impl Cursor {
         self.room = self.room.saturating_sub(bytes);
         self.next = batches.last().map_or(self.next, |batch| batch.next_offset());
         self.batches.extend(batches.iter().map(|batch| batch.bytes().clone()));
-        self.next < end
+        if let Some(known) = &mut self.aborted {
+            known.extend(aborted);
+        }
+        self.next < limit
     }
 
     /// The right may have gone during the wait, and before these records were written.
@@ -174,20 +181,19 @@ impl Cursor {
         true
     }
 
-    fn into_response(self, read_committed: bool) -> FetchedPartition {
-        let Cursor { index, source, batches, .. } = self;
+    fn into_response(self) -> FetchedPartition {
+        let Cursor { index, source, batches, aborted, .. } = self;
         let partition = match source {
             Ok(source) => source.tenure.partition,
             Err(error) => return FetchedPartition { index, error, ..Default::default() },
         };
-        // Without transactions, everything committed is stable and nothing is aborted.
-        let end = partition.end_offset().0;
+        let listed = |Aborted { first, producer }| AbortedTransaction { producer_id: producer, first_offset: first.0 };
         FetchedPartition {
             index,
-            high_watermark: end,
-            last_stable_offset: end,
+            last_stable_offset: partition.stable_offset().0,
+            high_watermark: partition.end_offset().0,
             log_start_offset: partition.start_offset().0,
-            aborted_transactions: read_committed.then(Vec::new),
+            aborted_transactions: aborted.map(|aborted| aborted.into_iter().map(listed).collect()),
             records: batches.into_iter().collect(),
             ..Default::default()
         }
@@ -195,11 +201,17 @@ impl Cursor {
 }
 
 /// A client that is told that its offset is out of range starts over, so only a confirmed leader may say so.
-async fn read(tenure: &Tenure, from: Offset, max_bytes: usize) -> Result<Vec<Batch>, PartitionError> {
-    match tenure.partition.read(from, max_bytes).await {
+async fn read(tenure: &Tenure, from: Offset, max_bytes: usize, is_isolated: bool) -> Result<Stable, PartitionError> {
+    let read = || async {
+        match is_isolated {
+            true => tenure.partition.read_stable(from, max_bytes).await,
+            false => Ok(Stable { batches: tenure.partition.read(from, max_bytes).await?, ..Stable::default() }),
+        }
+    };
+    match read().await {
         Err(PartitionError::OffsetOutOfRange { .. }) => {
             tenure.confirm().await?;
-            tenure.partition.read(from, max_bytes).await
+            read().await
         }
         read => read,
     }
@@ -225,7 +237,7 @@ fn respond(request: FetchRequest, cursors: Vec<Cursor>) -> FetchResponse {
     let empty = |FetchTopic { name, id, .. }| FetchedTopic { name, id, partitions: Vec::new() };
     let mut topics: Vec<_> = request.topics.into_iter().map(empty).collect();
     for cursor in cursors {
-        topics[cursor.topic].partitions.push(cursor.into_response(request.read_committed));
+        topics[cursor.topic].partitions.push(cursor.into_response());
     }
     FetchResponse { topics, ..Default::default() }
 }

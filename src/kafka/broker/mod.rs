@@ -22,6 +22,7 @@ mod refusal;
 mod rights;
 mod throttle;
 mod topics;
+mod transactions;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -48,7 +49,7 @@ use super::messages::Api;
 use super::wire::FrameError;
 use crate::auth::{Auth, Pass};
 use crate::cluster::Metadata;
-use crate::coordinator::Coordinator;
+use crate::coordinator::{Coordinator, Line};
 use crate::manifest::HostPort;
 use crate::partition::Partitions;
 use crate::tls::Acceptor;
@@ -85,6 +86,7 @@ struct Visit {
     address: HostPort,
     client: IpAddr,
     pass: Pass,
+    line: Line,
     /// Cancelled once the client has left or the node is stopping. It ends long waits.
     leaving: CancellationToken,
 }
@@ -181,7 +183,13 @@ impl Broker {
                 return Ok(Reply { loan, ..call.reply(&response) });
             }
             Api::ApiVersions => call.handle(|request| discovery::api_versions(request, version))?,
-            Api::InitProducerId => call.answer(|request| produce::init_producer_id(directory, pass, request)).await?,
+            Api::InitProducerId
+            | Api::AddPartitionsToTxn
+            | Api::AddOffsetsToTxn
+            | Api::EndTxn
+            | Api::DescribeProducers
+            | Api::DescribeTransactions
+            | Api::ListTransactions => transactions::answer(self, call, visit).await?,
             Api::ListOffsets | Api::OffsetForLeaderEpoch => offsets::answer(self, call, visit).await?,
             Api::Metadata | Api::FindCoordinator | Api::DescribeCluster | Api::DescribeTopicPartitions => {
                 discovery::answer(self, call, visit).await?
@@ -192,6 +200,7 @@ impl Broker {
             | Api::Heartbeat
             | Api::LeaveGroup
             | Api::OffsetCommit
+            | Api::TxnOffsetCommit
             | Api::OffsetFetch
             | Api::OffsetDelete
             | Api::ListGroups

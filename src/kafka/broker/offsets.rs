@@ -33,12 +33,12 @@ pub(super) async fn answer(broker: &Broker, call: Call, visit: &Visit) -> Result
 }
 
 async fn list(mut finder: Finder<'_>, request: ListOffsetsRequest, version: i16) -> ListOffsetsResponse {
-    let mut response = ListOffsetsResponse::default();
+    let (mut response, is_isolated) = (ListOffsetsResponse::default(), request.read_committed);
     for ListOffsetsTopic { name, partitions } in request.topics {
         let answer = |ListOffsetsPartition { index, current_leader_epoch, timestamp }| {
             let tenure = finder.find(&name, index, current_leader_epoch);
             async move {
-                let found = async { offset_at(tenure?, timestamp, version).await }.await;
+                let found = async { offset_at(tenure?, timestamp, is_isolated, version).await }.await;
                 ListedPartition {
                     index,
                     ..found.unwrap_or_else(|error| ListedPartition { error, ..Default::default() })
@@ -88,22 +88,29 @@ impl Finder<'_> {
     }
 }
 
-async fn offset_at(tenure: Tenure, timestamp: i64, version: i16) -> Result<ListedPartition, ErrorCode> {
+async fn offset_at(
+    tenure: Tenure,
+    timestamp: i64,
+    is_isolated: bool,
+    version: i16,
+) -> Result<ListedPartition, ErrorCode> {
     let nothing = ListedPartition::default();
+    let end =
+        async { tenure.confirm().await.map(|end| if is_isolated { tenure.partition.stable_offset() } else { end }) };
     let record = match (timestamp, version) {
         (LATEST_TIMESTAMP, _) => {
-            let (Offset(offset), leader_epoch) = (tenure.confirm().await?, leader_epoch(tenure.term));
+            let (Offset(offset), leader_epoch) = (end.await?, leader_epoch(tenure.term));
             return Ok(ListedPartition { offset, leader_epoch, ..nothing });
         }
         (EARLIEST_TIMESTAMP, _) | (EARLIEST_LOCAL_TIMESTAMP, 8..) => {
             return Ok(ListedPartition { offset: tenure.partition.start_offset().0, ..nothing });
         }
-        (MAX_TIMESTAMP, 7..) => newest(&tenure.partition, tenure.confirm().await?).await?,
+        (MAX_TIMESTAMP, 7..) => newest(&tenure.partition, end.await?).await?,
         (LATEST_TIERED_TIMESTAMP, 9..) => None,
         (..0, _) => return Err(ErrorCode::UNSUPPORTED_VERSION),
         _ => {
-            tenure.confirm().await?;
-            tenure.partition.find_time(timestamp).await?
+            let end = end.await?;
+            tenure.partition.find_time(timestamp).await?.filter(|&(offset, _)| offset < end)
         }
     };
     Ok(record.map_or(ListedPartition::default(), |(Offset(offset), timestamp)| ListedPartition {

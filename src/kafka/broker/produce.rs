@@ -1,4 +1,4 @@
-//! Produce and InitProducerId.
+//! Produce.
 
 use std::num::NonZero;
 use std::thread::available_parallelism;
@@ -9,11 +9,13 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use super::directory::{Directory, TopicKey, partition_id};
+use super::Broker;
+use super::directory::{TopicKey, partition_id};
 use super::order::{Order, Turn};
 use super::refusal::{Refusal, require};
 use super::rights::permitted_topic;
-use crate::auth::{Operation, Pass, Resource, ResourceKind};
+use super::transactions::Vouching;
+use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::catalog::Topic;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
@@ -68,15 +70,15 @@ pub struct Append {
 }
 
 pub async fn begin(
-    directory: &Directory,
-    validator: &Validator,
+    broker: &Broker,
     order: &Order,
     pass: &Pass,
     request: ProduceRequest,
     version: i16,
 ) -> Batches<Append> {
-    let listing = directory.listing();
+    let listing = broker.directory.listing();
     let checked = check_request(pass, &request, version);
+    let mut vouching = Vouching::new(&listing, &request, version);
     let mut batches = Batches { topics: Vec::new(), may_overlap: true };
     for ProduceTopic { name, id, partitions } in request.topics {
         let key = TopicKey::in_version(version, &name, id);
@@ -89,7 +91,7 @@ pub async fn begin(
             let turn = stamp.map(|stamp| order.turn(hash, index, stamp));
             let append = match topic.clone().and_then(|topic| turn.map_or(Ok(()), |it| order.admit(it)).and(Ok(topic)))
             {
-                Ok(topic) => append(directory, validator, topic, index, bytes, version).await,
+                Ok(topic) => append(broker, &mut vouching, topic, index, bytes, version).await,
                 Err(refusal) => Err(refusal),
             };
             batches.may_overlap &= turn.is_none_or(|turn| append.is_ok() && order.is_known(turn));
@@ -112,13 +114,13 @@ fn check_request(pass: &Pass, request: &ProduceRequest, version: i16) -> Result<
     }
     match request.transactional_id.as_deref() {
         None | Some("") => Ok(()),
-        Some(id) => require(pass, Operation::Write, Resource::TransactionalId(id)).and(Err(Refusal::transactions())),
+        Some(id) => require(pass, Operation::Write, Resource::TransactionalId(id)),
     }
 }
 
 async fn append(
-    directory: &Directory,
-    validator: &Validator,
+    Broker { directory, validator, coordinator, .. }: &Broker,
+    vouching: &mut Vouching,
     topic: &Topic,
     index: i32,
     bytes: Bytes,
@@ -134,8 +136,8 @@ async fn append(
         return Err(PartitionError::TooLarge { bytes: bytes.len(), limit }.into());
     }
     let batch = validator.validate(bytes).await?;
-    if batch.is_transactional() || batch.is_control() {
-        return Err(Refusal { code: ErrorCode::INVALID_RECORD, ..Refusal::transactions() });
+    if batch.is_control() {
+        return Err(Refusal::new(ErrorCode::INVALID_RECORD, "only Fatwood writes control batches"));
     }
     if topic.settings.cleanup.compacts() && !batch.has_all_keys() {
         return Err(Refusal::new(ErrorCode::INVALID_RECORD, "a compacted topic takes only records with a key"));
@@ -143,7 +145,11 @@ async fn append(
     if batch.compression() == Compression::Zstd && version < FIRST_VERSION_WITH_ZSTD {
         return Err(Refusal::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
     }
-    Ok(Append { ticket: partition.append(batch).await, partition })
+    let ticket = match batch.is_transactional() {
+        true => partition.append_in(vouching.serial(coordinator, &partition, &batch).await?, batch).await,
+        false => partition.append(batch).await,
+    };
+    Ok(Append { partition, ticket })
 }
 
 impl Batches<Append> {
@@ -187,26 +193,5 @@ impl Batches<ProducedPartition> {
             partitions: partitions.into_iter().map(&mut tell).collect(),
         });
         ProduceResponse { topics: topics.collect(), ..Default::default() }
-    }
-}
-
-/// Always a new id at epoch 0, even for a producer that names its last one, as Kafka does outside transactions.
-pub async fn init_producer_id(
-    directory: &Directory,
-    pass: &Pass,
-    request: InitProducerIdRequest,
-) -> InitProducerIdResponse {
-    let admitted = match &request.transactional_id {
-        None if pass.allows_some(Operation::Write, ResourceKind::Topic) => Ok(()),
-        None => require(pass, Operation::IdempotentWrite, Resource::Cluster),
-        Some(id) => require(pass, Operation::Write, Resource::TransactionalId(id)).and(Err(Refusal::transactions())),
-    };
-    let id = match admitted {
-        Ok(()) => directory.next_producer_id().await,
-        Err(refusal) => Err(refusal),
-    };
-    match id {
-        Ok(producer_id) => InitProducerIdResponse { producer_id, producer_epoch: 0, ..Default::default() },
-        Err(refusal) => InitProducerIdResponse { error: refusal.code, ..Default::default() },
     }
 }

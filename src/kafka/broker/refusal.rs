@@ -7,6 +7,7 @@ use fatwood_storage::batch::BatchError;
 use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
+use crate::coordinator::TransactionError;
 use crate::kafka::wire::ErrorCode;
 use crate::manifest::NameError;
 use crate::partition::PartitionError;
@@ -30,6 +31,7 @@ impl Refusal {
             ErrorCode::NOT_LEADER_OR_FOLLOWER
                 | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
                 | ErrorCode::UNKNOWN_TOPIC_ID
+                | ErrorCode::NOT_ENOUGH_REPLICAS
                 | ErrorCode::KAFKA_STORAGE_ERROR
                 | ErrorCode::CORRUPT_MESSAGE
         )
@@ -41,10 +43,6 @@ impl Refusal {
             Ok(value) => (value, ErrorCode::NONE, None),
             Err(Refusal { code, message }) => (T::default(), code, Some(message)),
         }
-    }
-
-    pub fn transactions() -> Refusal {
-        Refusal::new(ErrorCode::INVALID_REQUEST, "transactions are not supported; leave transactional.id unset")
     }
 }
 
@@ -91,8 +89,32 @@ impl From<PartitionError> for Refusal {
             PartitionError::DiskFull | PartitionError::Storage(_) => ErrorCode::KAFKA_STORAGE_ERROR,
             // Consumers retry a storage error in silence, but report this one.
             PartitionError::Damaged(_) => ErrorCode::CORRUPT_MESSAGE,
-            // Only a pipeline's requests can get these.
-            PartitionError::Fenced { .. } | PartitionError::PartlySettled => ErrorCode::UNKNOWN_SERVER_ERROR,
+            // When the batch comes again, the coordinator is asked again, and has the reason.
+            PartitionError::TransactionOver => ErrorCode::NOT_ENOUGH_REPLICAS,
+            PartitionError::OutsideTransaction(_) => ErrorCode::INVALID_TXN_STATE,
+            PartitionError::TooManyAborts => ErrorCode::POLICY_VIOLATION,
+            // Only the node's own requests can get these.
+            PartitionError::Fenced { .. } | PartitionError::PartlySettled | PartitionError::Overtaken => {
+                ErrorCode::UNKNOWN_SERVER_ERROR
+            }
+        };
+        Refusal::new(code, error)
+    }
+}
+
+impl From<TransactionError> for Refusal {
+    fn from(error: TransactionError) -> Refusal {
+        let code = match error {
+            TransactionError::Unavailable(_) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+            TransactionError::NotCoordinator => ErrorCode::NOT_COORDINATOR,
+            TransactionError::TooLarge => ErrorCode::INVALID_COMMIT_OFFSET_SIZE,
+            TransactionError::InvalidId => ErrorCode::INVALID_REQUEST,
+            TransactionError::Full => ErrorCode::POLICY_VIOLATION,
+            TransactionError::Fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
+            TransactionError::NotOpen => ErrorCode::INVALID_TXN_STATE,
+            TransactionError::UnknownProducer => ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+            TransactionError::InvalidTimeout => ErrorCode::INVALID_TRANSACTION_TIMEOUT,
+            TransactionError::Busy | TransactionError::Doubtful => ErrorCode::CONCURRENT_TRANSACTIONS,
         };
         Refusal::new(code, error)
     }

@@ -12,12 +12,13 @@ mod logs;
 mod produce;
 mod sasl;
 mod topics;
+mod transactions;
 
 use std::ops::RangeInclusive;
 
 pub use self::{
     access::*, configs::*, consumers::*, discovery::*, fetch::*, group_admin::*, group_offsets::*, groups::*, logs::*,
-    produce::*, sasl::*, topics::*,
+    produce::*, sasl::*, topics::*, transactions::*,
 };
 use super::wire::{Version, Wire};
 
@@ -105,6 +106,10 @@ apis! {
     DeleteRecords = 21, 0..=2, flexible from 2, DeleteRecordsRequest => DeleteRecordsResponse;
     InitProducerId = 22, 0..=5, flexible from 2, InitProducerIdRequest => InitProducerIdResponse;
     OffsetForLeaderEpoch = 23, 2..=4, flexible from 4, OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse;
+    AddPartitionsToTxn = 24, 0..=3, flexible from 3, AddPartitionsToTxnRequest => AddPartitionsToTxnResponse;
+    AddOffsetsToTxn = 25, 0..=4, flexible from 3, AddOffsetsToTxnRequest => TxnResponse;
+    EndTxn = 26, 0..=4, flexible from 3, EndTxnRequest => TxnResponse;
+    TxnOffsetCommit = 28, 0..=4, flexible from 3, TxnOffsetCommitRequest => TxnOffsetCommitResponse;
     DescribeAcls = 29, 1..=3, flexible from 2, DescribeAclsRequest => DescribeAclsResponse;
     CreateAcls = 30, 1..=3, flexible from 2, CreateAclsRequest => CreateAclsResponse;
     DeleteAcls = 31, 1..=3, flexible from 2, DeleteAclsRequest => DeleteAclsResponse;
@@ -123,6 +128,9 @@ apis! {
     DescribeUserScramCredentials = 50, 0..=0, flexible from 0, DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse;
     AlterUserScramCredentials = 51, 0..=0, flexible from 0, AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse;
     DescribeCluster = 60, 0..=1, flexible from 0, DescribeClusterRequest => DescribeClusterResponse;
+    DescribeProducers = 61, 0..=0, flexible from 0, DescribeProducersRequest => DescribeProducersResponse;
+    DescribeTransactions = 65, 0..=0, flexible from 0, DescribeTransactionsRequest => DescribeTransactionsResponse;
+    ListTransactions = 66, 0..=2, flexible from 0, ListTransactionsRequest => ListTransactionsResponse;
     ConsumerGroupHeartbeat = 68, 0..=1, flexible from 0, ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
     ConsumerGroupDescribe = 69, 0..=1, flexible from 0, ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse;
     ListConfigResources = 74, 0..=1, flexible from 0, ListConfigResourcesRequest => ListConfigResourcesResponse;

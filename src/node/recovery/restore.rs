@@ -95,6 +95,7 @@ mod tests {
 
     use super::*;
     use crate::backup::{Backups, receive};
+    use crate::coordinator::Coordinator;
     use crate::manifest::TopicSettings;
     use crate::partition::Courier;
     use crate::partition::fixture::{Fixture, batch};
@@ -118,7 +119,9 @@ mod tests {
 
         let registry = &mut Registry::default();
         let courier = Courier::start(old.metadata.clone(), old.partitions.clone(), registry);
-        let chunks = Backups::new(old.metadata.clone(), courier, registry).take().await.unwrap();
+        let coordinator =
+            Coordinator::open(old.metadata.clone(), old.partitions.clone(), courier.clone(), registry).await;
+        let chunks = Backups::new(old.metadata.clone(), courier, coordinator, registry).take().await.unwrap();
         let (stored, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
         receive(&chunks.collect::<Vec<_>>().await.concat()[..], &Vacancy::take(stored.path()).unwrap()).unwrap();
         restore(Archive::open(stored.path()).unwrap(), data.path()).unwrap();

@@ -10,10 +10,10 @@ mod tests;
 use std::collections::VecDeque;
 
 use fatwood_storage::Offset;
-use fatwood_storage::batch::Batch;
+use fatwood_storage::batch::{Batch, Verdict};
 
 use super::state::{Command, Milestone, Novelty, Overlap, State};
-use super::{Deletion, Epoch, OffsetSet, Origin, PartitionError, RunnerState, Settled, Source};
+use super::{Deletion, Epoch, OffsetSet, Origin, PartitionError, RunnerState, Serial, Settled, Source, TransactionId};
 use crate::cluster::catalog::{PartitionId, PipelineId};
 
 pub(super) struct Sequencer {
@@ -66,15 +66,51 @@ impl Sequencer {
         if let Novelty::Retry(original) = self.state.producers.check(&batch)? {
             return Ok(original);
         }
-        room.check(&batch)?;
-        let base_offset = self.state.end;
-        self.sequence(Command::Produced { time_ms: now_ms }, Some(batch));
-        Ok(base_offset)
+        if let Some(open) = batch.producer().and_then(|stamp| self.state.transactions.open_of(stamp.id)) {
+            return Err(PartitionError::OutsideTransaction(open.id.producer));
+        }
+        self.store(Command::Produced { time_ms: now_ms }, batch, room)
     }
 
-    /// A pipeline that is new here begins at `from`, or else at the end.
+    /// The same, for a batch of its producer's transaction `serial`.
+    pub fn append_in(
+        &mut self,
+        serial: Serial,
+        batch: Batch,
+        room: Room,
+        now_ms: i64,
+    ) -> Result<Offset, PartitionError> {
+        if let Novelty::Retry(original) = self.state.producers.check(&batch)? {
+            return Ok(original);
+        }
+        let producer = batch.producer().ok_or(PartitionError::TransactionOver)?.id;
+        self.state.transactions.check(TransactionId { producer, serial })?;
+        self.store(Command::Transacted { time_ms: now_ms, serial }, batch, room)
+    }
+
+    /// The same, only if the batch would begin at `offset`.
+    pub fn append_at(
+        &mut self,
+        offset: Offset,
+        batch: Batch,
+        room: Room,
+        now_ms: i64,
+    ) -> Result<Offset, PartitionError> {
+        if offset == self.state.end { self.append(batch, room, now_ms) } else { Err(PartitionError::Overtaken) }
+    }
+
+    /// Returns whether that took a marker.
+    pub fn end_transaction(&mut self, id: TransactionId, epoch: i16, verdict: Verdict, now_ms: i64) -> bool {
+        let Some(verdict) = self.state.transactions.marker_for(id, verdict) else { return false };
+        let marker = Batch::marker(id.producer, epoch, verdict, now_ms);
+        self.sequence(Command::Ended { time_ms: now_ms, id, verdict }, Some(marker));
+        true
+    }
+
+    /// A pipeline that is new here begins at `from`, or else with the first record that is not committed yet.
     pub fn start_runner(&mut self, pipeline: PipelineId, from: Option<Offset>, sinks: Vec<PartitionId>) -> RunnerState {
-        let (epoch, watermark) = (self.state.inputs.next_epoch(), from.unwrap_or(self.state.end).max(self.state.start));
+        let watermark = from.unwrap_or(self.state.stable_below()).max(self.state.start);
+        let epoch = self.state.inputs.next_epoch();
         self.sequence(Command::RunnerStarted { pipeline, epoch, watermark, sinks }, None);
         self.state.inputs.runner(pipeline).expect("the runner has just started")
     }
@@ -136,7 +172,7 @@ impl Sequencer {
 
     /// Deletes the records before `start`, or else all of them.
     pub fn delete_before(&mut self, start: Option<Offset>) -> Result<Deletion, PartitionError> {
-        let (end, needed_from) = (self.state.end, self.state.final_below());
+        let (end, needed_from) = (self.state.end, self.state.needed_from());
         let start = start.unwrap_or(end);
         if !(Offset::ZERO..=end).contains(&start) {
             return Err(PartitionError::OffsetOutOfRange { offset: start, start: self.state.start, end });
@@ -154,6 +190,17 @@ impl Sequencer {
         if milestone.below > self.state.milestones.reach() {
             self.sequence(Command::Compacted { milestone, expired_ms }, None);
         }
+    }
+
+    pub fn note_expired(&mut self, start: Offset) {
+        self.sequence(Command::Expired { start: start.min(self.state.needed_from()) }, None);
+    }
+
+    fn store(&mut self, command: Command, batch: Batch, room: Room) -> Result<Offset, PartitionError> {
+        room.check(&batch)?;
+        let base_offset = self.state.end;
+        self.sequence(command, Some(batch));
+        Ok(base_offset)
     }
 
     fn sequence(&mut self, command: Command, batch: Option<Batch>) {

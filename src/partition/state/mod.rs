@@ -12,24 +12,28 @@ mod producers;
 mod restore;
 mod rewind;
 mod sinks;
+mod transactions;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use fatwood_storage::Offset;
-use fatwood_storage::batch::Batch;
+use fatwood_storage::batch::{Batch, Verdict};
 use serde::{Deserialize, Serialize};
 
 pub use self::inputs::{Epoch, Progress, RunnerState};
 pub(super) use self::milestones::{Milestone, Milestones};
 pub(super) use self::producers::Novelty;
+pub use self::producers::ProducerSummary;
 pub(super) use self::restore::Trace;
 pub use self::restore::{Cut, Standing};
 pub use self::rewind::Incarnation;
 pub(super) use self::rewind::{Plan, Remnant, Rewind};
 pub(super) use self::sinks::Overlap;
 pub use self::sinks::{Origin, Settled, Source};
-use self::{inputs::Inputs, producers::Producers, sinks::Sinks};
+pub(super) use self::transactions::ABORTED_MAX;
+pub use self::transactions::{Aborted, OpenTransaction, Serial, TransactionId};
+use self::{inputs::Inputs, producers::Producers, sinks::Sinks, transactions::Transactions};
 use super::OffsetSet;
 use crate::cluster::catalog::{PartitionId, PipelineId};
 
@@ -80,6 +84,21 @@ pub(super) enum Command {
         milestone: Milestone,
         expired_ms: i64,
     },
+    /// A producer's batch in a transaction.
+    Transacted {
+        time_ms: i64,
+        serial: Serial,
+    },
+    /// With the transaction's marker as its batch.
+    Ended {
+        time_ms: i64,
+        id: TransactionId,
+        verdict: Verdict,
+    },
+    /// The leader's retention has removed the records before `start`, and aborted transactions with them.
+    Expired {
+        start: Offset,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +108,8 @@ pub(super) enum Checkpoint<'a> {
     V2(Cow<'a, State>, BTreeMap<Offset, Incarnation>),
     /// With its start and its milestones too, if it has either.
     V3(Cow<'a, State>, BTreeMap<Offset, Incarnation>, Offset, Milestones),
+    /// With its transactions too, if it has had any.
+    V4(Cow<'a, State>, BTreeMap<Offset, Incarnation>, Offset, Milestones, Cow<'a, Transactions>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,16 +127,22 @@ pub(super) struct State {
     pub start: Offset,
     #[serde(skip)]
     pub milestones: Milestones,
+    #[serde(skip)]
+    pub transactions: Transactions,
 }
 
 impl<'a> From<&'a State> for Checkpoint<'a> {
     fn from(state: &'a State) -> Checkpoint<'a> {
-        if state.start > Offset::ZERO || state.milestones.reach() > Offset::ZERO {
-            Checkpoint::V3(Cow::Borrowed(state), state.incarnations.clone(), state.start, state.milestones.clone())
-        } else if state.incarnations.is_empty() {
-            Checkpoint::V1(Cow::Borrowed(state))
+        let (core, incarnations, milestones) =
+            (Cow::Borrowed(state), state.incarnations.clone(), state.milestones.clone());
+        if state.transactions != Transactions::default() {
+            Checkpoint::V4(core, incarnations, state.start, milestones, Cow::Borrowed(&state.transactions))
+        } else if state.start > Offset::ZERO || milestones.reach() > Offset::ZERO {
+            Checkpoint::V3(core, incarnations, state.start, milestones)
+        } else if incarnations.is_empty() {
+            Checkpoint::V1(core)
         } else {
-            Checkpoint::V2(Cow::Borrowed(state), state.incarnations.clone())
+            Checkpoint::V2(core, incarnations)
         }
     }
 }
@@ -127,6 +154,9 @@ impl From<Checkpoint<'_>> for State {
             Checkpoint::V2(state, incarnations) => State { incarnations, ..state.into_owned() },
             Checkpoint::V3(state, incarnations, start, milestones) => {
                 State { incarnations, start, milestones, ..state.into_owned() }
+            }
+            Checkpoint::V4(state, incarnations, start, milestones, transactions) => {
+                State { incarnations, start, milestones, transactions: transactions.into_owned(), ..state.into_owned() }
             }
         }
     }
@@ -165,16 +195,45 @@ impl State {
                 self.sinks = Sinks::unfenced(&standing.sinks);
             }
             Command::Deleted { start } => self.start = *start,
-            Command::Compacted { milestone, expired_ms } => self.milestones.add(*milestone, *expired_ms),
+            Command::Compacted { milestone, expired_ms } => {
+                self.milestones.add(*milestone, *expired_ms);
+                self.transactions.forget_aborts(milestone.below);
+            }
+            Command::Transacted { time_ms, serial } => {
+                if let Some((batch, stamp)) = batch.and_then(|batch| Some((batch, batch.producer()?))) {
+                    self.producers.record(batch, self.end, *time_ms);
+                    self.transactions.join(
+                        TransactionId { producer: stamp.id, serial: *serial },
+                        stamp.epoch,
+                        self.end,
+                    );
+                }
+            }
+            Command::Ended { time_ms, id, verdict } => self.transactions.end(*id, *verdict, self.end, *time_ms),
+            Command::Expired { start } => {
+                // A replica that still holds those records must not serve them as committed.
+                self.start = self.start.max(*start);
+                self.transactions.forget_aborts(*start);
+            }
         }
         if let Some(batch) = batch {
             self.end = self.end + i64::from(batch.record_count());
         }
     }
 
-    /// The one limit on compaction and on deleting: from here on, every record is still needed as it is.
-    pub fn final_below(&self) -> Offset {
+    /// The limit on deleting: from here on, a pipeline still needs every record.
+    pub fn needed_from(&self) -> Offset {
         self.inputs.lowest_watermark().unwrap_or(self.end)
+    }
+
+    /// From here on, records may yet be aborted.
+    pub fn stable_below(&self) -> Offset {
+        self.transactions.first_open().unwrap_or(self.end)
+    }
+
+    /// The limit on compaction: from here on, every record must stay as it is.
+    pub fn final_below(&self) -> Offset {
+        self.needed_from().min(self.stable_below())
     }
 
     pub fn incarnation(&self, offset: Offset) -> Option<Incarnation> {

@@ -22,6 +22,14 @@ pub enum Novelty {
     Retry(Offset),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProducerSummary {
+    pub id: i64,
+    pub epoch: i16,
+    pub last_sequence: i32,
+    pub last_time_ms: i64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<i64, Producer>", into = "BTreeMap<i64, Producer>")]
 pub struct Producers {
@@ -70,6 +78,15 @@ impl Producers {
             return Err(PartitionError::OutOfOrderSequence { producer: stamp.id, expected, got });
         }
         Ok(Novelty::New)
+    }
+
+    pub fn summaries(&self) -> impl Iterator<Item = ProducerSummary> {
+        self.by_id.iter().map(|(&id, &Producer { epoch, last_time_ms, last, .. })| ProducerSummary {
+            id,
+            epoch,
+            last_sequence: (last.next_sequence - 1) & i32::MAX,
+            last_time_ms,
+        })
     }
 
     pub(super) fn record(&mut self, batch: &Batch, base_offset: Offset, time_ms: i64) {

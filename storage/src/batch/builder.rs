@@ -90,8 +90,18 @@ impl BatchBuilder {
     /// # Panics
     /// If no record was pushed: only compaction makes an empty batch.
     pub fn finish(self) -> Batch {
+        self.finish_with(0)
+    }
+
+    /// Like [`BatchBuilder::finish`], as part of its producer's transaction.
+    pub fn finish_transactional(self) -> Batch {
+        self.finish_with(layout::TRANSACTIONAL)
+    }
+
+    pub(super) fn finish_with(self, attributes: i16) -> Batch {
         assert!(!self.is_empty(), "a batch needs at least one record");
         let mut bytes = self.encode();
+        layout::ATTRIBUTES.set(&mut bytes, attributes);
         layout::seal(&mut bytes);
         Batch { bytes: bytes.into(), compression: Compression::None, has_all_keys: None }
     }

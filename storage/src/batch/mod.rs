@@ -3,6 +3,7 @@
 mod builder;
 mod compression;
 mod layout;
+mod marker;
 mod records;
 mod thin;
 
@@ -12,6 +13,7 @@ use bytes::{Bytes, BytesMut};
 
 pub use builder::{BatchBuilder, record_bytes_max};
 pub use compression::Compression;
+pub use marker::Verdict;
 pub use records::{Header, Record, Records};
 
 use crate::Offset;

@@ -18,6 +18,11 @@ impl Batch {
         Batch { bytes: bytes.into(), compression: Compression::None, has_all_keys: None }
     }
 
+    /// One that spans the same offsets, and has no records.
+    pub fn emptied(&self) -> Batch {
+        Batch::empty(self.base_offset(), self.offset_count().into(), self.leader_epoch(), self.max_timestamp())
+    }
+
     /// This batch with the records that `keeps` wants, in the same codec. `None` if that is none of them.
     pub(crate) fn thinned(&self, mut keeps: impl FnMut(&Record) -> bool) -> Result<Option<Batch>, BatchError> {
         let verdicts = self.records().map(|record| Ok(keeps(&record?))).collect::<Result<Vec<_>, BatchError>>()?;

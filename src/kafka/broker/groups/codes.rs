@@ -37,5 +37,6 @@ pub fn code_of(error: &GroupError) -> ErrorCode {
         GroupError::UnknownAssignor => ErrorCode::UNSUPPORTED_ASSIGNOR,
         GroupError::StaleEpoch => ErrorCode::STALE_MEMBER_EPOCH,
         GroupError::InvalidPattern(_) => ErrorCode::INVALID_REGULAR_EXPRESSION,
+        GroupError::Transaction(error) => Refusal::from(error.clone()).code,
     }
 }

@@ -6,6 +6,7 @@ mod codes;
 mod consumers;
 mod offsets;
 
+pub(super) use self::codes::code_of;
 use super::call::{Call, CallError, Reply};
 use super::refusal::require;
 use super::{Broker, Visit};
@@ -35,6 +36,7 @@ pub(super) async fn answer(broker: &Broker, call: Call, visit: &Visit) -> Result
             call.answer(|request| consumers::describe(coordinator, metadata, pass, request)).await
         }
         Api::OffsetCommit => call.answer(|request| offsets::commit(coordinator, pass, request)).await,
+        Api::TxnOffsetCommit => call.answer(|request| offsets::stage(coordinator, pass, request)).await,
         Api::OffsetFetch => call.answer(|request| offsets::fetch(coordinator, pass, request, version)).await,
         Api::OffsetDelete => call.answer(|request| offsets::delete(coordinator, pass, request)).await,
         Api::ListGroups => call.answer(|request| admin::list(coordinator, pass, request)).await,

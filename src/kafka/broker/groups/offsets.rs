@@ -1,4 +1,4 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete, translated to and from the coordinator's terms.
+//! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete, translated to and from the coordinator's terms.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -8,7 +8,9 @@ use futures::{StreamExt, stream};
 use super::codes::{code, code_of};
 use super::{caller, check_group};
 use crate::auth::{Operation, Pass, Resource};
-use crate::coordinator::{CommitRequest, Coordinator, GroupError, Outcomes, Position, TopicPartition};
+use crate::coordinator::{
+    CommitRequest, Committed, Coordinator, GroupError, Outcomes, Position, Producer, TopicPartition,
+};
 use crate::kafka::broker::refusal::require;
 use crate::kafka::messages::*;
 use crate::kafka::wire::ErrorCode;
@@ -18,10 +20,45 @@ use crate::manifest::Name;
 const GROUPS_AT_ONCE: usize = 64;
 
 pub async fn commit(coordinator: &Coordinator, pass: &Pass, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let admitted = check_group(pass, Operation::Read, &request.group_id);
-    let mut positions = Vec::new();
-    let mut topics = Vec::new();
-    for CommitTopic { name, partitions } in request.topics {
+    let (mut topics, positions) = admit(pass, check_group(pass, Operation::Read, &request.group_id), request.topics);
+    if !positions.is_empty() {
+        let caller = caller(request.group_id, request.generation_id, request.member_id, request.instance_id);
+        fill_in(&mut topics, &coordinator.commit(CommitRequest { caller, positions }).await);
+    }
+    OffsetCommitResponse { topics, ..Default::default() }
+}
+
+pub async fn stage(coordinator: &Coordinator, pass: &Pass, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
+    let TxnOffsetCommitRequest { transactional_id, group_id, producer_id, producer_epoch, .. } = request;
+    let admitted = require(pass, Operation::Write, Resource::TransactionalId(&transactional_id));
+    let admitted = admitted.map_err(ErrorCode::from).and_then(|()| check_group(pass, Operation::Read, &group_id));
+    let plain = |TxnCommitPartition { index, offset, leader_epoch, metadata }| CommitPartition {
+        index,
+        offset,
+        leader_epoch,
+        metadata,
+    };
+    let plain = |TxnCommitTopic { name, partitions }| CommitTopic {
+        name,
+        partitions: partitions.into_iter().map(plain).collect(),
+    };
+    let (mut topics, positions) = admit(pass, admitted, request.topics.into_iter().map(plain).collect());
+    if !positions.is_empty() {
+        let caller = caller(group_id, request.generation_id, request.member_id, request.instance_id);
+        let producer = Producer { id: producer_id, epoch: producer_epoch };
+        fill_in(&mut topics, &coordinator.stage(transactional_id, producer, CommitRequest { caller, positions }).await);
+    }
+    TxnOffsetCommitResponse { topics, ..Default::default() }
+}
+
+/// The response as far as rights decide it, and the positions that are left to the coordinator.
+fn admit(
+    pass: &Pass,
+    admitted: Result<(), ErrorCode>,
+    wanted: Vec<CommitTopic>,
+) -> (Vec<CommittedTopic>, Vec<(TopicPartition, Position)>) {
+    let (mut topics, mut positions) = (Vec::new(), Vec::new());
+    for CommitTopic { name, partitions } in wanted {
         let error = admitted.and_then(|()| check_topic(pass, Operation::Read, &name)).err().unwrap_or_default();
         let topic = bounded(&name);
         let mut committed = Vec::new();
@@ -35,12 +72,7 @@ pub async fn commit(coordinator: &Coordinator, pass: &Pass, request: OffsetCommi
         }
         topics.push(CommittedTopic { name, partitions: committed });
     }
-
-    if !positions.is_empty() {
-        let caller = caller(request.group_id, request.generation_id, request.member_id, request.instance_id);
-        fill_in(&mut topics, &coordinator.commit(CommitRequest { caller, positions }).await);
-    }
-    OffsetCommitResponse { topics, ..Default::default() }
+    (topics, positions)
 }
 
 pub async fn delete(coordinator: &Coordinator, pass: &Pass, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
@@ -73,15 +105,17 @@ pub async fn fetch(
     request: OffsetFetchRequest,
     version: i16,
 ) -> OffsetFetchResponse {
+    let stable = request.require_stable;
     if version < 8 {
         let only = OffsetFetchGroup { group_id: request.group_id, topics: request.topics, ..Default::default() };
-        let GroupPositions { topics, error, .. } = fetch_group(coordinator, pass, only, true).await;
+        let GroupPositions { topics, error, .. } = fetch_group(coordinator, pass, only, true, stable).await;
         return OffsetFetchResponse { topics, error, ..Default::default() };
     }
     // A group named many times would multiply its offsets in the response.
     let mut seen = HashSet::new();
     let fetches = Vec::from_iter(request.groups.into_iter().map(|group| (seen.insert(group.group_id.clone()), group)));
-    let fetches = stream::iter(fetches).map(|(is_first, group)| fetch_group(coordinator, pass, group, is_first));
+    let fetches =
+        stream::iter(fetches).map(|(is_first, group)| fetch_group(coordinator, pass, group, is_first, stable));
     let mut groups: Vec<GroupPositions> = fetches.buffered(GROUPS_AT_ONCE).collect().await;
     groups.iter_mut().filter(|group| group.error != ErrorCode::NONE).for_each(|group| group.topics.clear());
     OffsetFetchResponse { groups, ..Default::default() }
@@ -93,10 +127,12 @@ async fn fetch_group(
     pass: &Pass,
     request: OffsetFetchGroup,
     is_first: bool,
+    must_be_stable: bool,
 ) -> GroupPositions {
     let outcome = if is_first { committed(coordinator, pass, &request).await } else { Err(ErrorCode::INVALID_REQUEST) };
     let group_error = outcome.as_ref().err().copied();
-    let mut positions = outcome.unwrap_or_default();
+    let Committed { mut positions, mut unstable } = outcome.unwrap_or_default();
+    unstable.retain(|_| must_be_stable);
 
     // A set, because a partition named many times would multiply its metadata in the response.
     let mut wanted = BTreeMap::<String, BTreeSet<i32>>::new();
@@ -105,7 +141,8 @@ async fn fetch_group(
             topics.into_iter().for_each(|topic| wanted.entry(topic.name).or_default().extend(topic.partitions))
         }
         None => {
-            positions.keys().for_each(|key| wanted.entry(key.topic.clone()).or_default().extend([key.partition]));
+            let known = positions.keys().chain(&unstable);
+            known.for_each(|key| wanted.entry(key.topic.clone()).or_default().extend([key.partition]));
             wanted.retain(|name, _| check_topic(pass, Operation::Describe, name).is_ok());
         }
     }
@@ -114,7 +151,11 @@ async fn fetch_group(
         let refusal = group_error.or_else(|| check_topic(pass, Operation::Describe, &name).err());
         let (topic, error) = (bounded(&name), refusal.unwrap_or_default());
         let partitions = indexes.into_iter().map(|index| {
-            match positions.remove(&TopicPartition { topic: topic.to_owned(), partition: index }) {
+            let key = TopicPartition { topic: topic.to_owned(), partition: index };
+            match positions.remove(&key) {
+                _ if refusal.is_none() && unstable.contains(&key) => {
+                    PartitionPosition { index, error: ErrorCode::UNSTABLE_OFFSET_COMMIT, ..Default::default() }
+                }
                 Some(Position { offset, leader_epoch, metadata }) if refusal.is_none() => {
                     PartitionPosition { index, offset: offset.0, leader_epoch, metadata, error }
                 }
@@ -126,11 +167,7 @@ async fn fetch_group(
     GroupPositions { group_id: request.group_id, topics: topics.collect(), error: group_error.unwrap_or_default() }
 }
 
-async fn committed(
-    coordinator: &Coordinator,
-    pass: &Pass,
-    request: &OffsetFetchGroup,
-) -> Result<BTreeMap<TopicPartition, Position>, ErrorCode> {
+async fn committed(coordinator: &Coordinator, pass: &Pass, request: &OffsetFetchGroup) -> Result<Committed, ErrorCode> {
     check_group(pass, Operation::Describe, &request.group_id)?;
     if let Some(member) = request.member_id.clone().filter(|member| !member.is_empty()) {
         let caller = caller(request.group_id.clone(), request.member_epoch, member, None);

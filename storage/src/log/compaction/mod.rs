@@ -51,6 +51,7 @@ struct Sieve {
     surveyed: Offset,
     expired_below: Offset,
     first_tombstone: Option<Offset>,
+    is_aborted: Box<dyn Fn(&Batch) -> bool + Send>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +77,7 @@ impl Log {
             surveyed: clean_below,
             expired_below: rules.tombstones_expired_below.min(clean_below),
             first_tombstone: None,
+            is_aborted: Box::new(|_| false),
         };
         Ok(Some(Compaction {
             log: self.clone(),
@@ -90,6 +92,12 @@ impl Log {
 }
 
 impl Compaction {
+    /// Also removes the batches of aborted transactions, which supersede nothing. Call it before the first step.
+    pub fn without(mut self, is_aborted: impl Fn(&Batch) -> bool + Send + 'static) -> Compaction {
+        self.sieve.is_aborted = Box::new(is_aborted);
+        self
+    }
+
     /// After an error the round is over, and has left nothing behind.
     pub fn step(&mut self) -> Result<Step, LogError> {
         let log = self.log.clone();
@@ -191,7 +199,8 @@ impl Sieve {
     /// False once there is no room for more keys.
     fn survey(&mut self, entry: &Entry) -> Result<bool, LogError> {
         let Some(batch) = entry.batch.as_ref().filter(|_| entry.next_offset() > self.surveyed) else { return Ok(true) };
-        for record in batch.records() {
+        let counts = !batch.is_control() && !(self.is_aborted)(batch);
+        for record in counts.then(|| batch.records()).into_iter().flatten() {
             let record = record.map_err(|cause| LogError::Batch { offset: entry.base_offset, cause })?;
             if record.offset >= self.surveyed && record.key.is_some_and(|key| !self.keys.note(&key, record.offset)) {
                 self.surveyed = record.offset;
@@ -204,21 +213,28 @@ impl Sieve {
 
     /// What stays of the entry's batch.
     fn sift(&mut self, entry: &Entry) -> Result<Option<Batch>, LogError> {
-        let Some(batch) = &entry.batch else { return Ok(None) };
-        batch.thinned(|record| self.keeps(record)).map_err(|cause| LogError::Batch { offset: entry.base_offset, cause })
+        let offset = entry.base_offset;
+        match &entry.batch {
+            // A consumer that has read an aborted batch needs its marker, as one that has read a key needs its tombstone.
+            Some(marker) if marker.is_control() => Ok(self.keeps_tombstone(offset).then(|| marker.clone())),
+            Some(batch) if !(self.is_aborted)(batch) => {
+                batch.thinned(|record| self.keeps(record)).map_err(|cause| LogError::Batch { offset, cause })
+            }
+            _ => Ok(None),
+        }
     }
 
     /// A record without a key is from before its topic was compacted, and nothing supersedes it.
     fn keeps(&mut self, record: &Record) -> bool {
         let Some(key) = &record.key else { return true };
-        let is_tombstone = record.value.is_none();
-        if self.keys.supersedes(key, record.offset) || is_tombstone && record.offset < self.expired_below {
-            return false;
+        !self.keys.supersedes(key, record.offset) && (record.value.is_some() || self.keeps_tombstone(record.offset))
+    }
+
+    fn keeps_tombstone(&mut self, offset: Offset) -> bool {
+        if (self.expired_below..self.surveyed).contains(&offset) {
+            self.first_tombstone.get_or_insert(offset);
         }
-        if is_tombstone && record.offset < self.surveyed {
-            self.first_tombstone.get_or_insert(record.offset);
-        }
-        true
+        offset >= self.expired_below
     }
 }
 

@@ -1,0 +1,228 @@
+//! What any node asks the coordinator about transactions, wherever that is.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::offsets::Table;
+use super::transactions::Account;
+use super::{Coordinator, Producer, TransactionError, TransactionListing};
+use crate::cluster::catalog::PartitionId;
+use crate::cluster::peers::{Call, Lane};
+use crate::partition::{Serial, TransactionId};
+
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+/// A producer's connection waits meanwhile, and it tries again by itself.
+const VOUCH_PATIENCE: Duration = Duration::from_secs(1);
+/// Several elections long.
+const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
+
+type Answer<T> = Result<T, TransactionError>;
+
+trait Question: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
+    const NAME: &'static str;
+    type Answer: Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    /// On the coordinator.
+    fn answer(self, coordinator: &Coordinator) -> impl Future<Output = Answer<Self::Answer>> + Send;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Asked<Q>(Q);
+
+impl<Q: Question> Call for Asked<Q> {
+    const NAME: &'static str = Q::NAME;
+    const LANE: Lane = Lane::Data;
+    type Answer = Answer<Q::Answer>;
+}
+
+/// The coordinator's word that it will end this transaction in these partitions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Voucher {
+    pub serial: Serial,
+    pub partitions: HashSet<PartitionId>,
+}
+
+/// While this lasts, no transaction commits.
+pub struct Pause {
+    coordinator: Coordinator,
+    /// Until it has been ended.
+    token: Option<u64>,
+}
+
+impl Coordinator {
+    /// Which of `partitions` the producer has added to its open transaction. That may have ended by now.
+    pub async fn vouch(&self, id: &str, producer: Producer, partitions: HashSet<PartitionId>) -> Answer<Voucher> {
+        if self.is_unused().await {
+            return Err(TransactionError::UnknownProducer);
+        }
+        self.consult(Vouch { id: id.to_owned(), producer, partitions }, VOUCH_PATIENCE).await
+    }
+
+    pub async fn find_transactions(&self) -> Answer<TransactionListing> {
+        if self.is_unused().await {
+            Ok(TransactionListing::default())
+        } else {
+            self.consult(List, Duration::ZERO).await
+        }
+    }
+
+    /// Returns once every commit that was decided is in the coordinator's log, and no more will be.
+    pub async fn pause_commits(&self) -> Answer<Pause> {
+        let token = rand::random();
+        let pause = Pause { coordinator: self.clone(), token: Some(token) };
+        self.consult(BeginPause(token), PAUSE_PATIENCE).await.map(|()| pause)
+    }
+
+    /// Those of `open` that the coordinator will never end.
+    pub(super) async fn find_orphans(&self, open: HashSet<TransactionId>) -> Answer<HashSet<TransactionId>> {
+        if self.is_unused().await { Ok(open) } else { self.consult(FindOrphans(open), Duration::ZERO).await }
+    }
+
+    pub(super) fn take_questions(&self) {
+        self.take::<Vouch>();
+        self.take::<List>();
+        self.take::<BeginPause>();
+        self.take::<EndPause>();
+        self.take::<FindOrphans>();
+    }
+
+    fn take<Q: Question>(&self) {
+        let coordinator = self.clone();
+        self.metadata.peers().answer(move |_, Asked::<Q>(question)| {
+            let coordinator = coordinator.clone();
+            async move {
+                coordinator.take_seat().await?;
+                question.answer(&coordinator).await
+            }
+        });
+    }
+
+    async fn consult<Q: Question>(&self, question: Q, patience: Duration) -> Answer<Q::Answer> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let reason = match self.ask_leader(question.clone()).await {
+                Err(TransactionError::NotCoordinator) => "it is moving to another node".to_owned(),
+                Err(TransactionError::Unavailable(reason)) => reason,
+                answer => return answer,
+            };
+            if Instant::now() >= deadline {
+                return Err(TransactionError::Unavailable(reason));
+            }
+            sleep(RETRY_DELAY).await;
+        }
+    }
+
+    async fn ask_leader<Q: Question>(&self, question: Q) -> Answer<Q::Answer> {
+        let unavailable = TransactionError::Unavailable;
+        let leader = self.office.holder().ok_or_else(|| unavailable("this node can reach none".to_owned()))?;
+        let answer = timeout(ANSWER_PATIENCE, self.metadata.peers().call(leader, Asked(question))).await;
+        let answer = answer.map_err(|_| unavailable(format!("node {leader} does not answer")))?;
+        answer.map_err(|error| unavailable(error.to_string()))?
+    }
+}
+
+impl Pause {
+    /// Returns whether it has lasted. It does not outlive its coordinator's tenure, nor its lease.
+    pub async fn end(mut self) -> bool {
+        let Some(token) = self.token.take() else { return false };
+        self.coordinator.consult(EndPause(token), Duration::ZERO).await == Ok(true)
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        if let Some(token) = self.token {
+            let coordinator = self.coordinator.clone();
+            tokio::spawn(async move { coordinator.consult(EndPause(token), Duration::ZERO).await });
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Vouch {
+    id: String,
+    producer: Producer,
+    partitions: HashSet<PartitionId>,
+}
+
+impl Question for Vouch {
+    const NAME: &'static str = "coordinator.vouch";
+    type Answer = Voucher;
+
+    /// Only a refusal needs a majority's word. A partition refuses an outdated voucher itself, and is asked again.
+    async fn answer(self, coordinator: &Coordinator) -> Answer<Voucher> {
+        let (asked, incarnation) = (self.partitions.len(), coordinator.office.incarnation()?);
+        let look = move |table: &Table| {
+            let account = table.book.get(&self.id).ok_or(TransactionError::UnknownProducer)?;
+            let open = account.open_for(self.producer, incarnation)?;
+            let partitions = self.partitions.iter().copied().filter(|id| open.partitions.contains(id)).collect();
+            Ok(Voucher { serial: open.serial, partitions })
+        };
+        match coordinator.offsets.reserve().await?.glance(look.clone()).await? {
+            Ok(voucher) if voucher.partitions.len() == asked => Ok(voucher),
+            _ => coordinator.offsets.reserve().await?.read(look).await?,
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct List;
+
+impl Question for List {
+    const NAME: &'static str = "coordinator.list_transactions";
+    type Answer = TransactionListing;
+
+    async fn answer(self, coordinator: &Coordinator) -> Answer<TransactionListing> {
+        Ok(coordinator.offsets.reserve().await?.glance(|table| TransactionListing::of(&table.book)).await?)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct BeginPause(u64);
+
+impl Question for BeginPause {
+    const NAME: &'static str = "coordinator.begin_pause";
+    type Answer = ();
+
+    /// The read waits behind any round that began before the pause.
+    async fn answer(self, coordinator: &Coordinator) -> Answer<()> {
+        coordinator.sessions.with_pauses(|pauses, now| pauses.begin(self.0, now))?;
+        Ok(coordinator.offsets.reserve().await?.read(|_| ()).await?)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct EndPause(u64);
+
+impl Question for EndPause {
+    const NAME: &'static str = "coordinator.end_pause";
+    type Answer = bool;
+
+    /// The read shows that no other node has become the coordinator meanwhile.
+    async fn answer(self, coordinator: &Coordinator) -> Answer<bool> {
+        let (sitting, has_lasted) = coordinator.sessions.with_pauses(|pauses, _| pauses.end(self.0))?;
+        coordinator.offsets.reserve().await?.read(|_| ()).await?;
+        Ok(has_lasted && coordinator.sessions.with_pauses(|_, _| ())?.0 == sitting)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct FindOrphans(HashSet<TransactionId>);
+
+impl Question for FindOrphans {
+    const NAME: &'static str = "coordinator.find_orphans";
+    type Answer = HashSet<TransactionId>;
+
+    async fn answer(self, coordinator: &Coordinator) -> Answer<HashSet<TransactionId>> {
+        let unknown = move |table: &Table| {
+            let known = table.book.active().map(|(_, account)| account).filter_map(Account::transaction_id);
+            &self.0 - &known.collect()
+        };
+        Ok(coordinator.offsets.reserve().await?.read(unknown).await?)
+    }
+}
