@@ -12,6 +12,8 @@ mod error;
 mod metrics;
 mod pauses;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 pub use self::account::{Account, Action, Ending, Moment, Producer, Staged, Witness};
 pub use self::book::Book;

@@ -1,6 +1,6 @@
 //! Folders written by past releases hold exactly these bytes.
 
-use fatwood_storage::batch::ProducerStamp;
+use fatwood_storage::batch::{ProducerStamp, Verdict};
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -11,7 +11,7 @@ use crate::partition::fixture::stamped_batch;
 use crate::partition::replica::Replica;
 use crate::partition::sequencer::Sequenced;
 use crate::partition::state::{Command, Milestone, Rewind};
-use crate::partition::{Epoch, Incarnation, OffsetSet, Origin, Settled, Source};
+use crate::partition::{Epoch, Incarnation, OffsetSet, Origin, Serial, Settled, Source, TransactionId};
 
 /// In hex, with `P` for the pipeline's id and `T` for the topic's.
 fn spell(bytes: &[u8]) -> String {
@@ -63,4 +63,25 @@ fn stored_layouts_never_change() {
         replica.apply(&proposal).unwrap();
     }
     assert_eq!(spell(&replica.checkpoint()), format!("02 02 {producers} {inputs} {sinks} 01 02 07 02 01 02 0a"));
+}
+
+#[test]
+fn the_layouts_of_transactions_never_change() {
+    let (serial, id) = (Serial(2), TransactionId { producer: 4, serial: Serial(1) });
+    let entries = [
+        (Command::Transacted { time_ms: 6, serial: id.serial }, "0b 0c 02", Some(0)),
+        (Command::Ended { time_ms: 6, id, verdict: Verdict::Abort }, "0c 0c 08 02 00", Some(1)),
+        (Command::Transacted { time_ms: 6, serial }, "0b 0c 04", Some(2)),
+        (Command::Expired { start: Offset(1) }, "0d 02", None),
+    ];
+    let mut replica = Replica { committed: Default::default(), end: watch::Sender::new(Offset::ZERO) };
+    let batch = stamped_batch(ProducerStamp { id: 4, epoch: 3, base_sequence: 2 }, &["a"]);
+    for (command, stored, offset) in entries {
+        let proposal = Proposal::from(Sequenced { command, records: offset.map(|it| (Offset(it), batch.clone())) });
+        assert_eq!(spell(&proposal.command), stored);
+        replica.apply(&proposal).unwrap();
+    }
+    let (open, ended, aborted) = ("01 08 08 04 06 04 01 04", "01 08 02 00 00", "01 08 02 00 01 02");
+    let producers = "01 08 06 0c 04 06 04 01 04 06 00";
+    assert_eq!(spell(&replica.checkpoint()), format!("03 06 {producers} 00 00 00 00 02 00 {open} {ended} {aborted}"));
 }

@@ -3,6 +3,7 @@
 mod delivery;
 mod pipelines;
 mod producers;
+mod transactions;
 
 use std::collections::VecDeque;
 
