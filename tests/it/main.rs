@@ -25,5 +25,6 @@ mod references;
 mod service;
 mod starting;
 mod support;
+mod transactions;
 mod verify;
 mod web;

@@ -63,6 +63,10 @@ impl Codec {
 }
 
 pub fn timed(records: &[(i64, &str)]) -> Bytes {
+    encoded(records, |_| None)
+}
+
+fn encoded(records: &[(i64, &str)], key_of: fn(&str) -> Option<&str>) -> Bytes {
     let record = |(offset, &(timestamp, value)): (i32, &(i64, &str))| Record {
         transactional: false,
         control: false,
@@ -75,7 +79,7 @@ pub fn timed(records: &[(i64, &str)]) -> Bytes {
         // The encoder starts a new batch wherever sequences and offsets fall out of step.
         sequence: offset - 1,
         timestamp,
-        key: None,
+        key: key_of(value).map(|key| Bytes::copy_from_slice(key.as_bytes())),
         value: Some(Bytes::copy_from_slice(value.as_bytes())),
         headers: Default::default(),
     };
@@ -101,8 +105,19 @@ pub fn filled(bytes: usize) -> Bytes {
 }
 
 pub fn idempotent(id: i64, epoch: i16, sequence: i32, values: &[&str]) -> Bytes {
-    let stamp = [&id.to_be_bytes()[..], &epoch.to_be_bytes(), &sequence.to_be_bytes()].concat();
-    patched(&batch(values), PRODUCER_AT, &stamp)
+    stamped(&batch(values), id, epoch, sequence)
+}
+
+/// What comes before a `=` in a value is its key too.
+pub fn transactional(id: i64, epoch: i16, sequence: i32, values: &[&str]) -> Bytes {
+    let now = now_ms();
+    let records = Vec::from_iter(values.iter().map(|&value| (now, value)));
+    let plain = encoded(&records, |value| Some(value.split_once('=')?.0));
+    patched(&stamped(&plain, id, epoch, sequence), ATTRIBUTES_AT, &[0, 0x10])
+}
+
+fn stamped(batch: &[u8], id: i64, epoch: i16, sequence: i32) -> Bytes {
+    patched(batch, PRODUCER_AT, &[&id.to_be_bytes()[..], &epoch.to_be_bytes(), &sequence.to_be_bytes()].concat())
 }
 
 pub fn compressed(batch: &[u8], codec: Codec) -> Bytes {

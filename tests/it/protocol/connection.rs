@@ -1,7 +1,7 @@
 //! A blocking Kafka connection, and the requests that most tests need.
 
 use std::collections::HashMap;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::marker::PhantomData;
 use std::net::TcpStream;
 use std::ops::RangeInclusive;
@@ -37,10 +37,14 @@ pub struct Sent<R> {
 
 impl Connection {
     pub fn open(node: &Node) -> Connection {
-        let socket = TcpStream::connect(node.kafka()).unwrap();
-        socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Connection { socket, sent: 0 }
+        Connection::to(&node.kafka()).unwrap()
+    }
+
+    pub fn to(address: &str) -> io::Result<Connection> {
+        let socket = TcpStream::connect(address)?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        Ok(Connection { socket, sent: 0 })
     }
 
     pub fn send<R: Request>(&mut self, version: i16, request: &R) -> Sent<R> {

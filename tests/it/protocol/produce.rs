@@ -44,7 +44,7 @@ fn bad_batches_get_kafkas_error_codes_and_leave_nothing_behind() {
         ("cut short", good.slice(..good.len() - 1), 2),
         ("two batches", [good.clone(), good.clone()].concat().into(), 87),
         ("a wrong record count", patched(&good, RECORD_COUNT_AT, &i32::MAX.to_be_bytes()), 87),
-        ("transactional", patched(&idempotent(1, 0, 0, &["a"]), ATTRIBUTES_AT, &[0, 0x10]), 87),
+        ("transactional, with no transactional id", transactional(1, 0, 0, &["a"]), 87),
         ("control", patched(&good, ATTRIBUTES_AT, &[0, 0x20]), 87),
         ("not really gzip", patched(&good, ATTRIBUTES_AT, &[0, 1]), 87),
         ("an unknown codec", patched(&good, ATTRIBUTES_AT, &[0, 5]), 76),
@@ -71,18 +71,6 @@ fn requests_that_cannot_be_honoured_are_refused() {
     let zstd = produce_request("t", 0, compressed(&batch(&["a"]), Codec::Zstd));
     assert_eq!(produced(connection.call(6, &zstd)), Err(76));
     assert_eq!(produced(connection.call(BY_NAME, &request().with_acks(1))), Ok(0));
-}
-
-#[test]
-fn transactions_are_refused_at_every_door() {
-    let (_node, mut connection) = node_with_topic(1);
-    let id = Some(TransactionalId(text("txn")));
-    let found = connection.call(3, &FindCoordinatorRequest::default().with_key(text("txn")).with_key_type(1));
-    assert_eq!(found.error_code, 42);
-    assert!(found.error_message.unwrap().contains("transactions are not supported"));
-    assert_eq!(connection.call(4, &InitProducerIdRequest::default().with_transactional_id(id.clone())).error_code, 42);
-    let request = produce_request("t", 0, batch(&["a"])).with_transactional_id(id);
-    assert_eq!(produced(connection.call(BY_NAME, &request)), Err(42));
 }
 
 #[test]
