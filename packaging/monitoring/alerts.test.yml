@@ -85,6 +85,21 @@ tests:
         exp_samples:
           - {labels: '{alertname="FatwoodGroupFallingBehind", group="losing"}', value: 1}
 
+  - name: A transaction that stays active alerts though its coordinator moves, and a run of shorter ones does not
+    interval: 1m
+    input_series:
+      - {series: 'fatwood_transaction_oldest_seconds{job="stuck", instance="1"}', values: 0+60x16 0x4}
+      - {series: 'fatwood_transaction_oldest_seconds{job="stuck", instance="2"}', values: 0x16 1020+60x4}
+      - {series: 'fatwood_transaction_oldest_seconds{job="busy", instance="1"}', values: 0+60x9 0+60x10}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: []
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 17m
+        exp_samples:
+          - {labels: '{alertname="FatwoodTransactionStuck", job="stuck"}', value: 1}
+
   - name: A pipeline that has failed or hangs alerts, and one that is paused or idle does not
     interval: 1m
     input_series:

@@ -87,6 +87,15 @@ groups:
           summary: "The group {{ $labels.group }} is {{ $value | humanize }} records behind in {{ $labels.topic }}"
           description: Its lag keeps growing, and retention does not wait for it.
 
+      # The coordinator may move meanwhile, so the alert has no instance.
+      - alert: FatwoodTransactionStuck
+        expr: max by (job) (fatwood_transaction_oldest_seconds) > 15 * 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A transaction of {{ $labels.job }} has been active for {{ $value | humanizeDuration }}"
+          description: Pipelines and read_committed consumers wait behind it. The console names it and its partitions.
+
       # The range carries the last backup over a restart of the node that gave it.
       - alert: FatwoodBackupOld
         expr: time() - (max by (job) (max_over_time(fatwood_last_backup_timestamp_seconds[7d])) > 0) > 26 * 3600
