@@ -16,7 +16,7 @@ use crate::manifest::Name;
 pub struct Consume {
     topic: Name,
 
-    /// Stop at the topic's end, in place of waiting for more
+    /// Stop at the topic's end, or where an open transaction begins, in place of waiting for more
     #[arg(long)]
     exit: bool,
 

@@ -1,4 +1,4 @@
-//! Follows every partition of a topic.
+//! Follows the committed records of every partition of a topic.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -38,7 +38,7 @@ impl Tail {
         Ok(Tail { client, topic: topic.clone(), unread })
     }
 
-    /// Whether everything that the topic held at first has been read.
+    /// Whether everything that could be read at first has been.
     pub fn has_caught_up(&self) -> bool {
         self.unread.iter().all(Range::is_empty)
     }

@@ -3,6 +3,7 @@
 
 mod access;
 mod error;
+mod isolation;
 mod link;
 mod router;
 
@@ -17,6 +18,7 @@ use futures::future::try_join_all;
 pub use self::access::{Access, Login};
 pub use self::error::ClientError;
 use self::error::{check, only};
+pub use self::isolation::Isolation;
 use self::link::Link;
 use self::router::{Attempts, Place, Router};
 use super::messages::*;
@@ -32,6 +34,7 @@ const SHARED_FETCH_WAIT_MAX: Duration = Duration::from_millis(50);
 
 pub struct Client {
     router: Router,
+    isolation: Isolation,
     /// Taken while a batch is under way. One that fails leaves its sequence in doubt, so the next starts afresh.
     producer: Option<Producer>,
 }
@@ -51,7 +54,13 @@ impl Client {
     }
 
     pub async fn connect_with(address: &str, access: Access) -> Result<Client, ClientError> {
-        Ok(Client { router: Router::new(Link::open(address.to_owned(), access).await?), producer: None })
+        let router = Router::new(Link::open(address.to_owned(), access).await?);
+        Ok(Client { router, isolation: Isolation::default(), producer: None })
+    }
+
+    /// For [`Client::bounds`] and [`Client::fetch`].
+    pub fn set_isolation(&mut self, isolation: Isolation) {
+        self.isolation = isolation;
     }
 
     /// How many partitions the topic has. With `create`, a topic that does not exist is made.
@@ -83,19 +92,19 @@ impl Client {
         Ok(offset)
     }
 
-    /// The offsets that the partition holds.
+    /// The offsets of the partition that can be read.
     pub async fn bounds(&mut self, topic: &str, partition: u32) -> Result<Range<Offset>, ClientError> {
         let start = self.offset_at(topic, partition, EARLIEST_TIMESTAMP).await?;
         Ok(start..self.offset_at(topic, partition, LATEST_TIMESTAMP).await?)
     }
 
-    /// Reads each partition from its offset, waiting up to `wait` for any to have a record. A partition's first batch
+    /// Reads each partition from its offset, waiting up to `wait` for any to have a batch. A partition's first batch
     /// may begin before its offset.
     pub async fn fetch(&mut self, topic: &str, from: &[(u32, Offset)], wait: Duration) -> Result<Fetched, ClientError> {
         // The first round does not wait, so that a quiet leader does not slow the reading of a busy one.
-        let (started, mut left) = (Instant::now(), Duration::ZERO);
+        let (started, mut left, isolation) = (Instant::now(), Duration::ZERO, self.isolation);
         loop {
-            let fetched = self.retry(async |router| fetch_once(router, topic, from, left).await).await?;
+            let fetched = self.retry(async |router| fetch_once(router, topic, from, left, isolation).await).await?;
             left = wait.saturating_sub(started.elapsed());
             if left.is_zero() || from.is_empty() || fetched.iter().any(|(_, batches)| !batches.is_empty()) {
                 return Ok(fetched);
@@ -106,7 +115,8 @@ impl Client {
     async fn offset_at(&mut self, topic: &str, partition: u32, timestamp: i64) -> Result<Offset, ClientError> {
         let partitions = vec![ListOffsetsPartition { index: partition as i32, timestamp, ..Default::default() }];
         let topics = vec![ListOffsetsTopic { name: topic.to_owned(), partitions }];
-        let request = ListOffsetsRequest { topics, ..Default::default() };
+        let read_committed = self.isolation == Isolation::Committed;
+        let request = ListOffsetsRequest { topics, read_committed, ..Default::default() };
         let ask = async |router: &mut Router| {
             let listed = only(only(router.ask_leader(topic, partition, &request).await?.topics)?.partitions)?;
             check(topic, listed.error, None)?;
@@ -162,7 +172,9 @@ async fn fetch_once(
     topic: &str,
     from: &[(u32, Offset)],
     wait: Duration,
+    isolation: Isolation,
 ) -> Result<Fetched, ClientError> {
+    let read_committed = isolation == Isolation::Committed;
     let mut shares = BTreeMap::<Place, Vec<FetchPartition>>::new();
     for &(index, Offset(offset)) in from {
         let wanted =
@@ -176,19 +188,24 @@ async fn fetch_once(
             max_wait_ms: wait.as_millis() as i32,
             min_bytes: 1,
             max_bytes: FETCH_BYTES,
+            read_committed,
             topics: vec![FetchTopic { name: topic.to_owned(), partitions, ..Default::default() }],
             ..Default::default()
         };
         Some(async move { only(link.call(&request, wait).await?.topics) })
     });
-    let split = |FetchedPartition { index, error, records, .. }| {
+    let split = |FetchedPartition { index, error, aborted_transactions, records, .. }| {
         if error == ErrorCode::CORRUPT_MESSAGE
             && let Some(&(partition, offset)) = from.iter().find(|(partition, _)| *partition == index as u32)
         {
             return Err(ClientError::Damaged { topic: topic.to_owned(), partition, offset });
         }
         check(topic, error, None)?;
-        Ok((index as u32, Batch::split(records.into_bytes()).collect::<Result<_, _>>()?))
+        let mut batches = Batch::split(records.into_bytes()).collect::<Result<Vec<_>, _>>()?;
+        if read_committed {
+            isolation::sift(&mut batches, aborted_transactions.unwrap_or_default());
+        }
+        Ok((index as u32, batches))
     };
     try_join_all(calls).await?.into_iter().flat_map(|fetched| fetched.partitions).map(split).collect()
 }

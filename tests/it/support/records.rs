@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
-use fatwood::kafka::client::Client;
+use fatwood::kafka::client::{Client, Isolation};
 use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, BatchBuilder, Header};
 use serde_json::Value;
@@ -99,14 +99,13 @@ impl Connection {
         self.runtime.block_on(self.client.produce(topic, partition, batch.finish())).unwrap().0
     }
 
-    /// The offsets that each partition holds.
+    /// The offsets that each partition holds, with those of open transactions.
     #[track_caller]
     pub fn bounds(&mut self, topic: &str) -> Vec<Range<Offset>> {
-        let partitions = self.runtime.block_on(self.client.partitions(topic, false)).unwrap();
-        (0..partitions).map(|index| self.runtime.block_on(self.client.bounds(topic, index)).unwrap()).collect()
+        self.bounds_in(Isolation::Uncommitted, topic)
     }
 
-    /// How many records the topic holds.
+    /// How many offsets the topic holds. Without compaction and transactions, each is a record.
     #[track_caller]
     pub fn count(&mut self, topic: &str) -> usize {
         self.bounds(topic).iter().map(|bounds| (bounds.end - bounds.start) as usize).sum()
@@ -115,20 +114,10 @@ impl Connection {
     /// Every batch of the topic as it is stored, with its partition.
     #[track_caller]
     pub fn batches(&mut self, topic: &str) -> Vec<(u32, Batch)> {
-        let mut batches = Vec::new();
-        for (partition, mut unread) in (0..).zip(self.bounds(topic)) {
-            while !unread.is_empty() {
-                let from = [(partition, unread.start)];
-                let fetched = self.runtime.block_on(self.client.fetch(topic, &from, PATIENCE)).unwrap();
-                let fetched: Vec<Batch> = fetched.into_iter().flat_map(|(_, batches)| batches).collect();
-                unread.start = fetched.last().expect("a fetch below the end gave nothing").next_offset();
-                batches.extend(fetched.into_iter().map(|batch| (partition, batch)));
-            }
-        }
-        batches
+        self.batches_in(Isolation::Uncommitted, topic)
     }
 
-    /// Every record of the topic, by partition and then by offset.
+    /// Every committed record of the topic up to its open transactions, by partition and then by offset.
     #[track_caller]
     pub fn records(&mut self, topic: &str) -> Vec<Stored> {
         let unpack = |(partition, batch): (u32, Batch)| {
@@ -138,14 +127,37 @@ impl Connection {
                 message: Message { key: record.key, value: record.value, headers: record.headers },
             })
         };
-        self.batches(topic).into_iter().flat_map(unpack).collect()
+        self.batches_in(Isolation::Committed, topic).into_iter().flat_map(unpack).collect()
     }
 
-    /// Every record of the topic, once there are at least `count`.
+    /// The same, once there are at least `count`.
     #[track_caller]
     pub fn await_records(&mut self, topic: &str, count: usize) -> Vec<Stored> {
-        eventually(PATIENCE, &format!("{count} records in {topic:?}"), || (self.count(topic) >= count).then_some(()));
-        self.records(topic)
+        eventually(PATIENCE, &format!("{count} records in {topic:?}"), || {
+            (self.count(topic) >= count).then(|| self.records(topic)).filter(|records| records.len() >= count)
+        })
+    }
+
+    #[track_caller]
+    fn bounds_in(&mut self, isolation: Isolation, topic: &str) -> Vec<Range<Offset>> {
+        self.client.set_isolation(isolation);
+        let partitions = self.runtime.block_on(self.client.partitions(topic, false)).unwrap();
+        (0..partitions).map(|index| self.runtime.block_on(self.client.bounds(topic, index)).unwrap()).collect()
+    }
+
+    #[track_caller]
+    fn batches_in(&mut self, isolation: Isolation, topic: &str) -> Vec<(u32, Batch)> {
+        let mut batches = Vec::new();
+        for (partition, mut unread) in (0..).zip(self.bounds_in(isolation, topic)) {
+            while !unread.is_empty() {
+                let from = [(partition, unread.start)];
+                let fetched = self.runtime.block_on(self.client.fetch(topic, &from, PATIENCE)).unwrap();
+                let fetched: Vec<Batch> = fetched.into_iter().flat_map(|(_, batches)| batches).collect();
+                unread.start = fetched.last().expect("a fetch below the end gave nothing").next_offset();
+                batches.extend(fetched.into_iter().map(|batch| (partition, batch)));
+            }
+        }
+        batches
     }
 }
 
