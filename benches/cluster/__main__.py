@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benches.cluster import failover, growth, idle, restart, saturation, throughput
+from benches.cluster import failover, growth, idle, restart, saturation, throughput, transactions
 from benches.cluster.plan import Plan
 from benches.cluster.report import Report
 from benches.invocation import binary, positive
@@ -15,6 +15,7 @@ PARTS = {
     "idle": idle.run,
     "saturation": saturation.run,
     "throughput": throughput.run,
+    "transactions": transactions.run,
     "growth": growth.run,
 }
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
