@@ -10,6 +10,7 @@ mod group_offsets;
 mod groups;
 mod logs;
 mod produce;
+mod replicas;
 mod sasl;
 mod topics;
 mod transactions;
@@ -18,7 +19,7 @@ use std::ops::RangeInclusive;
 
 pub use self::{
     access::*, configs::*, consumers::*, discovery::*, fetch::*, group_admin::*, group_offsets::*, groups::*, logs::*,
-    produce::*, sasl::*, topics::*, transactions::*,
+    produce::*, replicas::*, sasl::*, topics::*, transactions::*,
 };
 use super::wire::{Version, Wire};
 
@@ -115,18 +116,21 @@ apis! {
     DeleteAcls = 31, 1..=3, flexible from 2, DeleteAclsRequest => DeleteAclsResponse;
     DescribeConfigs = 32, 1..=4, flexible from 4, DescribeConfigsRequest => DescribeConfigsResponse;
     AlterConfigs = 33, 0..=2, flexible from 2, AlterConfigsRequest => AlterConfigsResponse;
+    AlterReplicaLogDirs = 34, 1..=2, flexible from 2, AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse;
     DescribeLogDirs = 35, 1..=4, flexible from 2, DescribeLogDirsRequest => DescribeLogDirsResponse;
     SaslAuthenticate = 36, 0..=2, flexible from 2, SaslAuthenticateRequest => SaslAuthenticateResponse;
     CreatePartitions = 37, 0..=3, flexible from 2, CreatePartitionsRequest => CreatePartitionsResponse;
     DeleteGroups = 42, 0..=2, flexible from 2, DeleteGroupsRequest => DeleteGroupsResponse;
     ElectLeaders = 43, 0..=2, flexible from 2, ElectLeadersRequest => ElectLeadersResponse;
     IncrementalAlterConfigs = 44, 0..=1, flexible from 1, IncrementalAlterConfigsRequest => AlterConfigsResponse;
+    AlterPartitionReassignments = 45, 0..=0, flexible from 0, AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse;
     ListPartitionReassignments = 46, 0..=0, flexible from 0, ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse;
     OffsetDelete = 47, 0..=0, flexible from NEVER, OffsetDeleteRequest => OffsetDeleteResponse;
     DescribeClientQuotas = 48, 0..=1, flexible from 1, DescribeClientQuotasRequest => DescribeClientQuotasResponse;
     AlterClientQuotas = 49, 0..=1, flexible from 1, AlterClientQuotasRequest => AlterClientQuotasResponse;
     DescribeUserScramCredentials = 50, 0..=0, flexible from 0, DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse;
     AlterUserScramCredentials = 51, 0..=0, flexible from 0, AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse;
+    DescribeQuorum = 55, 0..=1, flexible from 0, DescribeQuorumRequest => DescribeQuorumResponse;
     DescribeCluster = 60, 0..=1, flexible from 0, DescribeClusterRequest => DescribeClusterResponse;
     DescribeProducers = 61, 0..=0, flexible from 0, DescribeProducersRequest => DescribeProducersResponse;
     DescribeTransactions = 65, 0..=0, flexible from 0, DescribeTransactionsRequest => DescribeTransactionsResponse;

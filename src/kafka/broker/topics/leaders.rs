@@ -86,7 +86,7 @@ pub fn list_moves(
     ListPartitionReassignmentsResponse { topics: topics.collect(), ..Default::default() }
 }
 
-fn locate(catalog: &Catalog, pass: &Pass, topic: &str, index: i32) -> Result<PartitionId, Refusal> {
+pub fn locate(catalog: &Catalog, pass: &Pass, topic: &str, index: i32) -> Result<PartitionId, Refusal> {
     require(pass, Operation::Describe, Resource::Topic(topic))?;
     partition_id(find(catalog, topic)?, index)
 }

@@ -6,6 +6,7 @@ mod describing;
 mod leaders;
 mod lifecycle;
 mod pages;
+mod replicas;
 mod table;
 
 pub(super) use self::pages::describe_page;
@@ -31,6 +32,9 @@ pub(super) async fn answer(broker: &Broker, call: Call, visit: &Visit) -> Result
         Api::IncrementalAlterConfigs => call.answer(|request| altering::edit(directory, pass, request)).await,
         Api::ElectLeaders => call.handle(|request| leaders::elect(directory, pass, address, request)),
         Api::ListPartitionReassignments => call.handle(|request| leaders::list_moves(directory, pass, request)),
+        Api::AlterPartitionReassignments => call.handle(|request| replicas::reassign(directory, pass, request)),
+        Api::AlterReplicaLogDirs => call.handle(|request| replicas::move_to_folder(directory, pass, request)),
+        Api::DescribeQuorum => call.handle(|request| replicas::describe_quorum(directory, pass, request)),
         _ => Err(CallError::UnknownApi(call.api.key())),
     }
 }
