@@ -16,6 +16,7 @@ const SNAPPY_EXPANSION_MAX: usize = 22;
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic and two version numbers.
 const XERIAL_HEADER_BYTES: usize = 16;
+const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -37,6 +38,18 @@ impl Compression {
             3 => Ok(Compression::Lz4),
             4 => Ok(Compression::Zstd),
             _ => Err(BatchError::UnsupportedCompression(id)),
+        }
+    }
+
+    /// Refuses what our decoders read but Java's do not. Stored, it would stop every such consumer at its offset.
+    pub(super) fn check_framing(self, input: &[u8]) -> Result<(), Violation> {
+        match self {
+            Compression::Lz4 => check_lz4_frame(input),
+            Compression::Snappy => match input.strip_prefix(XERIAL_MAGIC).map(|mut rest| rest.try_get_i32()) {
+                Some(Ok(..1)) => Err(Violation::Malformed("its snappy frame has a version below 1")),
+                _ => Ok(()),
+            },
+            Compression::None | Compression::Gzip | Compression::Zstd => Ok(()),
         }
     }
 
@@ -90,6 +103,28 @@ pub(super) fn decoder_error(error: io::Error) -> BatchError {
 
 fn buffered(decoder: impl Read + Send + 'static) -> Decoder {
     Box::new(BufReader::with_capacity(BUFFER_BYTES, decoder))
+}
+
+/// The decoder also reads the legacy format and linked blocks, and takes an empty block for the end mark.
+fn check_lz4_frame(input: &[u8]) -> Result<(), Violation> {
+    const INCOMPLETE: Violation = Violation::Malformed("its lz4 frame has no end mark");
+    const UNCOMPRESSED: u32 = 1 << 31;
+    let Some([flags, _block_size, rest @ ..]) = input.strip_prefix(LZ4_MAGIC) else {
+        return Err(Violation::Malformed("its records are not in the lz4 frame format"));
+    };
+    let [has_content_size, has_block_checksums, is_independent] = [3, 4, 5].map(|bit| flags & (1 << bit) != 0);
+    if !is_independent {
+        return Err(Violation::Malformed("its lz4 blocks are linked; Kafka clients read only independent ones"));
+    }
+    // The header ends with a checksum of one byte.
+    let mut rest = rest.get(8 * usize::from(has_content_size) + 1..).ok_or(INCOMPLETE)?;
+    loop {
+        let bytes = match rest.try_get_u32_le().map_err(|_| INCOMPLETE)? {
+            0 => return Ok(()),
+            size => (size & !UNCOMPRESSED) as usize + 4 * usize::from(has_block_checksums),
+        };
+        rest = rest.get(bytes..).ok_or(INCOMPLETE)?;
+    }
 }
 
 /// Exactly one complete LZ4 frame, whose blocks the format caps at 4 MiB. The decoder by itself would accept a missing

@@ -39,6 +39,7 @@ pub(super) struct Checked {
 
 /// Walks every record without keeping any.
 pub(super) fn check(batch: &Batch) -> Result<Checked, BatchError> {
+    batch.compression.check_framing(&batch.bytes[HEADER_BYTES..])?;
     match batch.compression {
         Compression::None => check_stream(batch, &batch.bytes[HEADER_BYTES..]),
         codec => check_stream(batch, codec.decoder(batch.bytes.slice(HEADER_BYTES..))?),

@@ -1,5 +1,7 @@
 //! Record batches: what is accepted, what is refused and why, and what it costs in memory.
 
+mod allocator;
+mod framing;
 mod memory;
 mod properties;
 mod wire;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use bytes::{BufMut, Bytes};
 use fatwood_storage::batch::{BatchBuilder, HEADER_BYTES};
-use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 
 pub const ATTRIBUTES_AT: usize = 21;
 pub const LAST_OFFSET_DELTA_AT: usize = 23;
@@ -19,7 +19,7 @@ pub enum Codec {
     RawSnappy,
     XerialSnappy,
     Lz4,
-    Lz4LinkedWithChecksums,
+    Lz4WithChecksums,
     Zstd,
 }
 
@@ -30,7 +30,7 @@ impl Codec {
         Codec::RawSnappy,
         Codec::XerialSnappy,
         Codec::Lz4,
-        Codec::Lz4LinkedWithChecksums,
+        Codec::Lz4WithChecksums,
         Codec::Zstd,
     ];
 
@@ -39,7 +39,7 @@ impl Codec {
             Codec::None => 0,
             Codec::Gzip => 1,
             Codec::RawSnappy | Codec::XerialSnappy => 2,
-            Codec::Lz4 | Codec::Lz4LinkedWithChecksums => 3,
+            Codec::Lz4 | Codec::Lz4WithChecksums => 3,
             Codec::Zstd => 4,
         }
     }
@@ -63,9 +63,10 @@ impl Codec {
                 out
             }
             Codec::Lz4 => lz4_frame(lz4, plain),
-            Codec::Lz4LinkedWithChecksums => {
-                lz4_frame(lz4.block_mode(BlockMode::Linked).block_checksums(true).content_checksum(true), plain)
-            }
+            Codec::Lz4WithChecksums => lz4_frame(
+                lz4.content_size(Some(plain.len() as u64)).block_checksums(true).content_checksum(true),
+                plain,
+            ),
             Codec::Zstd => zstd::encode_all(plain, 1).unwrap(),
         }
     }
@@ -81,7 +82,7 @@ impl Codec {
     }
 }
 
-fn lz4_frame(info: FrameInfo, plain: &[u8]) -> Vec<u8> {
+pub fn lz4_frame(info: FrameInfo, plain: &[u8]) -> Vec<u8> {
     let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
     encoder.write_all(plain).unwrap();
     encoder.finish().unwrap()
