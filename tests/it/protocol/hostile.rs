@@ -40,7 +40,7 @@ fn malformed_frames_close_their_connection_only() {
     let frames = [
         ("empty", vec![]),
         ("half a header", vec![0, 3, 0]),
-        ("an API that is not offered", request(ApiKey::AddPartitionsToTxn, 0, &[])),
+        ("an API that is not offered", request(ApiKey::WriteTxnMarkers, 0, &[])),
         ("a version that is too old", request(ApiKey::Fetch, 3, &[0; 20])),
         ("a version that is too new", request(ApiKey::Metadata, 99, &[0; 20])),
         ("no body", request(ApiKey::Produce, 3, &[])),
