@@ -31,11 +31,11 @@ pub trait Request: Wire {
     type Response: Wire;
 }
 
-#[cfg(test)]
+#[allow(dead_code, reason = "for tests and the fuzzer")]
 pub trait Visitor {
     type Output;
 
-    fn visit<R: Request + PartialEq + std::fmt::Debug>(self) -> Self::Output;
+    fn visit<R: Request + Default + PartialEq + std::fmt::Debug>(self) -> Self::Output;
 }
 
 macro_rules! apis {
@@ -69,7 +69,7 @@ macro_rules! apis {
             }
 
             /// Calls `visitor` with the type of this API's requests.
-            #[cfg(test)]
+            #[allow(dead_code, reason = "for tests and the fuzzer")]
             pub fn visit<V: Visitor>(self, visitor: V) -> V::Output {
                 match self {
                     $(Api::$api => visitor.visit::<$request>(),)*
