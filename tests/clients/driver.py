@@ -1,4 +1,4 @@
-"""One command line for every real Kafka client, so that each scenario in tests/it/clients.rs runs on all of them.
+"""One command line for every real Kafka client, so that each scenario in tests/it/clients/ runs on all of them.
 
     driver.py CLIENT BOOTSTRAP produce TOPIC CODEC   sends the JSON document {headers, records} on standard input
     driver.py CLIENT BOOTSTRAP stream TOPIC          sends numbered records until standard input ends, and counts them
@@ -10,14 +10,27 @@
     driver.py CLIENT BOOTSTRAP grow TOPIC PARTITIONS
     driver.py CLIENT BOOTSTRAP configure TOPIC       sets the configs in the JSON object on standard input
     driver.py CLIENT BOOTSTRAP configs TOPIC         prints those that are the topic's own
+    driver.py CLIENT BOOTSTRAP transact ID           takes the steps below as a producer with this transactional id
+    driver.py CLIENT BOOTSTRAP transactions TOPIC    prints each id's state, partitions and first offset in partition 0
+    driver.py CLIENT BOOTSTRAP fence ID
 
-Any error that the client reports ends the command with a status other than 0. Clients in other languages have the same
-commands, but for `stream`, in programs of their own: with_CLIENT/build makes target/clients/CLIENT.
+A step is a line of JSON. The producer prints "done" once it has its epoch and after each step, or {"failed": REASON}.
+
+    ["begin"], ["commit"], ["abort"]
+    ["send", TOPIC, PARTITION, VALUE]        waits until the record is acknowledged; its key is its value
+    ["shout", INPUT, GROUP, OUTPUT, COUNT]   joins the group, and sends its next records in upper case, and their offset
+
+ISOLATION_LEVEL sets that of `consume`. With SASL_MECHANISM, SASL_USER, SASL_PASSWORD and CA_FILE, aiokafka and the
+clients in other languages sign in over TLS.
+
+Any error that the client reports ends the command with a status other than 0. Each client has the commands that the
+tests give it. Those in other languages are programs of their own: with_CLIENT/build makes target/clients/CLIENT.
 """
 
 import importlib
 import itertools
 import json
+import os
 import sys
 import threading
 
@@ -43,7 +56,7 @@ def main() -> None:
             client.produce(topic, "none", 0, records, [])
             events.sent(next(numbers))
         case ["consume", topic, group]:
-            client.consume(topic, group, end_of_input())
+            client.consume(topic, group, os.getenv("ISOLATION_LEVEL", "read_committed"), end_of_input())
         case ["offsets", topic, group]:
             print(json.dumps(client.offsets(topic, group)))
         case ["topics"]:
@@ -58,8 +71,23 @@ def main() -> None:
             client.configure(topic, json.load(sys.stdin))
         case ["configs", topic]:
             print(json.dumps(client.configs(topic)))
+        case ["transact", transactional_id]:
+            take_steps(client.transactor(transactional_id))
+        case ["transactions", topic]:
+            print(json.dumps(client.transactions(topic)))
         case _:
             sys.exit(__doc__)
+
+
+def take_steps(transactor: object) -> None:
+    print(json.dumps("done"), flush=True)
+    for step, *operands in map(json.loads, sys.stdin):
+        try:
+            getattr(transactor, step)(*operands)
+            outcome = "done"
+        except Exception as error:
+            outcome = {"failed": repr(error)}
+        print(json.dumps(outcome), flush=True)
 
 
 def end_of_input() -> threading.Event:

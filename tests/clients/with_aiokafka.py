@@ -1,6 +1,8 @@
 """The driver's commands on aiokafka."""
 
 import asyncio
+import os
+import ssl
 from collections.abc import Awaitable, Callable, Iterable
 from threading import Event
 from typing import TypeVar
@@ -25,9 +27,55 @@ class AssignmentReporter(ConsumerRebalanceListener):
         events.assigned([])
 
 
+class Transactor:
+    def __init__(self, config: dict[str, object], transactional_id: str) -> None:
+        async def start() -> AIOKafkaProducer:
+            producer = AIOKafkaProducer(**config, transactional_id=transactional_id)
+            await producer.start()
+            return producer
+
+        self.config, self.run = config, asyncio.Runner().run
+        self.producer = self.run(start())
+
+    def begin(self) -> None:
+        self.run(self.producer.begin_transaction())
+
+    def commit(self) -> None:
+        self.run(self.producer.commit_transaction())
+
+    def abort(self) -> None:
+        self.run(self.producer.abort_transaction())
+
+    def send(self, topic: str, partition: int, value: str) -> None:
+        self.run(self.producer.send_and_wait(topic, value.encode(), value.encode(), partition))
+
+    def shout(self, source: str, group: str, sink: str, count: int) -> None:
+        settings = {"group_id": group, "auto_offset_reset": "earliest", "enable_auto_commit": False}
+        settings |= {"isolation_level": "read_committed", "session_timeout_ms": 45_000}
+
+        async def run() -> None:
+            async with AIOKafkaConsumer(source, **self.config, **settings) as consumer:
+                for _ in range(count):
+                    record = await consumer.getone()
+                    await self.producer.send_and_wait(sink, record.value.upper(), record.value.upper(), 0)
+                await self.producer.send_offsets_to_transaction({TopicPartition(source, 0): record.offset + 1}, group)
+
+        self.run(run())
+
+
 class Client:
     def __init__(self, bootstrap: str) -> None:
         self.config = {"bootstrap_servers": bootstrap, "request_timeout_ms": TIMEOUT_MS}
+        if mechanism := os.getenv("SASL_MECHANISM"):
+            trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            trust.load_verify_locations(os.environ["CA_FILE"])
+            self.config |= {
+                "security_protocol": "SASL_SSL",
+                "ssl_context": trust,
+                "sasl_mechanism": mechanism,
+                "sasl_plain_username": os.environ["SASL_USER"],
+                "sasl_plain_password": os.environ["SASL_PASSWORD"],
+            }
 
     def produce(
         self, topic: str, codec: str, linger_ms: int, records: Iterable[tuple[str, str]], headers: list[tuple[str, str]]
@@ -45,11 +93,12 @@ class Client:
 
         asyncio.run(run())
 
-    def consume(self, topic: str, group: str, stop: Event) -> None:
+    def consume(self, topic: str, group: str, isolation: str, stop: Event) -> None:
         async def run() -> None:
             consumer = AIOKafkaConsumer(
                 **self.config,
                 group_id=group,
+                isolation_level=isolation,
                 auto_offset_reset="earliest",
                 session_timeout_ms=45_000,
                 heartbeat_interval_ms=events.HEARTBEAT_MS,
@@ -95,6 +144,9 @@ class Client:
         [response] = self._ask(lambda admin: admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)]))
         [(*_, configs)] = response.resources
         return {name: value for name, value, _, source, *_ in configs if source == TOPIC_SOURCE}
+
+    def transactor(self, transactional_id: str) -> Transactor:
+        return Transactor(self.config, transactional_id)
 
     def _ask(self, question: Callable[[AIOKafkaAdminClient], Awaitable[Answer]]) -> Answer:
         async def run() -> Answer:

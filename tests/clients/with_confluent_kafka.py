@@ -1,6 +1,7 @@
 """The driver's commands on confluent-kafka."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from threading import Event
 
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
@@ -20,6 +21,30 @@ import events
 TIMEOUT_S = 60
 
 
+class Transactor:
+    def __init__(self, config: dict[str, str], transactional_id: str) -> None:
+        self.config = config
+        self.producer = producer = Producer(config | {"transactional.id": transactional_id})
+        self.begin, self.commit = producer.begin_transaction, producer.commit_transaction
+        self.abort = producer.abort_transaction
+        producer.init_transactions()
+
+    def send(self, topic: str, partition: int, value: str) -> None:
+        errors = []
+        self.producer.produce(topic, value, value, partition, on_delivery=lambda error, _: errors.append(error))
+        self.producer.flush(TIMEOUT_S)
+        assert errors == [None], errors
+
+    def shout(self, source: str, group: str, sink: str, count: int) -> None:
+        settings = {"group.id": group, "auto.offset.reset": "earliest", "enable.auto.commit": False}
+        with closing(Consumer(self.config | settings)) as consumer:
+            consumer.subscribe([source])
+            for message in consumer.consume(count, TIMEOUT_S):
+                self.send(sink, 0, message.value().decode().upper())
+            positions = consumer.position(consumer.assignment())
+            self.producer.send_offsets_to_transaction(positions, consumer.consumer_group_metadata())
+
+
 class Client:
     def __init__(self, bootstrap: str) -> None:
         self.config = {"bootstrap.servers": bootstrap}
@@ -37,9 +62,10 @@ class Client:
         producer.flush(TIMEOUT_S)
         assert errors == [None] * count, errors
 
-    def consume(self, topic: str, group: str, stop: Event) -> None:
+    def consume(self, topic: str, group: str, isolation: str, stop: Event) -> None:
         settings = {"group.id": group, "auto.offset.reset": "earliest", "heartbeat.interval.ms": events.HEARTBEAT_MS}
-        consumer = Consumer(self.config | settings | {"auto.commit.interval.ms": events.COMMIT_INTERVAL_MS})
+        settings |= {"auto.commit.interval.ms": events.COMMIT_INTERVAL_MS, "isolation.level": isolation}
+        consumer = Consumer(self.config | settings)
         consumer.subscribe([topic], on_assign=lambda _, owned: events.assigned(each.partition for each in owned))
         while not stop.is_set():
             if (message := consumer.poll(0.05)) is None:
@@ -82,3 +108,6 @@ class Client:
         admin, resource = AdminClient(self.config), ConfigResource(ResourceType.TOPIC, topic)
         entries = admin.describe_configs([resource])[resource].result().values()
         return {it.name: it.value for it in entries if ConfigSource(it.source) == ConfigSource.DYNAMIC_TOPIC_CONFIG}
+
+    def transactor(self, transactional_id: str) -> Transactor:
+        return Transactor(self.config, transactional_id)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from itertools import islice
 from threading import Event
 
 from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
+from kafka.structs import OffsetAndMetadata
 
 import events
 
@@ -18,6 +20,27 @@ class AssignmentReporter(ConsumerRebalanceListener):
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         events.assigned([])
+
+
+class Transactor:
+    def __init__(self, bootstrap: str, transactional_id: str) -> None:
+        self.bootstrap = bootstrap
+        self.producer = producer = KafkaProducer(bootstrap_servers=bootstrap, transactional_id=transactional_id)
+        self.begin, self.commit = producer.begin_transaction, producer.commit_transaction
+        self.abort = producer.abort_transaction
+        producer.init_transactions()
+
+    def send(self, topic: str, partition: int, value: str) -> None:
+        self.producer.send(topic, value.encode(), value.encode(), partition=partition).get(TIMEOUT_S)
+
+    def shout(self, source: str, group: str, sink: str, count: int) -> None:
+        settings = {"group_id": group, "auto_offset_reset": "earliest", "enable_auto_commit": False}
+        settings |= {"bootstrap_servers": self.bootstrap, "isolation_level": "read_committed"}
+        with closing(KafkaConsumer(source, **settings)) as consumer:
+            for record in islice(consumer, count):
+                self.send(sink, 0, record.value.decode().upper())
+            positions = {TopicPartition(source, 0): OffsetAndMetadata(record.offset + 1, "", -1)}
+            self.producer.send_offsets_to_transaction(positions, consumer.group_metadata())
 
 
 class Client:
@@ -40,10 +63,11 @@ class Client:
             for delivery in deliveries:
                 delivery.get(TIMEOUT_S)
 
-    def consume(self, topic: str, group: str, stop: Event) -> None:
+    def consume(self, topic: str, group: str, isolation: str, stop: Event) -> None:
         consumer = KafkaConsumer(
             bootstrap_servers=self.bootstrap,
             group_id=group,
+            isolation_level=isolation,
             auto_offset_reset="earliest",
             heartbeat_interval_ms=events.HEARTBEAT_MS,
             auto_commit_interval_ms=events.COMMIT_INTERVAL_MS,
@@ -87,6 +111,21 @@ class Client:
         with self._admin() as admin:
             modified = admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])["topic"][topic]
         return {name: config["value"] for name, config in modified.items()}
+
+    def transactor(self, transactional_id: str) -> Transactor:
+        return Transactor(self.bootstrap, transactional_id)
+
+    def transactions(self, topic: str) -> dict[str, object]:
+        partition = TopicPartition(topic, 0)
+        with self._admin() as admin:
+            ids = [each.transactional_id for listed in admin.list_transactions().values() for each in listed]
+            described = admin.describe_transactions(ids)
+            producers = admin.describe_producers([partition])[partition].active_producers
+        first_offsets = {each.producer_id: each.current_transaction_start_offset for each in producers}
+        return {
+            name: [it.state, sorted(each.partition for each in it.topic_partitions), first_offsets[it.producer_id]]
+            for name, it in described.items()
+        }
 
     def _admin(self) -> closing[KafkaAdminClient]:
         return closing(KafkaAdminClient(bootstrap_servers=self.bootstrap))

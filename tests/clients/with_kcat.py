@@ -26,9 +26,9 @@ class Client:
             kcat.stdin.writelines(f"{key}\t{value}\n" for key, value in records)
         assert kcat.returncode == 0, f"kcat ended with status {kcat.returncode}"
 
-    def consume(self, topic: str, group: str, stop: Event) -> None:
+    def consume(self, topic: str, group: str, isolation: str, stop: Event) -> None:
         flags = _properties("auto.offset.reset=earliest", f"heartbeat.interval.ms={events.HEARTBEAT_MS}")
-        flags += _properties(f"auto.commit.interval.ms={events.COMMIT_INTERVAL_MS}")
+        flags += _properties(f"auto.commit.interval.ms={events.COMMIT_INTERVAL_MS}", f"isolation.level={isolation}")
         command = [*self.kcat, "-J", "-u", *flags, "-G", group, topic]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8") as kcat:
             Thread(target=lambda: (stop.wait(), kcat.terminate()), daemon=True).start()

@@ -19,10 +19,15 @@ import org.apache.kafka.common.serialization.StringSerializer;
 public class Driver {
     static final ObjectMapper JSON = new ObjectMapper();
     static final PrintStream OUT = new PrintStream(System.out, true, UTF_8);
+    static final String GROUP_PROTOCOL = System.getenv().getOrDefault("GROUP_PROTOCOL", "classic");
 
     public static void main(String[] args) throws Exception {
         var config = new HashMap<String, Object>(Map.of("bootstrap.servers", args[0], "request.timeout.ms", 60_000));
+        if (System.getenv("SASL_MECHANISM") != null) {
+            signIn(config, System.getenv());
+        }
         switch (args[1]) {
+            case "transact" -> Transactor.takeSteps(config, args[2]);
             case "produce" -> produce(config, args[2], args[3]);
             case "consume" -> consume(config, args[2], args[3]);
             default -> {
@@ -31,6 +36,15 @@ public class Driver {
                 }
             }
         }
+    }
+
+    static void signIn(Map<String, Object> config, Map<String, String> env) {
+        String mechanism = env.get("SASL_MECHANISM");
+        String module = mechanism.equals("PLAIN") ? "plain.PlainLoginModule" : "scram.ScramLoginModule";
+        String login = "org.apache.kafka.common.security.%s required username=\"%s\" password=\"%s\";";
+        config.putAll(Map.of("security.protocol", "SASL_SSL", "sasl.mechanism", mechanism));
+        config.putAll(Map.of("ssl.truststore.type", "PEM", "ssl.truststore.location", env.get("CA_FILE")));
+        config.put("sasl.jaas.config", login.formatted(module, env.get("SASL_USER"), env.get("SASL_PASSWORD")));
     }
 
     static void produce(Map<String, Object> config, String topic, String codec) throws Exception {
@@ -52,10 +66,10 @@ public class Driver {
     }
 
     static void consume(Map<String, Object> config, String topic, String group) throws Exception {
-        String protocol = System.getenv().getOrDefault("GROUP_PROTOCOL", "classic");
-        config.putAll(Map.of("group.id", group, "group.protocol", protocol, "auto.offset.reset", "earliest"));
+        config.putAll(Map.of("group.id", group, "group.protocol", GROUP_PROTOCOL, "auto.offset.reset", "earliest"));
         config.put("fetch.max.wait.ms", 100);
-        if (protocol.equals("classic")) {
+        config.put("isolation.level", System.getenv().getOrDefault("ISOLATION_LEVEL", "read_committed"));
+        if (GROUP_PROTOCOL.equals("classic")) {
             config.put("heartbeat.interval.ms", 200);
         }
         var endOfInput = new FutureTask<>(System.in::readAllBytes);
@@ -127,8 +141,24 @@ public class Driver {
                 }
                 emit(answer);
             }
+            case "transactions" -> emit(transactions(admin, new TopicPartition(topic, 0)));
+            case "fence" -> admin.fenceProducers(List.of(operands[0])).all().get();
             default -> throw new IllegalArgumentException("no command " + command);
         }
+    }
+
+    static Map<String, Object> transactions(Admin admin, TopicPartition partition) throws Exception {
+        var firstOffsets = new HashMap<Long, Long>();
+        for (var it : admin.describeProducers(List.of(partition)).partitionResult(partition).get().activeProducers()) {
+            firstOffsets.put(it.producerId(), it.currentTransactionStartOffset().orElse(-1));
+        }
+        var ids = admin.listTransactions().all().get().stream().map(TransactionListing::transactionalId).toList();
+        var answer = new TreeMap<String, Object>();
+        admin.describeTransactions(ids).all().get().forEach((id, it) -> {
+            var partitions = it.topicPartitions().stream().map(TopicPartition::partition).sorted().toList();
+            answer.put(id, List.of(it.state().toString(), partitions, firstOffsets.get(it.producerId())));
+        });
+        return answer;
     }
 
     static void emit(Object value) throws Exception {

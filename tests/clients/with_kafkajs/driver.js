@@ -1,6 +1,8 @@
 #!/usr/bin/env node
 // The commands of ../driver.py on KafkaJS, which has no codec but gzip.
 
+import { readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
 import { json, text } from "node:stream/consumers";
 import kafkajs from "kafkajs";
 
@@ -8,7 +10,14 @@ const { CompressionTypes, ConfigResourceTypes, ConfigSource, Kafka, Partitioners
 const TIMEOUT_MS = 120_000;
 
 const [bootstrap, command, ...operands] = process.argv.slice(2);
+const { CA_FILE, ISOLATION_LEVEL, SASL_MECHANISM, SASL_PASSWORD, SASL_USER } = process.env;
+const login = SASL_MECHANISM && {
+  ssl: { ca: readFileSync(CA_FILE) },
+  sasl: { mechanism: SASL_MECHANISM, username: SASL_USER, password: SASL_PASSWORD },
+  authenticationTimeout: TIMEOUT_MS,
+};
 const kafka = new Kafka({
+  ...login,
   brokers: bootstrap.split(","),
   connectionTimeout: TIMEOUT_MS,
   requestTimeout: TIMEOUT_MS,
@@ -38,8 +47,9 @@ async function produce(topic, codec) {
 }
 
 async function consume(topic, groupId) {
+  const readUncommitted = ISOLATION_LEVEL === "read_uncommitted";
   // It sends heartbeats only between fetches.
-  const consumer = kafka.consumer({ groupId, heartbeatInterval: 200, maxWaitTimeInMs: 100 });
+  const consumer = kafka.consumer({ groupId, readUncommitted, heartbeatInterval: 200, maxWaitTimeInMs: 100 });
   consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {
     print({ assigned: [...(payload.memberAssignment[topic] ?? [])].sort((a, b) => a - b) });
   });
@@ -55,6 +65,53 @@ async function consume(topic, groupId) {
     await consumer.run({ eachMessage, autoCommit: false });
     await text(process.stdin);
   });
+}
+
+async function transact(transactionalId) {
+  const producer = kafka.producer({ transactionalId, createPartitioner: Partitioners.DefaultPartitioner });
+  let transaction;
+  const steps = {
+    async begin() {
+      transaction = await producer.transaction();
+    },
+    commit: () => transaction.commit(),
+    abort: () => transaction.abort(),
+    send: (topic, partition, value) => transaction.send({ topic, messages: [{ partition, key: value, value }] }),
+    async shout(topic, groupId, sink, count) {
+      const messages = await firstMessages(topic, groupId, count);
+      for (const { value } of messages) await steps.send(sink, 0, `${value}`.toUpperCase());
+      const partitions = [{ partition: 0, offset: `${Number(messages.at(-1).offset) + 1}` }];
+      await transaction.sendOffsets({ consumerGroupId: groupId, topics: [{ topic, partitions }] });
+    },
+  };
+  await connected(producer, async () => {
+    // It asks for its epoch only with its first transaction.
+    await steps.begin();
+    await steps.abort();
+    print("done");
+    for await (const line of createInterface({ input: process.stdin })) {
+      const [step, ...operands] = JSON.parse(line);
+      try {
+        await steps[step](...operands);
+        print("done");
+      } catch (error) {
+        print({ failed: `${error}` });
+      }
+    }
+  });
+}
+
+async function firstMessages(topic, groupId, count) {
+  const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 100 });
+  const messages = [];
+  await connected(consumer, async () => {
+    await consumer.subscribe({ topics: [topic], fromBeginning: true });
+    await new Promise((enough, fail) => {
+      const eachMessage = async ({ message }) => messages.push(message) === count && enough();
+      consumer.run({ eachMessage, autoCommit: false }).catch(fail);
+    });
+  });
+  return messages.slice(0, count);
 }
 
 const administration = {
@@ -84,4 +141,4 @@ const administration = {
 };
 
 const administer = (...operands) => connected(kafka.admin(), (admin) => administration[command](admin, ...operands));
-await ({ produce, consume }[command] ?? administer)(...operands);
+await ({ produce, consume, transact }[command] ?? administer)(...operands);

@@ -23,6 +23,9 @@ func main() {
 	config.Version = sarama.V2_1_0_0
 	config.Net.ReadTimeout = timeout
 	config.Metadata.Retry.Max = 100
+	if os.Getenv("SASL_MECHANISM") != "" {
+		signIn(config)
+	}
 	switch command {
 	case "produce":
 		produce(brokers, config, operands[0], operands[1])
@@ -65,6 +68,9 @@ func produce(brokers []string, config *sarama.Config, topic, codec string) {
 
 func consume(brokers []string, config *sarama.Config, topic, groupID string) {
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	if os.Getenv("ISOLATION_LEVEL") != "read_uncommitted" {
+		config.Consumer.IsolationLevel = sarama.ReadCommitted
+	}
 	// Without a retention, it commits in a version that Kafka 4 has dropped too.
 	config.Consumer.Offsets.Retention = 7 * 24 * time.Hour
 	config.Consumer.Group.Session.Timeout = 45 * time.Second
