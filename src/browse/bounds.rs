@@ -16,6 +16,9 @@ use crate::partition::{Partition, Partitions};
 pub struct Bounds {
     pub start: Offset,
     pub end: Offset,
+    /// Where its oldest open transaction begins, if it has any.
+    #[serde(default)]
+    pub held_from: Option<Offset>,
     /// Of the pipelines that have begun to read it.
     pub watermarks: BTreeMap<PipelineId, Offset>,
 }
@@ -51,6 +54,8 @@ impl Bounds {
     fn of(partition: &Partition) -> Bounds {
         let watermark = |pipeline| Some((pipeline, partition.progress(pipeline)?.watermark));
         let watermarks = partition.pipelines().into_iter().filter_map(watermark).collect();
-        Bounds { watermarks, start: partition.start_offset(), end: partition.end_offset() }
+        let first_open = partition.open_transactions().into_iter().map(|open| open.first).min();
+        let (start, end) = (partition.start_offset(), partition.end_offset());
+        Bounds { watermarks, start, end, held_from: first_open.map(|first| first.max(start).min(end)) }
     }
 }

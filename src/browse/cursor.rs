@@ -31,7 +31,7 @@ pub struct Page {
     /// `None` if no record is older.
     pub older: Option<Cursor>,
     pub newer: Cursor,
-    /// How many offsets follow `newer`. Compaction may have left fewer records.
+    /// How many offsets follow `newer`. With compaction or transactions, there may be fewer records.
     pub behind: i64,
     pub unread: Vec<Unread>,
 }
@@ -92,7 +92,7 @@ impl Line {
                 exhausted.insert(footing.partition);
             }
             if let Place::At(offset) = *newer.place(footing.partition) {
-                behind += footing.held.end - offset.max(footing.held.start);
+                behind += (footing.held.end - offset.max(footing.held.start)).max(0);
             }
         }
         let has_older = older.places().any(|(id, at)| at != Place::At(Offset::ZERO) && !exhausted.contains(&id.index));

@@ -21,6 +21,8 @@ pub enum BrowseError {
     NoPartition { topic: Name, index: u32, count: u32 },
     #[error("no record at offset {offset}: {}", absence(*offset, held))]
     NoRecord { offset: Offset, held: Range<Offset> },
+    #[error("offset {offset} cannot be read yet: an open transaction holds the partition back from offset {from}")]
+    HeldBack { offset: Offset, from: Offset },
     #[error("the cursor is not for this topic {0:?}, which may have been deleted and made again; ask without one")]
     ForeignCursor(Name),
     #[error("the cursor is for partition {0} alone; ask without one")]
@@ -43,7 +45,7 @@ pub enum BrowseError {
 
 fn absence(offset: Offset, held: &Range<Offset>) -> String {
     if held.contains(&offset) {
-        return "compaction has removed it".to_owned();
+        return "compaction has removed it, its transaction was aborted, or it is a transaction's marker".to_owned();
     }
     format!("the partition starts at {} and ends before {}", held.start, held.end)
 }

@@ -19,7 +19,7 @@ const LOOK_PAUSE: Duration = Duration::from_millis(25);
 /// Between looks at what cannot be watched.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// Ends when any of the partitions has a record at its offset, or is no longer led here.
+/// Ends when any of the partitions can be read at its offset, or is no longer led here.
 #[derive(Serialize, Deserialize)]
 pub(super) struct AwaitGrowth {
     ends: Vec<(PartitionId, Offset)>,
@@ -78,9 +78,8 @@ impl Errand for AwaitGrowth {
     async fn run(self, partitions: &Partitions) {
         let watch = async |(id, known): (PartitionId, Offset)| {
             let Ok(tenure) = partitions.tenure(id) else { return };
-            let mut end = tenure.partition.watch_end();
             tokio::select! {
-                _ = end.wait_for(|&end| end > known) => {}
+                _ = tenure.partition.await_stable(known) => {}
                 () = tenure.ended() => {}
             }
         };

@@ -2,6 +2,8 @@
 //!
 //! Any node can be asked. It sends an `errand` to each node that leads some of the partitions, where records are read
 //! and cut to size, and merges what comes back. It keeps nothing between requests: a [`Cursor`] or a [`Ticket`] does.
+//!
+//! Only committed records are read: a partition ends at its stable offset, and markers and aborted batches are empty.
 
 mod bounds;
 mod cursor;

@@ -79,6 +79,9 @@ pub(super) struct Sought {
     next: Place,
     found: Option<(Fate, Shown)>,
     unread: Option<Unread>,
+    /// Whether the search has stopped at an open transaction, with more beyond it.
+    #[serde(default)]
+    is_held_back: bool,
 }
 
 impl Ticket {
@@ -160,6 +163,9 @@ impl Browser {
                 (verdict.outcome, verdict.record, verdict.topic) = (fate, Some(record), topic);
             } else if let (None, Place::At(end)) = (&sought.unread, sought.next) {
                 vigil.ends.push((*sink, end));
+                let reason = "an open transaction holds them back, and the outcome may be among them";
+                let unread = sought.is_held_back.then(|| Unread::for_now(sink.index, reason));
+                verdict.unread.extend(unread.map(|unread| UnreadSink { topic, unread }));
             } else {
                 vigil.is_partial = true;
                 verdict.unread.extend(sought.unread.map(|unread| UnreadSink { topic, unread }));
@@ -170,7 +176,7 @@ impl Browser {
 
 impl Sought {
     fn failed(sink: PartitionId, next: Place, reason: impl ToString) -> Sought {
-        Sought { next, found: None, unread: Some(Unread::for_now(sink.index, reason)) }
+        Sought { next, found: None, unread: Some(Unread::for_now(sink.index, reason)), is_held_back: false }
     }
 }
 
@@ -197,7 +203,8 @@ impl Errand for Seek {
             }
             next = if found.is_some() { next } else { visit.offsets.end };
         }
-        Sought { next: Place::At(next), found, unread }
+        let is_held_back = next < sink.end_offset() && sink.stable_offset() <= next;
+        Sought { next: Place::At(next), found, unread, is_held_back }
     }
 }
 

@@ -134,6 +134,6 @@ pub(super) async fn stand(
 ) -> Result<(Partition, Footing), PartitionError> {
     let partition = partitions.tenure(id)?.partition;
     let at = place.find_in(&partition).await?;
-    let held = partition.start_offset()..partition.end_offset();
+    let held = partition.start_offset()..partition.stable_offset();
     Ok((partition, Footing { partition: id.index, at, held }))
 }

@@ -37,7 +37,7 @@ pub enum Step {
         offsets: Range<Offset>,
         reason: String,
     },
-    /// Offsets at an end of a partition whose records compaction has removed. It takes no place on a page.
+    /// Offsets without records, where a page's part of a partition ends. It takes no place on a page.
     Hole {
         partition: u32,
         offsets: Range<Offset>,

@@ -28,6 +28,7 @@ pub struct Footing {
     pub partition: u32,
     /// The cursor's place.
     pub at: Offset,
+    /// Up to the stable offset.
     pub held: Range<Offset>,
 }
 
@@ -35,8 +36,14 @@ pub struct Sweep {
     direction: Direction,
     limit: usize,
     /// What is left of each partition, by the rank of its last step. Those that have had none come first.
-    fronts: BTreeMap<(Option<Rank>, u32), Range<Offset>>,
+    fronts: BTreeMap<(Option<Rank>, u32), Front>,
     pub findings: Findings,
+}
+
+struct Front {
+    left: Range<Offset>,
+    /// The last batch that was read, if it had no records and so made no step.
+    hole: Option<Range<Offset>>,
 }
 
 /// A read that the sweep asks for.
@@ -46,6 +53,7 @@ pub struct Stride {
     previous: Option<Rank>,
     /// Never empty.
     left: Range<Offset>,
+    hole: Option<Range<Offset>>,
     direction: Direction,
     limit: usize,
 }
@@ -73,35 +81,33 @@ impl Sweep {
             Direction::Newer => footing.at..footing.held.end,
         };
         if !left.is_empty() {
-            self.fronts.insert((None, footing.partition), left);
+            self.fronts.insert((None, footing.partition), Front { left, hole: None });
         }
         self.findings.footings.push(footing);
     }
 
     /// A partition whose stride is not given back is read no further.
     pub fn poll_stride(&mut self) -> Option<Stride> {
-        let ((previous, partition), left) = self.fronts.pop_first()?;
+        let ((previous, partition), Front { left, hole }) = self.fronts.pop_first()?;
         let is_wanted = previous.is_none_or(|rank| self.findings.sheaf.takes_any_after(rank));
-        is_wanted.then_some(Stride { partition, previous, left, direction: self.direction, limit: self.limit })
+        is_wanted.then_some(Stride { partition, previous, left, hole, direction: self.direction, limit: self.limit })
     }
 
     pub fn handle_visit(&mut self, stride: Stride, visit: Visit<Vec<Shown>>) {
         let Stride { partition, mut previous, mut left, direction, .. } = stride;
+        let offsets = visit.offsets.start.max(left.start)..visit.offsets.end.min(left.end);
         let steps = match visit.found {
             Ok(records) if records.is_empty() => {
-                let beyond = direction.beyond(&visit.offsets);
+                let beyond = direction.beyond(&offsets);
                 let rest = if direction == Direction::Older { left.start..beyond } else { beyond..left.end };
                 if !rest.is_empty() {
-                    self.fronts.insert((previous, partition), rest);
+                    self.fronts.insert((previous, partition), Front { left: rest, hole: Some(offsets) });
                     return;
                 }
                 vec![Step::Hole { partition, offsets: left.clone() }]
             }
             Ok(records) => records.into_iter().map(Step::Record).collect(),
-            Err(reason) => {
-                let offsets = visit.offsets.start.max(left.start)..visit.offsets.end.min(left.end);
-                vec![Step::Gap { partition, offsets, reason }]
-            }
+            Err(reason) => vec![Step::Gap { partition, offsets, reason }],
         };
         for step in steps {
             let (rank, beyond) = (direction.rank(&step, previous), direction.beyond(&step.span().1));
@@ -110,19 +116,26 @@ impl Sweep {
             self.findings.sheaf.offer(rank, step);
         }
         if !left.is_empty() {
-            self.fronts.insert((previous, partition), left);
+            self.fronts.insert((previous, partition), Front { left, hole: None });
         }
     }
 
     /// Leaves `stride` to a later page. This one then ends where that partition's part of it does.
     pub fn put_off(&mut self, stride: Stride) {
-        match stride.previous {
-            Some(rank) => self.findings.sheaf.close_after(rank),
-            None => {
-                let reason = "the other partitions took all the time; ask for this one alone";
-                self.findings.unread.push(Unread::for_now(stride.partition, reason));
-            }
-        }
+        let Stride { partition, previous, hole, direction, .. } = stride;
+        // The cursor moves over what was found empty, or a stretch too long for one page could never be passed.
+        let passed = hole.map(|offsets| {
+            let step = Step::Hole { partition, offsets };
+            let rank = direction.rank(&step, previous);
+            self.findings.sheaf.offer(rank, step);
+            rank
+        });
+        let reason = match (previous, passed) {
+            (Some(rank), _) => return self.findings.sheaf.close_after(passed.unwrap_or(rank)),
+            (None, Some(_)) => "it has a long stretch of aborted or compacted records; the next page goes on with it",
+            (None, None) => "the other partitions took all the time; ask for this one alone",
+        };
+        self.findings.unread.push(Unread::for_now(partition, reason));
     }
 }
 

@@ -18,7 +18,7 @@ static VISITORS: Semaphore = Semaphore::const_new(2);
 pub enum Place {
     /// Just before the record with this offset.
     At(Offset),
-    /// The same, brought within what the partition holds.
+    /// The same, brought within what can be read.
     Near(Offset),
     /// Before the first record of this time or later. It stands in for an end that could not be asked for.
     Time(i64),
@@ -35,16 +35,16 @@ pub struct Visit<T> {
 
 impl Place {
     pub async fn find_in(self, partition: &Partition) -> Result<Offset, PartitionError> {
-        let (start, end) = (partition.start_offset(), partition.end_offset());
+        let (start, stable, end) = (partition.start_offset(), partition.stable_offset(), partition.end_offset());
         match self {
             Place::At(offset) if (Offset::ZERO..=end).contains(&offset) => Ok(offset),
             Place::At(offset) => Err(PartitionError::OffsetOutOfRange { offset, start, end }),
-            Place::Near(offset) => Ok(offset.max(start).min(end)),
+            Place::Near(offset) => Ok(offset.max(start).min(stable)),
             Place::Time(time) => {
                 let _turn = VISITORS.acquire().await;
-                Ok(partition.find_time(time).await?.map_or(end, |(offset, _)| offset))
+                Ok(partition.find_time(time).await?.map_or(stable, |(offset, _)| offset.min(stable)))
             }
-            Place::End => Ok(end),
+            Place::End => Ok(stable),
         }
     }
 }
@@ -59,7 +59,7 @@ pub async fn visit<T: Send + 'static>(
     // A task of its own, because the disk's work goes on when a caller leaves, and must keep the turn until it ends.
     let visiting = tokio::spawn(async move {
         let _turn = turn;
-        let batch = match partition.read(offset, 1).await {
+        let batch = match partition.read_committed(offset, 1).await {
             Ok(batches) => batches.into_iter().next().ok_or(PartitionError::Closed)?,
             Err(error) => return loss(offset, error),
         };

@@ -8,9 +8,8 @@ use fatwood_storage::batch::{Batch, BatchError};
 use serde::{Deserialize, Serialize};
 
 use super::errand::Errand;
-use super::page::stand;
 use super::shown::Cut;
-use super::visit::{Place, visit};
+use super::visit::visit;
 use super::{BrowseError, Browser, Shown, partition_in};
 use crate::cluster::catalog::PartitionId;
 use crate::partition::{PartitionError, Partitions};
@@ -30,6 +29,8 @@ pub(super) enum Fetched {
     Outside(Range<Offset>),
     Lost(String),
     Offline(String),
+    /// By a transaction that is open from this offset.
+    HeldBack(Offset),
 }
 
 /// A record that is still in its batch.
@@ -46,6 +47,7 @@ impl Browser {
         match fetched.unwrap_or_else(|error| Fetched::Offline(error.to_string())) {
             Fetched::Batch { bytes } => Ok(Packed { place: Fetch { partition, offset }, batch: bytes }),
             Fetched::Outside(held) => Err(BrowseError::NoRecord { offset, held }),
+            Fetched::HeldBack(from) => Err(BrowseError::HeldBack { offset, from }),
             Fetched::Lost(reason) => Err(BrowseError::Damaged(reason)),
             Fetched::Offline(reason) => Err(BrowseError::Offline(reason)),
         }
@@ -71,9 +73,13 @@ impl Packed {
 
 impl Fetch {
     async fn read(self, partitions: &Partitions) -> Result<Fetched, PartitionError> {
-        let (partition, footing) = stand(partitions, self.partition, Place::End).await?;
-        if !footing.held.contains(&self.offset) {
-            return Ok(Fetched::Outside(footing.held));
+        let partition = partitions.tenure(self.partition)?.partition;
+        // The end first, so that a stable offset which falls short of it is no accident of timing.
+        let (held, stable) = (partition.start_offset()..partition.end_offset(), partition.stable_offset());
+        if !held.contains(&self.offset) {
+            return Ok(Fetched::Outside(held));
+        } else if self.offset >= stable {
+            return Ok(Fetched::HeldBack(stable));
         }
         let visit = visit(&partition, self.offset, |batch| Ok(batch.bytes().clone())).await?;
         Ok(visit.found.map_or_else(Fetched::Lost, |bytes| Fetched::Batch { bytes }))

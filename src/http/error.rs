@@ -118,7 +118,9 @@ impl From<BrowseError> for ErrorBody {
         let kind = match error {
             BrowseError::Catalog(error) => return error.into(),
             BrowseError::Metadata(error) => return error.into(),
-            BrowseError::NoPartition { .. } | BrowseError::NoRecord { .. } => ErrorKind::NotFound,
+            BrowseError::NoPartition { .. } | BrowseError::NoRecord { .. } | BrowseError::HeldBack { .. } => {
+                ErrorKind::NotFound
+            }
             BrowseError::NarrowCursor(_) => ErrorKind::Invalid,
             BrowseError::TooLarge { .. } | BrowseError::Headers(_) => ErrorKind::TooLarge,
             BrowseError::Offline(_) | BrowseError::InDoubt(_) => ErrorKind::Unavailable,

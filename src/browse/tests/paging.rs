@@ -1,4 +1,4 @@
-//! Cursors, while records come and expire, nodes fail and partitions are added.
+//! Cursors, while records come, are aborted and expire, nodes fail and partitions are added.
 
 use std::collections::BTreeMap;
 
@@ -75,9 +75,14 @@ fn append(damage: f64) -> impl Strategy<Value = Event> {
     parts.prop_map(|(partition, times, is_damaged)| Event::Append { partition, times, is_damaged })
 }
 
+fn abort() -> impl Strategy<Value = Event> {
+    (0..60_usize, 1..15_usize).prop_map(|(partition, batches)| Event::Abort { partition, batches })
+}
+
 fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
         6 => append(0.1),
+        2 => abort(),
         1 => (0..60_usize).prop_map(|partition| Event::Expire { partition }),
         1 => Just(Event::AddPartition),
         4 => request().prop_map(|request| Event::Turn(Direction::Older, request)),
@@ -91,7 +96,7 @@ proptest! {
     #[test]
     fn paging_back_and_tailing_lose_and_repeat_nothing(
         partitions in 1..6_u32,
-        before in prop::collection::vec(append(0.1), 0..20),
+        before in prop::collection::vec(prop_oneof![3 => append(0.1), 1 => abort()], 0..20),
         first in request(),
         after in prop::collection::vec(event(), 0..40),
     ) {
@@ -113,7 +118,7 @@ proptest! {
             prop_assert!(reader.shown.iter().filter(|(partition, _)| *partition == index).is_sorted());
             for (batch, is_damaged) in &log.batches {
                 let told = if *is_damaged { &reader.lost } else { &reader.shown };
-                prop_assert!((batch.base_offset().0..batch.next_offset().0).all(|at| told.contains(&(index, at))));
+                prop_assert!(batch.records().all(|record| told.contains(&(index, record.unwrap().offset.0))));
             }
         }
     }
@@ -152,6 +157,29 @@ fn pages_of_large_records_stay_within_their_size_and_still_cover_them_all() {
         page = world.turn(older, Direction::Older, request);
     }
     assert_eq!(count, 60);
+}
+
+#[test]
+fn aborted_stretches_that_take_many_pages_are_passed_in_both_directions() {
+    let (mut world, hurried) = (World::new(4), Request { reads_max: 3, ..CALM });
+    let mut tail = Reader::open(&world, CALM);
+    for log in &mut world.logs {
+        for time in 0..2 {
+            log.abort(20);
+            log.append([time], b"", false);
+        }
+        log.abort(20);
+    }
+    let mut back = Reader::open(&world, hurried);
+    for _ in 0..4 * 62 {
+        tail.turn(&world, Direction::Newer, hurried);
+        back.turn(&world, Direction::Older, hurried);
+    }
+    for mut reader in [tail, back] {
+        reader.shown.sort();
+        assert_eq!(reader.shown, Vec::from_iter((0..4).flat_map(|index| [(index, 40), (index, 81)])));
+        assert!(reader.older.is_none() && reader.behind == 0 && reader.lost.is_empty());
+    }
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub const CALM: Request = Request { limit: 7, node_down: None, reads_max: usize:
 #[derive(Clone, Debug)]
 pub enum Event {
     Append { partition: usize, times: Vec<i64>, is_damaged: bool },
+    Abort { partition: usize, batches: usize },
     Expire { partition: usize },
     AddPartition,
     Turn(Direction, Request),
@@ -57,6 +58,15 @@ impl Log {
         let batch = Batch::split(stamped.into()).next().unwrap().unwrap();
         self.end = batch.next_offset();
         self.batches.push((batch, is_damaged));
+    }
+
+    /// Batches whose records are not to be read.
+    pub fn abort(&mut self, batches: usize) {
+        for _ in 0..batches {
+            self.append([0, 0], b"", false);
+            let (batch, _) = self.batches.last_mut().unwrap();
+            *batch = batch.emptied();
+        }
     }
 
     fn find(&self, place: Place) -> Offset {
@@ -82,6 +92,7 @@ impl World {
             Event::Append { partition, times, is_damaged } => {
                 self.logs[partition % count].append(times.iter().map(|time| base_ms + time), b"", *is_damaged);
             }
+            Event::Abort { partition, batches } => self.logs[partition % count].abort(*batches),
             Event::Expire { partition } => {
                 let log = &mut self.logs[partition % count];
                 log.start = log.batches.drain(..log.batches.len().min(1)).fold(log.start, |_, it| it.0.next_offset());
