@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { call, produce } from "./calls.js";
 import { eventually, Tab } from "./tab.js";
 
-/** @typedef {(name: "proceed" | "lose_majority" | "stop" | "start" | "end") => Promise<void>} Cue */
+/** @typedef {(name: "proceed" | "lose_majority" | "commit" | "stop" | "start" | "end") => Promise<void>} Cue */
 
 /** @param {Tab} tab */
 export async function emptyViewsSayWhatToType(tab) {
@@ -17,6 +17,7 @@ export async function emptyViewsSayWhatToType(tab) {
     ["dead-letters", "No dead letters"],
     ["models", "No models yet", apply],
     ["groups", "No consumer groups yet", `kcat -b ${nodes[0].kafka} -G my-group TOPIC`],
+    ["transactions", "No transactions yet"],
     ["pipelines/absent", "There is no such pipeline"],
     ["absent", "There is no such page"],
   ]) {

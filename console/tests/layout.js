@@ -50,6 +50,7 @@ export async function everyViewFitsAPhone(tab) {
     ["topics", ".topics"],
     ["topics/odd?partition=0&offset=0", ".pane"],
     ["groups", ".group"],
+    ["transactions", "td .badge"],
     ["dead-letters", ".rows"],
     ["models", ".replicas"],
     ["nodes", ".sheet"],

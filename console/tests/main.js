@@ -11,6 +11,7 @@ import * as pipelines from "./pipelines.js";
 import * as records from "./records.js";
 import { Tab } from "./tab.js";
 import * as text from "./text.js";
+import * as transactions from "./transactions.js";
 import * as users from "./users.js";
 
 const [bareUrl, furnishedUrl, securedUrl] = process.argv.slice(2);
@@ -59,6 +60,8 @@ try {
     pipelines.aPausedPipelineKeepsItsRecords,
     records.pagesTurn,
     records.theTailIsLiveAndBounded,
+    transactions.anOpenTransactionIsListed,
+    transactions.aTailWaitsForTheCommit,
     keyboard.everythingIsInReach,
     keyboard.themesFollowTheSystemUntilChosen,
     layout.everyViewFitsAPhone,

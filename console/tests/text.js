@@ -6,7 +6,7 @@ import { eventually } from "./tab.js";
 /** @import { Tab } from "./tab.js" */
 
 /** As in tests/it/console.rs. */
-const MARKUP = "<script>window.ran=1</script><img src=x onerror=window.ran=1>";
+export const MARKUP = "<script>window.ran=1</script><img src=x onerror=window.ran=1>";
 
 /** @param {Tab} tab */
 export async function markupStaysText(tab) {

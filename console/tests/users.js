@@ -44,6 +44,7 @@ export async function fewRightsShowLess(tab) {
     events: /Not for this user/,
     users: /Not for this user/,
     models: /No models to show/,
+    transactions: /No transactions yet/,
     "dead-letters": /No dead letters/,
     nodes: /Nodes up/,
   })) {

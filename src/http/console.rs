@@ -49,6 +49,7 @@ const FILES: &[(&str, &str)] = embed![
     "js/parts/flow-layout.js",
     "js/parts/flow.js",
     "js/parts/gauges.js",
+    "js/parts/holdup.js",
     "js/parts/icons.js",
     "js/parts/record-list.js",
     "js/parts/send-form.js",
@@ -79,6 +80,7 @@ const FILES: &[(&str, &str)] = embed![
     "js/views/pipelines.js",
     "js/views/topic.js",
     "js/views/topics.js",
+    "js/views/transactions.js",
     "js/views/users.js",
     "mark.svg",
 ];

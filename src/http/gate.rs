@@ -37,7 +37,7 @@ pub struct Gate {
     pub metadata: Metadata,
 }
 
-/// Where it takes less than an admin, the handler checks the rights to each topic and group.
+/// Where it takes less than an admin, the handler checks the rights to each topic, group and transactional id.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Need {
     Nothing,
@@ -58,7 +58,7 @@ impl Need {
             ("GET", ["health", "live" | "ready" | "settled"]) => Need::Nothing,
             ("GET", [""] | ["console", ..] | ["api", "status"]) => Need::Status,
             ("GET", ["metrics"] | ["api", "cluster"]) => Need::Cluster,
-            ("GET", ["api", "groups"] | ["api", "topics", _]) => Need::User,
+            ("GET", ["api", "groups" | "transactions"] | ["api", "topics", _]) => Need::User,
             (
                 "GET",
                 ["api", "topics", _, "records"]

@@ -20,6 +20,7 @@ mod replication;
 mod rights;
 mod status;
 mod token;
+mod transactions;
 mod users;
 mod wording;
 
@@ -96,6 +97,7 @@ fn router(Parts { observer, deployer, coordinator, browser, auth, registry }: Pa
         .route("/api/cluster/token", post(token::issue))
         .route("/api/cluster/nodes/{id}", delete(removal::start).get(removal::follow));
     let piping = (browser.clone(), observer.metadata.clone());
+    let transacting = (coordinator.clone(), observer.metadata.clone());
     let browsing = Router::new()
         .route("/api/topics/{name}", get(records::topic))
         .route("/api/topics/{name}/records", get(records::page).post(records::send))
@@ -103,6 +105,7 @@ fn router(Parts { observer, deployer, coordinator, browser, auth, registry }: Pa
         .route("/api/pipelines/{name}/records", post(records::submit).with_state(piping.clone()))
         .route("/api/pipelines/{name}/outcome", get(records::outcome).with_state(piping))
         .route("/api/groups", get(groups::list).with_state((observer.clone(), coordinator, browser.clone())))
+        .route("/api/transactions", get(transactions::list).with_state(transacting))
         .route_layer(DefaultBodyLimit::max(records::DRAFT_BYTES_MAX))
         .route_layer(from_fn_with_state(Arc::new(Semaphore::new(manners::BROWSING_MAX)), manners::ration));
     Router::new()

@@ -48,6 +48,8 @@ pub struct TopicDetail {
 struct PartitionDetail {
     index: u32,
     start: Option<Offset>,
+    /// Where readers of committed records stop.
+    stable: Option<Offset>,
     end: Option<Offset>,
     leader: Option<NodeId>,
 }
@@ -82,7 +84,8 @@ pub async fn topic(
     let all = browser.bounds(topic.partitions().collect()).await;
     let partitions = topic.partitions().map(|id| {
         let (leader, bounds) = all.get(&id).map(|(leader, bounds)| (*leader, bounds)).unzip();
-        PartitionDetail { index: id.index, start: bounds.map(|it| it.start), end: bounds.map(|it| it.end), leader }
+        let (start, end) = bounds.map(|it| (it.start, it.end)).unzip();
+        PartitionDetail { index: id.index, start, stable: bounds.and_then(|it| it.held_from).or(end), end, leader }
     });
     Ok(Json(TopicDetail { name: topic.name, partitions: partitions.collect() }))
 }

@@ -9,6 +9,7 @@ use ureq::http::Response;
 
 use crate::support::python::{Dialogue, script};
 use crate::support::{Cluster, Message, Node, PATIENCE};
+use crate::transactions::Producer;
 
 const CONSOLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/console");
 /// As in `console/tests/text.js`.
@@ -21,6 +22,7 @@ enum Cue {
     /// Nothing: a scene has passed, so the script is not stuck.
     Proceed,
     LoseMajority,
+    Commit,
     Stop,
     Start,
     End,
@@ -46,10 +48,25 @@ fn furnish(node: &Node) {
     kafka.produce("tickets", 1, &[r#"{"input": "The tin hat."}"#, &unknown_field].map(Message::new));
 }
 
+/// Commits one transaction, aborts another, and gives the producer of a third that is open.
+fn transact(node: &Node) -> Producer {
+    let mut billing = Producer::start(&node.kafka(), "billing");
+    billing.send("ledger", 0, &["paid"]);
+    billing.commit();
+    billing.send("ledger", 0, &["void"]);
+    billing.abort();
+    billing.brokers.await_state("billing", "CompleteAbort");
+    let mut open = Producer::start(&node.kafka(), MARKUP);
+    open.send("ledger", 0, &["due"]);
+    node.connect().produce("ledger", 0, &[Message::new("plain")]);
+    open
+}
+
 #[test]
 fn every_view_works_in_chromium() {
     let (mut bare, mut node) = (Cluster::start(3), Node::start());
     furnish(&node);
+    let producer = transact(&node);
     let _consumer = Dialogue::<Value>::start(script("steady_consumer.py").args([&node.kafka(), MARKUP, "odd"]));
 
     let secured = Node::options().admin("sesame").start();
@@ -68,6 +85,7 @@ fn every_view_works_in_chromium() {
         match browser.receive() {
             Cue::Proceed => {}
             Cue::LoseMajority => [2, 3].into_iter().for_each(|id| bare[id].kill()),
+            Cue::Commit => producer.commit(),
             Cue::Stop => node.stop(),
             Cue::Start => node.restart(),
             Cue::End => break,

@@ -1,6 +1,6 @@
 // The calls to the node's JSON API. URLs are relative, so that the console works under a proxy's prefix.
 
-/** @import { Acl, Draft, Group, Outcome, Page, Receipt, Status, User } from "./shapes.js" */
+/** @import { Acl, Draft, Group, Outcome, Page, Partition, Receipt, Status, Transaction, User } from "./shapes.js" */
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
 /** How long the node may hold a call that waits for records. */
@@ -74,10 +74,14 @@ export const api = {
   status: () => call(["status"], { patienceMs: STATUS_PATIENCE_MS }),
   /** @type {(signal: AbortSignal) => Promise<{ groups: Group[], omitted: number, unread: string | null }>} */
   groups: (signal) => call(["groups"], { signal }),
+  /** @type {(signal: AbortSignal) => Promise<{ transactions: Transaction[], omitted: number }>} */
+  transactions: (signal) => call(["transactions"], { signal }),
   /** @type {(signal: AbortSignal) => Promise<{ users: User[] }>} */
   users: (signal) => call(["users"], { signal }),
   /** @type {(signal: AbortSignal) => Promise<{ acls: Acl[] }>} */
   acls: (signal) => call(["acls"], { signal }),
+  /** @type {(topic: string, signal: AbortSignal) => Promise<{ partitions: Partition[] }>} */
+  topic: (topic, signal) => call(["topics", topic], { signal }),
   /** @type {(topic: string, query: Query, signal?: AbortSignal) => Promise<Page>} */
   records: (topic, query, signal) => call(["topics", topic, "records"], { query, signal }),
   /** @type {(topic: string, draft: Draft) => Promise<Omit<Receipt, "ticket">>} */

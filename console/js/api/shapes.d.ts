@@ -46,6 +46,9 @@ export type Topic = {
   writable: boolean;
 };
 
+/** One that is offline has no offsets. */
+export type Partition = { index: number; stable: number | null; end: number | null };
+
 export type Task = "generate" | "classify" | "embed";
 
 export type Model = Health & {
@@ -131,6 +134,17 @@ export type Group = {
   members: { id: string; client_id: string; instance_id?: string; assignment?: Record<string, number[]> }[];
   lag: number | null;
   offsets: { topic: string; partition: number; committed: number; end: number | null; lag: number | null }[];
+};
+
+export type Transaction = {
+  id: string;
+  state: "empty" | "open" | "committing" | "aborting" | "committed" | "aborted";
+  epoch: number;
+  timeout_ms: number;
+  used_ms: number;
+  /** Only while it is open or ending. */
+  began_ms: number | null;
+  partitions: Record<string, number[]>;
 };
 
 export type User = {

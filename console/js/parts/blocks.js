@@ -8,11 +8,14 @@ import { icon } from "./icons.js";
 /** @import { Health } from "../api/shapes.js" */
 /** @import { Child, Children } from "../dom/sketch.js" */
 
-/** @type {Record<string, string | undefined>} By the state of a node, model, pipeline or group. */
+/** @type {Record<string, string | undefined>} By the state of a node, model, pipeline, group or transaction. */
 const TONES = {
   running: "good",
   up: "good",
   stable: "good",
+  committed: "good",
+  aborted: "idle",
+  none: "idle",
   paused: "idle",
   empty: "idle",
   failed: "bad",

@@ -19,6 +19,9 @@ const ACTIONS = [
   ["?", "These shortcuts"],
 ];
 
+/** @param {(typeof SECTIONS)[number]} section */
+const keyOf = ({ id, key }) => key ?? id[0];
+
 export function listenForKeys() {
   let isGoing = false;
   addEventListener("keydown", (event) => {
@@ -28,7 +31,7 @@ export function listenForKeys() {
       if (key === "Escape") document.querySelector("main")?.focus({ preventScroll: true });
       return;
     }
-    const section = isGoing && SECTIONS.find(({ id }) => id[0] === key);
+    const section = isGoing && SECTIONS.find((it) => keyOf(it) === key);
     isGoing = !isGoing && key === "g";
     if (section) location.hash = href(section.id);
     else if (press(key)) event.preventDefault();
@@ -61,7 +64,7 @@ export function shortcutsDialog() {
       ),
     );
   };
-  const places = SECTIONS.map(({ id, title }) => [`g ${id[0]}`, title]);
+  const places = SECTIONS.map((it) => [`g ${keyOf(it)}`, it.title]);
   return h(
     "dialog.shortcuts",
     { "aria-label": "Keyboard shortcuts", closedby: "any" },

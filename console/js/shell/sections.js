@@ -10,11 +10,15 @@ import { pipelineView } from "../views/pipeline.js";
 import { pipelinesView } from "../views/pipelines.js";
 import { topicView } from "../views/topic.js";
 import { topicsView } from "../views/topics.js";
+import { transactionsView } from "../views/transactions.js";
 import { usersView } from "../views/users.js";
 
 /** @import { View } from "../route.js" */
 
-/** @type {{ id: string, title: string, view: View, item?: View, isForAdmins?: boolean }[]} */
+/**
+ * `key` is its shortcut, where another section has its initial.
+ * @type {{ id: string, title: string, view: View, item?: View, key?: string, isForAdmins?: boolean }[]}
+ */
 export const SECTIONS = [
   { id: "overview", title: "Overview", view: overviewView },
   { id: "pipelines", title: "Pipelines", view: pipelinesView, item: pipelineView },
@@ -22,6 +26,7 @@ export const SECTIONS = [
   { id: "dead-letters", title: "Dead letters", view: deadLettersView },
   { id: "models", title: "Models", view: modelsView },
   { id: "groups", title: "Groups", view: groupsView },
+  { id: "transactions", title: "Transactions", view: transactionsView, key: "x" },
   { id: "nodes", title: "Nodes", view: nodesView },
   { id: "events", title: "Events", view: eventsView },
   { id: "users", title: "Users", view: usersView, isForAdmins: true },

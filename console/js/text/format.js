@@ -33,6 +33,17 @@ export function duration(ms) {
   return ms < 999.5 ? `${short(ms)} ms` : `${short(ms / 1000)} s`;
 }
 
+/**
+ * To the second: "40 s", "2 min 5 s", "1 h".
+ * @param {number} ms
+ */
+export function span(ms) {
+  const seconds = Math.floor(Math.max(ms, 0) / 1000);
+  const parts = { h: Math.floor(seconds / 3600), min: Math.floor(seconds / 60) % 60, s: seconds % 60 };
+  const words = Object.entries(parts).flatMap(([unit, value]) => (value ? [`${value} ${unit}`] : []));
+  return words.join(" ") || "0 s";
+}
+
 /** @param {Figure} bytes */
 export function size(bytes) {
   if (typeof bytes !== "number") return UNKNOWN;

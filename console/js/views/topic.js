@@ -4,6 +4,7 @@ import { api } from "../api/client.js";
 import { h } from "../dom/sketch.js";
 import { gist } from "../parts/answer.js";
 import { barred, card, command, empty, heading, link, loading, missing, problem, tag } from "../parts/blocks.js";
+import { holdup } from "../parts/holdup.js";
 import { icon } from "../parts/icons.js";
 import { RecordList } from "../parts/record-list.js";
 import { SendForm } from "../parts/send-form.js";
@@ -35,6 +36,7 @@ const FIELDS = [
 export function topicView({ name, query }, signal) {
   const [partition, offset] = [query.get("partition"), query.get("offset")];
   const feed = new Feed(name, partition, signal);
+  const holdupNote = holdup(name, signal);
   // Rows must not move away from under a reader.
   const list = new RecordList(FIELDS, () => feed.isLive && feed.pause());
   const chooseSought = () => {
@@ -69,7 +71,7 @@ export function topicView({ name, query }, signal) {
       h(
         "section.card",
         { "aria-label": "Browser" },
-        topic.readable ? [toolbar, problem(feed.error), records] : barred(`the right to read ${name}`),
+        topic.readable ? [toolbar, problem(feed.error), holdupNote(), records] : barred(`the right to read ${name}`),
       ),
       topic.writable && card("Send a record", null, form.draw("", h("small", { role: "status" }, receipt))),
     ];

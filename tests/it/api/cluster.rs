@@ -77,7 +77,10 @@ fn records_are_read_and_sent_through_nodes_that_lack_them_and_past_one_that_is_d
         (unread == offline && list(&page["records"]).len() == online).then_some(page)
     });
     let detail = get(&cluster[survivor], "topics/t");
-    assert_eq!(detail["partitions"][0], json!({"index": 0, "start": null, "end": null, "leader": null}));
+    assert_eq!(
+        detail["partitions"][0],
+        json!({"index": 0, "start": null, "stable": null, "end": null, "leader": null})
+    );
     let whole = call(&cluster[survivor].url(), "GET /api/topics/t/partitions/0/records/0", &[], "");
     whole.refuses(503, "unavailable", "cannot read the partition");
 

@@ -5,6 +5,7 @@ pub mod guard;
 mod outcomes;
 mod records;
 mod refusals;
+mod transactions;
 
 use serde_json::Value;
 use ureq::http::{HeaderMap, Request};

@@ -23,7 +23,10 @@ fn any_bytes_are_shown_from_any_batch_and_pages_run_in_the_order_of_time() {
     }
     assert_eq!(values(list(&page(&node, "t", "")["records"])), all[10..]);
     assert_eq!(values(&history(&[&node], "t", 7)), all);
-    assert_eq!(get(&node, "topics/t")["partitions"][2], json!({"index": 2, "start": 0, "end": 20, "leader": 1}));
+    assert_eq!(
+        get(&node, "topics/t")["partitions"][2],
+        json!({"index": 2, "start": 0, "stable": 20, "end": 20, "leader": 1})
+    );
 
     let middle = page(&node, "t", "partition=1&offset=9&limit=2");
     assert_eq!((values(list(&middle["records"])), &middle["behind"]), (vec!["28", "31"], &json!(9)));

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Page, QUESTION, chat_manifest, tool};
 use crate::support::python::{Dialogue, script};
 use crate::support::{Finished, Message, Node, PATIENCE, eventually};
+use crate::transactions::Producer;
 
 const GROUP: &str = "a \"quoted\" \\ group\n# TYPE x counter";
 const ESCAPED: &str = r#"group="a \"quoted\" \\ group\n# TYPE x counter""#;
@@ -62,6 +63,22 @@ fn a_pipeline_and_its_model_count_what_they_did_until_they_are_deleted() {
         let label = format!("{kind}={name:?}");
         eventually(PATIENCE, &format!("{label} to go"), || (!Page::of(&node).0.contains(&label)).then_some(()));
     }
+}
+
+#[test]
+fn transactions_are_counted_while_they_are_active_and_when_they_end() {
+    let node = Node::with_manifest("topics.t.partitions = 1");
+    let mut producer = Producer::start(&node.kafka(), "one");
+    producer.send("t", 0, &["a"]);
+    let await_gauge = |name: &str, is_right: fn(f64) -> bool| {
+        eventually(PATIENCE, name, || is_right(Page::of(&node).value(name)).then_some(()))
+    };
+    await_gauge("transaction_oldest_seconds", |seconds| seconds >= 1.0);
+    assert_values(&Page::of(&node), &[("transactions_active", 1), ("transactional_ids", 1)]);
+    producer.commit();
+    await_gauge("transaction_oldest_seconds", |seconds| seconds == 0.0);
+    let committed = r#"transactions_ended_total{outcome="committed"}"#;
+    assert_values(&Page::of(&node), &[("transactions_active", 0), (committed, 1), ("transactions_orphaned_total", 0)]);
 }
 
 #[test]

@@ -5,13 +5,14 @@ use std::net::TcpStream;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{PASSWORD, add_user, ask, ask_as, order};
+use super::{PASSWORD, add_user, ask, ask_as, order, run_as};
 use crate::api::guard::{MANIFEST, routes};
 use crate::api::{CLASSIFIER, call_by, list, text};
 use crate::support::node::basic;
 use crate::support::{Node, PATIENCE, eventually};
+use crate::transactions::Producer;
 
 const RECORD: &str = r#"{"value": "The tin hat."}"#;
 
@@ -58,7 +59,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights() {
         }
         let answer = ask_as(&node, "ann", &route, body);
         match route.as_str() {
-            "GET /" | "GET /console/js/main.js" | "GET /api/status" | "GET /api/groups" => {
+            "GET /" | "GET /console/js/main.js" | "GET /api/status" | "GET /api/groups" | "GET /api/transactions" => {
                 assert_eq!(answer.status, 200, "{route}: {answer:?}");
                 let secrets = ["spare ", "\"spare\"", "tiny", "fatwood.", "p.dlq"];
                 assert!(!secrets.iter().any(|name| answer.body.contains(name)), "{route}: {answer:?}");
@@ -142,6 +143,29 @@ fn each_right_opens_what_it_does_in_kafka() {
     assert!(get("/api/topics/out/records").headers.contains_key("retry-after"));
     order(&node, "user quota ann");
     assert_eq!(post("topics/in").status, 200);
+}
+
+#[test]
+fn a_transaction_shows_with_the_right_to_its_id_and_its_partitions_with_that_to_their_topics() {
+    let node = Node::with_manifest("topics = { seen = {}, unseen = {} }");
+    for id in ["mine", "theirs"] {
+        let mut producer = Producer::start(&node.kafka(), id);
+        ["seen", "unseen"].into_iter().for_each(|topic| _ = producer.send(topic, 0, &["a"]));
+    }
+    add_user(&node, "admin");
+    let order = |line: &str| run_as(&node, "admin", line, PASSWORD).success();
+    let shown = |user| {
+        let answer = ask_as(&node, user, "GET /api/transactions", "").json();
+        json!(Map::from_iter(
+            list(&answer["transactions"]).iter().map(|it| (text(&it["id"]).into(), it["partitions"].clone()))
+        ))
+    };
+    order("user add ann");
+    order("acl grant ann describe --topic seen");
+    assert_eq!(shown("ann"), json!({}));
+    order("acl grant ann describe --transactional-id mine");
+    assert_eq!(shown("ann"), json!({"mine": {"seen": [0]}}));
+    assert_eq!(shown("admin")["theirs"], json!({"seen": [0], "unseen": [0]}));
 }
 
 #[test]
