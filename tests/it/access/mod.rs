@@ -6,6 +6,7 @@ mod cluster;
 mod limits;
 mod quotas;
 mod sasl;
+mod transactions;
 mod users;
 mod walk;
 
@@ -29,6 +30,7 @@ const ANY: i8 = 1;
 const TOPIC: i8 = 2;
 const GROUP: i8 = 3;
 const CLUSTER: i8 = 4;
+const TRANSACTIONAL_ID: i8 = 5;
 const MATCH: i8 = 2;
 const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;

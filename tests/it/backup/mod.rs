@@ -3,6 +3,7 @@
 mod clients;
 mod faults;
 mod pipelines;
+mod transactions;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -13,6 +13,9 @@ use crate::protocol::batches::records;
 use crate::protocol::connection::{BY_NAME, Connection, fetch_request, name, text};
 use crate::support::{PATIENCE, eventually};
 
+pub const READ_UNCOMMITTED: i8 = 0;
+pub const READ_COMMITTED: i8 = 1;
+
 /// The errors after which a client looks for the leader or the coordinator again, or just waits.
 const PASSING: [i16; 8] = [5, 6, 7, 14, 15, 16, 19, 51];
 /// Also from a node whose catalog is behind, so it passes only in a cluster.
@@ -41,31 +44,41 @@ impl Brokers {
     /// One fetch under `read_committed`.
     #[track_caller]
     pub fn fetch(&self, topic: &str, partition: i32, from: i64) -> PartitionData {
-        let request = fetch_request(topic, &[(partition, from)]).with_isolation_level(1);
-        self.ask(BY_NAME, &request, |it| it.responses[0].partitions[0].error_code).responses[0].partitions.remove(0)
+        self.fetch_under(READ_COMMITTED, topic, partition, from)
     }
 
-    /// The values that a consumer gets, up to the last stable offset.
+    /// The last stable offset and the high watermark.
     #[track_caller]
-    pub fn read(&self, topic: &str, partition: i32, mut from: i64) -> Vec<String> {
-        let mut values = Vec::new();
-        loop {
-            let fetched = self.fetch(topic, partition, from);
-            assert_eq!(fetched.error_code, 0, "in {topic}/{partition} at {from}");
-            values.extend(committed(&fetched, from));
-            match end_of(&fetched) {
-                Some(end) => from = end,
-                None => return values,
-            }
-        }
+    pub fn ends(&self, topic: &str, partition: i32) -> (i64, i64) {
+        let fetched = self.fetch(topic, partition, 0);
+        assert_eq!(fetched.error_code, 0, "in {topic}/{partition}");
+        (fetched.last_stable_offset, fetched.high_watermark)
+    }
+
+    /// Every record and marker, whatever became of its transaction.
+    #[track_caller]
+    pub fn stored(&self, topic: &str, partition: i32) -> Vec<String> {
+        let fetches = self.fetch_all(READ_UNCOMMITTED, topic, partition, 0).unwrap();
+        fetches.iter().flat_map(|(_, fetched)| records(&fetched.records)).map(|record| shown(&record)).collect()
+    }
+
+    /// The values that a consumer gets, up to the last stable offset, or the error code.
+    #[track_caller]
+    pub fn try_read(&self, topic: &str, partition: i32, from: i64) -> Result<Vec<String>, i16> {
+        let fetches = self.fetch_all(READ_COMMITTED, topic, partition, from)?;
+        Ok(fetches.iter().flat_map(|(from, fetched)| committed(fetched, *from)).collect())
+    }
+
+    #[track_caller]
+    pub fn read(&self, topic: &str, partition: i32, from: i64) -> Vec<String> {
+        self.try_read(topic, partition, from).unwrap()
     }
 
     /// The same from the start, once no transaction is open there.
     #[track_caller]
     pub fn read_settled(&self, topic: &str, partition: i32) -> Vec<String> {
         eventually(PATIENCE, &format!("the transactions in {topic}/{partition} to end"), || {
-            let fetched = self.fetch(topic, partition, 0);
-            (fetched.last_stable_offset == fetched.high_watermark).then_some(())
+            Some(self.ends(topic, partition)).filter(|(stable, end)| stable == end)
         });
         self.read(topic, partition, 0)
     }
@@ -90,6 +103,27 @@ impl Brokers {
     pub fn await_state(&self, id: &str, state: &str) {
         let has_come = || (self.describe(id).transaction_state.as_str() == state).then_some(());
         eventually(PATIENCE, &format!("{id} to be {state}"), has_come);
+    }
+
+    #[track_caller]
+    fn fetch_under(&self, isolation: i8, topic: &str, partition: i32, from: i64) -> PartitionData {
+        let request = fetch_request(topic, &[(partition, from)]).with_isolation_level(isolation);
+        self.ask(BY_NAME, &request, |it| it.responses[0].partitions[0].error_code).responses[0].partitions.remove(0)
+    }
+
+    /// Each with the offset that it asked for.
+    #[track_caller]
+    fn fetch_all(&self, isolation: i8, topic: &str, index: i32, from: i64) -> Result<Vec<(i64, PartitionData)>, i16> {
+        let (mut fetches, mut next) = (Vec::new(), Some(from));
+        while let Some(from) = next {
+            let fetched = self.fetch_under(isolation, topic, index, from);
+            if fetched.error_code != 0 {
+                return Err(fetched.error_code);
+            }
+            next = end_of(&fetched);
+            fetches.push((from, fetched));
+        }
+        Ok(fetches)
     }
 }
 

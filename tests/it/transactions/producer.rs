@@ -10,7 +10,7 @@ use kafka_protocol::messages::*;
 
 use super::Brokers;
 use crate::protocol::batches::transactional;
-use crate::protocol::connection::{BY_NAME, name, produce_request, produced, text};
+use crate::protocol::connection::{BY_NAME, Connection, name, produce_request, produced, text};
 
 /// The longest, so that no stall ends a transaction.
 pub const TIMEOUT_MS: i32 = 3_600_000;
@@ -70,7 +70,15 @@ impl Producer {
 
     /// Once it has an epoch, this asks for the next.
     pub fn init(&mut self) -> i16 {
-        let response = self.brokers.ask(4, &self.initing(), |it| it.error_code);
+        self.adopt(self.brokers.ask(4, &self.initing(), |it| it.error_code))
+    }
+
+    /// For a node that asks for credentials.
+    pub fn init_on(&mut self, connection: &mut Connection) -> i16 {
+        self.adopt(connection.call(4, &self.initing()))
+    }
+
+    pub fn adopt(&mut self, response: InitProducerIdResponse) -> i16 {
         if response.error_code == 0 {
             (self.id, self.epoch) = (response.producer_id.0, response.producer_epoch);
             self.sequences.clear();

@@ -12,8 +12,9 @@ use super::*;
 use crate::protocol::batches::{batch, values};
 use crate::protocol::groups::{codes, commit_request};
 use crate::support::{PATIENCE, eventually};
+use crate::transactions::{Producer, added};
 
-/// A topic and a group that exist, and a name that is neither's.
+/// A topic, a group and a transactional id that exist, and a name that is none's.
 const SECRET: &str = "secret";
 const ABSENT: &str = "absent";
 
@@ -41,7 +42,7 @@ struct Walk {
 }
 
 impl Walk {
-    /// `request` takes the version, and the name of a topic or a group.
+    /// `request` takes the version, and the name of a topic, a group or a transactional id.
     fn visit<R: Request<Response: Debug>>(&mut self, refusal: Refusal, request: impl Fn(i16, &str) -> R) {
         self.walked.push(R::KEY);
         // The oldest versions of Produce are advertised, but refused for everyone.
@@ -84,7 +85,9 @@ fn state(admin: &mut Connection) -> String {
     let groups = admin.call(4, &ListGroupsRequest::default());
     let users = admin.call(0, &DescribeUserScramCredentialsRequest::default());
     let (acls, quotas) = (admin.call(3, &describe_every_acl()), admin.call(1, &DescribeClientQuotasRequest::default()));
-    format!("{:#?}", (topics, records, configs, offsets, groups, users, acls, quotas))
+    let ids = [SECRET, ABSENT].map(|id| text(id).into());
+    let transactions = admin.call(0, &DescribeTransactionsRequest::default().with_transactional_ids(ids.into()));
+    format!("{:#?}", (topics, records, configs, offsets, groups, users, acls, quotas, transactions))
 }
 
 #[test]
@@ -96,9 +99,11 @@ fn every_api_is_refused_without_credentials_and_with_too_few_rights() {
     commit.topics[0].name = TopicName(text(SECRET));
     eventually(PATIENCE, "a commit", || (codes(admin.call(8, &commit)) == [0]).then_some(()));
     assert_eq!(admin.add_user("bob"), 0);
-    admin.grant(
-        &[(TOPIC, "*"), (GROUP, "*"), (CLUSTER, "kafka-cluster")].map(|(kind, name)| acl("bob", DESCRIBE, kind, name)),
-    );
+    let everything = [(TOPIC, "*"), (GROUP, "*"), (TRANSACTIONAL_ID, "*"), (CLUSTER, "kafka-cluster")];
+    admin.grant(&everything.map(|(kind, name)| acl("bob", DESCRIBE, kind, name)));
+    let mut producer = Producer::unstarted(&node.kafka(), SECRET);
+    assert_eq!(producer.init_on(&mut admin), 0);
+    assert_eq!(added(&admin.call(3, &producer.adding(&[(SECRET, 0)]))), [0]);
     let before = state(&mut admin);
 
     let apis = Connection::open(&node).call(0, &ApiVersionsRequest::default()).api_keys;
@@ -110,6 +115,7 @@ fn every_api_is_refused_without_credentials_and_with_too_few_rights() {
     requests::discovery(&mut walk);
     requests::topics(&mut walk);
     requests::groups(&mut walk);
+    requests::transactions(&mut walk, &producer);
     requests::access(&mut walk);
 
     let missed = Vec::from_iter(walk.advertised.keys().filter(|key| !walk.walked.contains(key)).map(|&key| api(key)));

@@ -10,6 +10,7 @@ use crate::protocol::batches::batch;
 use crate::protocol::connection::{fetch_request, name, new_topic, produce_request, text};
 use crate::protocol::groups::{commit_request, join_request};
 use crate::protocol::topics::asking_for;
+use crate::transactions::Producer;
 
 const TOPIC_DENIED: i16 = 29;
 const GROUP_DENIED: i16 = 30;
@@ -169,6 +170,28 @@ pub fn groups(walk: &mut Walk) {
         let subscribed = joining.with_rebalance_timeout_ms(60_000).with_subscribed_topic_names(Some(vec![name(id)]));
         subscribed.with_topic_partitions(Some(Vec::new()))
     });
+}
+
+/// `open` has a transaction under the id that exists.
+pub fn transactions(walk: &mut Walk, open: &Producer) {
+    let under = |id: &str| {
+        let mut producer = open.clone();
+        producer.name = id.to_owned();
+        producer
+    };
+    walk.visit(Always(TRANSACTION_DENIED), |_, id| under(id).producing(id, 0, &["forged"]));
+    walk.visit(Always(TRANSACTION_DENIED), |_, id| under(id).adding(&[(id, 0)]));
+    walk.visit(Always(TRANSACTION_DENIED), |_, id| under(id).adding_offsets(id));
+    walk.visit(Always(TRANSACTION_DENIED), |_, id| under(id).staging(id, id, 0));
+    walk.visit(Always(TRANSACTION_DENIED), |_, id| under(id).ending(true));
+    walk.visit(Always(TOPIC_DENIED), |_, topic| {
+        let topic = with!(describe_producers_request::TopicRequest { name: name(topic), partition_indexes: vec![0] });
+        with!(DescribeProducersRequest { topics: vec![topic] })
+    });
+    walk.visit(Undescribed(TRANSACTION_DENIED), |_, id| {
+        with!(DescribeTransactionsRequest { transactional_ids: vec![text(id).into()] })
+    });
+    walk.visit(Filtered, |_, _| ListTransactionsRequest::default());
 }
 
 pub fn access(walk: &mut Walk) {
