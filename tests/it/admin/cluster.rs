@@ -4,6 +4,7 @@ use kafka_protocol::messages::ListPartitionReassignmentsRequest;
 
 use super::configs::{SET, TOPIC, editing, stated};
 use super::partitions::{electing, growing, paging};
+use super::replicas::{METADATA, quorum_of};
 use crate::protocol::batches::filled;
 use crate::protocol::connection::Connection;
 use crate::support::{Cluster, Message, PATIENCE, eventually};
@@ -24,6 +25,11 @@ fn a_change_through_any_node_holds_on_all_and_outlives_that_node() {
         let elected = connection.call(2, &electing("t", &[0, 1, 2])).replica_election_results.remove(0);
         let moves = connection.call(0, &ListPartitionReassignmentsRequest::default().with_topics(None));
         (elected.partition_result.iter().all(|it| it.error_code == 84) && moves.topics.is_empty()).then_some(())
+    });
+    eventually(PATIENCE, "the node to name three voters, and a leader among them", || {
+        let quorum = connection.call(1, &quorum_of(METADATA)).topics.remove(0).partitions.remove(0);
+        let voters = Vec::from_iter(quorum.current_voters.iter().map(|it| it.replica_id.0));
+        (voters == [1, 2, 3] && voters.contains(&quorum.leader_id.0)).then_some(())
     });
 
     cluster[2].kill();

@@ -3,4 +3,5 @@
 mod cluster;
 mod configs;
 mod partitions;
+pub mod replicas;
 mod rights;

@@ -17,7 +17,7 @@ pub const READ_UNCOMMITTED: i8 = 0;
 pub const READ_COMMITTED: i8 = 1;
 
 /// The errors after which a client looks for the leader or the coordinator again, or just waits.
-const PASSING: [i16; 8] = [5, 6, 7, 14, 15, 16, 19, 51];
+pub const PASSING: [i16; 8] = [5, 6, 7, 14, 15, 16, 19, 51];
 /// Also from a node whose catalog is behind, so it passes only in a cluster.
 const UNKNOWN_PARTITION: i16 = 3;
 

@@ -1,5 +1,7 @@
 //! Transactions through restarts and failovers.
 
+use kafka_protocol::messages::InitProducerIdResponse;
+
 use super::*;
 use crate::support::Cluster;
 
@@ -64,6 +66,9 @@ fn a_half_finished_commit_is_completed_by_the_next_coordinator() {
     let states = ["half", "undone"].map(|id| brokers.describe(id).transaction_state);
     assert_eq!(states.each_ref().map(|state| state.as_str()), ["PrepareCommit", "PrepareAbort"]);
     assert_eq!(brokers.read_settled("t", 1), ["half"]);
+    let successor = Producer::unstarted(&bootstrap, "half").initing();
+    let unless_busy = |it: &InitProducerIdResponse| if it.error_code == CONCURRENT { 0 } else { it.error_code };
+    assert_eq!(brokers.ask(4, &successor, unless_busy).error_code, CONCURRENT, "it must wait for the last marker");
 
     let coordinator = cluster.leader("__consumer_offsets", 0);
     cluster[coordinator].kill();

@@ -8,9 +8,10 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 use kafka_protocol::messages::*;
 
-use super::Brokers;
+use super::brokers::{Brokers, PASSING};
 use crate::protocol::batches::transactional;
 use crate::protocol::connection::{BY_NAME, Connection, name, produce_request, produced, text};
+use crate::support::{PATIENCE, eventually};
 
 /// The longest, so that no stall ends a transaction.
 pub const TIMEOUT_MS: i32 = 3_600_000;
@@ -75,7 +76,8 @@ impl Producer {
 
     /// For a node that asks for credentials.
     pub fn init_on(&mut self, connection: &mut Connection) -> i16 {
-        self.adopt(connection.call(4, &self.initing()))
+        let ask = || Some(connection.call(4, &self.initing())).filter(|it| !PASSING.contains(&it.error_code));
+        self.adopt(eventually(PATIENCE, "a coordinator", ask))
     }
 
     pub fn adopt(&mut self, response: InitProducerIdResponse) -> i16 {

@@ -17,7 +17,7 @@ fn call<R: Request>(connection: &mut Connection, wanted: i16, request: &R, code:
 
 #[test]
 fn a_transaction_commits_and_its_producer_is_fenced_in_every_version() {
-    let (node, brokers, []) = node_with_producers(1, []);
+    let (node, brokers, _) = node_with_producers(1, ["the first, which waits for a coordinator"]);
     let kafka = &mut Connection::open(&node);
     let newest = *kafka.versions::<InitProducerIdRequest>().end();
     let others = [

@@ -6,11 +6,12 @@ use super::Refusal::{Always, Filtered, Undescribed};
 use super::Walk;
 use crate::access::quotas::setting;
 use crate::access::{ALL, TOPIC, acl, describe_every_acl, every_acl, upsertion};
+use crate::admin::replicas::{METADATA, moving, quorum_of, reassigning};
 use crate::protocol::batches::batch;
 use crate::protocol::connection::{fetch_request, name, new_topic, produce_request, text};
 use crate::protocol::groups::{commit_request, join_request};
 use crate::protocol::topics::asking_for;
-use crate::transactions::Producer;
+use crate::transactions::{Producer, deleting_records};
 
 const TOPIC_DENIED: i16 = 29;
 const GROUP_DENIED: i16 = 30;
@@ -59,13 +60,7 @@ pub fn records(walk: &mut Walk) {
         let topic = with!(OffsetForLeaderTopic { topic: name(topic), partitions: vec![Default::default()] });
         with!(OffsetForLeaderEpochRequest { topics: vec![topic] })
     });
-    walk.visit(Always(TOPIC_DENIED), |_, topic| {
-        use delete_records_request::*;
-        let partitions = vec![with!(DeleteRecordsPartition { offset: -1 })];
-        with!(DeleteRecordsRequest {
-            topics: vec![with!(DeleteRecordsTopic { name: name(topic), partitions: partitions })]
-        })
-    });
+    walk.visit(Always(TOPIC_DENIED), |_, topic| deleting_records(topic, -1));
     // Versions below 3 have no place for the error.
     walk.visit(Filtered, |_, _| with!(DescribeLogDirsRequest { topics: None }));
 }
@@ -136,6 +131,9 @@ pub fn topics(walk: &mut Walk) {
         with!(ElectLeadersRequest { topic_partitions: Some(vec![topic]) })
     });
     walk.visit(Undescribed(CLUSTER_DENIED), |_, _| ListPartitionReassignmentsRequest::default());
+    walk.visit(Always(CLUSTER_DENIED), |_, topic| reassigning(topic, Some(&[1])));
+    walk.visit(Always(CLUSTER_DENIED), |_, topic| moving(topic, "/elsewhere"));
+    walk.visit(Undescribed(CLUSTER_DENIED), |_, _| quorum_of(METADATA));
 }
 
 pub fn groups(walk: &mut Walk) {
