@@ -65,14 +65,14 @@ impl Cutter<'_> {
         let baselines = self.pass(&all, TakeBaseline).await?;
         let progress = self.pass(&all, MakeCut).await?;
         let first = BTreeSet::from_iter(self.catalog.topics.get(OFFSETS_TOPIC).into_iter().flat_map(Topic::partitions));
-        let pause = if first.is_empty() { None } else { Some(self.coordinator.pause_commits().await?) };
         let mut cuts = BTreeMap::new();
-        let term = self.cut_ends(first.clone(), &mut cuts).await?.max(self.cut_ends(&all - &first, &mut cuts).await?);
-        if let Some(pause) = pause
-            && !pause.end().await
-        {
-            return Ok(None);
-        }
+        let last_pass = async {
+            let term = self.cut_ends(first.clone(), &mut cuts).await?;
+            Ok::<_, BackupError>(term.max(self.cut_ends(&all - &first, &mut cuts).await?))
+        };
+        let term =
+            if first.is_empty() { Some(last_pass.await) } else { self.coordinator.without_commits(last_pass).await? };
+        let Some(term) = term.transpose()? else { return Ok(None) };
         let extent = |(partition, (start, baseline))| {
             let (progress_index, end) = (progress[&partition].0.end.index, cuts[&partition].end);
             (Extent { partition, start, progress_index, end, compacted: 0 }, baseline)

@@ -20,6 +20,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 const VOUCH_PATIENCE: Duration = Duration::from_secs(1);
 /// Several elections long.
 const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
+const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 
 type Answer<T> = Result<T, TransactionError>;
 
@@ -47,13 +48,6 @@ pub struct Voucher {
     pub partitions: HashSet<PartitionId>,
 }
 
-/// While this lasts, no transaction commits.
-pub struct Pause {
-    coordinator: Coordinator,
-    /// Until it has been ended.
-    token: Option<u64>,
-}
-
 impl Coordinator {
     /// Which of `partitions` the producer has added to its open transaction. That may have ended by now.
     pub async fn vouch(&self, id: &str, producer: Producer, partitions: HashSet<PartitionId>) -> Answer<Voucher> {
@@ -71,11 +65,22 @@ impl Coordinator {
         }
     }
 
-    /// Returns once every commit that was decided is in the coordinator's log, and no more will be.
-    pub async fn pause_commits(&self) -> Answer<Pause> {
+    /// Does `work` while no transaction commits, and every commit that was decided is in the coordinator's log. `None`
+    /// if that may not have lasted, as when the coordinator has changed. If it is given up, the pause lapses by itself.
+    pub async fn without_commits<T>(&self, work: impl Future<Output = T>) -> Answer<Option<T>> {
         let token = rand::random();
-        let pause = Pause { coordinator: self.clone(), token: Some(token) };
-        self.consult(BeginPause(token), PAUSE_PATIENCE).await.map(|()| pause)
+        self.consult(BeginPause(token), PAUSE_PATIENCE).await?;
+        let renewing = async {
+            loop {
+                sleep(RENEWAL_PERIOD).await;
+                drop(self.consult(RenewPause(token), Duration::ZERO).await);
+            }
+        };
+        let done = tokio::select! {
+            done = work => done,
+            never = renewing => never,
+        };
+        Ok((self.consult(EndPause(token), Duration::ZERO).await == Ok(true)).then_some(done))
     }
 
     /// Those of `open` that the coordinator will never end.
@@ -87,6 +92,7 @@ impl Coordinator {
         self.take::<Vouch>();
         self.take::<List>();
         self.take::<BeginPause>();
+        self.take::<RenewPause>();
         self.take::<EndPause>();
         self.take::<FindOrphans>();
     }
@@ -123,23 +129,6 @@ impl Coordinator {
         let answer = timeout(ANSWER_PATIENCE, self.metadata.peers().call(leader, Asked(question))).await;
         let answer = answer.map_err(|_| unavailable(format!("node {leader} does not answer")))?;
         answer.map_err(|error| unavailable(error.to_string()))?
-    }
-}
-
-impl Pause {
-    /// Returns whether it has lasted. It does not outlive its coordinator's tenure, nor its lease.
-    pub async fn end(mut self) -> bool {
-        let Some(token) = self.token.take() else { return false };
-        self.coordinator.consult(EndPause(token), Duration::ZERO).await == Ok(true)
-    }
-}
-
-impl Drop for Pause {
-    fn drop(&mut self) {
-        if let Some(token) = self.token {
-            let coordinator = self.coordinator.clone();
-            tokio::spawn(async move { coordinator.consult(EndPause(token), Duration::ZERO).await });
-        }
     }
 }
 
@@ -193,6 +182,18 @@ impl Question for BeginPause {
     async fn answer(self, coordinator: &Coordinator) -> Answer<()> {
         coordinator.sessions.with_pauses(|pauses, now| pauses.begin(self.0, now))?;
         Ok(coordinator.offsets.reserve().await?.read(|_| ()).await?)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct RenewPause(u64);
+
+impl Question for RenewPause {
+    const NAME: &'static str = "coordinator.renew_pause";
+    type Answer = ();
+
+    async fn answer(self, coordinator: &Coordinator) -> Answer<()> {
+        Ok(coordinator.sessions.with_pauses(|pauses, now| pauses.renew(self.0, now))?.1)
     }
 }
 

@@ -35,7 +35,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::consulting::{Pause, Voucher};
+pub use self::consulting::Voucher;
 pub use self::consumers::{Assignor, Beat, BeatResponse, Profile, Sight, compile_pattern};
 pub use self::description::{DescribedMember, Description, Detail, GroupProtocol, GroupState, Kind, Summary};
 pub use self::error::GroupError;

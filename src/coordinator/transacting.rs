@@ -16,6 +16,8 @@ use crate::partition::Serial;
 
 /// How long a request waits for a transaction's markers. A client that is told to try again backs off for longer.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Within clients' timeouts. Not every client tries a commit again.
+const PAUSE_PATIENCE: Duration = Duration::from_secs(25);
 const PAUSE_RETRY_DELAY: Duration = Duration::from_millis(10);
 /// Past this many producers, a connection starts afresh.
 const LINE_PRODUCERS_MAX: usize = 1000;
@@ -123,19 +125,17 @@ impl Coordinator {
 
     /// Tries again while the account is busy, for a while.
     async fn transact(&self, id: &str, action: Action) -> Result<Receipt, GroupError> {
-        let deadline = Instant::now() + PATIENCE;
+        let began = Instant::now();
         loop {
             let receipt = self.offsets.reserve().await?.transact(None, id.to_owned(), action.clone()).await?;
-            let delivered = receipt.delivered.clone();
-            let turn = async {
-                match delivered {
-                    Some(delivered) => delivered.cancelled().await,
-                    None => sleep(PAUSE_RETRY_DELAY).await,
+            match (&receipt.outcome, receipt.delivered.clone()) {
+                (Err(TransactionError::Busy), Some(delivered)) if began.elapsed() < PATIENCE => {
+                    drop(timeout_at(began + PATIENCE, delivered.cancelled()).await);
                 }
-            };
-            let is_busy = receipt.outcome == Err(TransactionError::Busy) && Instant::now() < deadline;
-            if !is_busy || timeout_at(deadline, turn).await.is_err() {
-                return Ok(receipt);
+                (Err(TransactionError::Paused), _) if began.elapsed() < PAUSE_PATIENCE => {
+                    sleep(PAUSE_RETRY_DELAY).await
+                }
+                _ => return Ok(receipt),
             }
         }
     }

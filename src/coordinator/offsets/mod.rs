@@ -130,7 +130,7 @@ impl Place<'_> {
         self.ask(|answer| Request::Read(reading(read, answer))).await
     }
 
-    /// Like [`Place::read`], but waits for no write and asks no majority.
+    /// Like [`Place::read`], but is answered ahead of its round's write, and asks no majority.
     pub async fn glance<T: Send + 'static>(
         self,
         read: impl FnOnce(&Table) -> T + Send + 'static,

@@ -37,6 +37,8 @@ pub struct Writer {
     requests: mpsc::Receiver<Request>,
     reader: Reader,
     pen: Pen,
+    /// The last sitting, and the serial at which it began.
+    seated: Option<(Sitting, Serial)>,
     /// Kept so that a lasting failure is logged once, and not at each client's every retry.
     failure: Option<GroupError>,
 }
@@ -50,7 +52,7 @@ impl Writer {
         requests: mpsc::Receiver<Request>,
     ) -> Writer {
         let (reader, pen) = Default::default();
-        Writer { metadata, office, sessions, desk, requests, reader, pen, failure: None }
+        Writer { metadata, office, sessions, desk, requests, reader, pen, seated: None, failure: None }
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
@@ -116,8 +118,11 @@ impl Writer {
         self.sessions.open(&tenure, |now| Consumers::restore(now, self.reader.table.members()));
         let (sitting, may_commit) = self.sessions.with_pauses(|pauses, now| pauses.may_commit(now))?;
         let (serial, incarnation) = (Serial(self.reader.next.0), tenure.partition.incarnation(self.reader.next));
-        let round =
-            self.desk.begin(&self.reader.table.book, Moment { now_ms: now_ms(), serial, incarnation, may_commit });
+        self.seated.take_if(|(last, _)| *last != sitting);
+        let (_, first_serial) = *self.seated.get_or_insert((sitting, serial));
+        let round = self
+            .desk
+            .begin(&self.reader.table.book, Moment { now_ms: now_ms(), serial, first_serial, incarnation, may_commit });
         Ok((tenure, sitting, round))
     }
 

@@ -95,9 +95,19 @@ pub struct Moment {
     pub now_ms: i64,
     /// For a transaction that opens now.
     pub serial: Serial,
+    /// Transactions below this opened under an earlier coordinator.
+    pub first_serial: Serial,
     /// That of the coordinator's log, which changes when it is restored or recovered.
     pub incarnation: Option<Incarnation>,
     pub may_commit: bool,
+}
+
+impl Witness {
+    fn vouches_for(self, open: &Transaction, moment: Moment) -> bool {
+        // After a failover, a client may well turn to a connection that it had for other things.
+        let has_moved = self.last_serial.is_none() && open.serial < moment.first_serial;
+        self.last_serial == Some(open.serial) || self.connected_ms >= open.began_ms || has_moved
+    }
 }
 
 /// Why a transaction got its verdict.
@@ -116,28 +126,21 @@ impl Account {
         Account { producer, asker: None, incarnation: None, timeout_ms: 0, used_ms: 0, phase: Phase::Empty }
     }
 
-    /// Gives the ending that the action has brought about, if any. [`TransactionError::Busy`] can come with one.
-    pub fn handle(&mut self, action: Action, moment: Moment) -> (Result<(), TransactionError>, Option<Ending>) {
-        let mut ending = None;
-        let outcome = match action {
-            Action::Init { timeout_ms, claimed, spare_id } => self.make_way(claimed, &mut ending).map(|is_retry| {
-                self.grant(is_retry, spare_id, moment);
-                (self.asker, self.timeout_ms) = (claimed, timeout_ms);
-            }),
-            Action::Add { producer, partitions } => {
-                self.check(producer, moment.incarnation).and_then(|()| self.add(partitions, moment))
-            }
-            Action::Stage { producer, group, positions } => self.check(producer, moment.incarnation).and_then(|()| {
+    /// Gives the ending that the action has brought about, if any.
+    pub fn handle(&mut self, action: Action, moment: Moment) -> Result<Option<Ending>, TransactionError> {
+        if let Action::Add { producer, .. } | Action::Stage { producer, .. } | Action::End { producer, .. } = action {
+            self.check(producer, moment.incarnation)?;
+        }
+        match action {
+            Action::Init { timeout_ms, claimed, spare_id } => self.init(timeout_ms, claimed, spare_id, moment),
+            Action::Add { partitions, .. } => self.add(partitions, moment).map(|()| None),
+            Action::Stage { group, positions, .. } => {
                 let Phase::Open(_, staged) = &mut self.phase else { return Err(TransactionError::NotOpen) };
                 staged.entry(group).or_default().extend(positions);
-                Ok(())
-            }),
-            Action::End { producer, verdict, witness } => self
-                .check(producer, moment.incarnation)
-                .and_then(|()| self.end(verdict, witness, moment))
-                .map(|it| ending = it),
-        };
-        (outcome, ending)
+                Ok(None)
+            }
+            Action::End { verdict, witness, .. } => self.end(verdict, witness, moment),
+        }
     }
 
     /// Aborts an open transaction that is past its timeout, or whose records a rewind may have lost.
@@ -155,7 +158,8 @@ impl Account {
 
     pub fn is_overdue(&self, moment: Moment) -> bool {
         let Phase::Open(Transaction { began_ms, .. }, _) = self.phase else { return false };
-        self.is_spent(moment.incarnation) || moment.now_ms - began_ms >= i64::from(self.timeout_ms)
+        // During a pause it may only be waiting to commit.
+        self.is_spent(moment.incarnation) || moment.may_commit && moment.now_ms - began_ms >= i64::from(self.timeout_ms)
     }
 
     /// The producer's open transaction.
@@ -195,26 +199,32 @@ impl Account {
         ACCOUNT_OVERHEAD_BYTES + id.len() + partitions * ENTRY_OVERHEAD_BYTES + staged_bytes
     }
 
-    /// Succeeds once no transaction is left, and says whether the claimed producer has asked before.
-    fn make_way(&mut self, claimed: Option<Producer>, ending: &mut Option<Ending>) -> Result<bool, TransactionError> {
+    /// With a transaction open this only fences it, and must be asked again.
+    fn init(
+        &mut self,
+        timeout_ms: i32,
+        claimed: Option<Producer>,
+        spare_id: i64,
+        moment: Moment,
+    ) -> Result<Option<Ending>, TransactionError> {
         let is_retry = claimed.is_some() && claimed == self.asker;
         if claimed.is_some_and(|claimed| !is_retry && claimed != self.producer && self.producer.id >= 0) {
             return Err(TransactionError::Fenced);
+        } else if let Phase::Ending(..) = self.phase {
+            return Err(TransactionError::Busy);
         }
+        self.asker = claimed;
         if let Phase::Open(..) = self.phase {
             self.fence();
-            (self.asker, *ending) = (claimed, Some(Ending::Fenced));
+            return Ok(Some(Ending::Fenced));
         }
-        self.transaction().map_or(Ok(is_retry), |_| Err(TransactionError::Busy))
-    }
-
-    /// After a rewind the partitions may know later epochs and serials than this log does, so the id must be new.
-    fn grant(&mut self, is_retry: bool, spare_id: i64, moment: Moment) {
         self.producer.epoch = self.producer.epoch.saturating_add(i16::from(!is_retry));
+        // After a rewind the partitions may know later epochs and serials than this log does.
         if self.is_spent(moment.incarnation) {
             (self.producer, self.incarnation) = (Producer { id: spare_id, epoch: 0 }, moment.incarnation);
         }
-        (self.phase, self.used_ms) = (Phase::Empty, moment.now_ms);
+        (self.phase, self.timeout_ms, self.used_ms) = (Phase::Empty, timeout_ms, moment.now_ms);
+        Ok(None)
     }
 
     fn add(&mut self, partitions: Vec<PartitionId>, moment: Moment) -> Result<(), TransactionError> {
@@ -232,12 +242,8 @@ impl Account {
 
     fn end(&mut self, verdict: Verdict, witness: Witness, moment: Moment) -> Result<Option<Ending>, TransactionError> {
         match &self.phase {
-            Phase::Open(open, _)
-                if witness.last_serial != Some(open.serial) && witness.connected_ms < open.began_ms =>
-            {
-                Err(TransactionError::Doubtful)
-            }
-            Phase::Open(..) if verdict == Verdict::Commit && !moment.may_commit => Err(TransactionError::Busy),
+            Phase::Open(open, _) if !witness.vouches_for(open, moment) => Err(TransactionError::Doubtful),
+            Phase::Open(..) if verdict == Verdict::Commit && !moment.may_commit => Err(TransactionError::Paused),
             Phase::Open(..) => {
                 let staged = self.decide(verdict);
                 Ok(Some(if verdict == Verdict::Commit { Ending::Committed(staged) } else { Ending::Aborted }))

@@ -104,22 +104,14 @@ impl Desk {
 impl Round {
     pub fn handle(&mut self, book: &Book, id: &str, action: Action) -> Receipt {
         let mut account = self.find(book, id).cloned().unwrap_or_else(Account::vacant);
-        let before_bytes = self.find(book, id).map_or(0, |account| account.size_bytes(id));
-        let (outcome, ending) = account.handle(action, self.moment);
-        let (serial, after_bytes) = (account.transaction().map(|it| it.serial), account.size_bytes(id));
-        let outcome = match (outcome, self.room_bytes.checked_sub(after_bytes.saturating_sub(before_bytes))) {
-            (Err(refusal), _) if ending.is_none() => Err(refusal),
-            _ if after_bytes > TRANSACTION_BYTES_MAX => Err(TransactionError::TooLarge),
-            (_, None) if before_bytes == 0 || after_bytes > before_bytes.max(SMALL_ACCOUNT_BYTES) => {
-                Err(TransactionError::Full)
-            }
-            (outcome, left_bytes) => {
-                let producer = account.producer;
-                self.room_bytes = left_bytes.unwrap_or(0);
-                self.note(book, id, account, ending);
-                outcome.map(|()| producer)
-            }
-        };
+        let handled = account.handle(action, self.moment);
+        let (producer, serial) = (account.producer, account.transaction().map(|transaction| transaction.serial));
+        let outcome = handled.and_then(|ending| {
+            let must_ask_again = ending == Some(Ending::Fenced);
+            self.take_room(self.find(book, id).map_or(0, |before| before.size_bytes(id)), account.size_bytes(id))?;
+            self.note(book, id, account, ending);
+            if must_ask_again { Err(TransactionError::Busy) } else { Ok(producer) }
+        });
         Receipt { outcome, serial, delivered: None }
     }
 
@@ -131,6 +123,18 @@ impl Round {
             let ending = account.handle_timeout(moment);
             self.note(book, id, account, ending);
         }
+    }
+
+    fn take_room(&mut self, before_bytes: usize, after_bytes: usize) -> Result<(), TransactionError> {
+        let growth_bytes = after_bytes.saturating_sub(before_bytes);
+        let is_modest = before_bytes > 0 && after_bytes <= SMALL_ACCOUNT_BYTES;
+        if after_bytes > TRANSACTION_BYTES_MAX {
+            return Err(TransactionError::TooLarge);
+        } else if growth_bytes > self.room_bytes && !is_modest {
+            return Err(TransactionError::Full);
+        }
+        self.room_bytes = self.room_bytes.saturating_sub(growth_bytes);
+        Ok(())
     }
 
     fn find<'a>(&'a self, book: &'a Book, id: &str) -> Option<&'a Account> {

@@ -31,8 +31,11 @@ pub enum TransactionError {
     #[error("a transaction's timeout must be from 1 to {TRANSACTION_TIMEOUT_MS_MAX} ms")]
     InvalidTimeout,
     /// `CONCURRENT_TRANSACTIONS` (51), which clients retry.
-    #[error("the last transaction is still ending, or a backup is being cut; try again")]
+    #[error("the last transaction is still ending; try again")]
     Busy,
+    /// `CONCURRENT_TRANSACTIONS` (51)
+    #[error("a backup is being cut; try again")]
+    Paused,
     /// `CONCURRENT_TRANSACTIONS` (51)
     #[error("the request may be left over from an earlier transaction; send it again")]
     Doubtful,

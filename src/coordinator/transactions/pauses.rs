@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-const LEASE: Duration = Duration::from_secs(20);
+const LEASE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Pauses(HashMap<u64, Instant>);
@@ -11,6 +11,11 @@ pub struct Pauses(HashMap<u64, Instant>);
 impl Pauses {
     pub fn begin(&mut self, token: u64, now: Instant) {
         self.0.insert(token, now + LEASE);
+    }
+
+    /// One that has lapsed stays so.
+    pub fn renew(&mut self, token: u64, now: Instant) {
+        self.0.entry(token).and_modify(|until| *until = now + LEASE);
     }
 
     /// Returns whether it lasted until now.

@@ -28,16 +28,17 @@ struct World {
 
 impl World {
     fn new() -> World {
-        let moment = Moment { now_ms: 0, serial: Serial(0), incarnation: None, may_commit: true };
+        let moment =
+            Moment { now_ms: 0, serial: Serial(0), first_serial: Serial(0), incarnation: None, may_commit: true };
         World { account: Account::vacant(), moment, endings: Vec::new() }
     }
 
     fn act(&mut self, action: Action) -> Result<Producer, TransactionError> {
         self.moment.now_ms += 1;
         self.moment.serial.0 += 1;
-        let (outcome, ending) = self.account.handle(action, self.moment);
-        self.endings.extend(ending);
-        outcome.map(|()| self.account.producer)
+        let ending = self.account.handle(action, self.moment)?;
+        self.endings.extend(ending.clone());
+        if ending == Some(Ending::Fenced) { Err(TransactionError::Busy) } else { Ok(self.account.producer) }
     }
 
     fn init(&mut self, claimed: Option<Producer>) -> Result<Producer, TransactionError> {
@@ -150,12 +151,29 @@ fn only_a_commit_gives_up_the_staged_positions_and_it_waits_for_a_pause() {
     for (offset, verdict) in [(2, Verdict::Abort), (3, Verdict::Commit)] {
         world.add(producer).and_then(|_| world.act(stage(offset))).unwrap();
         world.moment.may_commit = false;
-        assert_eq!(world.act(world.ending(producer, Verdict::Commit)), Err(TransactionError::Busy));
+        assert_eq!(world.act(world.ending(producer, Verdict::Commit)), Err(TransactionError::Paused));
+        assert!(!world.account.is_overdue(Moment { now_ms: 2 * i64::from(TIMEOUT_MS), ..world.moment }));
         world.moment.may_commit = verdict == Verdict::Commit;
         world.act(world.ending(producer, verdict)).unwrap();
         world.deliver();
     }
     assert_eq!(world.endings, [Ending::Aborted, Ending::Committed([("g".to_owned(), positions(3))].into())]);
+}
+
+#[test]
+fn an_old_connection_is_believed_after_a_failover_unless_it_had_a_part_in_an_earlier_transaction() {
+    let mut world = World::new();
+    let producer = world.init(None).unwrap();
+    world.add(producer).unwrap();
+    let end = |last_serial| Action::End {
+        producer,
+        verdict: Verdict::Commit,
+        witness: Witness { connected_ms: 0, last_serial },
+    };
+    assert_eq!(world.act(end(None)), Err(TransactionError::Doubtful));
+    world.moment.first_serial = world.moment.serial;
+    assert_eq!(world.act(end(Some(Serial(0)))), Err(TransactionError::Doubtful));
+    assert_eq!(world.act(end(None)), Ok(producer));
 }
 
 #[test]

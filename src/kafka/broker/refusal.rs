@@ -114,7 +114,9 @@ impl From<TransactionError> for Refusal {
             TransactionError::NotOpen => ErrorCode::INVALID_TXN_STATE,
             TransactionError::UnknownProducer => ErrorCode::INVALID_PRODUCER_ID_MAPPING,
             TransactionError::InvalidTimeout => ErrorCode::INVALID_TRANSACTION_TIMEOUT,
-            TransactionError::Busy | TransactionError::Doubtful => ErrorCode::CONCURRENT_TRANSACTIONS,
+            TransactionError::Busy | TransactionError::Paused | TransactionError::Doubtful => {
+                ErrorCode::CONCURRENT_TRANSACTIONS
+            }
         };
         Refusal::new(code, error)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::auth::{Operation, Pass, Resource};
+use crate::auth::{Operation, Pass, Resource, ResourceKind};
 use crate::cluster::catalog::TopicId;
 use crate::cluster::now_ms;
 use crate::coordinator::{Coordinator, TransactionSummary, compile_pattern};
@@ -116,6 +116,9 @@ pub async fn list(
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
     let ListTransactionsRequest { states, producer_ids, duration_ms, pattern } = request;
+    if !pass.allows_some(Operation::Describe, ResourceKind::TransactionalId) {
+        return ListTransactionsResponse::default();
+    }
     let found = async {
         let pattern =
             pattern.filter(|pattern| !pattern.is_empty()).map(|pattern| compile_pattern(&pattern)).transpose()?;
