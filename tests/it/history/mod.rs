@@ -1,20 +1,24 @@
 //! Records what real clients are told during a run with faults, and judges it against what Fatwood promises.
 //!
-//! `load` and `member` do the recording. Each `check_*` is a pure function of what was recorded.
+//! `load`, `member` and `reader` do the recording. Each `check_*` is a pure function of what was recorded.
 
 mod load;
 mod log;
 mod member;
 mod outcomes;
 mod polls;
+mod reader;
 mod replicas;
+mod transactions;
 
 pub use self::load::{Kind, Load};
 pub use self::log::check_log;
 pub use self::member::Member;
 pub use self::outcomes::{Fate, Input, Outcome, check_outcomes};
 pub use self::polls::{Event, check_polls};
+pub use self::reader::{Pass, Reader};
 pub use self::replicas::{Mark, check_replicas};
+pub use self::transactions::{Commits, Plan, Seen, Tag, Told, Transaction, TransactionId};
 use crate::support::{Message, Stored};
 
 /// A record's partition and offset.
@@ -65,6 +69,20 @@ pub enum Violation {
     },
     /// Two replicas differ in the entry with this index, or have none in common from it on.
     Diverged(u64),
+    /// A `read_committed` consumer was given this record, whose transaction did not commit.
+    AbortedRead(Place, Tag),
+    /// Some of this transaction's records were read, and others not.
+    Torn(TransactionId),
+    /// None was, though it committed.
+    LostCommit(TransactionId),
+    /// It committed after its producer had been replaced.
+    Unfenced(TransactionId),
+    /// A compacted topic does not end with this key's last committed value.
+    WrongValue {
+        key: String,
+        expected: Option<Tag>,
+        found: Option<Tag>,
+    },
 }
 
 impl Record {

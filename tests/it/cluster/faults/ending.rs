@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use fatwood::cluster::catalog::TopicId;
-
 use super::clients::{Group, Producers};
 use super::disks::Disks;
 use super::site::Site;
+use super::trade::{Books, Trade};
 use super::{DEAD_LETTERS, INPUT, PIPELINE, RESULTS, TOPICS};
 use crate::history::{Fate, Input, Outcome, Place, Record, Violation, check_log, check_outcomes, check_polls, place};
 use crate::protocol::connection::topic_ids;
@@ -21,24 +20,25 @@ pub struct Ending {
     acknowledged: Vec<Vec<Record>>,
     fates: HashMap<Place, Fate>,
     pub group: Group,
+    pub books: Books,
     /// As the pipeline counted them.
     pub drops: usize,
-    topics: HashMap<String, TopicId>,
     pub disks: Disks,
 }
 
 impl Ending {
-    pub fn reach(site: &mut Site, producers: Producers, mut group: Group) -> Ending {
+    pub fn reach(site: &mut Site, producers: Producers, mut group: Group, trade: Trade) -> Ending {
         let (kinds, acknowledged) = producers.finish();
         let sent = acknowledged.iter().flatten().zip(kinds.iter().flatten());
         let fates = HashMap::from_iter(sent.map(|(record, kind)| (record.place, kind.fates()[0].unwrap())));
         site.settle();
+        let books = trade.finish(site);
         let drops = drain(site, &mut group, &fates);
         site.settle();
         let topics = topic_ids(site.any());
-        let disks = Disks::open(&site.halt());
+        let disks = Disks::open(&site.halt(), topics);
         site.assert_no_panic();
-        Ending { acknowledged, fates, group, drops, topics, disks }
+        Ending { acknowledged, fates, group, books, drops, disks }
     }
 
     /// One line for each check that has found something.
@@ -53,6 +53,7 @@ impl Ending {
             found.push((format!("the polls of {topic}"), check_polls(&members, &log)));
         }
         found.push(("the outcomes".into(), self.check_outcomes()));
+        found.extend(self.books.check(&self.disks));
         found.extend(self.disks.compare().map(|(id, violations)| (format!("the replicas of {id}"), violations)));
 
         let line =
@@ -61,7 +62,7 @@ impl Ending {
     }
 
     pub fn records(&self, topic: &str) -> impl Iterator<Item = Stored> {
-        self.disks.records(self.topics[topic])
+        self.disks.records(topic)
     }
 
     fn check_outcomes(&self) -> Vec<Violation> {

@@ -8,6 +8,7 @@ mod ending;
 mod relay;
 mod schedule;
 mod site;
+mod trade;
 
 use std::collections::BTreeMap;
 use std::time::{Instant, SystemTime};
@@ -21,6 +22,7 @@ use self::clients::{Group, Producers};
 use self::ending::Ending;
 use self::schedule::{FIRST_DECK, FOUNDERS, Round, schedule};
 use self::site::Site;
+use self::trade::Trade;
 use crate::support::{Node, PATIENCE, eventually, models};
 
 const SEED: u64 = 1;
@@ -41,8 +43,10 @@ fn manifest() -> String {
         output = "{RESULTS}"
         model = "small"
         prompt = "{{{{ value.text }}}}"
+        {trade}
         "#,
         model = models::EMBEDDER,
+        trade = trade::manifest("small"),
     )
 }
 
@@ -55,23 +59,27 @@ fn no_promise_is_broken_through_every_kind_of_fault() {
     eventually(PATIENCE, "the manifest to apply", || (site.any().apply(&manifest()).code == Some(0)).then_some(()));
     site.settle();
     let producers = Producers::start(&site.bootstrap(), &mut random);
+    let mut trade = Trade::start(&site.bootstrap(), run.seed);
     let group = Mutex::new(Group::start(&site.bootstrap()));
+    trade.await_progress(&site);
 
     let mut struck = 0;
     for round in &rounds {
         struck += round.kinds().count();
         eprintln!("{} {struck}/{}: {round}", humantime::format_rfc3339_millis(SystemTime::now()), run.faults);
-        site.suffer(round, &|| group.lock().rebalance());
+        trade.scan_during(|| site.suffer(round, &|| group.lock().rebalance()));
         producers.await_progress(|| site.assert_running());
+        trade.await_progress(&site);
         site.assert_no_panic();
         group.lock().collect();
-        eprintln!("    {:.0?}: {}", begun.elapsed(), progress(&site, &producers, &group.lock()));
+        eprintln!("    {:.0?}: {}", begun.elapsed(), progress(&site, &producers, &group.lock(), &trade));
     }
 
-    let ending = Ending::reach(&mut site, producers, group.into_inner());
+    let ending = Ending::reach(&mut site, producers, group.into_inner(), trade);
     let findings = ending.findings();
     eprintln!("seed {}, {struck} faults, {:.0?}\n{}", run.seed, begun.elapsed(), summary(&rounds, &ending));
     assert!(findings.is_empty(), "promises were broken:\n{}", findings.join("\n"));
+    ending.books.assert_complete();
     assert!(ending.disks.replica_counts().all(|count| count >= site.members().count().min(FOUNDERS)));
     if run.faults >= FIRST_DECK {
         assert!(ending.disks.leader_changes().all(|changes| changes > 0), "a group kept one leader throughout");
@@ -102,11 +110,13 @@ impl Drop for Run {
     }
 }
 
-fn progress(site: &Site, producers: &Producers, group: &Group) -> String {
-    let (acknowledged, read) = (producers.acknowledged(), group.reach(INPUT));
+fn progress(site: &Site, producers: &Producers, group: &Group, trade: &Trade) -> String {
+    let (acknowledged, read, commits) = (producers.acknowledged(), group.reach(INPUT), trade.commits());
     let outcomes = group.reach(RESULTS) + group.reach(DEAD_LETTERS);
     let peak = ByteSize(site.members().map(Node::peak_rss_bytes).max().unwrap());
-    format!("{acknowledged} acknowledged, {read} read, {outcomes} outcomes read, the largest node at {peak}")
+    format!(
+        "{acknowledged} acknowledged, {read} read, {outcomes} outcomes, {commits} commits, the largest node at {peak}"
+    )
 }
 
 fn summary(rounds: &[Round], ending: &Ending) -> String {
@@ -121,6 +131,7 @@ fn summary(rounds: &[Round], ending: &Ending) -> String {
         format!("faults: {kinds:?}"),
         format!("records: {inputs}, with {results} results, {dead_letters} dead letters and {drops} drops"),
         format!("group: {polls} records polled, {commits} offsets committed, {assignments} partitions assigned"),
+        ending.books.summary(),
         format!("logs: {changes} leader changes, {replicas} replicas compared"),
     ]
     .join("\n")
