@@ -12,7 +12,7 @@ from threading import Event
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 import steady_consumer
-from steady_transactions import TEMPERS, gives_up, initialised, persist, spawn
+from steady_transactions import TEMPERS, TIMEOUT_S, gives_up, initialised, spawn
 
 BATCH_MAX = 50
 # One transaction in so many is aborted on purpose, beginning with the first.
@@ -63,16 +63,16 @@ class Copier:
             self.producer.begin_transaction()
             for each in self.batch:
                 self.producer.produce(target, each.value(), each.key(), each.partition(), headers=each.headers())
-            persist(partial(self.producer.send_offsets_to_transaction, offsets, self.membership))
+            self.producer.send_offsets_to_transaction(offsets, self.membership, TIMEOUT_S)
             if self.counts.total() % ABORT_PERIOD == 0:
-                self.producer.flush()
-                persist(self.producer.abort_transaction)
+                self.producer.flush(TIMEOUT_S)
+                self.producer.abort_transaction(TIMEOUT_S)
                 self.counts["aborted"] += 1
                 # Offsets that outlive their abort show only if someone starts from them.
                 if self.counts["aborted"] % 3 == 1:
                     self.join()
             else:
-                persist(self.producer.commit_transaction)
+                self.producer.commit_transaction(TIMEOUT_S)
                 self.counts["committed"] += 1
                 self.batch = []
         except KafkaException as failure:

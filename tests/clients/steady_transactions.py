@@ -4,13 +4,14 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from functools import partial
 from threading import Thread
 
 from confluent_kafka import KafkaException, Producer
 
+# Of a transaction, and of every call: after a failover, librdkafka can wait for ever with no request under way.
+TIMEOUT_S = 10
 SETTINGS = {
-    "transaction.timeout.ms": 10_000,
+    "transaction.timeout.ms": TIMEOUT_S * 1000,
     "linger.ms": 0,
     "topic.metadata.refresh.interval.ms": 500,
     "metadata.max.age.ms": 900_000,
@@ -25,23 +26,18 @@ SETTINGS = {
 TEMPERS: list[dict[str, object]] = [{}, {"socket.timeout.ms": 1000}]
 
 
-def persist(call: Callable[[], object]) -> None:
-    """Calls again for as long as librdkafka says that it may."""
+def initialised(bootstrap: str, transactional_id: str, settings: dict[str, object]) -> Producer:
+    """Once it returns, the id's earlier producers are fenced, and their last transaction has ended."""
+    settings = {"bootstrap.servers": bootstrap, "transactional.id": transactional_id} | SETTINGS | settings
+    producer = Producer(settings)
     while True:
         try:
-            call()
+            producer.init_transactions(TIMEOUT_S)
         except KafkaException as failure:
             if not failure.args[0].retriable():
                 raise
         else:
-            return
-
-
-def initialised(bootstrap: str, transactional_id: str, settings: dict[str, object]) -> Producer:
-    """Once it returns, the id's earlier producers are fenced, and their last transaction has ended."""
-    producer = Producer({"bootstrap.servers": bootstrap, "transactional.id": transactional_id} | SETTINGS | settings)
-    persist(partial(producer.init_transactions, 5))
-    return producer
+            return producer
 
 
 def gives_up(producer: Producer, failure: KafkaException) -> bool:
@@ -50,7 +46,7 @@ def gives_up(producer: Producer, failure: KafkaException) -> bool:
     if not failure.args[0].txn_requires_abort():
         return False
     try:
-        persist(producer.abort_transaction)
+        producer.abort_transaction(TIMEOUT_S)
     except KafkaException:
         return False
     return True

@@ -15,9 +15,9 @@ from threading import Event
 
 from confluent_kafka import KafkaException, Producer
 
-from steady_transactions import TEMPERS, gives_up, initialised, persist, spawn
+from steady_transactions import TEMPERS, TIMEOUT_S, gives_up, initialised, spawn
 
-DECK = ["commit"] * 14 + ["abort"] * 5 + ["fence", "abandon", "interrupt"]
+DECK = ["commit"] * 10 + ["abort"] * 3 + ["fence", "abandon", "interrupt"]
 PAUSE_S = 0.05
 # An abandoned transaction holds every reader back for this long.
 ABANDONED = {"transaction.timeout.ms": 1000, "socket.timeout.ms": 1000}
@@ -46,7 +46,7 @@ class Writer:
     def commit(self) -> str:
         try:
             self.begin(self.producer)
-            persist(self.producer.commit_transaction)
+            self.producer.commit_transaction(TIMEOUT_S)
         except KafkaException as failure:
             return "aborted" if self.recover(failure) else "unknown"
         return "committed"
@@ -54,7 +54,7 @@ class Writer:
     def abort(self) -> str:
         try:
             self.begin(self.producer)
-            persist(self.producer.abort_transaction)
+            self.producer.abort_transaction(TIMEOUT_S)
         except KafkaException as failure:
             self.recover(failure)
         return "aborted"
@@ -67,7 +67,7 @@ class Writer:
         self.replace_producer()
         try:
             self.write(zombie)
-            zombie.commit_transaction(5)
+            zombie.commit_transaction(TIMEOUT_S)
         except KafkaException:
             return "aborted"
         return "committed"
@@ -92,7 +92,7 @@ class Writer:
         producer.begin_transaction()
         self.write(producer)
         # So that an abort has something to hide.
-        producer.flush()
+        producer.flush(TIMEOUT_S)
 
     def write(self, producer: Producer) -> None:
         for partition in range(2):
@@ -101,7 +101,7 @@ class Writer:
             producer.produce(plain_topic, '{"text": "A bell."}', key, partition, headers=tag)
         for _ in range(2):
             # The keys drift, so that old ones keep a last value or tombstone through many rounds of compaction.
-            key, deletes = f"{self.number}-{self.serial // 8 + self.random.randrange(3)}", self.random.random() < 0.3
+            key, deletes = f"{self.number}-{self.serial // 4 + self.random.randrange(3)}", self.random.random() < 0.4
             tag = self.tag(len(self.updates))
             self.updates.append((key, deletes))
             producer.produce(compacted_topic, None if deletes else "open", key, 0, headers=tag)
