@@ -1,25 +1,25 @@
 """A group that copies a topic exactly once, with its offsets in its transactions: `steady_copier.py BOOTSTRAP FROM TO`.
 
-It runs until its standard input ends, and then prints how many transactions it has committed, and how many aborted.
+It runs until its standard input ends, and prints "committed" or "aborted" for each transaction that ends as planned.
 """
 
-import json
+import os
 import sys
 from collections import Counter
 from functools import partial
-from threading import Event
+from multiprocessing.connection import Connection
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 import steady_consumer
-from steady_transactions import TEMPERS, TIMEOUT_S, gives_up, initialised, spawn
+from steady_producer import say
+from steady_transactions import TEMPERS, TIMEOUT_S, Cell, gives_up, initialised, spawn
 
 BATCH_MAX = 50
 # One transaction in so many is aborted on purpose, beginning with the first.
 ABORT_PERIOD = 6
 
 bootstrap, source, target = sys.argv[1:]
-stopping = Event()
 
 
 class Copier:
@@ -34,7 +34,7 @@ class Copier:
     def run(self) -> None:
         self.producer = self.start_producer()
         self.join()
-        while not stopping.is_set():
+        while True:
             message = self.consumer.poll(0 if self.batch else 0.1)
             if message is not None and (error := message.error()):
                 print(f"a copier rejoins after {error}", file=sys.stderr)
@@ -67,28 +67,38 @@ class Copier:
             if self.counts.total() % ABORT_PERIOD == 0:
                 self.producer.flush(TIMEOUT_S)
                 self.producer.abort_transaction(TIMEOUT_S)
-                self.counts["aborted"] += 1
+                self.note("aborted")
                 # Offsets that outlive their abort show only if someone starts from them.
                 if self.counts["aborted"] % 3 == 1:
                     self.join()
             else:
                 self.producer.commit_transaction(TIMEOUT_S)
-                self.counts["committed"] += 1
+                self.note("committed")
                 self.batch = []
         except KafkaException as failure:
             if not gives_up(self.producer, failure):
                 self.producer = self.start_producer()
             self.join()
 
+    def note(self, end: str) -> None:
+        self.counts[end] += 1
+        say(end)
+
+
+def serve(number: int, _: Connection) -> None:
+    Copier(number).run()
+
+
+def keep_copying(number: int) -> None:
+    while True:
+        Cell(partial(serve, number)).receive()
+
 
 def main() -> None:
-    copiers = [Copier(number) for number in range(len(TEMPERS))]
-    threads = [spawn(copier.run) for copier in copiers]
+    for number in range(len(TEMPERS)):
+        spawn(partial(keep_copying, number))
     sys.stdin.read()
-    stopping.set()
-    for thread in threads:
-        thread.join()
-    print(json.dumps([sum(copier.counts[end] for copier in copiers) for end in ("committed", "aborted")]))
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,18 @@
 """What the scripts share that run transactions through faults."""
 
+import faulthandler
+import multiprocessing
 import os
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from threading import Thread
 
 from confluent_kafka import KafkaException, Producer
 
-# Of a transaction, and of every call: after a failover, librdkafka can wait for ever with no request under way.
+# Of a transaction, and of every call: librdkafka can wait for ever for a coordinator that has left the cluster.
 TIMEOUT_S = 10
 SETTINGS = {
     "transaction.timeout.ms": TIMEOUT_S * 1000,
@@ -24,6 +28,8 @@ SETTINGS = {
 }
 # The first waits for a silent node. The second gives up, and asks another while its request may yet arrive.
 TEMPERS: list[dict[str, object]] = [{}, {"socket.timeout.ms": 1000}]
+
+faulthandler.enable()
 
 
 def initialised(bootstrap: str, transactional_id: str, settings: dict[str, object]) -> Producer:
@@ -65,3 +71,40 @@ def spawn(work: Callable[[], None]) -> Thread:
     thread = Thread(target=run, daemon=True)
     thread.start()
     return thread
+
+
+class Cell:
+    """A process for clients, since librdkafka can corrupt its heap when it closes one. Such a crash is just a fault."""
+
+    def __init__(self, serve: Callable[[Connection], None]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.line, theirs = context.Pipe()
+        self.process = context.Process(target=_inhabit, args=[serve, theirs], daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):
+            self.line.send(message)
+
+    def receive(self) -> object:
+        """None if it has crashed."""
+        try:
+            return self.line.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            assert (self.process.exitcode or 0) < 0, "a client has failed"
+            print(f"a client has crashed with {self.process.exitcode}", file=sys.stderr)
+            return None
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+
+def _inhabit(serve: Callable[[Connection], None], line: Connection) -> None:
+    spawn(lambda: serve(line))
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(0)

@@ -8,16 +8,19 @@ and so is the end of the input.
 import json
 import sys
 from contextlib import suppress
+from functools import partial
 from itertools import count
+from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from random import Random
 from threading import Event
 
 from confluent_kafka import KafkaException, Producer
 
-from steady_transactions import TEMPERS, TIMEOUT_S, gives_up, initialised, spawn
+from steady_transactions import TEMPERS, TIMEOUT_S, Cell, gives_up, initialised, spawn
 
 DECK = ["commit"] * 10 + ["abort"] * 3 + ["fence", "abandon", "interrupt"]
+PARTITIONS = 2
 PAUSE_S = 0.05
 # An abandoned transaction holds every reader back for this long.
 ABANDONED = {"transaction.timeout.ms": 1000, "socket.timeout.ms": 1000}
@@ -29,19 +32,9 @@ stopping = Event()
 
 class Writer:
     def __init__(self, number: int) -> None:
-        self.number, self.random = number, Random(f"{seed}-{number}")
-        self.serial = self.records = 0
+        self.number, self.serial = number, 0
         self.updates: list[tuple[str, bool]] = []
-
-    def run(self) -> None:
         self.replace_producer()
-        plans = (plan for _ in count() for plan in self.random.sample(DECK, len(DECK)))
-        while not stopping.wait(PAUSE_S):
-            plan, self.records, self.updates = next(plans), 0, []
-            told = getattr(self, plan)()
-            writes = {"records": self.records, "updates": self.updates}
-            ended.put({"id": [self.number, self.serial], "plan": plan, "told": told} | writes)
-            self.serial += 1
 
     def commit(self) -> str:
         try:
@@ -95,16 +88,10 @@ class Writer:
         producer.flush(TIMEOUT_S)
 
     def write(self, producer: Producer) -> None:
-        for partition in range(2):
-            key, tag = f"{self.number}-{partition}", self.tag(self.records)
-            self.records += 1
-            producer.produce(plain_topic, '{"text": "A bell."}', key, partition, headers=tag)
-        for _ in range(2):
-            # The keys drift, so that old ones keep a last value or tombstone through many rounds of compaction.
-            key, deletes = f"{self.number}-{self.serial // 4 + self.random.randrange(3)}", self.random.random() < 0.4
-            tag = self.tag(len(self.updates))
-            self.updates.append((key, deletes))
-            producer.produce(compacted_topic, None if deletes else "open", key, 0, headers=tag)
+        for part in range(PARTITIONS):
+            producer.produce(plain_topic, '{"text": "A bell."}', f"{self.number}-{part}", part, headers=self.tag(part))
+        for part, (key, deletes) in enumerate(self.updates):
+            producer.produce(compacted_topic, None if deletes else "open", key, 0, headers=self.tag(part))
 
     def tag(self, part: int) -> list[tuple[str, str]]:
         return [("tag", json.dumps([[self.number, self.serial], part]))]
@@ -119,12 +106,33 @@ class Writer:
         self.producer = initialised(bootstrap, f"writer-{self.number}", TEMPERS[self.number])
 
 
+def serve(number: int, line: Connection) -> None:
+    writer = Writer(number)
+    while True:
+        plan, writer.serial, writer.updates = line.recv()
+        line.send(getattr(writer, plan)())
+
+
+def direct(number: int) -> None:
+    random, cell = Random(f"{seed}-{number}"), Cell(partial(serve, number))
+    for serial, plan in enumerate(plan for _ in count() for plan in random.sample(DECK, len(DECK))):
+        # The keys drift, so that old ones keep a last value or tombstone through many rounds of compaction.
+        updates = [(f"{number}-{serial // 4 + random.randrange(3)}", random.random() < 0.4) for _ in range(2)]
+        cell.send((plan, serial, updates))
+        if (told := cell.receive()) is None:
+            told, cell = "unknown" if plan in ("commit", "interrupt") else "aborted", Cell(partial(serve, number))
+        ended.put({"id": [number, serial], "plan": plan, "told": told, "records": PARTITIONS, "updates": updates})
+        if stopping.wait(PAUSE_S):
+            cell.close()
+            return
+
+
 def report() -> None:
     print(json.dumps([ended.get() for _ in range(ended.qsize())]), flush=True)
 
 
 def main() -> None:
-    writers = [spawn(Writer(number).run) for number in range(len(TEMPERS))]
+    writers = [spawn(partial(direct, number)) for number in range(len(TEMPERS))]
     for _ in sys.stdin:
         report()
     stopping.set()

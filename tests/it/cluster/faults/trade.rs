@@ -56,7 +56,7 @@ pub fn manifest(model: &str) -> String {
 pub struct Trade {
     writers: Dialogue<Vec<Transaction>>,
     transactions: Vec<Transaction>,
-    copiers: Dialogue<[usize; 2]>,
+    copiers: Dialogue<Told>,
     /// Makes one pass through everything, as it is written.
     follower: Reader,
     /// Makes a pass through the compacted topic in each round, and those at the end.
@@ -117,7 +117,8 @@ impl Trade {
         eventually(PATIENCE, "tombstones to be kept", || (site.any().apply(&keeping).code == Some(0)).then_some(()));
 
         let (drops, lag) = drain(site, &mut scanner);
-        let copyings = copiers.finish()[0];
+        let ends = copiers.finish();
+        let copyings = [Told::Committed, Told::Aborted].map(|end| ends.iter().filter(|&&it| it == end).count());
         follower.end();
         let last = scanner.read(&ALL);
         Books { transactions, copyings, live: follower.collect().remove(0), scans, last, drops, lag }
