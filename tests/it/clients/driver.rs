@@ -126,6 +126,12 @@ impl Member {
         records
     }
 
+    /// Leaves the group, whatever else it has been given.
+    #[track_caller]
+    pub fn finish(self) {
+        self.0.finish();
+    }
+
     /// Commits and leaves the group. The member must have been given no record beyond those taken.
     #[track_caller]
     pub fn leave(self) {

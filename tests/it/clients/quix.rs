@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::driver::Client;
 use crate::support::python::Dialogue;
-use crate::support::{Message, Node, PATIENCE, eventually, project_file};
+use crate::support::{Message, Node, Stored, project_file};
 
 const WORDS: [&str; 8] = ["ash", "beech", "cedar", "elm", "fir", "larch", "oak", "pine"];
 const ROWS: usize = 400;
@@ -32,22 +32,25 @@ fn counts_are_exact_after_two_kills_and_the_loss_of_local_state() {
     }
 
     // Each instance is killed with a row in the log whose transaction is open.
+    let watcher = Client("kcat").join_with(&node, "counts", "watchers", &[("ISOLATION_LEVEL", "read_uncommitted")]);
     for _ in 0..2 {
         let application = start(&node, &[ROWS_BEFORE_KILL]);
         let last = application.receive();
-        eventually(PATIENCE, "the last row to be stored", || {
-            let values = connection.records("counts").into_iter().filter_map(|record| record.message.value);
-            values.flat_map(|value| serde_json::from_slice::<Row>(&value)).find(|row| *row == last)
-        });
+        while row(&watcher.take(1)[0]) != last {}
     }
+    watcher.finish();
     fs::remove_dir_all(node.folder().join("state")).unwrap();
     let _application = start(&node, &[]);
 
     let committed = Client("confluent_kafka").consume(&node, "counts", "readers", ROWS);
-    let mut rows = Vec::from_iter(committed.iter().map(|record| serde_json::from_str::<Row>(record.text()).unwrap()));
+    let mut rows = Vec::from_iter(committed.iter().map(row));
     rows.sort_by_key(|row| row.number);
     let exact = |number| Row { number, word: word(number).to_owned(), count: number / WORDS.len() + 1 };
     assert_eq!(rows, Vec::from_iter((0..ROWS).map(exact)));
+}
+
+fn row(record: &Stored) -> Row {
+    serde_json::from_str(record.text()).unwrap()
 }
 
 /// It gets SIGKILL when it is dropped.

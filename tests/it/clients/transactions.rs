@@ -33,6 +33,7 @@ pub fn read_committed_leaves_out_aborted_open_and_fenced_transactions(client: Cl
     assert_eq!(values(&eager, 2), ["later"; 2]);
     assert_eq!(values(&careful, 3), ["behind", "later", "later"]);
     careful.leave();
+    eager.leave();
 }
 
 pub fn offsets_are_committed_or_aborted_with_their_transaction(client: Client) {
@@ -75,7 +76,9 @@ fn javas_admin_fences_a_producer_and_so_aborts_its_transaction() {
     java.run(&node, &["fence", ID]).success();
 
     producer.assert_fenced();
-    assert_eq!(values(&Client("kcat").join(&node, "orders", "readers"), 1), ["behind"]);
+    let reader = Client("kcat").join(&node, "orders", "readers");
+    assert_eq!(values(&reader, 1), ["behind"]);
+    reader.leave();
 }
 
 #[test]
