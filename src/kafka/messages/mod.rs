@@ -130,7 +130,7 @@ apis! {
     AlterClientQuotas = 49, 0..=1, flexible from 1, AlterClientQuotasRequest => AlterClientQuotasResponse;
     DescribeUserScramCredentials = 50, 0..=0, flexible from 0, DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse;
     AlterUserScramCredentials = 51, 0..=0, flexible from 0, AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse;
-    DescribeQuorum = 55, 0..=1, flexible from 0, DescribeQuorumRequest => DescribeQuorumResponse;
+    DescribeQuorum = 55, 0..=2, flexible from 0, DescribeQuorumRequest => DescribeQuorumResponse;
     DescribeCluster = 60, 0..=1, flexible from 0, DescribeClusterRequest => DescribeClusterResponse;
     DescribeProducers = 61, 0..=0, flexible from 0, DescribeProducersRequest => DescribeProducersResponse;
     DescribeTransactions = 65, 0..=0, flexible from 0, DescribeTransactionsRequest => DescribeTransactionsResponse;

@@ -1,5 +1,7 @@
 //! AlterReplicaLogDirs, AlterPartitionReassignments and DescribeQuorum.
 
+use uuid::Uuid;
+
 use super::{CommittedTopic, ElectedTopic, NamedPartitions};
 use crate::kafka::wire::{ErrorCode, messages};
 
@@ -56,7 +58,21 @@ messages! {
 
     struct DescribeQuorumResponse {
         error: ErrorCode,
+        error_message: Option<String> [2..],
         topics: Vec<QuorumTopic>,
+        /// Kafka's controllers, of which there are none.
+        nodes: Vec<QuorumNode> [2..],
+    }
+
+    struct QuorumNode {
+        id: i32,
+        listeners: Vec<QuorumListener>,
+    }
+
+    struct QuorumListener {
+        name: String,
+        host: String,
+        port: i16,
     }
 
     struct QuorumTopic {
@@ -67,6 +83,7 @@ messages! {
     struct Quorum {
         index: i32,
         error: ErrorCode,
+        error_message: Option<String> [2..],
         leader_id: i32 = -1,
         leader_epoch: i32 = -1,
         high_watermark: i64 = -1,
@@ -76,6 +93,7 @@ messages! {
 
     struct QuorumMember {
         id: i32,
+        folder_id: Uuid [2..],
         log_end_offset: i64 = -1,
         last_fetch_timestamp: i64 [1..] = -1,
         last_caught_up_timestamp: i64 [1..] = -1,

@@ -70,7 +70,7 @@ pub fn reassign(
 
 /// Offsets are versions of the catalog, as each node last reported them.
 pub fn describe_quorum(directory: &Directory, pass: &Pass, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
-    let refuse = |error| DescribeQuorumResponse { error, topics: Vec::new() };
+    let refuse = |error| DescribeQuorumResponse { error, ..Default::default() };
     if let Err(refusal) = require(pass, Operation::Describe, Resource::Cluster) {
         return refuse(refusal.code);
     }
@@ -95,5 +95,5 @@ pub fn describe_quorum(directory: &Directory, pass: &Pass, request: DescribeQuor
         None => Quorum { error: ErrorCode::NOT_LEADER_OR_FOLLOWER, ..Default::default() },
     };
     let topics = vec![QuorumTopic { name: METADATA_TOPIC.to_owned(), partitions: vec![quorum] }];
-    DescribeQuorumResponse { error: ErrorCode::NONE, topics }
+    DescribeQuorumResponse { topics, ..Default::default() }
 }
