@@ -29,6 +29,7 @@ class Pass:
         self.consumer.assign([TopicPartition(*partition, OFFSET_BEGINNING) for partition in partitions])
         self.seen: dict[str, list[object]] = {topic: [] for topic, _ in partitions}
         self.reach = dict.fromkeys(partitions, 0)
+        self.surveyors: list[Consumer] = []
 
     def poll(self) -> None:
         if (message := self.consumer.poll(0.05)) is None:
@@ -41,22 +42,26 @@ class Pass:
         elif error.code() == KafkaError._PARTITION_EOF:
             self.reach[message.topic(), message.partition()] = message.offset()
         else:
-            print(f"a reader was told {error}", file=sys.stderr)
+            # After some errors librdkafka leaves a partition alone until it is assigned again.
+            print(f"a reader goes on after {error}", file=sys.stderr)
+            self.consumer.assign([TopicPartition(*partition, offset) for partition, offset in self.reach.items()])
 
     def finish(self) -> list[tuple[str, tuple[int, int]]]:
         """Gives the places that it could not get past."""
-        self.surveyor = Consumer(SETTINGS | {"isolation.level": "read_uncommitted"})
-        ends, deadline = {each: self.end_of(each) for each in self.reach}, monotonic() + PATIENCE_S
+        ends, deadline = self.survey(), monotonic() + PATIENCE_S
         while (short := [each for each in ends if self.reach[each] < ends[each]]) and monotonic() < deadline:
             self.poll()
         return [(topic, (index, self.reach[topic, index])) for topic, index in short]
 
-    def end_of(self, partition: Partition) -> int:
+    def survey(self) -> dict[Partition, int]:
         while True:
+            # A new client for each try, since one goes on asking the leader that it first heard of.
+            self.surveyors.append(Consumer(SETTINGS | {"isolation.level": "read_uncommitted"}))
             with suppress(KafkaException):
-                if (bounds := self.surveyor.get_watermark_offsets(TopicPartition(*partition), 5)) and bounds[1] >= 0:
-                    return int(bounds[1])
-            sleep(0.1)
+                bounds = {it: self.surveyors[-1].get_watermark_offsets(TopicPartition(*it), 5) for it in self.reach}
+                if all(each and each[1] >= 0 for each in bounds.values()):
+                    return {partition: end for partition, (_, end) in bounds.items()}
+            sleep(1)
 
 
 def serve(line: Connection) -> None:
