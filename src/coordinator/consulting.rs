@@ -193,7 +193,8 @@ impl Question for RenewPause {
     type Answer = ();
 
     async fn answer(self, coordinator: &Coordinator) -> Answer<()> {
-        Ok(coordinator.sessions.with_pauses(|pauses, now| pauses.renew(self.0, now))?.1)
+        coordinator.sessions.with_pauses(|pauses, now| pauses.renew(self.0, now))?;
+        Ok(())
     }
 }
 
