@@ -23,6 +23,7 @@ struct Loaded {
     preparer: Preparer,
     precision: Precision,
     slots: Arc<Semaphore>,
+    capacity: usize,
     backlog: Backlog,
 }
 
@@ -41,7 +42,8 @@ impl Model {
         let smallest = networks().min_by_key(|network| network.pages()).expect("an engine has a device");
         let preparer = Preparer::load(folder, smallest)?;
         // For each replica a full batch, and as many again to refill it without a pause.
-        let slots = Arc::new(Semaphore::new(networks().map(|network| 2 * network.step_size().sequences).sum()));
+        let capacity = networks().map(|network| 2 * network.step_size().sequences).sum();
+        let slots = Arc::new(Semaphore::new(capacity));
 
         let backlog = Backlog::default();
         for Placement { device, network, thread } in replicas {
@@ -54,7 +56,7 @@ impl Model {
             };
             thread.send(Runner::new(batcher, backlog.tap(device, thread.thread()), folder.display().to_string()));
         }
-        Ok(Self(Arc::new(Loaded { preparer, precision, slots, backlog })))
+        Ok(Self(Arc::new(Loaded { preparer, precision, slots, capacity, backlog })))
     }
 
     pub fn task(&self) -> Task {
@@ -63,6 +65,11 @@ impl Model {
 
     pub fn precision(&self) -> Precision {
         self.0.precision
+    }
+
+    /// How many requests it has room for.
+    pub fn capacity(&self) -> usize {
+        self.0.capacity
     }
 
     pub fn context_tokens(&self) -> usize {

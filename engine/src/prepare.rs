@@ -13,6 +13,7 @@ use crate::types::{PAGE_TOKENS, Task, TokenId};
 const MESSAGES_MAX: usize = 4096;
 
 /// A request that is ready to run on the model that prepared it.
+#[derive(Clone)]
 pub struct Prepared {
     pub(crate) tokens: Vec<TokenId>,
     pub(crate) sampling: Option<Sampling>,

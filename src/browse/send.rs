@@ -60,7 +60,7 @@ impl Browser {
         let is_dropped = draft.value.is_none() && !is_passed_on;
         let (input, batch) = self.prepare(&catalog.topics[&pipeline.spec.input], draft)?;
         // The outcome cannot be written before its record, so it will lie beyond these ends.
-        let sinks = self.bounds(pipeline.sinks().map(|sink| catalog.topics[sink].sink_for(input)).into()).await;
+        let sinks = self.bounds(pipeline.sinks().map(|sink| catalog.topics[sink].sink_for(input)).collect()).await;
         let ends = sinks.into_iter().map(|(sink, (_, bounds))| (sink, bounds.end));
         let sent_ms = now_ms();
         let offset = self.write(input, batch).await?;

@@ -32,7 +32,7 @@ pub fn require(pass: &Pass, operation: Operation, topic: &str) -> Result<(), Err
 }
 
 pub fn reads_sinks(pass: &Pass, pipeline: &Pipeline) -> bool {
-    pipeline.sinks().iter().all(|sink| pass.allows(Operation::Read, Resource::Topic(sink.as_str())))
+    pipeline.sinks().all(|sink| pass.allows(Operation::Read, Resource::Topic(sink.as_str())))
 }
 
 /// Only an admin learns that there is no such pipeline, from whoever looks it up next.

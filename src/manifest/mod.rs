@@ -6,6 +6,8 @@ mod inert;
 mod model;
 mod name;
 mod pipeline;
+mod service;
+mod shaping;
 mod suggestion;
 #[cfg(test)]
 mod tests;
@@ -22,6 +24,8 @@ pub use inert::{InertConfigs, InertError};
 pub use model::{ModelSource, ModelSpec, Precision};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
+pub use service::{DEFAULT_TENANT, Limit, Period};
+pub use shaping::{Guard, Route, Side};
 pub use suggestion::Suggestion;
 pub use topic::{Cleanup, Ratio, Retention, SizeLimit, TopicSettings, TopicSpec};
 

@@ -1,10 +1,14 @@
 //! A pipeline as a manifest declares it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, NameError};
+use super::{Guard, KeyError, Limit, Name, NameError, Period, Route, Side};
+
+const ROUTES_MAX: usize = 32;
+const GUARDS_MAX: usize = 8;
+const RETRIES_MAX: u32 = 100;
 
 /// `[pipelines.NAME]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,7 +16,7 @@ use super::{Name, NameError};
 pub struct PipelineSpec {
     pub input: Name,
     pub output: Name,
-    pub model: Name,
+    pub model: Option<Name>,
     pub dead_letter: Option<Name>,
     #[serde(default)]
     pub format: Format,
@@ -33,11 +37,93 @@ pub struct PipelineSpec {
     /// Labels. It runs only on nodes that have one of them, or anywhere if there are none.
     #[serde(default)]
     pub nodes: BTreeSet<Name>,
+    pub filter: Option<String>,
+    pub value: Option<String>,
+    #[serde(default)]
+    pub routes: Vec<Route>,
+    pub reject: Option<String>,
+    #[serde(default)]
+    pub guards: Vec<Guard>,
+    pub token_output: Option<Name>,
+    #[serde(default)]
+    pub priority: i32,
+    pub deadline: Option<Period>,
+    pub tenant: Option<String>,
+    /// By tenant.
+    #[serde(default)]
+    pub limits: BTreeMap<String, Limit>,
+    pub retries: Option<u32>,
 }
 
 impl PipelineSpec {
     pub fn may_run_on(&self, labels: &BTreeSet<Name>) -> bool {
         self.nodes.is_empty() || !self.nodes.is_disjoint(labels)
+    }
+
+    /// Its own, and its guards'.
+    pub fn models(&self) -> impl Iterator<Item = &Name> {
+        self.model.iter().chain(self.guards.iter().map(|guard| &guard.model))
+    }
+
+    pub fn uses_model(&self, name: &Name) -> bool {
+        self.models().any(|model| model == name)
+    }
+
+    /// Each once: the output, and then the routes'.
+    pub fn outputs(&self) -> impl Iterator<Item = &Name> {
+        let mut seen = BTreeSet::new();
+        [&self.output]
+            .into_iter()
+            .chain(self.routes.iter().map(|route| &route.output))
+            .filter(move |&it| seen.insert(it))
+    }
+
+    pub fn guards_output(&self) -> bool {
+        self.guards.iter().any(|guard| guard.check.contains(&Side::Output))
+    }
+
+    /// Finds the keys that contradict each other, or are out of range.
+    pub fn check(&self, name: &Name) -> Result<(), KeyError> {
+        let refuse = |key: &str, problem: &str| Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
+        let model_keys = [("prompt", self.prompt.is_some()), ("too_long", self.too_long.is_some())];
+        let model_key = model_keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key));
+        if let Some(key) = model_key.or(self.generation_key()).filter(|_| self.model.is_none()) {
+            return refuse(key, "this key is for a pipeline with a model, and this one names none");
+        } else if self.model.is_some() && self.value.is_some() {
+            return refuse(
+                "value",
+                "this key is for a pipeline without a model; to shape results, add one that reads them",
+            );
+        } else if self.routes.len() > ROUTES_MAX {
+            return refuse("routes", &format!("a pipeline has at most {ROUTES_MAX}"));
+        } else if self.guards.len() > GUARDS_MAX {
+            return refuse("guards", &format!("a pipeline has at most {GUARDS_MAX}"));
+        } else if self.retries > Some(RETRIES_MAX) {
+            return refuse("retries", &format!("the limit is {RETRIES_MAX}"));
+        }
+        for (place, guard) in self.guards.iter().enumerate() {
+            if !(0.0..1.0).contains(&guard.above) {
+                return refuse(&format!("guards[{place}].above"), "this is a probability, from 0 to less than 1");
+            } else if guard.check.is_empty() {
+                return refuse(&format!("guards[{place}].check"), "name \"input\", \"output\" or both");
+            }
+        }
+        Ok(())
+    }
+
+    /// The first key that only a generating model can honour.
+    pub fn generation_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("system", self.system.is_some()),
+            ("max_tokens", self.max_tokens.is_some()),
+            ("temperature", self.temperature.is_some()),
+            ("top_p", self.top_p.is_some()),
+            ("top_k", self.top_k.is_some()),
+            ("seed", self.seed.is_some()),
+            ("stop", self.stop.is_some()),
+            ("token_output", self.token_output.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key))
     }
 
     pub fn dead_letter_topic(&self, pipeline: &Name) -> Result<Name, NameError> {

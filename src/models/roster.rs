@@ -38,7 +38,7 @@ pub struct Hold {
 
 /// A node can do without a model only if there are pipelines that use it, and its labels rule them all out.
 pub fn is_needed(catalog: &Catalog, model: &Name, labels: &BTreeSet<Name>) -> bool {
-    let mut users = catalog.pipelines.values().filter(|pipeline| pipeline.spec.model == *model).peekable();
+    let mut users = catalog.pipelines.values().filter(|pipeline| pipeline.spec.uses_model(model)).peekable();
     users.peek().is_none() || users.any(|pipeline| pipeline.spec.may_run_on(labels))
 }
 

@@ -39,7 +39,7 @@ impl Crew {
             Duty::Waiting(reason) => Health::Waiting { reason: format!("partition {index} {reason}") },
             Duty::Failed(cause) => Health::Failed { error: format!("partition {index}: {cause}") },
         });
-        healths.max().unwrap_or(Health::Running)
+        healths.chain(self.stage.outage().map(|error| Health::Failed { error })).max().unwrap_or(Health::Running)
     }
 
     pub fn running(&self) -> impl Iterator<Item = u32> {

@@ -54,7 +54,7 @@ pub fn check(manifest: &Manifest, catalog: &Catalog) -> Result<Vec<Change>, Cata
 pub fn check_recipes(manifest: &Manifest) -> Result<(), CatalogError> {
     for (name, spec) in &manifest.pipelines {
         // A model that generates takes every key, so only faults that no model could mend show here.
-        Recipe::new(name, spec, Task::Generate)?;
+        Recipe::new(name, spec, spec.model.as_ref().map(|_| Task::Generate))?;
     }
     Ok(())
 }
@@ -212,7 +212,7 @@ impl Deployer {
 
 /// Those that `manifest` declares or uses.
 fn models_of<'a>(manifest: &Manifest, planned: &'a Catalog) -> Vec<&'a Model> {
-    let used = |name: &Name| manifest.pipelines.values().any(|pipeline| pipeline.model == *name);
+    let used = |name: &Name| manifest.pipelines.values().any(|pipeline| pipeline.uses_model(name));
     planned.models.values().filter(|model| manifest.models.contains_key(&model.name) || used(&model.name)).collect()
 }
 
@@ -221,8 +221,9 @@ fn check_tasks(manifest: &Manifest, planned: &Catalog, evidence: &Evidence) -> R
     for model in models_of(manifest, planned) {
         let Some((_, tried)) = evidence.get(&model.name).filter(|(tried, _)| tried == model) else { return Ok(false) };
         let Some(task) = tried.task else { continue };
-        for pipeline in planned.pipelines.values().filter(|pipeline| pipeline.spec.model == model.name) {
-            Recipe::new(&pipeline.name, &pipeline.spec, task)?;
+        for pipeline in planned.pipelines.values().filter(|pipeline| pipeline.spec.model.as_ref() == Some(&model.name))
+        {
+            Recipe::new(&pipeline.name, &pipeline.spec, Some(task))?;
         }
     }
     Ok(true)

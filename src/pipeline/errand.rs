@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use fatwood_engine::{ModelError, Output, Response};
+use fatwood_engine::{Output, Response};
 use fatwood_storage::batch::Record;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::failure::{Failure, FailureKind};
-use super::outcome::{Outcome, OutcomeId, Question};
+use super::failure::Failure;
+use super::outcome::{Outcome, OutcomeId, Product};
+use super::question::Question;
 use super::span::RecordSpan;
 use super::stage::Stage;
 use super::timeline::{Run, Timeline};
+use crate::models::Answer;
 
 /// A record that has no outcome yet.
 pub struct Errand {
-    stage: Arc<Stage>,
-    id: OutcomeId,
-    record: Record,
+    pub stage: Arc<Stage>,
+    pub id: OutcomeId,
+    pub record: Record,
     account: Account,
 }
 
@@ -42,36 +44,41 @@ impl Errand {
         Errand { stage, id, record, account: Account { timeline, span, _memory } }
     }
 
-    /// Fails only if the model has stopped, which is no fault of the record.
-    pub fn conclude(mut self, question: &Question, answer: Result<Response, ModelError>) -> Result<Held, ModelError> {
-        self.account.timeline.concluded = Instant::now();
-        match answer {
-            Ok(response) => Ok(self.answer(question, &response)),
-            Err(ModelError::Stopped) => Err(ModelError::Stopped),
-            Err(error @ ModelError::OutgrewCache { .. }) => Ok(self.fail(Failure::new(FailureKind::TooLong, error))),
-            Err(error) => Ok(self.fail(Failure::new(FailureKind::Model, error))),
-        }
+    pub fn arrived(&self) -> Instant {
+        self.account.timeline.arrived
+    }
+
+    pub fn timeline(&mut self) -> &mut Timeline {
+        &mut self.account.timeline
+    }
+
+    pub fn note_answer(&mut self, question: &Question, answer: &Answer) {
+        let Account { timeline, span, .. } = &mut self.account;
+        let Response { started, first_token, ref output, .. } = answer.response;
+        let (finished, generates) = (Instant::now(), matches!(output, Output::Text { .. }));
+        let run = timeline.run.insert(Run { started, first_token, finished, generates });
+        self.stage.metrics.observe(timeline.read, *run, answer);
+        span.iter_mut().for_each(|span| span.note_answer(question, answer));
+    }
+
+    /// It still becomes a dead letter if its sink cannot take it.
+    pub fn succeed(self, product: Product) -> Held {
+        let traceparent = self.account.span.as_ref().map(|span| span.trace.traceparent());
+        self.conclude(|stage, id, record| Outcome::result(stage, id, record, product, traceparent))
     }
 
     pub fn fail(self, failure: Failure) -> Held {
-        Held { outcome: Outcome::dead_letter(&self.stage, self.id, self.record, failure), account: self.account }
+        self.conclude(|stage, id, record| Outcome::dead_letter(stage, id, record, failure))
     }
 
     /// For a tombstone.
     pub fn pass_on(self) -> Held {
-        Held { outcome: Outcome::tombstone(&self.stage, self.id, self.record), account: self.account }
+        self.conclude(Outcome::tombstone)
     }
 
-    fn answer(self, question: &Question, response: &Response) -> Held {
-        let Errand { stage, id, record, mut account } = self;
-        let (Account { timeline, span, .. }, &Response { started, first_token, .. }) = (&mut account, response);
-        timeline.run = Some(Run { started, first_token, generates: matches!(response.output, Output::Text { .. }) });
-        stage.metrics.observe(timeline, response);
-        let traceparent = span.as_mut().map(|span| {
-            span.note_answer(question, response);
-            span.trace.traceparent()
-        });
-        Held { outcome: Outcome::answer(&stage, id, record, question, response, timeline, traceparent), account }
+    fn conclude(mut self, outcome: impl FnOnce(&Stage, OutcomeId, Record) -> Outcome) -> Held {
+        self.account.timeline.concluded = Instant::now();
+        Held { outcome: outcome(&self.stage, self.id, self.record), account: self.account }
     }
 }
 

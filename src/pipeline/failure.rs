@@ -1,4 +1,4 @@
-//! Why a record became a dead letter.
+//! Why a record became a dead letter, or has no outcome yet.
 
 use fatwood_engine::RequestError;
 
@@ -21,7 +21,22 @@ pub enum FailureKind {
     TooLong,
     TooLarge,
     Model,
+    Rejected,
+    Expired,
     Crash,
+}
+
+/// No fault of the record. Its runner ends, and the next one tries it again.
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    #[error("the model stopped before it had answered")]
+    ModelStopped,
+}
+
+#[derive(Debug)]
+pub enum Setback {
+    Failure(Failure),
+    Halt(Halt),
 }
 
 impl Failure {
@@ -38,9 +53,9 @@ impl Failure {
 }
 
 impl FailureKind {
-    pub const ALL: [FailureKind; 7] = {
+    pub const ALL: [FailureKind; 9] = {
         use FailureKind::*;
-        [Decode, Template, Request, TooLong, TooLarge, Model, Crash]
+        [Decode, Template, Request, TooLong, TooLarge, Model, Rejected, Expired, Crash]
     };
 
     pub fn as_str(self) -> &'static str {
@@ -51,8 +66,22 @@ impl FailureKind {
             FailureKind::TooLong => "too_long",
             FailureKind::TooLarge => "too_large",
             FailureKind::Model => "model",
+            FailureKind::Rejected => "rejected",
+            FailureKind::Expired => "expired",
             FailureKind::Crash => "crash",
         }
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Setback {
+        Setback::Failure(failure)
+    }
+}
+
+impl From<Halt> for Setback {
+    fn from(halt: Halt) -> Setback {
+        Setback::Halt(halt)
     }
 }
 

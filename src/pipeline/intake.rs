@@ -1,41 +1,37 @@
-//! The reading half of a runner: from the input's log to the model, no faster than the model takes it.
+//! The reading half of a runner: from the input's log to the gate, as far ahead as memory and the span allow.
 
 use std::convert::Infallible;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use fatwood_engine::{ModelError, Prepared};
 use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, BatchError, Record};
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::errand::{Errand, Held};
-use super::failure::{Failure, FailureKind};
+use super::failure::{Failure, Halt};
+use super::gate::Claim;
 use super::lead::Lead;
-use super::outcome::{OutcomeId, Question};
+use super::outcome::{OutcomeId, Product, check_key};
 use super::sightings::Sightings;
 use super::stage::{Stage, size_of_record};
-use super::superseded;
 use super::timeline::Timeline;
 use super::window::Sink;
+use super::{journey, superseded, workshop};
 use crate::partition::orders::{Expired, ReadExpired};
-use crate::partition::{Courier, OffsetSet, OrderError, Partition, PartitionError};
+use crate::partition::{Courier, Epoch, OffsetSet, OrderError, Partition, PartitionError};
 
 const READ_BYTES: usize = 256 << 10;
-/// Records are decoded and tokenised this many at a time, so that little is prepared ahead of the model.
-const CHUNK_RECORDS: usize = 32;
+/// Records are decoded and sorted this many at a time.
+const CHUNK_RECORDS: usize = 256;
 /// How many records a runner hands on before it lets another partition have its turn to read.
 const TURN_RECORDS: i64 = 256;
 const EXPIRED_RETRY_DELAY: Duration = Duration::from_millis(100);
-
-/// The threads on which all runners decode and tokenise, away from the ones that serve the log.
-static PREPARERS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Debug, thiserror::Error)]
 pub enum IntakeError {
@@ -52,11 +48,11 @@ pub enum Arrival {
     /// Or the last of some offsets that need no outcome: compacted, aborted, or a transaction's marker.
     Settled(Offset),
     Dropped(Offset),
-    /// The future fails only if the model has stopped, which is no fault of the record.
+    /// The future gives no outcome if the gate closes before the record's turn.
     Started {
         offset: Offset,
         key: Option<Bytes>,
-        outcome: BoxFuture<'static, Result<Held, ModelError>>,
+        outcome: BoxFuture<'static, Result<Option<Held>, Halt>>,
     },
 }
 
@@ -65,6 +61,7 @@ pub struct Intake {
     pub stage: Arc<Stage>,
     pub input: Partition,
     pub courier: Courier,
+    pub epoch: Epoch,
     /// What earlier runners settled above the watermark.
     pub settled: Arc<OffsetSet>,
     pub sightings: Arc<Mutex<Sightings>>,
@@ -74,9 +71,15 @@ pub struct Intake {
 enum Draft {
     Settled,
     Dropped,
+    Due(Timeline, Fate),
+}
+
+enum Fate {
     /// One for a compacted output.
-    Tombstone(Timeline),
-    Tried(Timeline, Result<Box<(Question, Prepared)>, Failure>),
+    Tombstone,
+    Failed(Failure),
+    Shaped(Product),
+    Waiting(Claim),
 }
 
 enum Read {
@@ -178,9 +181,8 @@ impl Intake {
     }
 
     async fn draft_chunk(&self, mut records: Records) -> Result<(Records, Vec<(Record, Draft)>), BatchError> {
-        let _thread = PREPARERS.acquire().await;
         let intake = self.clone();
-        let drafting = tokio::task::spawn_blocking(move || {
+        let drafting = workshop::run(move || {
             let (mut chunk, mut bytes) = (Vec::new(), 0);
             while chunk.len() < CHUNK_RECORDS && bytes < READ_BYTES {
                 let Some(record) = records.next().transpose()? else { break };
@@ -190,60 +192,60 @@ impl Intake {
             }
             Ok((records, chunk))
         });
-        drafting.await.expect("a panic over a record is caught, and becomes its dead letter")
+        drafting.await
     }
 
     fn draft(&self, record: &Record) -> Draft {
+        let (read, output) = (Instant::now(), self.stage.sink(Sink::OUTPUT));
         if self.settled.contains(record.offset) {
             return Draft::Settled;
+        } else if record.value.is_none() {
+            let passes_on = record.key.is_some() && output.settings.cleanup.compacts();
+            return if passes_on {
+                Draft::Due(Timeline::prepared_since(read), Fate::Tombstone)
+            } else {
+                Draft::Dropped
+            };
         }
-        let read = Instant::now();
-        let Some(value) = &record.value else {
-            let passes_on = record.key.is_some() && self.output_compacts();
-            return if passes_on { Draft::Tombstone(Timeline::prepared_since(read)) } else { Draft::Dropped };
-        };
-        let prepared = catch_unwind(AssertUnwindSafe(|| self.prepare(record, value))).unwrap_or_else(|_| {
-            Err(Failure::new(FailureKind::Crash, "preparing it crashed; the node's log says where"))
-        });
-        Draft::Tried(Timeline::prepared_since(read), prepared.map(Box::new))
+        match workshop::contain(|| self.sort(record)).unwrap_or_else(|failure| Some(Fate::Failed(failure))) {
+            Some(fate) => Draft::Due(Timeline::prepared_since(read), fate),
+            None => Draft::Dropped,
+        }
     }
 
-    fn prepare(&self, record: &Record, value: &[u8]) -> Result<(Question, Prepared), Failure> {
-        if record.key.is_none() && self.output_compacts() {
-            return Err(Failure::new(FailureKind::Request, "the record has no key, and the output topic is compacted"));
+    /// `None` if the filter drops it.
+    fn sort(&self, record: &Record) -> Result<Option<Fate>, Failure> {
+        let Stage { recipe, pipeline, .. } = &*self.stage;
+        if !self.stage.takes_turns() {
+            let reading = recipe.read(record)?;
+            return recipe.keeps(&reading)?.then(|| recipe.shape(record, &reading).map(Fate::Shaped)).transpose();
         }
-        let (decoded, request) = self.stage.recipe.request(record, value, self.id(record).seed())?;
-        let prepared = self.stage.model.model.prepare(&request)?;
-        let (sampling, truncated) = (prepared.sampling().cloned(), prepared.truncated());
-        Ok((Question { decoded, input: request.input, sampling, truncated }, prepared))
+        let claim = recipe.claim(record)?;
+        if claim.is_some() && pipeline.spec.routes.is_empty() {
+            // Known now, so the model is spared.
+            check_key(self.stage.sink(Sink::OUTPUT), record)?;
+        }
+        Ok(claim.map(Fate::Waiting))
     }
 
-    /// Waits for memory and for the model to have room. This is where a backlog is held back.
+    /// Waits for memory. This, and the span, is where a backlog is held back.
     async fn start(&self, record: Record, draft: Draft) -> Arrival {
         let (offset, key) = (record.offset, record.key.clone());
         let sighting = self.sightings.lock().of(offset);
-        let (mut timeline, prepared) = match draft {
+        let (mut timeline, fate) = match draft {
             Draft::Settled => return Arrival::Settled(offset),
             Draft::Dropped => return Arrival::Dropped(offset),
-            Draft::Tombstone(timeline) => (timeline, None),
-            Draft::Tried(timeline, prepared) => (timeline, Some(prepared)),
+            Draft::Due(timeline, fate) => (timeline, fate),
         };
         timeline.arrived = sighting.map_or(timeline.read, |seen| seen.min(timeline.read));
         let errand = Errand::begin(self.stage.clone(), self.id(&record), record, timeline).await;
-        let outcome = match prepared {
-            None => future::ok(errand.pass_on()).boxed(),
-            Some(Err(failure)) => future::ok(errand.fail(failure)).boxed(),
-            Some(Ok(ready)) => {
-                let (question, prepared) = *ready;
-                let pending = self.stage.model.model.reserve().await.submit(prepared);
-                pending.map(move |answer| errand.conclude(&question, answer)).boxed()
-            }
+        let outcome = match fate {
+            Fate::Tombstone => future::ok(Some(errand.pass_on())).boxed(),
+            Fate::Failed(failure) => future::ok(Some(errand.fail(failure))).boxed(),
+            Fate::Shaped(product) => future::ok(Some(errand.succeed(product))).boxed(),
+            Fate::Waiting(claim) => journey::travel(errand, claim, self.epoch, true).boxed(),
         };
         Arrival::Started { offset, key, outcome }
-    }
-
-    fn output_compacts(&self) -> bool {
-        self.stage.sink(Sink::Output).settings.cleanup.compacts()
     }
 
     fn id(&self, record: &Record) -> OutcomeId {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use fatwood_engine::{Output, Response};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -13,9 +12,10 @@ use prometheus_client::registry::Registry;
 
 use super::failure::FailureKind;
 use super::recent::{Recent, Tally};
-use super::timeline::{Step, Timeline};
+use super::timeline::{Run, Step, Timeline};
 use crate::cluster::now_ms;
 use crate::manifest::Name;
+use crate::models::Answer;
 
 type Labels = Vec<(&'static str, String)>;
 type Seconds = Family<Labels, Histogram, fn() -> Histogram>;
@@ -29,6 +29,7 @@ pub struct Metrics {
     latency: Seconds,
     steps: Seconds,
     starts: Family<Labels, Counter>,
+    retries: Family<Labels, Counter>,
     recent: Arc<Mutex<BTreeMap<Name, Arc<Mutex<Recent>>>>>,
 }
 
@@ -40,6 +41,7 @@ pub struct PipelineMetrics {
     latency: Histogram,
     steps: [Histogram; Step::ALL.len()],
     starts: Counter,
+    retries: Counter,
     recent: Arc<Mutex<Recent>>,
 }
 
@@ -55,9 +57,11 @@ impl Metrics {
             steps: Seconds::new_with_constructor(|| Histogram::new(exponential_buckets(0.00003125, 2.0, 28))),
             latency: seconds(),
             starts: Family::default(),
+            retries: Family::default(),
             recent: Arc::default(),
         };
-        let Metrics { results, dead_letters, first_token, per_token, latency, steps, starts, .. } = metrics.clone();
+        let Metrics { results, dead_letters, first_token, per_token, latency, steps, starts, retries, .. } =
+            metrics.clone();
         registry.register("pipeline_results", "Results committed", results);
         registry.register("pipeline_dead_letters", "Dead letters committed", dead_letters);
         registry.register("time_to_first_token_seconds", "From reading a record to its first token", first_token);
@@ -65,6 +69,11 @@ impl Metrics {
         registry.register("pipeline_stage_seconds", "What committed records spent in each stage", steps);
         registry.register("e2e_request_latency_seconds", "From reading a record to its whole answer", latency);
         registry.register("pipeline_runner_starts", "Runners that have started on this node", starts);
+        registry.register(
+            "pipeline_retries",
+            "Requests that were sent to a model again after it had failed on them",
+            retries,
+        );
         metrics
     }
 
@@ -77,6 +86,7 @@ impl Metrics {
             steps: Step::ALL.map(|step| self.steps.get_or_create_owned(&by_step(pipeline, step))),
             latency: self.latency.get_or_create_owned(&labels(pipeline)),
             starts: self.starts.get_or_create_owned(&labels(pipeline)),
+            retries: self.retries.get_or_create_owned(&labels(pipeline)),
             recent: self.recent.lock().entry(pipeline.clone()).or_default().clone(),
         }
     }
@@ -91,6 +101,7 @@ impl Metrics {
         self.per_token.remove(&labels(pipeline));
         self.latency.remove(&labels(pipeline));
         self.starts.remove(&labels(pipeline));
+        self.retries.remove(&labels(pipeline));
         self.recent.lock().remove(pipeline);
         for kind in FailureKind::ALL {
             self.dead_letters.remove(&by_kind(pipeline, kind));
@@ -102,21 +113,25 @@ impl Metrics {
 }
 
 impl PipelineMetrics {
-    pub fn observe(&self, timeline: &Timeline, response: &Response) {
-        let (first_token, latency) = (response.first_token - timeline.read, timeline.concluded - timeline.read);
+    pub fn observe(&self, read: Instant, run: Run, answer: &Answer) {
+        let (first_token, latency) = (run.first_token - read, run.finished - read);
         self.first_token.observe(first_token.as_secs_f64());
         self.latency.observe(latency.as_secs_f64());
-        let tokens = if let Output::Text { tokens, .. } = &response.output { tokens.len() } else { 0 };
+        let tokens = answer.completion_tokens;
         if tokens > 1 {
-            self.per_token.observe((timeline.concluded - response.first_token).as_secs_f64() / (tokens - 1) as f64);
+            self.per_token.observe((run.finished - run.first_token).as_secs_f64() / (tokens - 1) as f64);
         }
 
         let mut recent = self.recent.lock();
         let tally = recent.at(now_ms());
         tally.first_token.add(first_token);
         tally.latency.add(latency);
-        tally.prompt_tokens += response.prompt_tokens as u64;
+        tally.prompt_tokens += answer.response.prompt_tokens as u64;
         tally.completion_tokens += tokens as u64;
+    }
+
+    pub fn count_retry(&self) {
+        self.retries.inc();
     }
 
     pub fn count_start(&self) {

@@ -1,23 +1,29 @@
 //! Every step between an input record and its one outcome.
 //!
 //! The [`Supervisor`] keeps a crew for each pipeline that this node can run, with a post for each input partition. A
-//! post has a runner whenever the choice falls on this node. A runner's intake reads records, makes questions of them
-//! by the pipeline's recipe and gives those to the model. Its window holds the outcomes until their keys' order lets
-//! them go, and the runner settles them in the sinks.
+//! post has a runner whenever the choice falls on this node. A runner's intake reads records, which wait for their turn
+//! at the pipeline's gate. Each then makes its journey: by the recipe to a question, past the guards, to the
+//! model. The window holds the outcomes until their keys' order lets them go, and the runner settles them in the sinks.
 
 mod choice;
 mod crew;
 mod deploy;
 mod errand;
 mod failure;
+mod gate;
+mod guards;
 mod intake;
+mod journey;
 mod lead;
 mod metrics;
 mod outcome;
 mod pause;
 mod post;
+mod question;
 mod recent;
 mod recipe;
+mod result;
+mod retry;
 mod runner;
 mod sightings;
 mod site;
@@ -26,9 +32,11 @@ mod stage;
 mod superseded;
 mod supervisor;
 mod timeline;
+mod tokens;
 mod trial;
 mod upkeep;
 mod window;
+mod workshop;
 
 pub use deploy::{DeployError, Deployer, check, check_recipes};
 pub use outcome::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};

@@ -53,6 +53,9 @@ impl Post {
                 ended = AssertUnwindSafe(self.run()).catch_unwind() => ended,
                 () = self.relieved() => continue,
             };
+            if self.stage.closing.is_cancelled() {
+                return std::future::pending().await;
+            }
             pause = if began.elapsed() > RETRY_PAUSE_MAX { RETRY_PAUSE_MIN } else { RETRY_PAUSE_MAX.min(pause * 2) };
             self.duty.send_replace(self.duty_after(ended.map(|Err(error)| error).ok(), pause));
             // When the partition has been out of this node's hands, the reason for the pause has gone too.

@@ -8,7 +8,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fatwood_engine::ModelError;
 use fatwood_storage::Offset;
 use fatwood_storage::batch::{self, BatchBuilder};
 use futures::future::{BoxFuture, try_join_all};
@@ -17,6 +16,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
 
 use super::errand::Held;
+use super::failure::Halt;
 use super::intake::{Arrival, Intake, IntakeError};
 use super::site::Site;
 use super::stage::Stage;
@@ -44,7 +44,9 @@ pub enum RunnerError {
     #[error(transparent)]
     Intake(#[from] IntakeError),
     #[error(transparent)]
-    Model(#[from] ModelError),
+    Halted(#[from] Halt),
+    #[error("the node is stopping")]
+    Drained,
     #[error(
         "the input has lost records that were already answered, so new ones would be taken for them; \
          restore its folder, or delete the pipeline and apply it again"
@@ -55,7 +57,10 @@ pub enum RunnerError {
 impl RunnerError {
     /// Whether another runner has taken over, which is no failure.
     pub fn is_replacement(&self) -> bool {
-        matches!(self, RunnerError::Outdated | RunnerError::Order { cause: OrderError::Fenced { .. }, .. })
+        matches!(
+            self,
+            RunnerError::Outdated | RunnerError::Drained | RunnerError::Order { cause: OrderError::Fenced { .. }, .. }
+        )
     }
 }
 
@@ -83,12 +88,13 @@ impl Runner {
     pub async fn start(stage: Arc<Stage>, site: &Site, source: Source) -> Result<Runner, RunnerError> {
         let Source { pipeline, input: id } = source;
         let input = site.partitions.get(id).ok_or(PartitionError::Closed)?;
-        let (start, sinks) = (stage.pipeline.start_of(id), Sink::ALL.map(|sink| stage.sink(sink).sink_for(id)));
+        let (start, sinks) =
+            (stage.pipeline.start_of(id), Vec::from_iter(stage.sinks().iter().map(|it| it.sink_for(id))));
         // If the leader's own claim came second, it would fence this runner.
         if input.progress(pipeline).is_none() {
             send(site, id, ClaimInput { pipeline, start }).await?;
         }
-        let state = send(site, id, StartRunner { pipeline, start, sinks: sinks.to_vec() }).await?;
+        let state = send(site, id, StartRunner { pipeline, start, sinks: sinks.clone() }).await?;
         let (epoch, watermark, mut settled) = (state.epoch, state.watermark, state.settled);
 
         // An outdated runner may have listed a topic after it was released. It wrote nothing there.
@@ -121,9 +127,16 @@ impl Runner {
     pub async fn run(self) -> Result<Infallible, RunnerError> {
         let (sender, arrivals) = mpsc::channel(ARRIVALS_QUEUED_MAX);
         let (stage, input, courier) = (self.stage.clone(), self.input.clone(), self.site.courier.clone());
-        let intake = Intake { stage, input, courier, settled: self.settled.clone(), sightings: Arc::default() };
+        let intake = Intake {
+            stage,
+            input,
+            courier,
+            epoch: self.epoch,
+            settled: self.settled.clone(),
+            sightings: Arc::default(),
+        };
         tokio::select! {
-            stopped = intake.run(self.watermark.subscribe(), sender) => Ok(stopped?),
+            Some(stopped) = self.stage.closing.run_until_cancelled(intake.run(self.watermark.subscribe(), sender)) => Ok(stopped?),
             stopped = self.settle_all(arrivals) => stopped,
         }
     }
@@ -131,10 +144,10 @@ impl Runner {
     /// Each sink and the watermark have one write under way at most. What finishes meanwhile shares the next.
     /// So it does not matter that calls to another node can overtake each other.
     async fn settle_all(&self, mut arrivals: mpsc::Receiver<Arrival>) -> Result<Infallible, RunnerError> {
-        let mut window = Window::new(*self.watermark.borrow());
+        let mut window = Window::new(*self.watermark.borrow(), self.stage.sinks().len());
         let mut running = FuturesUnordered::new();
         let mut writes = FuturesUnordered::<Write>::new();
-        let (mut settling, mut advancing) = ([false; 2], false);
+        let (mut settling, mut advancing) = (vec![false; self.stage.sinks().len()], false);
         loop {
             tokio::select! {
                 Some(arrival) = arrivals.recv() => match arrival {
@@ -148,23 +161,24 @@ impl Runner {
                 Some(first) = running.next() => {
                     let also_finished = std::iter::from_fn(|| running.next().now_or_never().flatten());
                     for (offset, held) in [first].into_iter().chain(also_finished) {
-                        let held: Held = held?;
-                        let (sink, bytes) = (held.outcome.sink(), held.outcome.bytes());
+                        let Some::<Held>(held) = held? else { continue };
+                        let (sink, bytes) = (held.outcome.sink, held.outcome.bytes());
                         window.finish(offset, Finished { sink, bytes, outcome: held });
                     }
                 }
                 Some(written) = writes.next() => match written? {
                     Written::Outcomes(sink, offsets) => {
                         window.commit(offsets.iter());
-                        settling[sink as usize] = false;
+                        settling[sink.0] = false;
                     }
                     Written::Watermark => advancing = false,
                 },
+                else => return Err(RunnerError::Drained),
             }
-            for sink in Sink::ALL {
-                if !settling[sink as usize] {
+            for sink in (0..settling.len()).map(Sink) {
+                if !settling[sink.0] {
                     let outcomes = window.take(sink, self.entry_bytes(sink));
-                    settling[sink as usize] = !outcomes.is_empty();
+                    settling[sink.0] = !outcomes.is_empty();
                     writes.extend((!outcomes.is_empty()).then(|| self.settle(sink, outcomes).boxed()));
                 }
             }

@@ -2,15 +2,17 @@
 
 use std::time::Instant;
 
-use fatwood_engine::{FinishReason, Input, Output, Response};
+use fatwood_engine::{FinishReason, Input, Output};
 use fatwood_storage::batch::Record;
 use opentelemetry::{Array, KeyValue, Value};
 
 use super::failure::FailureKind;
-use super::outcome::{OutcomeId, Question};
+use super::outcome::OutcomeId;
+use super::question::Question;
 use super::stage::Stage;
 use super::timeline::Timeline;
 use crate::coordinator::PIPELINE_GROUP_PREFIX;
+use crate::models::Answer;
 use crate::telemetry::traces::{Span, Trace};
 
 pub struct RecordSpan {
@@ -21,7 +23,7 @@ pub struct RecordSpan {
 impl RecordSpan {
     pub fn new(trace: Trace, stage: &Stage, id: OutcomeId, record: &Record) -> RecordSpan {
         let pipeline = &stage.pipeline;
-        let attributes = vec![
+        let mut attributes = vec![
             KeyValue::new("messaging.system", "kafka"),
             KeyValue::new("messaging.operation.type", "process"),
             KeyValue::new("messaging.operation.name", "process"),
@@ -30,36 +32,40 @@ impl RecordSpan {
             KeyValue::new("messaging.kafka.offset", id.offset.0),
             KeyValue::new("messaging.consumer.group.name", format!("{PIPELINE_GROUP_PREFIX}{}", pipeline.name)),
             KeyValue::new("messaging.message.body.size", record.value.as_ref().map_or(0, |value| value.len() as i64)),
-            KeyValue::new("gen_ai.provider.name", "fatwood"),
-            KeyValue::new("gen_ai.request.model", pipeline.spec.model.to_string()),
-            KeyValue::new("gen_ai.response.id", id.to_string()),
             KeyValue::new("fatwood.pipeline", pipeline.name.to_string()),
-            KeyValue::new("fatwood.model.version", stage.model.version.clone()),
         ];
+        if let Some(model) = &pipeline.spec.model {
+            attributes.extend([
+                KeyValue::new("gen_ai.provider.name", "fatwood"),
+                KeyValue::new("gen_ai.request.model", model.to_string()),
+                KeyValue::new("gen_ai.response.id", id.to_string()),
+            ]);
+        }
         RecordSpan { trace, attributes }
     }
 
-    pub fn note_answer(&mut self, question: &Question, response: &Response) {
+    pub fn note_answer(&mut self, question: &Question, Answer { response, completion_tokens }: &Answer) {
         let mut note = |key: &'static str, value: Value| self.attributes.push(KeyValue::new(key, value));
-        let operation = match (&response.output, &question.input) {
+        let operation = match (&response.output, &question.request.input) {
             (Output::Text { .. }, Input::Chat(_)) => "chat",
             (Output::Text { .. }, _) => "text_completion",
             (Output::Scores(_), _) => "classification",
             (Output::Embedding(_), _) => "embeddings",
         };
+        note("fatwood.model.version", question.model.version.clone().into());
         note("gen_ai.operation.name", operation.into());
         note("gen_ai.usage.input_tokens", Value::I64(response.prompt_tokens as i64));
-        if let Some(sampling) = &question.sampling {
+        if let Some(sampling) = question.prepared.sampling() {
             note("gen_ai.request.max_tokens", Value::I64(sampling.max_tokens.into()));
             note("gen_ai.request.temperature", sampling.temperature.into());
             note("gen_ai.request.top_p", sampling.top_p.into());
         }
-        if let Output::Text { tokens, finish_reason, .. } = &response.output {
+        if let Output::Text { finish_reason, .. } = &response.output {
             let reason = match finish_reason {
                 FinishReason::Stop => "stop",
                 FinishReason::Length => "length",
             };
-            note("gen_ai.usage.output_tokens", Value::I64(tokens.len() as i64));
+            note("gen_ai.usage.output_tokens", Value::I64(*completion_tokens as i64));
             note("gen_ai.response.finish_reasons", Value::Array(Array::String(vec![reason.into()])));
         }
     }

@@ -1,17 +1,22 @@
-//! One pipeline, resolved against the catalog and its loaded model: what all its runners work from.
+//! One pipeline, resolved against the catalog and its loaded models: what all its runners work from.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fatwood_storage::batch::Record;
+use parking_lot::RwLock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
 
+use super::gate::Gate;
 use super::metrics::PipelineMetrics;
 use super::recipe::Recipe;
+use super::site::Site;
 use super::window::Sink;
 use crate::cluster::catalog::{Catalog, Pipeline, Topic};
-use crate::manifest::KeyError;
-use crate::models::LoadedModel;
-use crate::telemetry::traces::{Pace, Trace, Tracer};
+use crate::manifest::{KeyError, Name};
+use crate::models::{LoadedModel, Served};
+use crate::telemetry::traces::{Pace, Trace};
 
 /// For the records that a pipeline has read and not yet settled. The rest of its backlog stays on disk.
 const MEMORY_BYTES_MAX: usize = 128 << 20;
@@ -21,38 +26,52 @@ const RECORD_OVERHEAD_BYTES: usize = 8 << 10;
 const RECORD_COPIES: usize = 4;
 /// A runner that is reading also holds batches and records that are not charged yet, so runners take turns.
 const READERS_MAX: usize = 8;
+/// For a pipeline without a model, whose records have only guards and limits to wait for.
+const TURNS_WITHOUT_MODEL: usize = 256;
+
+/// The models that a pipeline uses, its guards' too.
+pub type Cast = BTreeMap<Name, LoadedModel>;
 
 pub struct Stage {
+    pub site: Site,
     pub pipeline: Pipeline,
     pub input: Topic,
     pub recipe: Recipe,
-    pub model: LoadedModel,
+    pub gate: Gate,
     pub metrics: PipelineMetrics,
-    sinks: [Topic; 2],
+    /// Cancelled when the node is stopping.
+    pub closing: CancellationToken,
+    cast: RwLock<Cast>,
+    /// In the order of [`Pipeline::written`].
+    written: Vec<Topic>,
     memory: Arc<Semaphore>,
     readers: Semaphore,
-    tracer: Option<Tracer>,
     new_traces: Pace,
 }
 
 impl Stage {
     pub fn new(
+        site: &Site,
         catalog: &Catalog,
         pipeline: &Pipeline,
-        model: LoadedModel,
+        cast: Cast,
         metrics: PipelineMetrics,
-        tracer: Option<Tracer>,
     ) -> Result<Stage, KeyError> {
+        let model = pipeline.spec.model.as_ref().map(|name| &cast[name].model);
+        // Some more than the model holds, so that the next requests are prepared by the time it has room.
+        let turns = model.map_or(TURNS_WITHOUT_MODEL, |model| model.capacity() + model.capacity() / 4);
         Ok(Stage {
+            site: site.clone(),
             pipeline: pipeline.clone(),
             input: catalog.topics[&pipeline.spec.input].clone(),
-            recipe: Recipe::new(&pipeline.name, &pipeline.spec, model.model.task())?,
-            model,
+            recipe: Recipe::new(&pipeline.name, &pipeline.spec, model.map(Served::task))?,
+            gate: Gate::new(site, pipeline, turns),
             metrics,
-            sinks: pipeline.sinks().map(|name| catalog.topics[name].clone()),
+            closing: CancellationToken::new(),
+            cast: RwLock::new(cast),
+            written: pipeline.written().map(|name| catalog.topics[name].clone()).collect(),
             memory: Arc::new(Semaphore::new(MEMORY_BYTES_MAX)),
             readers: Semaphore::new(READERS_MAX),
-            tracer,
             new_traces: Pace::default(),
         })
     }
@@ -63,20 +82,55 @@ impl Stage {
         let unchanged = |topic: &Topic| catalog.topics.get(&topic.name) == Some(topic);
         let retires = |now: &Pipeline| now.former_sinks.is_empty() || now.former_sinks == *former_sinks;
         catalog.pipelines.get(name).is_some_and(|now| now.id == *id && now.spec == *spec && !now.paused && retires(now))
-            && self.sinks.iter().chain([&self.input]).all(unchanged)
+            && self.written.iter().chain([&self.input]).all(unchanged)
     }
 
-    pub fn runs(&self, model: &LoadedModel) -> bool {
-        self.model.version == model.version && !self.model.model.is_stopped()
+    /// The version for a request that begins now.
+    pub fn model(&self, name: &Name) -> LoadedModel {
+        self.cast.read()[name].clone()
+    }
+
+    /// Gives the next requests to `new`, and lets those under way finish. False if that takes a new stage.
+    pub fn recast(&self, new: Cast) -> bool {
+        let mut cast = self.cast.write();
+        let is_alike = |old: &Served, new: &Served| {
+            !old.is_stopped() && (old.task(), old.capacity()) == (new.task(), new.capacity())
+        };
+        let fits = cast.iter().all(|(name, old)| new.get(name).is_some_and(|new| is_alike(&old.model, &new.model)));
+        if fits {
+            *cast = new;
+        }
+        fits
+    }
+
+    /// Why one of its models answers nothing at the moment.
+    pub fn outage(&self) -> Option<String> {
+        let describe =
+            |(name, loaded): (&Name, &LoadedModel)| Some(format!("its model {name:?} {}", loaded.model.outage()?));
+        self.cast.read().iter().find_map(describe)
+    }
+
+    pub fn sinks(&self) -> &[Topic] {
+        &self.written[..self.written.len() - usize::from(self.pipeline.spec.token_output.is_some())]
     }
 
     pub fn sink(&self, sink: Sink) -> &Topic {
-        &self.sinks[sink as usize]
+        &self.written[sink.0]
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &Topic> {
+        self.sinks()[Sink::OUTPUT.0..].iter()
+    }
+
+    /// Whether its records have anything to wait for.
+    pub fn takes_turns(&self) -> bool {
+        let spec = &self.pipeline.spec;
+        spec.models().next().is_some() || !spec.limits.is_empty() || spec.deadline.is_some()
     }
 
     /// `None` unless traces are on, and `record` is sampled.
     pub fn trace(&self, record: &Record) -> Option<Trace> {
-        self.tracer.as_ref()?.begin(&record.headers, &self.new_traces)
+        self.site.tracer.as_ref()?.begin(&record.headers, &self.new_traces)
     }
 
     /// First come, first served. No record that has been handed on needs a turn to finish, so turns always end.
@@ -91,8 +145,10 @@ impl Stage {
         self.memory.clone().acquire_many_owned(charge as u32).await.expect("the semaphore is never closed")
     }
 
-    /// Takes all the room for good, and so resolves when the records that hold some now have their outcomes.
+    /// Gives no more turns, and resolves when the runners have settled what they can and let go of the rest.
     pub async fn drain(&self) {
+        self.closing.cancel();
+        self.gate.close();
         self.memory.acquire_many(MEMORY_BYTES_MAX as u32).await.expect("the semaphore is never closed").forget();
     }
 }

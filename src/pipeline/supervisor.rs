@@ -15,11 +15,11 @@ use super::crew::Crew;
 use super::metrics::Metrics;
 use super::recent::Tally;
 use super::site::Site;
-use super::stage::Stage;
+use super::stage::{Cast, Stage};
 use super::upkeep::{self, RollCall};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Pipeline, PipelineId};
-use crate::manifest::Name;
+use crate::manifest::{Name, PipelineSpec};
 use crate::models::Roster;
 use crate::partition::{Courier, Partitions};
 use crate::telemetry::Health;
@@ -158,8 +158,7 @@ impl Supervisor {
     async fn stop_outdated(&self, catalog: &Catalog) {
         let is_current = |name: &Name, crew: &Result<Crew, Health>| match crew {
             Ok(Crew { stage, .. }) => {
-                let model = self.roster.get(&stage.pipeline.spec.model);
-                stage.is_current(catalog) && model.is_ok_and(|model| stage.runs(&model))
+                stage.is_current(catalog) && self.cast(&stage.pipeline.spec).is_ok_and(|cast| stage.recast(cast))
             }
             Err(_) => catalog.pipelines.contains_key(name),
         };
@@ -182,13 +181,17 @@ impl Supervisor {
         if !spec.may_run_on(self.roster.labels()) {
             return Err(health_from_afar(catalog, pipeline, &self.site.metadata));
         }
-        let model = match self.roster.get(&spec.model) {
-            Ok(model) if !model.model.is_stopped() => model,
-            Err(Health::Starting) => return Err(Health::Starting),
-            _ => return Err(Health::Failed { error: format!("its model {:?} is not loaded", spec.model) }),
-        };
-        let stage = Stage::new(catalog, pipeline, model, self.metrics.of(&pipeline.name), self.site.tracer.clone());
+        let stage = Stage::new(&self.site, catalog, pipeline, self.cast(spec)?, self.metrics.of(&pipeline.name));
         stage.map_err(|error| Health::Failed { error: error.to_string() })
+    }
+
+    fn cast(&self, spec: &PipelineSpec) -> Result<Cast, Health> {
+        let find = |name: &Name| match self.roster.get(name) {
+            Ok(model) if !model.model.is_stopped() => Ok((name.clone(), model)),
+            Err(Health::Starting) => Err(Health::Starting),
+            _ => Err(Health::Failed { error: format!("its model {name:?} is not loaded") }),
+        };
+        spec.models().map(find).collect()
     }
 
     async fn started(&self) {

@@ -1,7 +1,7 @@
 //! When each thing happened to one record. Its metrics, its spans and its result's timings all come from here.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// What users know as a record's stages.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,8 +19,11 @@ pub enum Step {
 #[derive(Clone, Copy)]
 pub struct Timeline {
     pub arrived: Instant,
+    /// When its turn came.
     pub read: Instant,
     pub prepared: Instant,
+    /// How long the guards took, over its input and its output.
+    pub guarding: Duration,
     /// `None` unless the model answered.
     pub run: Option<Run>,
     /// When its outcome was known.
@@ -31,6 +34,7 @@ pub struct Timeline {
 pub struct Run {
     pub started: Instant,
     pub first_token: Instant,
+    pub finished: Instant,
     pub generates: bool,
 }
 
@@ -52,17 +56,23 @@ impl Timeline {
     /// Of a record that has just been prepared, and has no other history yet.
     pub fn prepared_since(read: Instant) -> Timeline {
         let now = Instant::now();
-        Timeline { arrived: read, read, prepared: now, run: None, concluded: now }
+        Timeline { arrived: read, read, prepared: now, guarding: Duration::ZERO, run: None, concluded: now }
+    }
+
+    /// Its turn has come, so what was done before counts as waiting.
+    pub fn take_up(&mut self) {
+        self.read = Instant::now();
+        self.prepared = self.read;
     }
 
     /// Those that the record went through, in the order in which they began.
     pub fn steps(&self, committed: Instant) -> impl Iterator<Item = (Step, Range<Instant>)> + Clone + use<> {
-        let Timeline { arrived, read, prepared, run, concluded } = *self;
+        let Timeline { arrived, read, prepared, run, concluded, .. } = *self;
         let steps = [
             Some((Step::Queue, arrived..run.map_or(prepared, |run| run.started))),
             Some((Step::Prompt, read..prepared)),
             run.map(|run| (Step::Prefill, run.started..run.first_token)),
-            run.filter(|run| run.generates).map(|run| (Step::Decode, run.first_token..concluded)),
+            run.filter(|run| run.generates).map(|run| (Step::Decode, run.first_token..run.finished)),
             Some((Step::Commit, concluded..committed)),
         ];
         steps.into_iter().flatten()

@@ -1,9 +1,13 @@
-//! What a record says: its decoded value, the request in it, and templates over it.
+//! What a record says: its decoded value, the request in it, and templates and expressions over it.
 
+mod expression;
 mod request;
+mod scope;
 mod template;
 mod value;
 
+pub use expression::Expression;
 pub use request::{BodyError, RequestBody};
+pub use scope::{Scope, Sight};
 pub use template::{Template, TemplateError};
 pub use value::{DecodeError, Decoded};

@@ -1,12 +1,11 @@
 //! A pipeline's `prompt`: Jinja over a record. The record's text is only ever data.
 
-use fatwood_storage::batch::Record;
 use minijinja::machinery::{Instruction, get_compiled_template};
-use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
+use super::{Scope, Sight};
 use crate::manifest::{Format, Suggestion};
 
-const VARIABLES: [&str; 4] = ["value", "key", "headers", "timestamp"];
 const NAME: &str = "prompt";
 const STEPS_MAX: u64 = 1_000_000;
 const OUTPUT_BYTES_MAX: usize = 16 << 20;
@@ -17,8 +16,8 @@ pub struct Template(Environment<'static>);
 pub enum TemplateError {
     #[error("{}", describe(.0))]
     Jinja(#[from] minijinja::Error),
-    #[error("a template sees value, key, headers and timestamp, but not {0:?}{1}")]
-    Variable(String, Suggestion),
+    #[error("this sees {}, but not {unknown:?}{suggestion}", seen.join(", "))]
+    Variable { seen: &'static [&'static str], unknown: String, suggestion: Suggestion },
     #[error("there is no {0} {1:?}")]
     Unknown(&'static str, String),
     #[error("value.{0} needs format = \"json\": a text has no fields")]
@@ -29,48 +28,49 @@ pub enum TemplateError {
 
 impl Template {
     pub fn compile(source: &str, format: Format) -> Result<Template, TemplateError> {
-        let mut environment = Environment::new();
-        // Debug information is what lets an error name the field that is missing.
-        environment.set_debug(true);
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.set_fuel(Some(STEPS_MAX));
-        environment.set_formatter(|output, state, value| {
-            if value.is_none() {
-                let problem = "a null cannot be printed; where one is allowed, add | default(\"\", true)";
-                return Err(minijinja::Error::new(ErrorKind::InvalidOperation, problem));
-            }
-            minijinja::escape_formatter(output, state, value)
-        });
-        environment.add_template_owned(NAME, source.to_owned())?;
-
-        let known = |name: &str| VARIABLES.contains(&name) || environment.globals().any(|(global, _)| global == name);
-        let used = environment.get_template(NAME)?.undeclared_variables(false);
-        if used.is_empty() && ["{value", "{ value"].iter().any(|mistake| source.contains(mistake)) {
-            return Err(TemplateError::SingleBraces);
-        }
-        if let Some(unknown) = used.into_iter().filter(|name| !known(name)).min() {
-            let suggestion = Suggestion::among(&unknown, VARIABLES);
-            return Err(TemplateError::Variable(unknown, suggestion));
-        }
-        check_instructions(&environment, format)?;
-        Ok(Template(environment))
+        check(source, format, Sight::Record).map(Template)
     }
 
-    pub fn render(&self, record: &Record, value: Value) -> Result<String, TemplateError> {
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let headers = record.headers.iter().map(|header| (text(&header.key), header.value.as_deref().map(text)));
-        let context = Value::from_pairs([
-            ("value", value),
-            ("key", record.key.as_deref().map(text).into()),
-            ("headers", Value::from_pairs(headers)),
-            ("timestamp", record.timestamp.into()),
-        ]);
-        let mut output = Bounded(Vec::new());
-        self.0.get_template(NAME)?.render_captured_to(context, &mut output)?;
+    pub fn render(&self, scope: &Scope) -> Result<String, TemplateError> {
+        let mut output = Bounded::default();
+        self.0.get_template(NAME)?.render_captured_to(scope.0.clone(), &mut output)?;
         Ok(String::from_utf8(output.0).expect("a template writes whole strings"))
     }
+}
+
+pub(super) fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
+    // Debug information is what lets an error name the field that is missing.
+    environment.set_debug(true);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_fuel(Some(STEPS_MAX));
+    environment.set_formatter(|output, state, value| {
+        if value.is_none() {
+            let problem = "a null cannot be printed; where one is allowed, add | default(\"\", true)";
+            return Err(minijinja::Error::new(ErrorKind::InvalidOperation, problem));
+        }
+        minijinja::escape_formatter(output, state, value)
+    });
+    environment
+}
+
+/// Gives an environment that holds the template.
+pub(super) fn check(source: &str, format: Format, sight: Sight) -> Result<Environment<'static>, TemplateError> {
+    let mut environment = environment();
+    environment.add_template_owned(NAME, source.to_owned())?;
+    let known = |name: &str| sight.names().contains(&name) || environment.globals().any(|(global, _)| global == name);
+    let used = environment.get_template(NAME)?.undeclared_variables(false);
+    if used.is_empty() && ["{value", "{ value"].iter().any(|mistake| source.contains(mistake)) {
+        return Err(TemplateError::SingleBraces);
+    }
+    if let Some(unknown) = used.into_iter().filter(|name| !known(name)).min() {
+        let suggestion = Suggestion::among(&unknown, sight.names().iter().copied());
+        return Err(TemplateError::Variable { seen: sight.names(), unknown, suggestion });
+    }
+    check_instructions(&environment, format)?;
+    Ok(environment)
 }
 
 /// Finds the mistakes that MiniJinja would report only on a record, when it is too late for that record.
@@ -104,7 +104,8 @@ fn describe(error: &minijinja::Error) -> String {
     }
 }
 
-struct Bounded(Vec<u8>);
+#[derive(Default)]
+pub(super) struct Bounded(pub Vec<u8>);
 
 impl std::io::Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {

@@ -165,8 +165,14 @@ impl Topic {
 }
 
 impl Pipeline {
-    pub fn sinks(&self) -> [&Name; 2] {
-        [&self.spec.output, &self.dead_letter]
+    /// Where its outcomes go: the dead letters, the output, and the routes' outputs.
+    pub fn sinks(&self) -> impl Iterator<Item = &Name> {
+        [&self.dead_letter].into_iter().chain(self.spec.outputs())
+    }
+
+    /// Its sinks, and the topic for its tokens.
+    pub fn written(&self) -> impl Iterator<Item = &Name> {
+        self.sinks().chain(&self.spec.token_output)
     }
 
     /// Everything in a partition that was added later is newer than the pipeline, so none of it is skipped.
@@ -175,7 +181,7 @@ impl Pipeline {
     }
 
     fn uses(&self, topic: &Name) -> bool {
-        self.spec.input == *topic || self.sinks().contains(&topic) || self.former_sinks.contains(topic)
+        self.spec.input == *topic || self.written().any(|it| it == topic) || self.former_sinks.contains(topic)
     }
 }
 
@@ -269,7 +275,7 @@ impl Catalog {
         }
         let user = self.pipelines.values().find(|pipeline| match kind {
             Kind::Topic => pipeline.uses(&name),
-            Kind::Model => pipeline.spec.model == name,
+            Kind::Model => pipeline.spec.uses_model(&name),
             Kind::Pipeline => false,
         });
         match user {

@@ -143,7 +143,7 @@ impl Planner<'_> {
     fn units(&self) -> BTreeMap<(usize, u32), Vec<&Topic>> {
         let mut filled_from: BTreeMap<&Name, &Name> = BTreeMap::new();
         for pipeline in self.catalog.pipelines.values() {
-            pipeline.sinks().into_iter().for_each(|sink| _ = filled_from.entry(sink).or_insert(&pipeline.spec.input));
+            pipeline.written().for_each(|sink| _ = filled_from.entry(sink).or_insert(&pipeline.spec.input));
         }
         let mut chains: BTreeMap<&Name, Vec<(usize, &Topic)>> = BTreeMap::new();
         for topic in self.catalog.topics.values() {

@@ -32,7 +32,7 @@ impl Catalog {
     pub fn default_settings(&self, topic: &Topic) -> TopicSettings {
         let TopicSettings { partitions, replication, .. } = topic.settings;
         let mut settings = TopicSettings { partitions, replication, ..TopicSettings::default() };
-        if writers(self, &topic.name).next().is_some() {
+        if self.takes_outcomes(&topic.name) {
             settings.retention = Retention::Forever;
         }
         if self.takes_dead_letters(&topic.name) {
@@ -79,6 +79,10 @@ impl Catalog {
         Err(KeyError::new(format!("topics.{name}"), problem).into())
     }
 
+    fn takes_outcomes(&self, topic: &Name) -> bool {
+        self.pipelines.values().flat_map(Pipeline::sinks).any(|sink| sink == topic)
+    }
+
     fn takes_dead_letters(&self, topic: &Name) -> bool {
         self.pipelines.values().any(|pipeline| pipeline.dead_letter == *topic)
     }
@@ -101,15 +105,22 @@ struct Draft<'a> {
 impl Draft<'_> {
     fn put_pipeline(&mut self, name: &Name, spec: &PipelineSpec) -> Result<(), KeyError> {
         let key = |key: &str| format!("pipelines.{name}.{key}");
-        self.after.find(Kind::Model, spec.model.as_str()).map_err(|error| KeyError::new(key("model"), error))?;
+        let guards = spec.guards.iter().enumerate().map(|(place, it)| (format!("guards[{place}].model"), &it.model));
+        for (field, model) in spec.model.iter().map(|model| ("model".to_owned(), model)).chain(guards) {
+            self.after.find(Kind::Model, model.as_str()).map_err(|error| KeyError::new(key(&field), error))?;
+        }
         let dead_letter = spec.dead_letter_topic(name).map_err(|error| KeyError::new(key("dead_letter"), error))?;
-        if dead_letter == spec.output {
+        if spec.outputs().any(|output| *output == dead_letter) {
             return Err(KeyError::new(key("dead_letter"), "dead letters need a topic other than the output"));
         }
-        for (field, topic) in [("input", &spec.input), ("output", &spec.output), ("dead_letter", &dead_letter)] {
-            if topic.is_internal() {
-                return Err(KeyError::new(key(field), CatalogError::Internal(topic.clone())));
-            }
+        if spec.token_output.as_ref().is_some_and(|it| *it == dead_letter || spec.outputs().any(|output| output == it))
+        {
+            return Err(KeyError::new(key("token_output"), "tokens need a topic of their own"));
+        }
+        let own = [("input".to_owned(), &spec.input), ("dead_letter".to_owned(), &dead_letter)];
+        if let Some((field, topic)) = own.into_iter().chain(outputs_by_key(spec)).find(|(_, topic)| topic.is_internal())
+        {
+            return Err(KeyError::new(key(&field), CatalogError::Internal(topic.clone())));
         }
         let mut pipeline = Pipeline {
             id: PipelineId::random(),
@@ -123,7 +134,7 @@ impl Draft<'_> {
         // Progress belongs to an input, so a pipeline that is given another one is a new pipeline.
         if let Some(old) = self.before.pipelines.get(name).filter(|old| old.spec.input == spec.input) {
             let written = old.former_sinks.iter().chain(old.sinks());
-            let former_sinks = written.filter(|topic| !pipeline.sinks().contains(topic)).cloned().collect();
+            let former_sinks = written.filter(|topic| pipeline.sinks().all(|sink| sink != *topic)).cloned().collect();
             pipeline = Pipeline { id: old.id, first_partitions: old.first_partitions, former_sinks, ..pipeline };
         }
         self.after.apply(Change::PutPipeline(Box::new(pipeline)));
@@ -136,7 +147,7 @@ impl Draft<'_> {
         let mut sinks_of: BTreeMap<&Name, Vec<&Name>> = BTreeMap::new();
         for pipeline in self.after.pipelines.values() {
             writers_left.entry(&pipeline.spec.input).or_default();
-            for sink in pipeline.sinks() {
+            for sink in pipeline.written() {
                 *writers_left.entry(sink).or_default() += 1;
                 sinks_of.entry(&pipeline.spec.input).or_default().push(sink);
             }
@@ -185,7 +196,7 @@ impl Draft<'_> {
         if let Some(partitions) = partitions_of_inputs(&self.after, name).filter(|_| in_step) {
             settings.partitions = settings.partitions.max(partitions);
         }
-        let newly_written = writers(&self.after, name).next().is_some() && writers(self.before, name).next().is_none();
+        let newly_written = self.after.takes_outcomes(name) && !self.before.takes_outcomes(name);
         if newly_written && settings.retention == TopicSettings::default().retention {
             settings.retention = Retention::Forever;
         }
@@ -197,13 +208,16 @@ impl Draft<'_> {
 
     fn check_pipelines(&mut self) -> Result<(), KeyError> {
         for Pipeline { name, spec, first_partitions, .. } in self.after.pipelines.values_mut() {
-            let [input, output] = [&spec.input, &spec.output].map(|topic| self.after.topics[topic].settings.partitions);
-            if !input.is_multiple_of(output) {
-                let problem = format!(
-                    "{:?} has {output} partitions, which must divide the {input} of {:?} so that a key stays in one",
-                    spec.output, spec.input
-                );
-                return Err(KeyError::new(format!("pipelines.{name}.output"), problem));
+            let input = self.after.topics[&spec.input].settings.partitions;
+            for (key, topic) in outputs_by_key(spec) {
+                let output = self.after.topics[topic].settings.partitions;
+                if !input.is_multiple_of(output) {
+                    let problem = format!(
+                        "{topic:?} has {output} partitions, which must divide the {input} of {:?} so that a key stays in one",
+                        spec.input
+                    );
+                    return Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
+                }
             }
             if *first_partitions == 0 {
                 *first_partitions = input;
@@ -224,7 +238,15 @@ impl Draft<'_> {
 }
 
 fn writers<'a>(catalog: &'a Catalog, topic: &'a Name) -> impl Iterator<Item = &'a Pipeline> {
-    catalog.pipelines.values().filter(move |pipeline| pipeline.sinks().contains(&topic))
+    catalog.pipelines.values().filter(move |pipeline| pipeline.written().any(|written| written == topic))
+}
+
+/// The topics that keep their input's partitioning, each with the key that names it.
+fn outputs_by_key(spec: &PipelineSpec) -> impl Iterator<Item = (String, &Name)> {
+    let routes =
+        spec.routes.iter().enumerate().map(|(place, route)| (format!("routes[{place}].output"), &route.output));
+    let tokens = spec.token_output.iter().map(|topic| ("token_output".to_owned(), topic));
+    [("output".to_owned(), &spec.output)].into_iter().chain(routes).chain(tokens)
 }
 
 fn partitions_of_inputs(catalog: &Catalog, sink: &Name) -> Option<u32> {

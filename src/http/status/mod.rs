@@ -189,7 +189,7 @@ pub struct PipelineStatus {
     pub input: Name,
     pub output: Name,
     pub dead_letter: Name,
-    pub model: Name,
+    pub model: Option<Name>,
     #[serde(flatten)]
     pub health: Health,
     /// Input records above the committed watermarks.

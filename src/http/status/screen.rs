@@ -22,7 +22,8 @@ impl Status {
             pipeline.prompt.take_if(|_| !pass.allows(Operation::Read, Resource::Topic(pipeline.output.as_str())));
             withhold(&mut pipeline.health);
         }
-        self.models.retain(|model| sees_cluster || self.pipelines.iter().any(|it| it.model == model.name));
+        self.models
+            .retain(|model| sees_cluster || self.pipelines.iter().any(|it| it.model.as_ref() == Some(&model.name)));
         self.models.iter_mut().for_each(ModelStatus::screen);
         if !sees_cluster {
             self.nodes.iter_mut().for_each(MemberStatus::screen);

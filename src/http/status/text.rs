@@ -85,7 +85,8 @@ fn replica(ReplicaStatus { device, health, kv_cache_tokens, .. }: &ReplicaStatus
 fn pipeline(it: &PipelineStatus, is_alone: bool) -> [String; 8] {
     let runners = it.runners.iter().filter(|_| !is_alone);
     let runners = join(runners.map(|there| format!("{} on node {}", there.partitions.len(), there.node)), ", ");
-    cells([&it.name, &it.health.state(), &it.input, &it.model, &it.output, &it.lag, &it.dropped, &runners])
+    let model = it.model.as_ref().map_or("-", |model| model.as_str());
+    cells([&it.name, &it.health.state(), &it.input, &model, &it.output, &it.lag, &it.dropped, &runners])
 }
 
 fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> String {

@@ -7,13 +7,13 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use fatwood_engine::{Engine, Model};
+use fatwood_engine::Engine;
 use parking_lot::Mutex;
 
 use super::edition::{Edition, Found};
 use super::job::{Job, on_thread};
 use super::sharing::{Lease, Sharing};
-use super::{Hub, ModelError};
+use super::{Hub, ModelError, Served};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{self, Catalog};
 use crate::manifest::{ModelSource, Precision};
@@ -24,7 +24,7 @@ const VERSION_DIGITS: usize = 8;
 
 #[derive(Clone)]
 pub struct LoadedModel {
-    pub model: Model,
+    pub model: Served,
     /// The start of the revision and the precision in use, such as `12fd25f7-bf16`.
     pub version: Arc<str>,
 }
@@ -140,7 +140,7 @@ impl Library {
         }
         let version = format!("{revision:.VERSION_DIGITS$}-{}", model.precision()).into();
         tracing::info!("loaded {source} as version {version}");
-        Ok(LoadedModel { model, version })
+        Ok(LoadedModel { model: Served(model), version })
     }
 }
 

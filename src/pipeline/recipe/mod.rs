@@ -1,92 +1,166 @@
-//! How one pipeline turns a record into a request for its model.
+//! All that one pipeline does to a record with the processor alone. It does no I/O.
 
+mod asking;
 #[cfg(test)]
 mod tests;
 
-use fatwood_engine::{Input, Message, Request, Role, SamplingOptions, Task};
+use bytes::Bytes;
+use fatwood_engine::{Request, Task};
 use fatwood_storage::batch::Record;
 
+use self::asking::Asking;
 use super::failure::{Failure, FailureKind};
-use crate::manifest::{KeyError, Name, PipelineSpec, TooLong};
-use crate::record::{Decoded, RequestBody, Template};
+use super::gate::Claim;
+use super::outcome::Product;
+use super::window::Sink;
+use crate::manifest::{Format, KeyError, Name, PipelineSpec};
+use crate::record::{Decoded, Expression, Scope, Sight, TemplateError};
 
+pub const PRIORITY_HEADER: &str = "fatwood.priority";
 /// Decoding takes several times a value's size in memory.
 const VALUE_BYTES_MAX: usize = 16 << 20;
+const TENANT_BYTES_MAX: usize = 256;
 
 pub struct Recipe {
-    spec: PipelineSpec,
-    template: Option<Template>,
-    task: Task,
+    format: Format,
+    priority: i32,
+    filter: Option<Expression>,
+    tenant: Option<Expression>,
+    /// `None` without a model.
+    asking: Option<Asking>,
+    value: Option<Expression>,
+    reject: Option<Expression>,
+    routes: Vec<(Expression, Sink)>,
+    needs_scope: bool,
+}
+
+/// A record's value, decoded.
+pub struct Reading {
+    pub decoded: Decoded,
+    /// Present if the recipe has a template or an expression.
+    scope: Option<Scope>,
 }
 
 impl Recipe {
-    /// Checks the keys of `spec` against what a model with this `task` can do.
-    pub fn new(name: &Name, spec: &PipelineSpec, task: Task) -> Result<Recipe, KeyError> {
-        if let Some(key) = generation_key(spec).filter(|_| task != Task::Generate) {
-            let problem = format!("this key is for models that generate, and the task of {:?} is {task}", spec.model);
-            return Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
+    /// Checks the keys of `spec` against what its model, which has this `task`, can do.
+    pub fn new(name: &Name, spec: &PipelineSpec, task: Option<Task>) -> Result<Recipe, KeyError> {
+        spec.check(name)?;
+        let compile = |key: &str, source: &str, sight| {
+            Expression::compile(source, spec.format, sight)
+                .map_err(|error| KeyError::new(format!("pipelines.{name}.{key}"), error))
+        };
+        let optional =
+            |key, source: &Option<String>, sight| source.as_ref().map(|it| compile(key, it, sight)).transpose();
+        let mut routes = Vec::new();
+        for (place, route) in spec.routes.iter().enumerate() {
+            let sink = Sink::of_output(spec.outputs().position(|output| *output == route.output).unwrap_or_default());
+            routes.push((compile(&format!("routes[{place}].when"), &route.when, Sight::Result)?, sink));
         }
-        let template = spec.prompt.as_deref().map(|prompt| Template::compile(prompt, spec.format)).transpose();
-        let template = template.map_err(|error| KeyError::new(format!("pipelines.{name}.prompt"), error))?;
-        let recipe = Recipe { spec: spec.clone(), template, task };
-        let defaults = recipe.complete(RequestBody::of(Input::Text(String::new())), 0).sampling;
-        defaults.check().map_err(|error| KeyError::new(format!("pipelines.{name}"), error))?;
-        Ok(recipe)
+        let sources = [&spec.prompt, &spec.filter, &spec.tenant, &spec.value, &spec.reject];
+        Ok(Recipe {
+            format: spec.format,
+            priority: spec.priority,
+            filter: optional("filter", &spec.filter, Sight::Record)?,
+            tenant: optional("tenant", &spec.tenant, Sight::Record)?,
+            asking: task.map(|task| Asking::new(name, spec, task)).transpose()?,
+            value: optional("value", &spec.value, Sight::Record)?,
+            reject: optional("reject", &spec.reject, Sight::Result)?,
+            needs_scope: sources.iter().any(|source| source.is_some()) || !routes.is_empty(),
+            routes,
+        })
     }
 
-    /// The decoded `value` of `record`, and what to ask the model. `seed` is used where nothing gives another.
-    pub fn request(&self, record: &Record, value: &[u8], seed: u64) -> Result<(Decoded, Request), Failure> {
+    pub fn read(&self, record: &Record) -> Result<Reading, Failure> {
+        let value = record.value.as_deref().unwrap_or_default();
         if value.len() > VALUE_BYTES_MAX {
             let problem = format!("the value has {} bytes, and a pipeline reads up to {VALUE_BYTES_MAX}", value.len());
             return Err(Failure::new(FailureKind::TooLarge, problem));
         }
-        let decoded = Decoded::new(self.spec.format, value)?;
-        let body = match (&self.template, &decoded) {
-            (Some(template), _) => self.ask(template.render(record, decoded.to_template_value()?)?),
-            (None, Decoded::Text(text)) => self.ask(text.clone()),
-            (None, Decoded::Json(json)) => RequestBody::parse(json, self.task)?,
-        };
-        Ok((decoded, self.complete(body, seed)))
+        let decoded = Decoded::new(self.format, value)?;
+        Ok(Reading { scope: self.needs_scope.then(|| Scope::of(record, &decoded)).transpose()?, decoded })
     }
 
-    fn ask(&self, text: String) -> RequestBody {
-        RequestBody::of(match self.task {
-            Task::Generate => Input::Chat(vec![Message { role: Role::User, content: text }]),
-            Task::Classify | Task::Embed => Input::Text(text),
-        })
+    pub fn keeps(&self, reading: &Reading) -> Result<bool, Failure> {
+        self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(reading.scope()).map_err(blame("filter")))
     }
 
-    /// Fills in from the pipeline what the record leaves open.
-    fn complete(&self, mut body: RequestBody, seed: u64) -> Request {
-        let spec = &self.spec;
-        if let (Input::Chat(messages), Some(system)) = (&mut body.input, &spec.system)
-            && messages.first().is_some_and(|first| first.role != Role::System)
-        {
-            messages.insert(0, Message { role: Role::System, content: system.clone() });
+    /// What the record's turn depends on. `None` if the filter drops it.
+    pub fn claim(&self, record: &Record) -> Result<Option<Claim>, Failure> {
+        let mut tenant = None;
+        if self.filter.is_some() || self.tenant.is_some() {
+            let reading = self.read(record)?;
+            if !self.keeps(&reading)? {
+                return Ok(None);
+            }
+            tenant = self.tenant.as_ref().map_or(Ok(None), |it| it.text(reading.scope())).map_err(blame("tenant"))?;
         }
-        let sampling = SamplingOptions {
-            max_tokens: [body.max_tokens, spec.max_tokens].into_iter().flatten().min(),
-            temperature: body.temperature.or(spec.temperature),
-            top_p: body.top_p.or(spec.top_p),
-            top_k: body.top_k.or(spec.top_k),
-            seed: body.seed.or(spec.seed).unwrap_or(seed),
-            stop: body.stop.or_else(|| spec.stop.clone()).map(Vec::from).unwrap_or_default(),
+        if let Some(bytes) = tenant.as_ref().map(String::len).filter(|&bytes| bytes > TENANT_BYTES_MAX) {
+            let problem = format!("the tenant's name has {bytes} bytes, and the limit is {TENANT_BYTES_MAX}");
+            return Err(Failure::new(FailureKind::Request, problem));
+        }
+        Ok(Some(Claim { priority: stated_priority(record)?.unwrap_or(self.priority), tenant: tenant.map(Into::into) }))
+    }
+
+    /// What to ask the model. `seed` is used where nothing gives another.
+    pub fn request(&self, reading: &Reading, seed: u64) -> Result<Request, Failure> {
+        self.asking.as_ref().expect("only a pipeline with a model asks").request(reading, seed)
+    }
+
+    /// The result of a pipeline without a model: its `value`, or else the record's own.
+    pub fn shape(&self, record: &Record, reading: &Reading) -> Result<Product, Failure> {
+        match &self.value {
+            Some(value) => self.judge(reading, value.json(reading.scope()).map_err(blame("value"))?.into()),
+            None => {
+                let sink = self.choose_sink(reading, &reading.decoded)?;
+                Ok(Product { sink, value: record.value.clone().unwrap_or_default() })
+            }
+        }
+    }
+
+    /// Whether [`Recipe::judge`] has any work to do.
+    pub fn judges(&self) -> bool {
+        self.reject.is_some() || !self.routes.is_empty()
+    }
+
+    /// Rejects a result, which is JSON, or says where it goes.
+    pub fn judge(&self, reading: &Reading, value: Bytes) -> Result<Product, Failure> {
+        let sink = match self.judges() {
+            true => self.choose_sink(reading, &Decoded::new(Format::Json, &value)?)?,
+            false => Sink::OUTPUT,
         };
-        let truncate = spec.too_long.map_or(self.task != Task::Generate, |choice| choice == TooLong::Truncate);
-        Request { input: body.input, sampling, truncate }
+        Ok(Product { sink, value })
+    }
+
+    fn choose_sink(&self, reading: &Reading, result: &Decoded) -> Result<Sink, Failure> {
+        if !self.judges() {
+            return Ok(Sink::OUTPUT);
+        }
+        let scope = reading.scope().with_result(result)?;
+        if self.reject.as_ref().map_or(Ok(false), |reject| reject.holds(&scope)).map_err(blame("reject"))? {
+            return Err(Failure::new(FailureKind::Rejected, "the pipeline's reject holds for the result"));
+        }
+        for (place, (when, sink)) in self.routes.iter().enumerate() {
+            if when.holds(&scope).map_err(|error| blame(&format!("routes[{place}].when"))(error))? {
+                return Ok(*sink);
+            }
+        }
+        Ok(Sink::OUTPUT)
     }
 }
 
-/// The first key in `spec` that only a generating model can honour.
-fn generation_key(spec: &PipelineSpec) -> Option<&'static str> {
-    let keys = [
-        ("system", spec.system.is_some()),
-        ("max_tokens", spec.max_tokens.is_some()),
-        ("temperature", spec.temperature.is_some()),
-        ("top_p", spec.top_p.is_some()),
-        ("top_k", spec.top_k.is_some()),
-        ("seed", spec.seed.is_some()),
-        ("stop", spec.stop.is_some()),
-    ];
-    keys.into_iter().find_map(|(key, given)| given.then_some(key))
+impl Reading {
+    fn scope(&self) -> &Scope {
+        self.scope.as_ref().expect("a recipe that evaluates anything gives its readings a scope")
+    }
+}
+
+fn stated_priority(record: &Record) -> Result<Option<i32>, Failure> {
+    let Some(header) = record.headers.iter().rfind(|header| header.key == PRIORITY_HEADER) else { return Ok(None) };
+    let text = String::from_utf8_lossy(header.value.as_deref().unwrap_or_default());
+    let problem = || format!("the header {PRIORITY_HEADER} is {text:?}; write a whole number as text, such as \"10\"");
+    text.trim().parse().map(Some).map_err(|_| Failure::new(FailureKind::Request, problem()))
+}
+
+fn blame(key: &str) -> impl FnOnce(TemplateError) -> Failure {
+    move |error| Failure::new(FailureKind::Template, format!("{key}: {error}"))
 }

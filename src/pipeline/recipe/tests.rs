@@ -1,3 +1,4 @@
+use fatwood_engine::{Input, Role};
 use fatwood_storage::Offset;
 use fatwood_storage::batch::Header;
 use proptest::prelude::*;
@@ -7,13 +8,21 @@ use super::*;
 
 fn recipe(keys: &str, task: Task) -> Result<Recipe, KeyError> {
     let spec = toml::from_str(&format!("input = 'in'\noutput = 'out'\nmodel = 'm'\n{keys}")).unwrap();
-    Recipe::new(&"p".parse().unwrap(), &spec, task)
+    Recipe::new(&"p".parse().unwrap(), &spec, Some(task))
 }
 
 fn run(keys: &str, task: Task, value: impl AsRef<[u8]>) -> Result<(Decoded, Request), Failure> {
     let headers = vec![Header { key: "lang".into(), value: Some("ko".into()) }];
-    let record = Record { offset: Offset(0), timestamp: 1700, key: Some("ada".into()), value: None, headers };
-    recipe(keys, task).unwrap().request(&record, value.as_ref(), 99)
+    let record = Record {
+        offset: Offset(0),
+        timestamp: 1700,
+        key: Some("ada".into()),
+        value: Some(value.as_ref().to_vec().into()),
+        headers,
+    };
+    let recipe = recipe(keys, task).unwrap();
+    let reading = recipe.read(&record)?;
+    recipe.request(&reading, 99).map(|request| (reading.decoded, request))
 }
 
 fn turns(keys: &str, value: &str) -> Vec<(Role, String)> {

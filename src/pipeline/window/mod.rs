@@ -11,14 +11,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use bytes::Bytes;
 use fatwood_storage::Offset;
 
+/// A place in [`Pipeline::sinks`](crate::cluster::catalog::Pipeline::sinks).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sink {
-    Output,
-    DeadLetters,
-}
+pub struct Sink(pub usize);
 
 impl Sink {
-    pub const ALL: [Sink; 2] = [Sink::Output, Sink::DeadLetters];
+    pub const DEAD_LETTERS: Sink = Sink(0);
+    pub const OUTPUT: Sink = Sink(1);
+
+    /// `place` is among the pipeline's outputs.
+    pub fn of_output(place: usize) -> Sink {
+        Sink(Sink::OUTPUT.0 + place)
+    }
 }
 
 pub struct Window<T> {
@@ -26,7 +30,7 @@ pub struct Window<T> {
     /// The last open record of each key.
     newest: HashMap<Bytes, Offset>,
     /// For each sink, the finished outcomes that wait for nothing.
-    ready: [BTreeSet<Offset>; 2],
+    ready: Vec<BTreeSet<Offset>>,
     /// Drops that no watermark has passed yet.
     drops: VecDeque<Offset>,
     next: Offset,
@@ -57,11 +61,11 @@ pub struct Advance {
 }
 
 impl<T> Window<T> {
-    pub fn new(watermark: Offset) -> Window<T> {
+    pub fn new(watermark: Offset, sinks: usize) -> Window<T> {
         Window {
             open: BTreeMap::new(),
             newest: HashMap::new(),
-            ready: Default::default(),
+            ready: vec![BTreeSet::new(); sinks],
             drops: VecDeque::new(),
             next: watermark,
         }
@@ -98,7 +102,7 @@ impl<T> Window<T> {
     pub fn take(&mut self, sink: Sink, bytes_max: usize) -> Vec<(Offset, T)> {
         let mut taken = Vec::new();
         let mut bytes = 0;
-        while let Some(head) = self.ready[sink as usize].first().copied() {
+        while let Some(head) = self.ready[sink.0].first().copied() {
             let mut next = Some(head);
             while let Some(offset) = next {
                 let record = self.record(offset);
@@ -111,7 +115,7 @@ impl<T> Window<T> {
             if next == Some(head) {
                 break;
             }
-            self.ready[sink as usize].remove(&head);
+            self.ready[sink.0].remove(&head);
         }
         taken.sort_by_key(|&(offset, _)| offset);
         taken
@@ -147,7 +151,7 @@ impl<T> Window<T> {
 
     fn offer(&mut self, offset: Offset) {
         if let Open { behind: false, finished: Some(Finished { sink, .. }), .. } = *self.record(offset) {
-            self.ready[sink as usize].insert(offset);
+            self.ready[sink.0].insert(offset);
         }
     }
 

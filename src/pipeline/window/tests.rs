@@ -4,8 +4,10 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
+const SINKS: [Sink; 3] = [Sink::DEAD_LETTERS, Sink::OUTPUT, Sink(2)];
+
 fn window(keys: &[Option<&'static str>]) -> Window<()> {
-    let mut window = Window::new(Offset(0));
+    let mut window = Window::new(Offset(0), SINKS.len());
     (0..).zip(keys).for_each(|(offset, key)| window.admit(Offset(offset), key.map(Bytes::from)));
     window
 }
@@ -21,13 +23,13 @@ fn take(window: &mut Window<()>, sink: Sink, bytes_max: usize) -> Vec<i64> {
 #[test]
 fn a_short_answer_passes_a_long_one_unless_they_share_a_key() {
     let mut window = window(&[Some("A"), Some("B"), Some("A")]);
-    finish(&mut window, 2, Sink::Output);
-    finish(&mut window, 1, Sink::Output);
-    assert_eq!(take(&mut window, Sink::Output, 100), [1]);
+    finish(&mut window, 2, Sink::OUTPUT);
+    finish(&mut window, 1, Sink::OUTPUT);
+    assert_eq!(take(&mut window, Sink::OUTPUT, 100), [1]);
     window.commit([Offset(1)]);
     assert_eq!(window.watermark(), Offset(0));
-    finish(&mut window, 0, Sink::Output);
-    assert_eq!(take(&mut window, Sink::Output, 100), [0, 2]);
+    finish(&mut window, 0, Sink::OUTPUT);
+    assert_eq!(take(&mut window, Sink::OUTPUT, 100), [0, 2]);
     window.commit([Offset(0), Offset(2)]);
     assert_eq!(window.watermark(), Offset(3));
 }
@@ -35,20 +37,20 @@ fn a_short_answer_passes_a_long_one_unless_they_share_a_key() {
 #[test]
 fn a_result_waits_until_its_keys_dead_letter_has_committed() {
     let mut window = window(&[Some("A"), Some("A")]);
-    finish(&mut window, 0, Sink::DeadLetters);
-    finish(&mut window, 1, Sink::Output);
-    assert_eq!(take(&mut window, Sink::DeadLetters, 100), [0]);
-    assert_eq!(take(&mut window, Sink::Output, 100), [0; 0]);
+    finish(&mut window, 0, Sink::DEAD_LETTERS);
+    finish(&mut window, 1, Sink::OUTPUT);
+    assert_eq!(take(&mut window, Sink::DEAD_LETTERS, 100), [0]);
+    assert_eq!(take(&mut window, Sink::OUTPUT, 100), [0; 0]);
     window.commit([Offset(0)]);
-    assert_eq!(take(&mut window, Sink::Output, 100), [1]);
+    assert_eq!(take(&mut window, Sink::OUTPUT, 100), [1]);
 }
 
 #[test]
 fn an_entry_keeps_to_its_size_but_always_takes_one() {
     let mut window = window(&[None; 4]);
-    (0..4).for_each(|offset| finish(&mut window, offset, Sink::Output));
-    assert_eq!(take(&mut window, Sink::Output, 25), [0, 1]);
-    assert_eq!(take(&mut window, Sink::Output, 5), [2]);
+    (0..4).for_each(|offset| finish(&mut window, offset, Sink::OUTPUT));
+    assert_eq!(take(&mut window, Sink::OUTPUT, 25), [0, 1]);
+    assert_eq!(take(&mut window, Sink::OUTPUT, 5), [2]);
 }
 
 #[test]
@@ -56,8 +58,8 @@ fn a_drop_is_counted_by_the_advance_that_passes_it() {
     let mut window = window(&[None]);
     window.discard(Offset(1));
     assert_eq!(window.advance(), Advance { watermark: Offset(0), dropped: 0 });
-    finish(&mut window, 0, Sink::Output);
-    take(&mut window, Sink::Output, 100);
+    finish(&mut window, 0, Sink::OUTPUT);
+    take(&mut window, Sink::OUTPUT, 100);
     window.commit([Offset(0)]);
     assert_eq!(window.advance(), Advance { watermark: Offset(2), dropped: 1 });
     assert_eq!(window.advance(), Advance { watermark: Offset(2), dropped: 0 });
@@ -92,7 +94,13 @@ struct Runner {
 impl Runner {
     fn new(watermark: usize) -> Runner {
         let (running, sent, unanswered) = Default::default();
-        Runner { window: Window::new(Offset(watermark as i64)), next: watermark, running, sent, unanswered }
+        Runner {
+            window: Window::new(Offset(watermark as i64), SINKS.len()),
+            next: watermark,
+            running,
+            sent,
+            unanswered,
+        }
     }
 
     fn read(&mut self, (key, sink): Input, is_settled: bool) {
@@ -124,7 +132,7 @@ fn play(inputs: &[Input], events: impl Iterator<Item = (Event, Index)>) {
                 finish(&mut runner.window, at as i64, inputs[at].1.unwrap());
             }
             Event::Send => {
-                let entries = Sink::ALL.map(|sink| take(&mut runner.window, sink, 35));
+                let entries = SINKS.map(|sink| take(&mut runner.window, sink, 35));
                 runner.sent.extend(entries.into_iter().filter(|entry| !entry.is_empty()));
             }
             Event::Store => {
@@ -161,7 +169,7 @@ proptest! {
 
     #[test]
     fn in_any_order_of_events_each_record_commits_once_and_keys_keep_their_order(
-        inputs in prop::collection::vec((0..4u8, prop::option::weighted(0.7, prop::sample::select(&Sink::ALL[..]))), 1..60),
+        inputs in prop::collection::vec((0..4u8, prop::option::weighted(0.7, prop::sample::select(&SINKS[..]))), 1..60),
         events in prop::collection::vec((event(), any::<Index>()), 1..300),
     ) {
         let which = events[0].1;

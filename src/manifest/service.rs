@@ -1,0 +1,40 @@
+//! The keys of a pipeline that say how soon, and how often, its records are answered.
+
+use std::num::{NonZeroU32, NonZeroU64};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The entry of `limits` for the tenants that have none of their own.
+pub const DEFAULT_TENANT: &str = "default";
+
+/// What one tenant may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limit {
+    pub weight: Option<NonZeroU32>,
+    pub requests_per_minute: Option<NonZeroU64>,
+    pub tokens_per_minute: Option<NonZeroU64>,
+}
+
+/// A duration above zero, written like `"30s"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Period(pub Duration);
+
+impl TryFrom<String> for Period {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Period, String> {
+        let parsed = humantime::parse_duration(&text).ok().filter(|duration| !duration.is_zero());
+        parsed
+            .map(Period)
+            .ok_or_else(|| format!("{text:?} is not a duration above zero; write one like \"30s\" or \"1h\""))
+    }
+}
+
+impl From<Period> for String {
+    fn from(period: Period) -> String {
+        humantime::format_duration(period.0).to_string()
+    }
+}

@@ -1,0 +1,133 @@
+//! One record's way from its turn to its outcome: the prompt, the guards, the model, and the checks.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fatwood_engine::Output;
+use fatwood_storage::batch::Record;
+use tokio::time::timeout;
+
+use super::errand::{Errand, Held};
+use super::failure::{Failure, FailureKind, Halt, Setback};
+use super::gate::{Claim, Turn};
+use super::outcome::Product;
+use super::question::Question;
+use super::result::{self, Reply};
+use super::stage::Stage;
+use super::tokens::Stream;
+use super::{guards, retry, workshop};
+use crate::cluster::now_ms;
+use crate::manifest::{Name, Side};
+use crate::models::Answer;
+use crate::partition::Epoch;
+
+/// `None` if the gate closes first. `deadline_applies` is false for a record that is being run again on request.
+pub async fn travel(
+    mut errand: Errand,
+    claim: Claim,
+    epoch: Epoch,
+    deadline_applies: bool,
+) -> Result<Option<Held>, Halt> {
+    let stage = errand.stage.clone();
+    let deadline = stage.pipeline.spec.deadline.filter(|_| deadline_applies).map(|deadline| deadline.0);
+    let turn = match deadline.map(|deadline| deadline.saturating_sub(age(&errand))) {
+        None => Ok(stage.gate.wait(&claim).await),
+        Some(Duration::ZERO) => Err(()),
+        Some(left) => timeout(left, stage.gate.wait(&claim)).await.map_err(drop),
+    };
+    errand.timeline().take_up();
+    match turn {
+        Ok(None) => Ok(None),
+        // Boxed, so that the many records that wait are small.
+        Ok(Some(turn)) => Box::pin(go_through(errand, claim, turn, epoch)).await.map(Some),
+        Err(()) => {
+            let deadline = humantime::format_duration(deadline.unwrap_or_default());
+            let reason = format!("it was not begun within the deadline of {deadline} from its timestamp");
+            Ok(Some(errand.fail(Failure::new(FailureKind::Expired, reason))))
+        }
+    }
+}
+
+/// By its timestamp, but no less than its time on this node: it may have none, or one from a clock that is ahead.
+fn age(errand: &Errand) -> Duration {
+    let stamped_ms = if errand.record.timestamp < 0 { 0 } else { now_ms().saturating_sub(errand.record.timestamp) };
+    Duration::from_millis(stamped_ms.max(0) as u64).max(errand.arrived().elapsed())
+}
+
+async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, epoch: Epoch) -> Result<Held, Halt> {
+    let stage = errand.stage.clone();
+    let mut stream = Stream::open(&stage, errand.id, &errand.record, epoch);
+    let ended = match &stage.pipeline.spec.model {
+        Some(model) => ask(&mut errand, model, &claim, &turn, &mut stream).await,
+        None => shape(&mut errand, &claim).await.map(|product| (product, String::new())),
+    };
+    drop(turn);
+    let (held, text) = match ended {
+        Ok((product, text)) => (errand.succeed(product), text),
+        Err(Setback::Failure(failure)) => (errand.fail(failure), String::new()),
+        Err(Setback::Halt(halt)) => return Err(halt),
+    };
+    stream.close(held.outcome.failure.map_or(Ok(&text), Err)).await?;
+    Ok(held)
+}
+
+/// Also gives the answer's text, if it has one.
+async fn ask(
+    errand: &mut Errand,
+    model: &Name,
+    claim: &Claim,
+    turn: &Turn,
+    stream: &mut Stream,
+) -> Result<(Product, String), Setback> {
+    let (stage, id) = (errand.stage.clone(), errand.id);
+    let question = Arc::new(prepare(&stage, model, errand.record.clone(), id.seed()).await?);
+    errand.timeline().prepared = Instant::now();
+    guard(errand, Side::Input, || question.text(stage.pipeline.spec.system.as_deref()), claim).await?;
+
+    let answer =
+        retry::ask(&stage, &question.model.model, &question.prepared, claim.priority, || stream.begin()).await?;
+    turn.charge(answer.response.prompt_tokens + answer.completion_tokens);
+    errand.note_answer(&question, &answer);
+    guard(errand, Side::Output, || text_of(&answer).to_owned(), claim).await?;
+
+    let reply = Reply { answer: &answer, attempt: stream.attempt() };
+    let value = result::write(&stage, id, &question, reply, errand.timeline())?;
+    let product = match stage.recipe.judges() {
+        true => workshop::attempt(move || stage.recipe.judge(&question.reading, value)).await?,
+        false => stage.recipe.judge(&question.reading, value)?,
+    };
+    Ok((product, text_of(&answer).to_owned()))
+}
+
+async fn prepare(stage: &Arc<Stage>, model: &Name, record: Record, seed: u64) -> Result<Question, Failure> {
+    let (model, stage) = (stage.model(model), stage.clone());
+    workshop::attempt(move || {
+        let reading = stage.recipe.read(&record)?;
+        let request = stage.recipe.request(&reading, seed)?;
+        Ok(Question { prepared: model.model.prepare(&request)?, reading, request, model })
+    })
+    .await
+}
+
+/// For a pipeline without a model, but with guards or limits.
+async fn shape(errand: &mut Errand, claim: &Claim) -> Result<Product, Setback> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let (stage, record) = (errand.stage.clone(), errand.record.clone());
+    let input = record.value.clone().unwrap_or_default();
+    let product = workshop::attempt(move || stage.recipe.shape(&record, &stage.recipe.read(&record)?)).await?;
+    errand.timeline().prepared = Instant::now();
+    guard(errand, Side::Input, || text(&input), claim).await?;
+    guard(errand, Side::Output, || text(&product.value), claim).await?;
+    Ok(product)
+}
+
+async fn guard(errand: &mut Errand, side: Side, text: impl FnOnce() -> String, claim: &Claim) -> Result<(), Setback> {
+    let began = Instant::now();
+    guards::check(&errand.stage, side, text, claim.priority).await?;
+    errand.timeline().guarding += began.elapsed();
+    Ok(())
+}
+
+fn text_of(answer: &Answer) -> &str {
+    if let Output::Text { text, .. } = &answer.response.output { text } else { "" }
+}

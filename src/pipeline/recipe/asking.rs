@@ -1,0 +1,67 @@
+//! How one pipeline turns a record into a request for its model.
+
+use fatwood_engine::{Input, Message, Request, Role, SamplingOptions, Task};
+
+use super::Reading;
+use crate::manifest::{KeyError, Name, PipelineSpec, TooLong};
+use crate::pipeline::failure::Failure;
+use crate::record::{Decoded, RequestBody, Template};
+
+pub struct Asking {
+    spec: PipelineSpec,
+    template: Option<Template>,
+    task: Task,
+}
+
+impl Asking {
+    pub fn new(name: &Name, spec: &PipelineSpec, task: Task) -> Result<Asking, KeyError> {
+        let generation_key = spec.generation_key().or(spec.guards_output().then_some("guards"));
+        if let Some((key, model)) = generation_key.zip(spec.model.as_ref()).filter(|_| task != Task::Generate) {
+            let what = if key == "guards" { "a check of the output" } else { "this key" };
+            let problem = format!("{what} is for models that generate, and the task of {model:?} is {task}");
+            return Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
+        }
+        let template = spec.prompt.as_deref().map(|prompt| Template::compile(prompt, spec.format)).transpose();
+        let template = template.map_err(|error| KeyError::new(format!("pipelines.{name}.prompt"), error))?;
+        let asking = Asking { spec: spec.clone(), template, task };
+        let defaults = asking.complete(RequestBody::of(Input::Text(String::new())), 0).sampling;
+        defaults.check().map_err(|error| KeyError::new(format!("pipelines.{name}"), error))?;
+        Ok(asking)
+    }
+
+    pub fn request(&self, reading: &Reading, seed: u64) -> Result<Request, Failure> {
+        let body = match (&self.template, &reading.decoded) {
+            (Some(template), _) => self.ask(template.render(reading.scope())?),
+            (None, Decoded::Text(text)) => self.ask(text.clone()),
+            (None, Decoded::Json(json)) => RequestBody::parse(json, self.task)?,
+        };
+        Ok(self.complete(body, seed))
+    }
+
+    fn ask(&self, text: String) -> RequestBody {
+        RequestBody::of(match self.task {
+            Task::Generate => Input::Chat(vec![Message { role: Role::User, content: text }]),
+            Task::Classify | Task::Embed => Input::Text(text),
+        })
+    }
+
+    /// Fills in from the pipeline what the record leaves open.
+    fn complete(&self, mut body: RequestBody, seed: u64) -> Request {
+        let spec = &self.spec;
+        if let (Input::Chat(messages), Some(system)) = (&mut body.input, &spec.system)
+            && messages.first().is_some_and(|first| first.role != Role::System)
+        {
+            messages.insert(0, Message { role: Role::System, content: system.clone() });
+        }
+        let sampling = SamplingOptions {
+            max_tokens: [body.max_tokens, spec.max_tokens].into_iter().flatten().min(),
+            temperature: body.temperature.or(spec.temperature),
+            top_p: body.top_p.or(spec.top_p),
+            top_k: body.top_k.or(spec.top_k),
+            seed: body.seed.or(spec.seed).unwrap_or(seed),
+            stop: body.stop.or_else(|| spec.stop.clone()).map(Vec::from).unwrap_or_default(),
+        };
+        let truncate = spec.too_long.map_or(self.task != Task::Generate, |choice| choice == TooLong::Truncate);
+        Request { input: body.input, sampling, truncate }
+    }
+}

@@ -1,0 +1,201 @@
+//! The JSON of a model's result.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use fatwood_engine::{FinishReason, Input, Message, Output, Sampling};
+use fatwood_storage::Offset;
+use serde::{Serialize, Serializer};
+
+use super::failure::Failure;
+use super::outcome::{OutcomeId, bytes_max, check_size};
+use super::question::Question;
+use super::stage::Stage;
+use super::timeline::Timeline;
+use crate::manifest::{Included, Name};
+use crate::models;
+use crate::record::Decoded;
+
+/// What came of a question.
+pub struct Reply<'a> {
+    pub answer: &'a models::Answer,
+    /// That of its chunks, if the pipeline has a `token_output`.
+    pub attempt: Option<u64>,
+}
+
+/// Fails if none of the pipeline's outputs has room for it.
+pub fn write(
+    stage: &Stage,
+    id: OutcomeId,
+    question: &Question,
+    reply: Reply,
+    timeline: &Timeline,
+) -> Result<Bytes, Failure> {
+    let roomiest = stage.outputs().max_by_key(|output| bytes_max(output)).expect("a pipeline has an output");
+    let mut value = Capped { kept: Vec::new(), limit: bytes_max(roomiest), excess: 0 };
+    serde_json::to_writer(&mut value, &ResultValue::new(stage, id, question, reply, timeline))
+        .expect("a result has only string keys");
+    check_size(roomiest, value.kept.len() + value.excess).map(|()| value.kept.into())
+}
+
+/// Keeps what is written up to a limit, and counts the rest. Escaping can make a text six times as long.
+struct Capped {
+    kept: Vec<u8>,
+    limit: usize,
+    excess: usize,
+}
+
+impl io::Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (kept, excess) = bytes.split_at(bytes.len().min(self.limit - self.kept.len()));
+        self.kept.extend_from_slice(kept);
+        self.excess += excess.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Serialize)]
+struct ResultValue<'a> {
+    id: String,
+    pipeline: &'a Name,
+    source: Source<'a>,
+    model: Option<&'a Name>,
+    version: &'a str,
+    #[serde(flatten)]
+    answer: Answer<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempt: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    truncated: bool,
+    usage: Usage,
+    timing_ms: Timing,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<&'a Decoded>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<Asked<'a>>,
+}
+
+#[derive(Serialize)]
+struct Source<'a> {
+    topic: &'a Name,
+    partition: u32,
+    offset: Offset,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Answer<'a> {
+    Text { text: &'a str, finish_reason: FinishReason },
+    Scores { label: Option<&'a str>, scores: Scores<'a> },
+    Embedding { embedding: &'a [f32] },
+}
+
+struct Scores<'a>(&'a [(String, f32)]);
+
+#[derive(Serialize)]
+struct Usage {
+    prompt_tokens: usize,
+    completion_tokens: usize,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    /// How long each stage took. The first ends when the record's turn comes.
+    backlog: u128,
+    prompt: u128,
+    guards: u128,
+    prefill: u128,
+    decode: u128,
+    /// These count from that turn.
+    queued: u128,
+    first_token: u128,
+    total: u128,
+}
+
+/// A request body that asks the same again.
+#[derive(Serialize)]
+struct Asked<'a> {
+    #[serde(flatten)]
+    input: AskedInput<'a>,
+    #[serde(flatten)]
+    sampling: Option<&'a Sampling>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum AskedInput<'a> {
+    Messages(&'a [Message]),
+    Prompt(&'a str),
+    Input(&'a str),
+}
+
+impl<'a> ResultValue<'a> {
+    fn new(
+        stage: &'a Stage,
+        id: OutcomeId,
+        question: &'a Question,
+        Reply { answer: models::Answer { response, completion_tokens }, attempt }: Reply<'a>,
+        timeline: &Timeline,
+    ) -> ResultValue<'a> {
+        let spec = &stage.pipeline.spec;
+        let answer = match &response.output {
+            Output::Text { text, finish_reason, .. } => Answer::Text { text, finish_reason: *finish_reason },
+            Output::Scores(scores) => {
+                let label = scores.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(label, _)| label.as_str());
+                Answer::Scores { label, scores: Scores(scores) }
+            }
+            Output::Embedding(embedding) => Answer::Embedding { embedding },
+        };
+        let input = match &question.request.input {
+            Input::Chat(messages) => AskedInput::Messages(messages),
+            Input::Completion(prompt) => AskedInput::Prompt(prompt),
+            Input::Text(text) => AskedInput::Input(text),
+        };
+        let asked = Asked { input, sampling: question.prepared.sampling() };
+        ResultValue {
+            id: id.to_string(),
+            pipeline: &stage.pipeline.name,
+            source: Source { topic: &spec.input, partition: id.partition, offset: id.offset },
+            model: spec.model.as_ref(),
+            version: &question.model.version,
+            answer,
+            attempt,
+            truncated: question.prepared.truncated(),
+            usage: Usage { prompt_tokens: response.prompt_tokens, completion_tokens: *completion_tokens },
+            timing_ms: Timing::until_now(timeline),
+            input: spec.include.contains(&Included::Input).then_some(&question.reading.decoded),
+            request: spec.include.contains(&Included::Request).then_some(asked),
+        }
+    }
+}
+
+impl Timing {
+    fn until_now(&Timeline { arrived, read, prepared, guarding, run, .. }: &Timeline) -> Timing {
+        let now = Instant::now();
+        let (started, first_token) = run.map_or((now, now), |run| (run.started, run.first_token));
+        Timing {
+            backlog: (read - arrived).as_millis(),
+            prompt: (prepared - read).as_millis(),
+            guards: guarding.as_millis(),
+            prefill: (first_token - started).as_millis(),
+            decode: run
+                .filter(|run| run.generates)
+                .map_or(Duration::ZERO, |run| run.finished - first_token)
+                .as_millis(),
+            queued: (started - read).as_millis(),
+            first_token: (first_token - read).as_millis(),
+            total: (now - read).as_millis(),
+        }
+    }
+}
+
+impl Serialize for Scores<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(label, score)| (label, score)))
+    }
+}

@@ -1,0 +1,41 @@
+//! Asks a model until it has answered, or a record has had its retries.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::failure::{Failure, FailureKind, Halt, Setback};
+use super::stage::Stage;
+use crate::models::{Answer, AskError, Listener, Prepared, Served};
+
+const RETRIES_DEFAULT: u32 = 2;
+const BACKOFF_FIRST: Duration = Duration::from_millis(250);
+const BACKOFF_MAX: Duration = Duration::from_secs(30);
+
+/// `listen` is called as each attempt begins.
+pub async fn ask(
+    stage: &Stage,
+    model: &Served,
+    prepared: &Prepared,
+    priority: i32,
+    mut listen: impl FnMut() -> Option<Listener>,
+) -> Result<Answer, Setback> {
+    let (mut retries_left, mut backoff) = (stage.pipeline.spec.retries.unwrap_or(RETRIES_DEFAULT), BACKOFF_FIRST);
+    let (kind, cause) = loop {
+        match model.ask(prepared, priority, listen()).await {
+            Ok(answer) => return Ok(answer),
+            Err(AskError::Stopped) => return Err(Halt::ModelStopped.into()),
+            Err(AskError::Interrupted) => {}
+            Err(AskError::Failed(_)) if retries_left > 0 => {
+                stage.metrics.count_retry();
+                // Records that failed together do not come back together.
+                sleep(backoff.mul_f64(rand::random_range(0.75..1.25))).await;
+                (retries_left, backoff) = (retries_left - 1, BACKOFF_MAX.min(2 * backoff));
+            }
+            Err(AskError::Failed(cause)) => break (FailureKind::Model, cause),
+            Err(AskError::TooLong(cause)) => break (FailureKind::TooLong, cause),
+            Err(AskError::Refused(cause)) => break (FailureKind::Request, cause),
+        }
+    };
+    Err(Failure::new(kind, cause).into())
+}
