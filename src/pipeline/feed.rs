@@ -1,0 +1,1 @@
+//! What a runner reads, and the partitions that its outcomes go to.

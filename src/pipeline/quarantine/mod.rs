@@ -1,0 +1,1 @@
+//! Finds the record that keeps ending the process.

@@ -1,0 +1,1 @@
+//! Runs a pipeline's dead letters again.

@@ -1,0 +1,1 @@
+//! A record that keeps ending the process.

@@ -1,0 +1,1 @@
+//! `fatwood pipeline redrive`.
