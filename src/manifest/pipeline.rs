@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
 
-use super::{Guard, KeyError, Limit, Name, NameError, Period, Route, Side};
+use super::{Guard, KeyError, Limit, Name, NameError, Period, Route, Side, Suggestion};
 
 const ROUTES_MAX: usize = 32;
 const GUARDS_MAX: usize = 8;
@@ -85,7 +86,11 @@ impl PipelineSpec {
     /// Finds the keys that contradict each other, or are out of range.
     pub fn check(&self, name: &Name) -> Result<(), KeyError> {
         let refuse = |key: &str, problem: &str| Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
-        let model_keys = [("prompt", self.prompt.is_some()), ("too_long", self.too_long.is_some())];
+        let model_keys = [
+            ("prompt", self.prompt.is_some()),
+            ("too_long", self.too_long.is_some()),
+            ("include", self.include != Included::all()),
+        ];
         let model_key = model_keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key));
         if let Some(key) = model_key.or(self.generation_key()).filter(|_| self.model.is_none()) {
             return refuse(key, "this key is for a pipeline with a model, and this one names none");
@@ -106,6 +111,30 @@ impl PipelineSpec {
                 return refuse(&format!("guards[{place}].above"), "this is a probability, from 0 to less than 1");
             } else if guard.check.is_empty() {
                 return refuse(&format!("guards[{place}].check"), "name \"input\", \"output\" or both");
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the guards that use `model` against what it has turned out to be.
+    pub fn check_guards(
+        &self,
+        pipeline: &Name,
+        model: &Name,
+        task: Task,
+        labels: Option<&[String]>,
+    ) -> Result<(), KeyError> {
+        for (place, Guard { label, .. }) in self.guards.iter().enumerate().filter(|(_, guard)| guard.model == *model) {
+            let key = |key: &str| format!("pipelines.{pipeline}.guards[{place}].{key}");
+            if task != Task::Classify {
+                let problem = format!("a guard needs a model that classifies, and the task of {model:?} is {task}");
+                return Err(KeyError::new(key("model"), problem));
+            } else if let Some(labels) = labels.filter(|labels| !labels.contains(label)) {
+                let help = match Suggestion::among(label, labels.iter().map(String::as_str)) {
+                    near if near.is_some() => near.to_string(),
+                    _ => format!("; it has {}", labels.join(", ")),
+                };
+                return Err(KeyError::new(key("label"), format!("{model:?} has no label {label:?}{help}")));
             }
         }
         Ok(())

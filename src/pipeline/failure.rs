@@ -2,6 +2,7 @@
 
 use fatwood_engine::RequestError;
 
+use crate::partition::OrderError;
 use crate::record::{BodyError, DecodeError, TemplateError};
 
 /// Errors quote the value that caused them, which may be megabytes long.
@@ -31,6 +32,8 @@ pub enum FailureKind {
 pub enum Halt {
     #[error("the model stopped before it had answered")]
     ModelStopped,
+    #[error("cannot write to the token topic: {0}")]
+    Tokens(#[from] OrderError),
 }
 
 #[derive(Debug)]
