@@ -32,6 +32,9 @@ pub enum FailureKind {
 pub enum Halt {
     #[error("the model stopped before it had answered")]
     ModelStopped,
+    /// The record's journey begins again, so no runner sees this.
+    #[error("a new version has taken the place of a model that was not answering")]
+    Superseded,
     #[error("cannot write to the token topic: {0}")]
     Tokens(#[from] OrderError),
 }

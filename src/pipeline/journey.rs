@@ -57,9 +57,14 @@ fn age(errand: &Errand) -> Duration {
 async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, epoch: Epoch) -> Result<Held, Halt> {
     let stage = errand.stage.clone();
     let mut stream = Stream::open(&stage, errand.id, &errand.record, epoch);
-    let ended = match &stage.pipeline.spec.model {
-        Some(model) => ask(&mut errand, model, &claim, &turn, &mut stream).await,
-        None => shape(&mut errand, &claim).await.map(|product| (product, String::new())),
+    let ended = loop {
+        let ended = match &stage.pipeline.spec.model {
+            Some(model) => ask(&mut errand, model, &claim, &turn, &mut stream).await,
+            None => shape(&mut errand, &claim).await.map(|product| (product, String::new())),
+        };
+        if !matches!(ended, Err(Setback::Halt(Halt::Superseded))) {
+            break ended;
+        }
     };
     drop(turn);
     let (held, text) = match ended {
