@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::replica::Replica;
 use super::{Metadata, MetadataError};
-use crate::cluster::catalog::Catalog;
+use crate::cluster::catalog::{Catalog, Change};
 use crate::cluster::peers::Authority;
 use crate::cluster::{Proposal, Remains, Seat, Term};
 
@@ -36,11 +36,12 @@ impl Survivor {
     }
 
     /// Shuts the other nodes out: under a new authority, their certificates and their tokens prove nothing. Returns the
-    /// catalog's new version.
-    pub fn seize(self, term: Term) -> Result<u64, MetadataError> {
+    /// catalog's new version, which also has the `amendments`.
+    pub fn seize(self, term: Term, amendments: Vec<Change>) -> Result<u64, MetadataError> {
         let node = self.seat.node;
         Seat { authority: Authority::generate(), addresses: BTreeMap::new(), ..self.seat }.save(&self.data)?;
-        let command = serde_json::to_vec(&self.catalog.leave_alone(node)).expect("changes always serialise").into();
+        let changes = [amendments, self.catalog.leave_alone(node)].concat();
+        let command = serde_json::to_vec(&changes).expect("changes always serialise").into();
         let seized = self.remains.seize(node, term, vec![Proposal { command, records: None }]);
         seized.map_err(|reason| MetadataError::Open { folder: self.remains.log().folder().to_owned(), reason })?;
         Ok(self.catalog.version + 1)

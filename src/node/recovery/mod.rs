@@ -94,7 +94,7 @@ impl Recovery {
         replace(&mark, "`fatwood cluster recover` has not finished.")?;
         let corrections = self.overshoots.iter().map(|(&id, overshoots)| (id, overshoots.corrections())).collect();
         self.salvage.seize(node, term, corrections)?;
-        let version = self.survivor.seize(term)?;
+        let version = self.survivor.seize(term, Vec::new())?;
         self.salvage.note_founded(version)?;
         let unmark = || -> io::Result<()> {
             fs::remove_file(&mark)?;

@@ -3,6 +3,8 @@
 mod bad_records;
 mod edits;
 mod pausing;
+mod quarantine;
+mod redrive;
 mod results;
 
 pub const CHAT: &str = "models.chat.source = 'HuggingFaceTB/SmolLM2-135M-Instruct'\n";
