@@ -113,6 +113,12 @@ impl Partition {
         self.0.writer.submit(bytes, move |sequencer| sequencer.append_at(offset, batch, room, now_ms())).await.await
     }
 
+    /// For a runner's batch that settles nothing, and must not be written once that runner is fenced.
+    pub async fn append_for(&self, runner: (Source, Epoch), batch: Batch) -> Result<Offset, PartitionError> {
+        let (bytes, room) = (batch.bytes().len(), self.room(Claim::Node, &batch));
+        self.0.writer.submit(bytes, move |sequencer| sequencer.append_for(runner, batch, room, now_ms())).await.await
+    }
+
     /// Once this succeeds, every earlier write that failed is either readable or lost for good.
     pub async fn flush(&self) -> Result<(), PartitionError> {
         self.0.writer.decide(|_| Ok(())).await

@@ -143,13 +143,16 @@ impl Order for Settle {
 /// See [`Partition::append`]. Only a batch that names its producer is safe to send twice.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Append {
+    /// See [`Partition::append_for`].
+    #[serde(default)]
+    runner: Option<(Source, Epoch)>,
     #[serde(skip)]
     batch: Bytes,
 }
 
 impl Append {
-    pub fn new(batch: &Batch) -> Append {
-        Append { batch: batch.bytes().clone() }
+    pub fn new(batch: &Batch, runner: Option<(Source, Epoch)>) -> Append {
+        Append { runner, batch: batch.bytes().clone() }
     }
 }
 
@@ -158,7 +161,11 @@ impl Order for Append {
     type Answer = Offset;
 
     async fn carry_out(self, partition: &Partition) -> Result<Offset, OrderError> {
-        Ok(partition.append(unpack(self.batch)?).await.await?)
+        let batch = unpack(self.batch)?;
+        Ok(match self.runner {
+            Some(runner) => partition.append_for(runner, batch).await?,
+            None => partition.append(batch).await.await?,
+        })
     }
 
     fn payload(&mut self) -> Option<&mut Bytes> {

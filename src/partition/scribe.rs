@@ -8,7 +8,7 @@ use fatwood_storage::batch::{BatchBuilder, ProducerStamp};
 use parking_lot::Mutex;
 
 use super::orders::Append;
-use super::{Courier, OrderError};
+use super::{Courier, Epoch, OrderError, Source};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::PartitionId;
 
@@ -31,7 +31,17 @@ impl Scribe {
     }
 
     /// Gives the offset of the first record, once it is committed.
-    pub async fn write(&self, partition: PartitionId, mut records: BatchBuilder) -> Result<Offset, OrderError> {
+    pub async fn write(&self, partition: PartitionId, records: BatchBuilder) -> Result<Offset, OrderError> {
+        self.write_for(None, partition, records).await
+    }
+
+    /// The same, but it is refused once a later runner than this one has fenced the partition.
+    pub async fn write_for(
+        &self,
+        runner: Option<(Source, Epoch)>,
+        partition: PartitionId,
+        mut records: BatchBuilder,
+    ) -> Result<Offset, OrderError> {
         let idle = self.idle.lock().pop();
         let mut producer = match idle {
             Some(producer) => producer,
@@ -44,7 +54,7 @@ impl Scribe {
         records.producer(ProducerStamp { id: producer.id, epoch: 0, base_sequence: *sequence });
         let batch = records.finish();
         *sequence = sequence.wrapping_add(batch.record_count() as i32) & i32::MAX;
-        let offset = self.courier.send(partition, Append::new(&batch)).await?;
+        let offset = self.courier.send(partition, Append::new(&batch, runner)).await?;
         self.idle.lock().push(producer);
         Ok(offset)
     }

@@ -99,6 +99,20 @@ impl Sequencer {
         if offset == self.state.end { self.append(batch, room, now_ms) } else { Err(PartitionError::Overtaken) }
     }
 
+    /// The same, for a runner, unless a later one has fenced this partition.
+    pub fn append_for(
+        &mut self,
+        (source, epoch): (Source, Epoch),
+        batch: Batch,
+        room: Room,
+        now_ms: i64,
+    ) -> Result<Offset, PartitionError> {
+        if self.state.sinks.epoch(source) > Some(epoch) {
+            return Err(PartitionError::Fenced { epoch });
+        }
+        self.append(batch, room, now_ms)
+    }
+
     /// Returns whether that took a marker.
     pub fn end_transaction(&mut self, id: TransactionId, epoch: i16, verdict: Verdict, now_ms: i64) -> bool {
         let Some(verdict) = self.state.transactions.marker_for(id, verdict) else { return false };
