@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::credentials::{Credentials, Misuse};
 use crate::cluster::NodeId;
-use crate::http::{COMMAND_HEADER, Changes, Departure, ErrorBody, JoinToken, Status};
+use crate::http::{COMMAND_HEADER, Changes, Departure, ErrorBody, JoinToken, Redriven, Status};
 use crate::kafka::client::{Access, Client, Login};
 use crate::manifest::{HostPort, Manifest, Name};
 use crate::tls::Trust;
@@ -64,6 +64,10 @@ impl Remote {
     /// `verb` is `pause` or `resume`.
     pub fn steer(&self, pipeline: &Name, verb: &str) -> Result<Changes> {
         self.order(&format!("pipelines/{pipeline}/{verb}"))
+    }
+
+    pub fn redrive(&self, pipeline: &Name) -> Result<Redriven> {
+        self.order(&format!("pipelines/{pipeline}/redrive"))
     }
 
     pub fn token(&self, life: Duration) -> Result<JoinToken> {

@@ -9,13 +9,21 @@ use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::error::{ErrorBody, ErrorKind};
+use super::observer::Observer;
 use crate::cluster::catalog::{Kind, Summary};
 use crate::manifest::Manifest;
+use crate::pipeline::redrive::RedriveError;
 use crate::pipeline::{DeployError, Deployer};
 
 #[derive(Serialize, Deserialize)]
 pub struct Changes {
     pub changes: Vec<Summary>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Redriven {
+    /// Those of the dead letters' topic that no redrive had before. Any that is not the pipeline's is passed over.
+    pub records: i64,
 }
 
 #[derive(Deserialize)]
@@ -59,6 +67,14 @@ pub async fn resume(
     Path(name): Path<String>,
 ) -> Result<Json<Changes>, ErrorBody> {
     finish(async move { deployer.set_paused(&name, false).await }).await
+}
+
+pub async fn redrive(State(observer): State<Arc<Observer>>, Path(name): Path<String>) -> Result<Json<Redriven>, ErrorBody> {
+    match observer.supervisor.redrive(&name).await {
+        Ok(records) => Ok(Json(Redriven { records })),
+        Err(RedriveError::Metadata(error)) => Err(error.into()),
+        Err(error @ RedriveError::Unled { .. }) => Err(ErrorBody::new(ErrorKind::Unavailable, error)),
+    }
 }
 
 /// A change runs to its end even if the client leaves, so that none is stored without coming into force.

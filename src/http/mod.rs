@@ -43,7 +43,7 @@ use crate::coordinator::Coordinator;
 use crate::pipeline::Deployer;
 use crate::tls::Acceptor;
 pub use acls::Acls;
-pub use admin::Changes;
+pub use admin::{Changes, Redriven};
 pub use error::{ErrorBody, ErrorKind};
 pub use guard::{COMMAND_HEADER, Guard, HostName};
 pub use observer::Observer;
@@ -91,6 +91,7 @@ fn router(Parts { observer, deployer, coordinator, browser, auth, registry }: Pa
         .route("/api/apply", post(admin::apply))
         .route("/api/pipelines/{name}/pause", post(admin::pause))
         .route("/api/pipelines/{name}/resume", post(admin::resume))
+        .route("/api/pipelines/{name}/redrive", post(admin::redrive).with_state(observer.clone()))
         .route("/api/{kind}/{name}", delete(admin::delete).fallback(admin::misdirected));
     let clustering = Router::new()
         .route("/api/cluster", get(replication::show))

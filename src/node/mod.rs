@@ -119,6 +119,7 @@ impl Node {
             roster.clone(),
             courier,
             tracer.clone(),
+            data.path(),
             &mut registry,
         );
         let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
@@ -242,6 +243,7 @@ impl Node {
     /// No record depends on a clean stop. It only spares clients an election, and the next start some work.
     pub async fn shutdown(mut self) {
         let _draining = Activity::begin("draining the records under way");
+        self.supervisor.note_clean_stop();
         if let Some(chronicle) = self.chronicle.take() {
             Event::NodeStopping.announce("it was told to, or cannot carry on");
             chronicle.close().await;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::orders::{
-    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindEnd, Order, ReadExpired, RetireSinks, Settle,
+    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindEnd, FindHeld, FindProgress, Order, ReadExpired, RetireSinks, Settle,
     StartRunner,
 };
 use super::{MakeCut, OrderError, PartitionError, Partitions, TakeBaseline};
@@ -62,6 +62,8 @@ impl Courier {
         courier.take::<Append>();
         courier.take::<EndTransaction>();
         courier.take::<FindEnd>();
+        courier.take::<FindHeld>();
+        courier.take::<FindProgress>();
         courier.take::<ReadExpired>();
         courier.take::<TakeBaseline>();
         courier.take::<MakeCut>();

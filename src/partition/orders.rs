@@ -3,13 +3,15 @@
 //! Any order may be carried out twice, and a copy that was given up may arrive after later orders. None does harm
 //! then: at worst it fences a runner, which starts again.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, Verdict};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, OffsetSet, OrderError, Origin, Partition, RunnerState, Settled, Source, TransactionId};
+use super::{Epoch, OffsetSet, OrderError, Origin, Partition, Progress, RunnerState, Settled, Source, TransactionId};
 use crate::cluster::catalog::{PartitionId, PipelineId};
 use crate::manifest::Start;
 
@@ -206,6 +208,35 @@ impl Order for FindEnd {
     async fn carry_out(self, partition: &Partition) -> Result<Offset, OrderError> {
         partition.confirm().await?;
         Ok(partition.end_offset())
+    }
+}
+
+/// The same, with the first offset that the leader holds.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FindHeld;
+
+impl Order for FindHeld {
+    const NAME: &'static str = "order.find_held";
+    type Answer = Range<Offset>;
+
+    async fn carry_out(self, partition: &Partition) -> Result<Range<Offset>, OrderError> {
+        partition.confirm().await?;
+        Ok(partition.start_offset()..partition.end_offset())
+    }
+}
+
+/// The answer is committed, but may be old.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FindProgress {
+    pub pipeline: PipelineId,
+}
+
+impl Order for FindProgress {
+    const NAME: &'static str = "order.find_progress";
+    type Answer = Option<Progress>;
+
+    async fn carry_out(self, input: &Partition) -> Result<Option<Progress>, OrderError> {
+        Ok(input.progress(self.pipeline))
     }
 }
 

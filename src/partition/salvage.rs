@@ -67,10 +67,9 @@ impl Salvage {
             remnants.insert(id, remnant);
         }
         unknown.retain(|id| !catalog.has_deleted(id.topic));
-        let reads_all = |source: Source| {
-            let pipeline = catalog.pipelines.values().find(|pipeline| pipeline.id == source.pipeline);
-            pipeline.is_some_and(|pipeline| pipeline.start_of(source.input) == Start::Earliest)
-        };
+        let read = catalog.pipelines.values().flat_map(|pipeline| catalog.read_by(pipeline));
+        let starts = BTreeMap::from_iter(read.map(|(input, pipeline, start)| (Source { pipeline, input }, start)));
+        let reads_all = |source| starts.get(&source) == Some(&Start::Earliest);
         let plan = Plan::new(&remnants, Incarnation(rand::random()), reads_all);
         Ok(Salvage { holdings, unknown, term, plan, folders })
     }

@@ -1,6 +1,7 @@
 //! The reading half of a runner: from the input's log to the gate, as far ahead as memory and the span allow.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,16 +16,18 @@ use tokio::time::sleep;
 
 use super::errand::{Errand, Held};
 use super::failure::{Failure, Halt};
+use super::feed::Feed;
 use super::gate::Claim;
 use super::lead::Lead;
 use super::outcome::{OutcomeId, Product, check_key};
+use super::quarantine::Isolation;
 use super::sightings::Sightings;
 use super::stage::{Stage, size_of_record};
 use super::timeline::Timeline;
 use super::window::Sink;
-use super::{journey, superseded, workshop};
+use super::{journey, redrive, superseded, workshop};
 use crate::partition::orders::{Expired, ReadExpired};
-use crate::partition::{Courier, Epoch, OffsetSet, OrderError, Partition, PartitionError};
+use crate::partition::{Epoch, OffsetSet, OrderError, Partition, PartitionError};
 
 const READ_BYTES: usize = 256 << 10;
 /// Records are decoded and sorted this many at a time.
@@ -45,12 +48,14 @@ pub enum IntakeError {
 
 /// The next record of the input, and what became of it.
 pub enum Arrival {
-    /// Or the last of some offsets that need no outcome: compacted, aborted, or a transaction's marker.
+    /// Or the last of some offsets that need no outcome: compacted, aborted, a marker, or no part of the redrive.
     Settled(Offset),
     Dropped(Offset),
     /// The future gives no outcome if the gate closes before the record's turn.
     Started {
         offset: Offset,
+        /// The partition of the pipeline's input that it first came from.
+        origin: u32,
         key: Option<Bytes>,
         outcome: BoxFuture<'static, Result<Option<Held>, Halt>>,
     },
@@ -59,19 +64,22 @@ pub enum Arrival {
 #[derive(Clone)]
 pub struct Intake {
     pub stage: Arc<Stage>,
+    pub feed: Feed,
     pub input: Partition,
-    pub courier: Courier,
     pub epoch: Epoch,
     /// What earlier runners settled above the watermark.
     pub settled: Arc<OffsetSet>,
     pub sightings: Arc<Mutex<Sightings>>,
+    pub isolation: Option<Arc<Isolation>>,
 }
 
 /// A record after the steps that need only the processor.
 enum Draft {
     Settled,
     Dropped,
-    Due(Timeline, Fate),
+    Due(OutcomeId, Timeline, Fate),
+    /// In an isolation, even those steps wait until it is alone.
+    Suspect(Arc<Isolation>, OutcomeId),
 }
 
 enum Fate {
@@ -98,7 +106,7 @@ impl Intake {
         watermark: watch::Receiver<Offset>,
         arrivals: mpsc::Sender<Arrival>,
     ) -> Result<Infallible, IntakeError> {
-        if self.stage.input.settings.cleanup.compacts() {
+        if self.feed.is_compacted {
             let from = *watermark.borrow();
             self.settled = Arc::new(superseded::add_to(&self.settled, &self.input, from).await?);
         }
@@ -125,13 +133,18 @@ impl Intake {
     ) -> Result<Infallible, IntakeError> {
         let mut next = *watermark.borrow();
         let mut lead = Lead::new(watermark, arrivals);
-        loop {
+        let Range { start, end } = self.feed.range;
+        if next < start {
+            lead.hand_on(start + -1, async { Arrival::Settled(start + -1) }).await?;
+            next = start;
+        }
+        while next < end {
             self.input.await_stable(next).await?;
             let _turn = self.stage.turn_to_read().await;
             let batches = match self.read(next).await? {
                 Read::Batches(batches) => batches,
                 Read::GoneUntil(start) => {
-                    while next < start {
+                    while next < start.min(end) {
                         let lost = if self.settled.contains(next) { Arrival::Settled } else { Arrival::Dropped };
                         lead.hand_on(next, async { lost(next) }).await?;
                         next = next.next();
@@ -142,9 +155,10 @@ impl Intake {
             let from = next;
             // A batch is decoded from its start. Going at least as far again keeps the work on a huge one linear.
             let mut turn_records = batches.first().map_or(0, |batch| from - batch.base_offset()).max(TURN_RECORDS);
-            let until = batches.last().map_or(from, Batch::next_offset);
+            let until = batches.last().map_or(from, Batch::next_offset).min(end);
             let records = batches.into_iter().flat_map(|batch| batch.records());
-            let mut records: Records = Box::new(records.filter(move |r| !matches!(r, Ok(r) if r.offset < from)));
+            let is_due = move |offset| (from..until).contains(&offset);
+            let mut records: Records = Box::new(records.filter(move |r| !matches!(r, Ok(r) if !is_due(r.offset))));
             while turn_records > 0 {
                 let chunk;
                 (records, chunk) = self.draft_chunk(records).await?;
@@ -162,6 +176,7 @@ impl Intake {
                 }
             }
         }
+        future::pending().await
     }
 
     /// Retention never passes a watermark. But each replica may have let go of other old records before it heard of the
@@ -170,7 +185,7 @@ impl Intake {
         if from >= self.input.start_offset() {
             return Ok(Read::Batches(self.input.read_committed(from, READ_BYTES).await?));
         }
-        match self.courier.send(self.input.id(), ReadExpired { from, max_bytes: READ_BYTES }).await? {
+        match self.stage.site.courier.send(self.input.id(), ReadExpired { from, max_bytes: READ_BYTES }).await? {
             // The leader holds the start of a transaction that is still open.
             Expired::Kept(bytes) if bytes.is_empty() => {
                 sleep(EXPIRED_RETRY_DELAY).map(|()| Ok(Read::Batches(Vec::new()))).await
@@ -185,9 +200,9 @@ impl Intake {
         let drafting = workshop::run(move || {
             let (mut chunk, mut bytes) = (Vec::new(), 0);
             while chunk.len() < CHUNK_RECORDS && bytes < READ_BYTES {
-                let Some(record) = records.next().transpose()? else { break };
+                let Some(mut record) = records.next().transpose()? else { break };
                 bytes += size_of_record(&record);
-                let draft = intake.draft(&record);
+                let draft = intake.triage(&mut record);
                 chunk.push((record, draft));
             }
             Ok((records, chunk))
@@ -195,20 +210,28 @@ impl Intake {
         drafting.await
     }
 
-    fn draft(&self, record: &Record) -> Draft {
+    /// A dead letter becomes the record that it was, but keeps its offset.
+    fn triage(&self, record: &mut Record) -> Draft {
+        let id = if self.feed.is_redrive { redrive::revive(record, self.stage.pipeline.id) } else { Some(self.id(record)) };
+        match (id.filter(|_| !self.settled.contains(record.offset)), &self.isolation) {
+            (None, _) => Draft::Settled,
+            (Some(id), Some(isolation)) => Draft::Suspect(isolation.clone(), id),
+            (Some(id), None) => self.draft(id, record),
+        }
+    }
+
+    fn draft(&self, id: OutcomeId, record: &Record) -> Draft {
         let (read, output) = (Instant::now(), self.stage.sink(Sink::OUTPUT));
-        if self.settled.contains(record.offset) {
-            return Draft::Settled;
-        } else if record.value.is_none() {
+        if record.value.is_none() {
             let passes_on = record.key.is_some() && output.settings.cleanup.compacts();
             return if passes_on {
-                Draft::Due(Timeline::prepared_since(read), Fate::Tombstone)
+                Draft::Due(id, Timeline::prepared_since(read), Fate::Tombstone)
             } else {
                 Draft::Dropped
             };
         }
         match workshop::contain(|| self.sort(record)).unwrap_or_else(|failure| Some(Fate::Failed(failure))) {
-            Some(fate) => Draft::Due(Timeline::prepared_since(read), fate),
+            Some(fate) => Draft::Due(id, Timeline::prepared_since(read), fate),
             None => Draft::Dropped,
         }
     }
@@ -232,20 +255,42 @@ impl Intake {
     async fn start(&self, record: Record, draft: Draft) -> Arrival {
         let (offset, key) = (record.offset, record.key.clone());
         let sighting = self.sightings.lock().of(offset);
-        let (mut timeline, fate) = match draft {
+        let (id, mut timeline, fate) = match draft {
             Draft::Settled => return Arrival::Settled(offset),
             Draft::Dropped => return Arrival::Dropped(offset),
-            Draft::Due(timeline, fate) => (timeline, fate),
+            Draft::Due(id, timeline, fate) => (id, timeline, fate),
+            Draft::Suspect(isolation, id) => return self.run_alone(&isolation, id, record).await,
         };
         timeline.arrived = sighting.map_or(timeline.read, |seen| seen.min(timeline.read));
-        let errand = Errand::begin(self.stage.clone(), self.id(&record), record, timeline).await;
+        let errand = Errand::begin(self.stage.clone(), id, record, timeline).await;
         let outcome = match fate {
             Fate::Tombstone => future::ok(Some(errand.pass_on())).boxed(),
             Fate::Failed(failure) => future::ok(Some(errand.fail(failure))).boxed(),
             Fate::Shaped(product) => future::ok(Some(errand.succeed(product))).boxed(),
-            Fate::Waiting(claim) => journey::travel(errand, claim, self.epoch, true).boxed(),
+            Fate::Waiting(claim) => journey::travel(errand, claim, self.epoch, !self.feed.is_redrive).boxed(),
         };
-        Arrival::Started { offset, key, outcome }
+        Arrival::Started { offset, origin: id.partition, key, outcome }
+    }
+
+    /// Arrives only once its outcome is known.
+    fn run_alone<'a>(&'a self, isolation: &'a Isolation, id: OutcomeId, record: Record) -> BoxFuture<'a, Arrival> {
+        Box::pin(async move {
+            let solitude = match isolation.seclude(record.offset).await {
+                Ok(solitude) => solitude,
+                Err(verdict) => {
+                    let timeline = Timeline::prepared_since(Instant::now());
+                    return self.start(record, Draft::Due(id, timeline, Fate::Failed(verdict))).await;
+                }
+            };
+            let intake = self.clone();
+            let (draft, record) = workshop::run(move || (intake.draft(id, &record), record)).await;
+            let mut arrival = self.start(record, draft).await;
+            if let Arrival::Started { outcome, .. } = &mut arrival {
+                *outcome = future::ready(outcome.as_mut().await).boxed();
+            }
+            solitude.finish();
+            arrival
+        })
     }
 
     fn id(&self, record: &Record) -> OutcomeId {

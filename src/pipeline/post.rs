@@ -1,4 +1,4 @@
-//! One input partition of one pipeline, on one node: a runner works it whenever this node is the one to.
+//! One partition that one pipeline reads, on one node: a runner works it whenever this node is the one to.
 //!
 //! Views differ for a moment, so two nodes may both start a runner. The later one fences the earlier, and that is all
 //! that exactly-once needs. The waits here only keep them from wasting each other's work.
@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::choice::{Choice, choose};
-use super::runner::{Runner, RunnerError};
-use super::site::Site;
+use super::feed::Feed;
+use super::runner::{Restart, Runner, RunnerError};
 use super::stage::Stage;
 use crate::partition::Source;
 
@@ -37,9 +37,8 @@ pub enum Duty {
 }
 
 pub struct Post {
-    pub site: Site,
     pub stage: Arc<Stage>,
-    pub source: Source,
+    pub feed: Feed,
     pub duty: watch::Sender<Duty>,
 }
 
@@ -66,16 +65,22 @@ impl Post {
     }
 
     async fn run(&self) -> Result<Infallible, RunnerError> {
-        let runner = Runner::start(self.stage.clone(), &self.site, self.source).await?;
-        tracing::debug!(pipeline = %self.stage.pipeline.name, partition = self.source.input.index, "running here");
-        self.stage.metrics.count_start();
-        self.duty.send_replace(Duty::Running);
-        runner.run().await
+        let mut feed = self.feed.clone();
+        loop {
+            let runner = Runner::start(self.stage.clone(), feed.clone()).await?;
+            tracing::debug!(pipeline = %self.stage.pipeline.name, partition = feed.source.input.index, "running here");
+            self.stage.metrics.count_start();
+            self.duty.send_replace(Duty::Running);
+            match runner.run().await? {
+                Restart::Quarantine => {}
+                Restart::Wider => feed = feed.widened(),
+            }
+        }
     }
 
     /// No `error` stands for a panic.
     fn duty_after(&self, error: Option<RunnerError>, pause: Duration) -> Duty {
-        let (pipeline, partition) = (&self.stage.pipeline.name, self.source.input.index);
+        let (pipeline, partition) = (&self.stage.pipeline.name, self.feed.source.input.index);
         let cause = match error {
             // A runner whose replica has moved away ends this way too.
             Some(error) if error.is_replacement() && pause < RIVALRY_PAUSE || self.choice() == Choice::Elsewhere => {
@@ -123,11 +128,14 @@ impl Post {
     }
 
     fn choice(&self) -> Choice {
-        choose(self.source, &self.site.metadata.catalog(), &self.site.metadata.view().picture())
+        // A redrive is worked by its pipeline's crews.
+        let (source, metadata) = (Source { pipeline: self.stage.pipeline.id, ..self.feed.source }, &self.stage.site.metadata);
+        choose(source, &metadata.catalog(), &metadata.view().picture())
     }
 
     async fn until(&self, wanted: impl Fn(Choice) -> bool) {
-        let (mut catalog, mut picture) = (self.site.metadata.watch(), self.site.metadata.view().watch());
+        let metadata = &self.stage.site.metadata;
+        let (mut catalog, mut picture) = (metadata.watch(), metadata.view().watch());
         while !wanted(self.choice()) {
             tokio::select! {
                 Ok(()) = catalog.changed() => {}

@@ -1,10 +1,9 @@
-//! One pipeline on one input partition: the exactly-once protocol.
+//! One pipeline on one partition of its input, or of its dead letters: the exactly-once protocol.
 //!
 //! A runner *starts* under a new epoch, *fences* its sinks and learns from them what is settled, then *settles*
 //! outcomes and *advances* its watermark. It keeps nothing that the logs do not, so after any error it is simply
 //! started again. It reads this node's replica of the input, and its orders go to the leaders, wherever they are.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,12 +16,15 @@ use tokio::sync::{mpsc, watch};
 
 use super::errand::Held;
 use super::failure::Halt;
+use super::feed::{Feed, Lanes};
 use super::intake::{Arrival, Intake, IntakeError};
+use super::quarantine::Isolation;
 use super::site::Site;
 use super::stage::Stage;
 use super::window::{Advance, Finished, Sink, Window};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::{MetadataError, now_ms};
+use crate::manifest::Start;
 use crate::partition::orders::{AdvanceWatermark, ClaimInput, Fence, FindEnd, Order, RetireSinks, Settle, StartRunner};
 use crate::partition::{Epoch, OffsetSet, OrderError, Origin, Partition, PartitionError, Source};
 
@@ -64,10 +66,18 @@ impl RunnerError {
     }
 }
 
+/// Why a runner has made way for another in the same place.
+pub enum Restart {
+    /// An isolation has begun or ended.
+    Quarantine,
+    /// It has met a dead letter that none of its lanes is for.
+    Wider,
+}
+
 pub struct Runner {
     stage: Arc<Stage>,
-    site: Site,
-    source: Source,
+    feed: Feed,
+    lanes: Lanes,
     epoch: Epoch,
     input: Partition,
     settled: Arc<OffsetSet>,
@@ -77,7 +87,7 @@ pub struct Runner {
 
 /// A write that has committed.
 enum Written {
-    Outcomes(Sink, OffsetSet),
+    Outcomes { lane: usize, offsets: OffsetSet },
     Watermark,
 }
 
@@ -85,11 +95,12 @@ type Write<'a> = BoxFuture<'a, Result<Written, RunnerError>>;
 
 impl Runner {
     /// Takes over from any earlier runner. Once this returns, that one can write nothing more.
-    pub async fn start(stage: Arc<Stage>, site: &Site, source: Source) -> Result<Runner, RunnerError> {
-        let Source { pipeline, input: id } = source;
+    pub async fn start(stage: Arc<Stage>, feed: Feed) -> Result<Runner, RunnerError> {
+        let (site, source @ Source { pipeline, input: id }) = (&stage.site, feed.source);
         let input = site.partitions.get(id).ok_or(PartitionError::Closed)?;
-        let (start, sinks) =
-            (stage.pipeline.start_of(id), Vec::from_iter(stage.sinks().iter().map(|it| it.sink_for(id))));
+        let start = if feed.is_redrive { Start::Earliest } else { stage.pipeline.start_of(id) };
+        let lanes = feed.lanes(stage.sinks());
+        let sinks = Vec::from_iter(lanes.partitions.iter().map(|&(_, partition)| partition));
         // If the leader's own claim came second, it would fence this runner.
         if input.progress(pipeline).is_none() {
             send(site, id, ClaimInput { pipeline, start }).await?;
@@ -102,10 +113,12 @@ impl Runner {
         let listed = state.sinks.iter().filter(|sink| !catalog.has_deleted(sink.topic));
         let known = try_join_all(listed.map(|&sink| send(site, sink, Fence { source, epoch }))).await?;
         known.iter().for_each(|known| settled.union_with(&known.offsets));
-        // What was learnt is whole unless the pipeline had been deleted and forgotten, and these are its sinks unless it
-        // had been edited. Either was committed before now.
+        // What was learnt is whole unless the pipeline or the redrive was gone and forgotten, and these are its sinks
+        // unless it had been edited. Either was committed before now.
         site.metadata.sync().await?;
-        if !stage.is_current(&site.metadata.catalog()) {
+        let catalog = site.metadata.catalog();
+        let is_over = feed.is_redrive && catalog.redrive(stage.pipeline.id).is_none_or(|now| now.id != pipeline);
+        if is_over || !stage.is_current(&catalog) {
             return Err(RunnerError::Outdated);
         }
 
@@ -121,65 +134,88 @@ impl Runner {
             send(site, id, RetireSinks { pipeline, epoch, sinks: former, settled: settled.clone() }).await?;
         }
         let (settled, watermark) = (Arc::new(settled), watch::Sender::new(watermark));
-        Ok(Runner { stage, site: site.clone(), source, epoch, input, settled, watermark })
+        Ok(Runner { stage, feed, lanes, epoch, input, settled, watermark })
     }
 
-    pub async fn run(self) -> Result<Infallible, RunnerError> {
+    pub async fn run(self) -> Result<Restart, RunnerError> {
+        let (quarantine, Feed { source, range, .. }) = (&self.stage.site.quarantine, &self.feed);
+        let watermark = || range.start.max(*self.watermark.borrow());
+        let backlog = watermark()..range.end.min(self.input.stable_offset());
+        let Some(isolation) = quarantine.examine(*source, backlog).await.map(Arc::new) else {
+            return quarantine.at_full_speed(self.work(None)).await.unwrap_or(Ok(Restart::Quarantine));
+        };
+        let (pipeline, partition) = (&self.stage.pipeline.name, self.stage.site.metadata.catalog().partition_name(source.input));
+        tracing::warn!(%pipeline, %partition, "the node keeps crashing at offset {}, so records run alone", watermark());
+        let condemned = tokio::select! {
+            stopped = self.work(Some(isolation.clone())) => return stopped,
+            condemned = isolation.ended(watermark, || self.stage.outage().is_some()) => condemned,
+        };
+        match condemned {
+            Some(offset) => tracing::warn!(%pipeline, %partition, "offset {offset} crashed it, and is a dead letter"),
+            None => tracing::info!(%pipeline, %partition, "no record has crashed it alone, so full speed returns"),
+        }
+        Ok(Restart::Quarantine)
+    }
+
+    async fn work(&self, isolation: Option<Arc<Isolation>>) -> Result<Restart, RunnerError> {
         let (sender, arrivals) = mpsc::channel(ARRIVALS_QUEUED_MAX);
-        let (stage, input, courier) = (self.stage.clone(), self.input.clone(), self.site.courier.clone());
         let intake = Intake {
-            stage,
-            input,
-            courier,
+            stage: self.stage.clone(),
+            feed: self.feed.clone(),
+            input: self.input.clone(),
             epoch: self.epoch,
             settled: self.settled.clone(),
             sightings: Arc::default(),
+            isolation,
         };
+        let reading = self.stage.closing.run_until_cancelled(intake.run(self.watermark.subscribe(), sender));
         tokio::select! {
-            Some(stopped) = self.stage.closing.run_until_cancelled(intake.run(self.watermark.subscribe(), sender)) => Ok(stopped?),
+            Some(Err(error)) = reading => Err(error.into()),
             stopped = self.settle_all(arrivals) => stopped,
         }
     }
 
-    /// Each sink and the watermark have one write under way at most. What finishes meanwhile shares the next.
+    /// Each lane and the watermark have one write under way at most. What finishes meanwhile shares the next.
     /// So it does not matter that calls to another node can overtake each other.
-    async fn settle_all(&self, mut arrivals: mpsc::Receiver<Arrival>) -> Result<Infallible, RunnerError> {
-        let mut window = Window::new(*self.watermark.borrow(), self.stage.sinks().len());
+    async fn settle_all(&self, mut arrivals: mpsc::Receiver<Arrival>) -> Result<Restart, RunnerError> {
+        // To the window, each lane is a sink.
+        let mut window = Window::new(*self.watermark.borrow(), self.lanes.partitions.len());
         let mut running = FuturesUnordered::new();
         let mut writes = FuturesUnordered::<Write>::new();
-        let (mut settling, mut advancing) = (vec![false; self.stage.sinks().len()], false);
+        let (mut settling, mut advancing) = (vec![false; self.lanes.partitions.len()], false);
         loop {
             tokio::select! {
                 Some(arrival) = arrivals.recv() => match arrival {
                     Arrival::Settled(offset) => window.pass(offset),
                     Arrival::Dropped(offset) => window.discard(offset),
-                    Arrival::Started { offset, key, outcome } => {
+                    Arrival::Started { origin, .. } if !self.lanes.serve(origin) => return Ok(Restart::Wider),
+                    Arrival::Started { offset, origin, key, outcome } => {
                         window.admit(offset, key);
-                        running.push(outcome.map(move |outcome| (offset, outcome)));
+                        running.push(outcome.map(move |outcome| (offset, origin, outcome)));
                     }
                 },
                 Some(first) = running.next() => {
                     let also_finished = std::iter::from_fn(|| running.next().now_or_never().flatten());
-                    for (offset, held) in [first].into_iter().chain(also_finished) {
+                    for (offset, origin, held) in [first].into_iter().chain(also_finished) {
                         let Some::<Held>(held) = held? else { continue };
-                        let (sink, bytes) = (held.outcome.sink, held.outcome.bytes());
+                        let (sink, bytes) = (Sink(self.lanes.of(held.outcome.sink, origin)), held.outcome.bytes());
                         window.finish(offset, Finished { sink, bytes, outcome: held });
                     }
                 }
                 Some(written) = writes.next() => match written? {
-                    Written::Outcomes(sink, offsets) => {
+                    Written::Outcomes { lane, offsets } => {
                         window.commit(offsets.iter());
-                        settling[sink.0] = false;
+                        settling[lane] = false;
                     }
                     Written::Watermark => advancing = false,
                 },
                 else => return Err(RunnerError::Drained),
             }
-            for sink in (0..settling.len()).map(Sink) {
-                if !settling[sink.0] {
-                    let outcomes = window.take(sink, self.entry_bytes(sink));
-                    settling[sink.0] = !outcomes.is_empty();
-                    writes.extend((!outcomes.is_empty()).then(|| self.settle(sink, outcomes).boxed()));
+            for (lane, &(sink, _)) in self.lanes.partitions.iter().enumerate() {
+                if !settling[lane] {
+                    let outcomes = window.take(Sink(lane), self.entry_bytes(sink));
+                    settling[lane] = !outcomes.is_empty();
+                    writes.extend((!outcomes.is_empty()).then(|| self.settle(lane, outcomes).boxed()));
                 }
             }
             if !advancing && window.watermark() > *self.watermark.borrow() {
@@ -194,7 +230,7 @@ impl Runner {
     }
 
     /// Writes the outcomes and the fact that their inputs are done as one entry.
-    async fn settle(&self, sink: Sink, outcomes: Vec<(Offset, Held)>) -> Result<Written, RunnerError> {
+    async fn settle(&self, lane: usize, outcomes: Vec<(Offset, Held)>) -> Result<Written, RunnerError> {
         let now_ms = now_ms();
         let mut batch = BatchBuilder::new();
         for (_, Held { outcome, .. }) in &outcomes {
@@ -202,17 +238,17 @@ impl Runner {
         }
         let offsets: OffsetSet = outcomes.iter().map(|&(offset, _)| offset).collect();
         let watermark = *self.watermark.borrow();
-        let origin = Origin { source: self.source, epoch: self.epoch, offsets: offsets.clone(), watermark };
-        send(&self.site, self.stage.sink(sink).sink_for(self.source.input), Settle::new(origin, &batch.finish()))
+        let origin = Origin { source: self.feed.source, epoch: self.epoch, offsets: offsets.clone(), watermark };
+        send(&self.stage.site, self.lanes.partitions[lane].1, Settle::new(origin, &batch.finish()))
             .await?;
         let committed = Instant::now();
         outcomes.into_iter().for_each(|(_, held)| held.report(&self.stage, committed));
-        Ok(Written::Outcomes(sink, offsets))
+        Ok(Written::Outcomes { lane, offsets })
     }
 
     async fn advance(&self, Advance { watermark, dropped }: Advance) -> Result<Written, RunnerError> {
-        let Source { pipeline, input } = self.source;
-        send(&self.site, input, AdvanceWatermark { pipeline, epoch: self.epoch, watermark, dropped }).await?;
+        let Source { pipeline, input } = self.feed.source;
+        send(&self.stage.site, input, AdvanceWatermark { pipeline, epoch: self.epoch, watermark, dropped }).await?;
         self.watermark.send_replace(watermark);
         tokio::time::sleep(ADVANCE_PAUSE).await;
         Ok(Written::Watermark)

@@ -1,5 +1,8 @@
 //! What pipelines need of the node they are on.
 
+use std::sync::Arc;
+
+use super::quarantine::Quarantine;
 use crate::cluster::Metadata;
 use crate::partition::{Courier, Partitions};
 use crate::telemetry::traces::Tracer;
@@ -12,4 +15,5 @@ pub struct Site {
     /// For writing.
     pub courier: Courier,
     pub tracer: Option<Tracer>,
+    pub quarantine: Arc<Quarantine>,
 }

@@ -1,6 +1,7 @@
 //! Keeps this node's models loaded and its pipelines' crews at work as the catalog says, whichever node changed it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::crew::Crew;
 use super::metrics::Metrics;
+use super::quarantine::Quarantine;
 use super::recent::Tally;
 use super::site::Site;
 use super::stage::{Cast, Stage};
@@ -50,10 +52,11 @@ impl Supervisor {
         roster: Arc<Roster>,
         courier: Courier,
         tracer: Option<Tracer>,
+        data: &Path,
         registry: &mut Registry,
     ) -> Arc<Supervisor> {
         let supervisor = Arc::new(Supervisor {
-            site: Site { metadata, partitions, courier, tracer },
+            site: Site { metadata, partitions, courier, tracer, quarantine: Quarantine::open(data, registry) },
             roster,
             metrics: Metrics::register(registry),
             crews: Mutex::default(),
@@ -105,6 +108,11 @@ impl Supervisor {
         }
     }
 
+    /// However the process ends from now on, no record is blamed for it.
+    pub fn note_clean_stop(&self) {
+        self.site.quarantine.close();
+    }
+
     /// Starts on no more records, and waits until those under way are settled, or another node has taken them over.
     pub async fn drain(&self) {
         let stages = Vec::from_iter(self.crews.lock().values().flatten().map(|crew| crew.stage.clone()));
@@ -151,7 +159,8 @@ impl Supervisor {
         let kept = crews.values().flatten().map(|crew| &*crew.stage);
         let able = kept.chain(stages.iter().flat_map(|(_, stage)| stage)).map(|stage| stage.pipeline.id).collect();
         self.site.metadata.view().report(|report| report.crews = able);
-        crews.extend(stages.into_iter().map(|(name, stage)| (name, stage.map(|stage| Crew::start(stage, &self.site)))));
+        crews.extend(stages.into_iter().map(|(name, stage)| (name, stage.map(Crew::start))));
+        crews.values_mut().flatten().for_each(|crew| crew.follow_redrive(&catalog));
         (catalog.version, loading)
     }
 

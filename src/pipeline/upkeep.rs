@@ -8,10 +8,12 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use super::redrive;
 use super::site::Site;
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::{Catalog, Pipeline, PipelineId, Topic};
 use crate::cluster::peers::Call;
+use crate::manifest::Name;
 use crate::partition::orders::{ClaimInput, Order};
 use crate::partition::{Partition, Partitions};
 
@@ -33,7 +35,7 @@ pub async fn keep_up(site: Site) {
     loop {
         let mut outcome = tend_partitions(&site).await;
         if site.metadata.leads() {
-            outcome = outcome.and(release_former_sinks(&site).await);
+            outcome = outcome.and(redrive::end_finished(&site).await).and(release_former_sinks(&site).await);
         }
         if let Err(error) = outcome {
             tracing::debug!("{error}");
@@ -45,8 +47,8 @@ pub async fn keep_up(site: Site) {
     }
 }
 
-/// In the partitions that this node leads, fixes where new pipelines start, and forgets deleted ones, whose watermarks
-/// would hold back retention for ever.
+/// In the partitions that this node leads, fixes where new pipelines and redrives start, and forgets those that are
+/// gone, whose watermarks would hold back retention for ever.
 pub async fn tend_partitions(site: &Site) -> Result<(), MetadataError> {
     let catalog = site.metadata.catalog();
     let strangers = strangers(&catalog, &site.partitions);
@@ -56,10 +58,9 @@ pub async fn tend_partitions(site: &Site) -> Result<(), MetadataError> {
     // A stranger was made before its state was seen, so one that is missing after this has been deleted.
     site.metadata.sync().await?;
     let catalog = site.metadata.catalog();
-    let claims = unclaimed(&catalog, &site.partitions).into_iter().map(|(input, pipeline)| async move {
-        let claim = ClaimInput { pipeline: pipeline.id, start: pipeline.start_of(input.id()) };
+    let claims = unclaimed(&catalog, &site.partitions).into_iter().map(|(input, pipeline, claim)| async move {
         if let Err(error) = claim.carry_out(&input).await {
-            tracing::warn!(pipeline = %pipeline.name, partition = %input.id(), "cannot fix its start yet: {error}");
+            tracing::warn!(%pipeline, partition = %input.id(), "cannot fix its start yet: {error}");
         }
     });
     let deleted = strangers.into_iter().filter(|&(_, id)| !knows(&catalog, id));
@@ -97,11 +98,13 @@ fn led<'a>(topic: &Topic, partitions: &'a Partitions) -> impl Iterator<Item = Pa
     topic.partitions().filter_map(|id| partitions.get(id)).filter(|partition| partition.serving().is_some())
 }
 
-fn unclaimed<'a>(catalog: &'a Catalog, partitions: &Partitions) -> Vec<(Partition, &'a Pipeline)> {
+fn unclaimed<'a>(catalog: &'a Catalog, partitions: &Partitions) -> Vec<(Partition, &'a Name, ClaimInput)> {
     let mut unclaimed = Vec::new();
     for pipeline in catalog.pipelines.values() {
-        let inputs = led(&catalog.topics[&pipeline.spec.input], partitions);
-        unclaimed.extend(inputs.filter(|input| input.progress(pipeline.id).is_none()).map(|input| (input, pipeline)));
+        for (input, id, start) in catalog.read_by(pipeline) {
+            let input = partitions.get(input).filter(|input| input.serving().is_some() && input.progress(id).is_none());
+            unclaimed.extend(input.map(|input| (input, &pipeline.name, ClaimInput { pipeline: id, start })));
+        }
     }
     unclaimed
 }
@@ -117,5 +120,6 @@ fn strangers(catalog: &Catalog, partitions: &Partitions) -> Vec<(Partition, Pipe
 }
 
 fn knows(catalog: &Catalog, id: PipelineId) -> bool {
-    catalog.pipelines.values().any(|pipeline| pipeline.id == id)
+    let redrives = catalog.redrives.values().filter_map(|redrives| Some(redrives.current.as_ref()?.id));
+    catalog.pipelines.values().map(|pipeline| pipeline.id).chain(redrives).any(|known| known == id)
 }

@@ -93,4 +93,6 @@ export const api = {
     call(["pipelines", pipeline, "outcome"], { query: { ticket, wait_ms: WAIT_MS }, signal }),
   /** @type {(pipeline: string, order: "pause" | "resume") => Promise<unknown>} */
   order: (pipeline, order) => call(["pipelines", pipeline, order], { body: {} }),
+  /** @type {(pipeline: string) => Promise<{ records: number }>} */
+  redrive: (pipeline) => call(["pipelines", pipeline, "redrive"], { body: {} }),
 };

@@ -1,10 +1,12 @@
 // The newest dead letters of some pipelines, with their causes.
 
+import { api, messageOf } from "../api/client.js";
+import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
 import { Latest } from "../state/latest.js";
 import { mayRead, watch } from "../state/watch.js";
 import { preview } from "../text/bytes.js";
-import { clock } from "../text/format.js";
+import { clock, count } from "../text/format.js";
 import { barred, empty, loading, problem } from "./blocks.js";
 import { failureOf } from "./cause.js";
 import { RecordList } from "./record-list.js";
@@ -40,6 +42,33 @@ export class DeadLetterList {
     if (closed) return barred(`the right to read ${closed}`);
     const advice = "A record that cannot be answered is kept here, unchanged, with the cause.";
     return problem(error) || (entries ? empty("dead-letters", "No dead letters", advice) : loading());
+  }
+}
+
+/** The button that runs one pipeline's dead letters again, and how far that has come. */
+export class Redrive {
+  #error = "";
+  #note = "";
+
+  /**
+   * @param {Pipeline} pipeline
+   * @param {boolean} mayStart
+   */
+  draw({ name, redrive }, mayStart) {
+    const note = redrive ? `Redriving: ${count(redrive.left)} of ${count(redrive.total)} left.` : this.#note;
+    const button = mayStart && h("button.button", { onclick: () => this.#start(name) }, "Redrive");
+    return [problem(this.#error), (button || note) && h("div.actions.redrive", button, h("span", { role: "status" }, note))];
+  }
+
+  /** @param {string} name */
+  async #start(name) {
+    try {
+      const { records } = await api.redrive(name);
+      [this.#error, this.#note] = ["", records ? `Sent ${count(records)} to be run again.` : "No new dead letters."];
+    } catch (error) {
+      [this.#error, this.#note] = [messageOf(error), ""];
+    }
+    redraw();
   }
 }
 

@@ -10,6 +10,7 @@ mod nodes;
 mod placement;
 mod plan;
 mod recovery;
+mod redrive;
 mod spread;
 mod summary;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use crate::manifest::{KeyError, ModelSpec, Name, PipelineSpec, Start, Suggestion
 pub use ids::{PartitionId, PipelineId, TopicId};
 pub use nodes::{Member, NODES_MAX, Profile};
 pub use placement::Placement;
+pub use redrive::{Redrive, RedriveProgress, Redrives};
 pub use summary::{Action, Kind, Summary};
 
 pub const PARTITIONS_TOTAL_MAX: u64 = 10_000;
@@ -47,6 +49,7 @@ pub struct Catalog {
     pub topics: BTreeMap<Name, Topic>,
     pub models: BTreeMap<Name, Model>,
     pub pipelines: BTreeMap<Name, Pipeline>,
+    pub redrives: BTreeMap<PipelineId, Redrives>,
     pub access: Arc<Access>,
     /// The latest to be deleted. Only their records may be removed: any other topic may be newer than this catalog.
     deleted_topics: VecDeque<TopicId>,
@@ -105,6 +108,7 @@ pub enum Change {
     SkipNodeIds { last: NodeId },
     Inherit(Box<Catalog>),
     Access(AccessChange),
+    PutRedrives(PipelineId, Redrives),
 }
 
 /// Ends an update. One that was planned on a catalog that another has changed since is passed over.
@@ -140,6 +144,8 @@ pub enum CatalogError {
     LastNode(NodeId),
     #[error("a cluster has at most {NODES_MAX} nodes")]
     TooManyNodes,
+    #[error("pipeline {0:?} is still redriving its former dead-letter topic; try again when that has finished")]
+    Redriving(Name),
     #[error(transparent)]
     Manifest(#[from] KeyError),
 }
@@ -191,7 +197,11 @@ impl Catalog {
             Change::NameCluster(id) => self.cluster_id = id,
             Change::PutTopic(topic) => drop(self.topics.insert(topic.name.clone(), topic)),
             Change::PutModel(model) => drop(self.models.insert(model.name.clone(), model)),
-            Change::PutPipeline(pipeline) => drop(self.pipelines.insert(pipeline.name.clone(), *pipeline)),
+            Change::PutPipeline(pipeline) => {
+                self.pipelines.insert(pipeline.name.clone(), *pipeline);
+                self.forget_redrives_of_deleted();
+            }
+            Change::PutRedrives(pipeline, redrives) => drop(self.redrives.insert(pipeline, redrives)),
             Change::Remove(Kind::Topic, name) => {
                 let Some(topic) = self.topics.remove(&name) else { return };
                 self.placements.remove(&topic.id);
@@ -199,7 +209,10 @@ impl Catalog {
                 self.deleted_topics.drain(..self.deleted_topics.len().saturating_sub(DELETED_TOPICS_MAX));
             }
             Change::Remove(Kind::Model, name) => drop(self.models.remove(&name)),
-            Change::Remove(Kind::Pipeline, name) => drop(self.pipelines.remove(&name)),
+            Change::Remove(Kind::Pipeline, name) => {
+                self.pipelines.remove(&name);
+                self.forget_redrives_of_deleted();
+            }
             Change::ReserveProducerIds { until } => self.producer_ids_reserved = until,
             Change::PutNode(node, member) => {
                 self.last_node = self.last_node.max(node);
@@ -291,9 +304,11 @@ impl Catalog {
         Ok(Vec::from_iter((pipeline.paused != paused).then(change)))
     }
 
-    /// Lets go of the topics that `started` wrote before an edit, now that its runners have fenced them.
+    /// Lets go of the topics that `started` wrote before an edit, now that its runners have fenced them. A redrive
+    /// keeps them until it has finished, since it may read one and have written any.
     pub fn release_former_sinks(&self, started: &Pipeline) -> Vec<Change> {
-        if started.former_sinks.is_empty() || self.pipelines.get(&started.name) != Some(started) {
+        let is_current = self.pipelines.get(&started.name) == Some(started);
+        if started.former_sinks.is_empty() || !is_current || self.redrive(started.id).is_some() {
             return Vec::new();
         }
         vec![Change::PutPipeline(Box::new(Pipeline { former_sinks: BTreeSet::new(), ..started.clone() }))]

@@ -64,6 +64,7 @@ impl Catalog {
         let metadata = planner.place_metadata();
         let mut drafts = planner.place_partitions(metadata.voters[0], rebalance);
         planner.place_runners(&mut drafts);
+        planner.place_redrives(&mut drafts);
         let mut changes = Vec::from_iter((metadata != self.metadata).then_some(Change::PlaceMetadata(metadata)));
         for (topic, drafts) in drafts {
             let old = |index| self.placement(PartitionId { topic, index });
@@ -185,6 +186,21 @@ impl Planner<'_> {
             let others = want.allowed.iter().copied().filter(|&node| node != home);
             let standby = others.min_by_key(|&node| (!draft.includes(node), node < home));
             draft.learners.extend([home].into_iter().chain(standby).filter(|node| !draft.voters.contains(node)));
+        }
+    }
+
+    /// While it lasts, a redrive has replicas of its dead letters on two nodes that can run it. It has no homes, so that
+    /// it moves no other runner.
+    fn place_redrives(&self, drafts: &mut Drafts) {
+        for pipeline in self.catalog.pipelines.values() {
+            let Some(redrive) = self.catalog.redrive(pipeline.id) else { continue };
+            let (eligible, Some(drafts)) = (self.eligible(pipeline), drafts.get_mut(&redrive.topic)) else { continue };
+            for (id, _) in redrive.ranges().filter(|_| eligible != self.nodes) {
+                let (draft, mut hosts) = (&mut drafts[id.index as usize], eligible.clone());
+                hosts.rotate_left(id.index as usize % eligible.len().max(1));
+                hosts.sort_by_key(|&node| !draft.includes(node));
+                draft.learners.extend(hosts.into_iter().take(2).filter(|node| !draft.voters.contains(node)));
+            }
         }
     }
 

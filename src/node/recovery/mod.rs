@@ -93,8 +93,9 @@ impl Recovery {
         let term = Term(self.survivor.term.max(self.salvage.term).0 + TERMS_SKIPPED);
         replace(&mark, "`fatwood cluster recover` has not finished.")?;
         let corrections = self.overshoots.iter().map(|(&id, overshoots)| (id, overshoots.corrections())).collect();
+        let redrives = self.survivor.catalog.rewind_redrives(|partition| self.salvage.end(partition));
         self.salvage.seize(node, term, corrections)?;
-        let version = self.survivor.seize(term, Vec::new())?;
+        let version = self.survivor.seize(term, redrives)?;
         self.salvage.note_founded(version)?;
         let unmark = || -> io::Result<()> {
             fs::remove_file(&mark)?;

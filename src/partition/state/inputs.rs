@@ -31,7 +31,7 @@ pub struct RunnerState {
     pub settled: OffsetSet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     /// Every offset below this is settled or needs no outcome.
     pub watermark: Offset,

@@ -1,4 +1,5 @@
 mod placement;
+mod redrive;
 
 use super::*;
 use crate::manifest::{Manifest, Retention};
