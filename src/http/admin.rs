@@ -69,7 +69,10 @@ pub async fn resume(
     finish(async move { deployer.set_paused(&name, false).await }).await
 }
 
-pub async fn redrive(State(observer): State<Arc<Observer>>, Path(name): Path<String>) -> Result<Json<Redriven>, ErrorBody> {
+pub async fn redrive(
+    State(observer): State<Arc<Observer>>,
+    Path(name): Path<String>,
+) -> Result<Json<Redriven>, ErrorBody> {
     match observer.supervisor.redrive(&name).await {
         Ok(records) => Ok(Json(Redriven { records })),
         Err(RedriveError::Metadata(error)) => Err(error.into()),

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::orders::{
-    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindEnd, FindHeld, FindProgress, Order, ReadExpired, RetireSinks, Settle,
-    StartRunner,
+    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindEnd, FindHeld, FindProgress, Order, ReadExpired,
+    RetireSinks, Settle, StartRunner,
 };
 use super::{MakeCut, OrderError, PartitionError, Partitions, TakeBaseline};
 use crate::cluster::catalog::PartitionId;

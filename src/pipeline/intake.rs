@@ -212,7 +212,8 @@ impl Intake {
 
     /// A dead letter becomes the record that it was, but keeps its offset.
     fn triage(&self, record: &mut Record) -> Draft {
-        let id = if self.feed.is_redrive { redrive::revive(record, self.stage.pipeline.id) } else { Some(self.id(record)) };
+        let id =
+            if self.feed.is_redrive { redrive::revive(record, self.stage.pipeline.id) } else { Some(self.id(record)) };
         match (id.filter(|_| !self.settled.contains(record.offset)), &self.isolation) {
             (None, _) => Draft::Settled,
             (Some(id), Some(isolation)) => Draft::Suspect(isolation.clone(), id),

@@ -129,7 +129,8 @@ impl Post {
 
     fn choice(&self) -> Choice {
         // A redrive is worked by its pipeline's crews.
-        let (source, metadata) = (Source { pipeline: self.stage.pipeline.id, ..self.feed.source }, &self.stage.site.metadata);
+        let (source, metadata) =
+            (Source { pipeline: self.stage.pipeline.id, ..self.feed.source }, &self.stage.site.metadata);
         choose(source, &metadata.catalog(), &metadata.view().picture())
     }
 

@@ -107,10 +107,8 @@ mod tests {
     fn only_the_last_id_says_whose_dead_letter_a_record_is() {
         let (own, other) = (PipelineId::random(), PipelineId::random());
         let revived = |headers: &[(&'static str, &str)]| {
-            let header = |&(key, value): &(&'static str, &str)| Header {
-                key: key.into(),
-                value: Some(value.to_owned().into()),
-            };
+            let header =
+                |&(key, value): &(&'static str, &str)| Header { key: key.into(), value: Some(value.to_owned().into()) };
             let headers = headers.iter().map(header).collect();
             let mut letter = Record { offset: Offset(0), timestamp: 0, key: None, value: None, headers };
             revive(&mut letter, own).map(|id| (id.to_string(), letter.headers.len()))

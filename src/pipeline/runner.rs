@@ -144,7 +144,8 @@ impl Runner {
         let Some(isolation) = quarantine.examine(*source, backlog).await.map(Arc::new) else {
             return quarantine.at_full_speed(self.work(None)).await.unwrap_or(Ok(Restart::Quarantine));
         };
-        let (pipeline, partition) = (&self.stage.pipeline.name, self.stage.site.metadata.catalog().partition_name(source.input));
+        let (pipeline, partition) =
+            (&self.stage.pipeline.name, self.stage.site.metadata.catalog().partition_name(source.input));
         tracing::warn!(%pipeline, %partition, "the node keeps crashing at offset {}, so records run alone", watermark());
         let condemned = tokio::select! {
             stopped = self.work(Some(isolation.clone())) => return stopped,
@@ -239,8 +240,7 @@ impl Runner {
         let offsets: OffsetSet = outcomes.iter().map(|&(offset, _)| offset).collect();
         let watermark = *self.watermark.borrow();
         let origin = Origin { source: self.feed.source, epoch: self.epoch, offsets: offsets.clone(), watermark };
-        send(&self.stage.site, self.lanes.partitions[lane].1, Settle::new(origin, &batch.finish()))
-            .await?;
+        send(&self.stage.site, self.lanes.partitions[lane].1, Settle::new(origin, &batch.finish())).await?;
         let committed = Instant::now();
         outcomes.into_iter().for_each(|(_, held)| held.report(&self.stage, committed));
         Ok(Written::Outcomes { lane, offsets })

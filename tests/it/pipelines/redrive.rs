@@ -104,7 +104,8 @@ fn sorter(keys: &str) -> String {
 /// Gives the dead letters.
 fn fail_all(node: &Node) -> Vec<Stored> {
     node.apply(&sorter("output = 'out', prompt = '{{ value.txet }}'")).success();
-    let note = |n: usize| Message::new(json!({"text": "hat ".repeat(n % 30)}).to_string()).with_key(format!("{}", n % 5));
+    let note =
+        |n: usize| Message::new(json!({"text": "hat ".repeat(n % 30)}).to_string()).with_key(format!("{}", n % 5));
     let mut kafka = node.connect();
     (0..3).for_each(|partition| _ = kafka.produce("in", partition, &Vec::from_iter((0..LETTERS).map(note))));
     kafka.await_records("p.dlq", 3 * LETTERS)
