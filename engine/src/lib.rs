@@ -4,6 +4,7 @@
 //!
 //! - `model` is the caller's handle. `prepare` turns the request into tokens, with the help of `text`.
 //! - `runner` holds it in the model's backlog until a replica on some `device` has room, and steps that replica.
+//!   `precedence` is the order in which it waits.
 //! - `scheduler` chooses each step's batch, and keeps the books of the paged KV cache.
 //! - `models` are the architectures, written over the operations of a `backend`.
 //! - `sampling` says how the backend is to draw each next token.
@@ -17,6 +18,7 @@ mod engine;
 mod load_error;
 mod model;
 pub mod models;
+mod precedence;
 mod prepare;
 mod request;
 mod response;
@@ -33,9 +35,10 @@ pub use engine::{Engine, EngineOptions, MODEL_FILES};
 pub use load_error::LoadError;
 pub use model::{Model, Pending, Slot};
 pub use models::{inspect, weight_files};
+pub use precedence::OVERTAKES_MAX;
 pub use prepare::Prepared;
 pub use request::{Input, InputSize, Message, Request, RequestError, Role};
-pub use response::{FinishReason, ModelError, Output, Response};
+pub use response::{FinishReason, Listener, ModelError, Output, Response};
 pub use runner::{BatchSizes, ModelStats, Replica};
 pub use sampling::{Sampling, SamplingOptions};
 pub use selftest::Check;

@@ -5,14 +5,16 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::oneshot;
 
 use crate::load_error::LoadError;
 use crate::models::Network;
 use crate::prepare::{Prepared, Preparer};
 use crate::request::{Request, RequestError};
-use crate::response::{ModelError, Response};
-use crate::runner::{Backlog, Batcher, Decoding, Encoding, Job, Mailbox, ModelStats, Outcome, Replica, Reply, Runner};
+use crate::response::{Listener, ModelError, Response};
+use crate::runner::{
+    Backlog, Batcher, Decoding, Encoding, Job, Mailbox, ModelStats, Outcome, Permit, Replica, Reply, Runner, Slots,
+};
 use crate::types::{Precision, Task};
 
 /// The model is unloaded when the last clone and its last request are gone.
@@ -22,7 +24,8 @@ pub struct Model(Arc<Loaded>);
 struct Loaded {
     preparer: Preparer,
     precision: Precision,
-    slots: Arc<Semaphore>,
+    labels: Vec<String>,
+    slots: Slots,
     capacity: usize,
     backlog: Backlog,
 }
@@ -43,7 +46,11 @@ impl Model {
         let preparer = Preparer::load(folder, smallest)?;
         // For each replica a full batch, and as many again to refill it without a pause.
         let capacity = networks().map(|network| 2 * network.step_size().sequences).sum();
-        let slots = Arc::new(Semaphore::new(capacity));
+        let slots = Slots::new(capacity);
+        let labels = match smallest {
+            Network::Encoder(encoder) if encoder.task() == Task::Classify => encoder.labels().to_vec(),
+            _ => Vec::new(),
+        };
 
         let backlog = Backlog::default();
         for Placement { device, network, thread } in replicas {
@@ -56,7 +63,7 @@ impl Model {
             };
             thread.send(Runner::new(batcher, backlog.tap(device, thread.thread()), folder.display().to_string()));
         }
-        Ok(Self(Arc::new(Loaded { preparer, precision, slots, capacity, backlog })))
+        Ok(Self(Arc::new(Loaded { preparer, precision, labels, slots, capacity, backlog })))
     }
 
     pub fn task(&self) -> Task {
@@ -67,7 +74,12 @@ impl Model {
         self.0.precision
     }
 
-    /// How many requests it has room for.
+    /// In the order of its scores. Empty unless it classifies.
+    pub fn labels(&self) -> &[String] {
+        &self.0.labels
+    }
+
+    /// How many requests of one priority it has room for.
     pub fn capacity(&self) -> usize {
         self.0.capacity
     }
@@ -84,7 +96,12 @@ impl Model {
 
     /// Waits until the model has room for a request, first come first served. This is the backpressure. Cancel-safe.
     pub async fn reserve(&self) -> Slot {
-        let permit = Arc::clone(&self.0.slots).acquire_owned().await.expect("the semaphore is never closed");
+        self.reserve_for(0).await
+    }
+
+    /// Like [`Model::reserve`], for a request that goes ahead of all lower priorities, and preempts them if need be.
+    pub async fn reserve_for(&self, priority: i32) -> Slot {
+        let permit = self.0.slots.acquire(priority).await;
         Slot { model: self.clone(), permit }
     }
 
@@ -107,14 +124,19 @@ impl Model {
 /// Room for one request. It is free again when the request ends, or when it is dropped unused.
 pub struct Slot {
     model: Model,
-    permit: OwnedSemaphorePermit,
+    permit: Permit,
 }
 
 impl Slot {
     pub fn submit(self, prepared: Prepared) -> Pending {
+        self.submit_with(prepared, None)
+    }
+
+    /// The listener has heard the whole text when the response arrives. It may hear one more step's after a cancel.
+    pub fn submit_with(self, prepared: Prepared, listener: Option<Listener>) -> Pending {
         let (reply, outcome) = Reply::new(self.permit);
         if self.model.0.preparer.made(&prepared) {
-            self.model.0.backlog.push(Job { prepared, reply });
+            self.model.0.backlog.push(Job { prepared, listener, reply });
         } else {
             reply.send(Err(ModelError::WrongModel));
         }

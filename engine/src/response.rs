@@ -1,10 +1,15 @@
 //! What a model answers, and why it may fail once it runs.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
 use crate::types::TokenId;
+
+/// Hears an answer's text as it is generated, in pieces that are never empty and join to exactly the final text. It is
+/// called on the model's thread, and must not wait.
+pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Clone, Debug)]
 pub struct Response {

@@ -3,13 +3,13 @@
 //! A replica takes no more than its share of the requests among those that have room, so a burst that one could hold
 //! alone is still spread over all of them.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::Thread;
 
 use parking_lot::Mutex;
 
 use super::{Job, ModelStats, Replica};
+use crate::precedence::Precedence;
 
 /// The end that requests go in at. Once it is dropped, the replicas finish what there is and are unloaded.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Tap {
 
 #[derive(Default)]
 struct Shared {
-    jobs: VecDeque<Job>,
+    jobs: Precedence<Job>,
     members: Vec<Member>,
     closed: bool,
 }
@@ -74,7 +74,7 @@ impl Backlog {
     pub fn push(&self, job: Job) {
         let mut shared = self.0.lock();
         if !shared.is_stopped() {
-            shared.jobs.push_back(job);
+            shared.jobs.push(job.priority(), job);
             shared.wake();
         }
     }
@@ -103,14 +103,25 @@ impl Drop for Backlog {
 }
 
 impl Tap {
-    /// Takes the oldest jobs, at most `room` of them.
+    /// Takes the next jobs, at most `room` of them.
     pub fn pull(&self, room: usize) -> Vec<Job> {
         let mut shared = self.shared.lock();
         shared.jobs.retain(|job| !job.reply.is_cancelled());
         shared.members[self.index].has_room = room > 0;
         let count = shared.share().saturating_sub(shared.members[self.index].load()).min(room).min(shared.jobs.len());
         shared.members[self.index].replica.stats.waiting += count as u64;
-        shared.jobs.drain(..count).collect()
+        (0..count).map_while(|_| shared.jobs.pop()).collect()
+    }
+
+    /// Takes a job beyond its room, if it `yields_to` the highest priority here and no other replica has room.
+    pub fn pull_urgent(&self, yields_to: impl FnOnce(i32) -> bool) -> Option<Job> {
+        let mut shared = self.shared.lock();
+        let mut others = shared.members.iter().enumerate().filter(|&(index, _)| index != self.index);
+        if others.any(|(_, other)| other.has_room && other.is_live()) || !yields_to(shared.jobs.highest()?) {
+            return None;
+        }
+        shared.members[self.index].replica.stats.waiting += 1;
+        shared.jobs.pop()
     }
 
     /// Whether no job will ever come again.
@@ -130,7 +141,7 @@ impl Tap {
         failure.get_or_insert_with(|| reason.to_owned());
         *stats = ModelStats { running: 0, waiting: 0, kv_pages_used: 0, kv_pages_total: 0, ..*stats };
         if shared.is_stopped() {
-            shared.jobs.clear();
+            shared.jobs = Precedence::default();
         }
     }
 }

@@ -106,13 +106,22 @@ impl Decoding {
 impl Batcher for Decoding {
     fn room(&self) -> usize {
         // While a request waits for pages, more would only wait behind it, and another replica may have pages to spare.
-        if self.scheduler.is_short_of_pages() { 0 } else { self.decoder.step_size().sequences - self.requests.len() }
+        if self.scheduler.is_short_of_pages() { 0 } else { self.batch_size().saturating_sub(self.requests.len()) }
     }
 
-    fn add(&mut self, Job { prepared, reply }: Job) {
+    fn batch_size(&self) -> usize {
+        self.decoder.step_size().sequences
+    }
+
+    fn priorities(&self) -> Box<dyn Iterator<Item = i32> + '_> {
+        Box::new(self.scheduler.priorities())
+    }
+
+    fn add(&mut self, job: Job) {
+        let (priority, Job { prepared, listener, reply }) = (job.priority(), job);
         let sampling = prepared.sampling.expect("a decoder's requests are prepared with sampling");
-        let generation = Generation::new(sampling, prepared.tokens.len());
-        self.requests.insert(self.scheduler.add(prepared.tokens), (generation, reply));
+        let generation = Generation::new(sampling, prepared.tokens.len(), listener);
+        self.requests.insert(self.scheduler.add(prepared.tokens, priority), (generation, reply));
     }
 
     fn is_busy(&self) -> bool {

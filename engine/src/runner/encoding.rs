@@ -1,8 +1,7 @@
-//! Runs an encoder: whole texts, in order of arrival, as many to a step as its token budget allows.
+//! Runs an encoder: whole texts, by priority and then arrival, as many to a step as its token budget allows.
 //!
 //! On a device that works by itself, a step is started before the results of the last one are read.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::time::Instant;
 
@@ -10,12 +9,13 @@ use super::{Batcher, Finished, Job, ModelStats, contain_panic};
 use crate::backend::Later;
 use crate::device_error::DeviceError;
 use crate::models::Encoder;
+use crate::precedence::Precedence;
 use crate::response::{ModelError, Output, Response};
 use crate::types::Task;
 
 pub struct Encoding {
     encoder: Box<dyn Encoder>,
-    waiting: VecDeque<Job>,
+    waiting: Precedence<Job>,
     planned: Vec<Job>,
     under_way: Vec<Step>,
     finished: Finished,
@@ -69,11 +69,19 @@ impl Encoding {
 
 impl Batcher for Encoding {
     fn room(&self) -> usize {
-        self.encoder.step_size().sequences - self.waiting.len()
+        self.batch_size().saturating_sub(self.waiting.len())
+    }
+
+    fn batch_size(&self) -> usize {
+        self.encoder.step_size().sequences
+    }
+
+    fn priorities(&self) -> Box<dyn Iterator<Item = i32> + '_> {
+        Box::new(self.waiting.priorities())
     }
 
     fn add(&mut self, job: Job) {
-        self.waiting.push_back(job);
+        self.waiting.push(job.priority(), job);
     }
 
     fn is_busy(&self) -> bool {
@@ -83,9 +91,11 @@ impl Batcher for Encoding {
     fn plan(&mut self) {
         self.waiting.retain(|job| !job.reply.is_cancelled());
         let (budget, mut tokens) = (self.encoder.step_size().tokens, 0);
-        // The first text goes in even if it is over the budget alone.
-        while let Some(job) =
-            self.waiting.pop_front_if(|job| tokens == 0 || tokens + job.prepared.prompt_tokens() <= budget)
+        let highest = self.waiting.highest();
+        // The first text goes in even if it is over the budget alone. Urgent ones wait for no padding.
+        while self.waiting.highest() == highest
+            && self.planned.len() < self.batch_size()
+            && let Some(job) = self.waiting.pop_if(|job| tokens == 0 || tokens + job.prepared.prompt_tokens() <= budget)
         {
             tokens += job.prepared.prompt_tokens();
             self.planned.push(job);

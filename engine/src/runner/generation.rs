@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use super::contain_panic;
 use crate::backend::Draw;
-use crate::response::{FinishReason, ModelError, Output, Response};
+use crate::response::{FinishReason, Listener, ModelError, Output, Response};
 use crate::sampling::{Sampler, Sampling};
 use crate::text::{Answer, Tokenizer};
 use crate::types::TokenId;
@@ -16,10 +17,11 @@ pub struct Generation {
     max_tokens: usize,
     tokens: Vec<TokenId>,
     answer: Answer,
+    listener: Option<Listener>,
 }
 
 impl Generation {
-    pub fn new(sampling: Sampling, prompt_tokens: usize) -> Self {
+    pub fn new(sampling: Sampling, prompt_tokens: usize, listener: Option<Listener>) -> Self {
         Self {
             prompt_tokens,
             started: None,
@@ -28,6 +30,7 @@ impl Generation {
             max_tokens: sampling.max_tokens as usize,
             tokens: Vec::new(),
             answer: Answer::new(sampling.stop),
+            listener,
         }
     }
 
@@ -53,10 +56,16 @@ impl Generation {
         if !is_end_token {
             self.answer.push(token, tokenizer)?;
             if !self.answer.is_stopped() && self.tokens.len() < self.max_tokens {
+                if let Some(listener) = &self.listener {
+                    tell(listener, self.answer.release())?;
+                }
                 return Ok(None);
             }
         }
-        let text = self.answer.finish(tokenizer)?;
+        let (text, released) = self.answer.finish(tokenizer)?;
+        if let Some(listener) = &self.listener {
+            tell(listener, &text[released..])?;
+        }
         let finish_reason =
             if is_end_token || self.answer.is_stopped() { FinishReason::Stop } else { FinishReason::Length };
         Ok(Some(Response {
@@ -66,4 +75,9 @@ impl Generation {
             first_token,
         }))
     }
+}
+
+/// A listener that panics fails only its own request.
+fn tell(listener: &Listener, piece: &str) -> Result<(), ModelError> {
+    if piece.is_empty() { Ok(()) } else { contain_panic(|| listener(piece)) }
 }

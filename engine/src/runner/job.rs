@@ -1,25 +1,33 @@
 //! A request on its way through the engine's thread.
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
+use super::Permit;
 use crate::prepare::Prepared;
-use crate::response::{ModelError, Response};
+use crate::response::{Listener, ModelError, Response};
 
 pub type Outcome = Result<Response, ModelError>;
 
 pub struct Job {
     pub prepared: Prepared,
+    pub listener: Option<Listener>,
     pub reply: Reply,
+}
+
+impl Job {
+    pub fn priority(&self) -> i32 {
+        self.reply.slot.priority()
+    }
 }
 
 /// The way back to the caller. It holds the request's slot, so the slots bound every queue that a job passes through.
 pub struct Reply {
     sender: oneshot::Sender<Outcome>,
-    slot: OwnedSemaphorePermit,
+    slot: Permit,
 }
 
 impl Reply {
-    pub fn new(slot: OwnedSemaphorePermit) -> (Self, oneshot::Receiver<Outcome>) {
+    pub fn new(slot: Permit) -> (Self, oneshot::Receiver<Outcome>) {
         let (sender, receiver) = oneshot::channel();
         (Self { sender, slot }, receiver)
     }

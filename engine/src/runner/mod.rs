@@ -6,7 +6,9 @@ mod encoding;
 mod generation;
 mod job;
 mod mailbox;
+mod slots;
 mod stats;
+mod turns;
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
@@ -19,7 +21,9 @@ pub use decoding::Decoding;
 pub use encoding::Encoding;
 pub use job::{Job, Outcome, Reply};
 pub use mailbox::Mailbox;
+pub use slots::{Permit, Slots};
 pub use stats::{BatchSizes, ModelStats, Replica};
+use turns::{Account, next_turn};
 
 use crate::device_error::DeviceError;
 use crate::response::ModelError;
@@ -30,6 +34,12 @@ pub type Finished = Vec<(Reply, Outcome)>;
 pub trait Batcher: Send {
     /// How many more requests it can start on soon.
     fn room(&self) -> usize;
+
+    /// The most requests in one step.
+    fn batch_size(&self) -> usize;
+
+    /// Of the requests that have steps ahead of them.
+    fn priorities(&self) -> Box<dyn Iterator<Item = i32> + '_>;
 
     fn add(&mut self, job: Job);
 
@@ -51,18 +61,29 @@ pub struct Runner {
     tap: Tap,
     /// For the log.
     model: String,
-    /// The time its steps have taken. One model's step can be many times another's, so turns go by time.
-    served: Duration,
+    account: Account,
 }
 
 impl Runner {
     pub fn new(batcher: Box<dyn Batcher>, tap: Tap, model: String) -> Self {
         tap.report(batcher.stats());
-        Self { batcher, tap, model, served: Duration::ZERO }
+        Self { batcher, tap, model, account: Account::default() }
     }
 
     fn pull(&mut self) {
         self.tap.pull(self.batcher.room()).into_iter().for_each(|job| self.batcher.add(job));
+        while let Some(job) = self.tap.pull_urgent(|priority| self.yields_to(priority)) {
+            self.batcher.add(job);
+        }
+        // With only a step to finish, it is as urgent as it was.
+        let finishing = self.account.priority().filter(|_| self.batcher.is_busy());
+        self.account.note(self.batcher.priorities().max().or(finishing));
+    }
+
+    /// Whether a request of this priority would run in the place of one that it has.
+    fn yields_to(&self, priority: i32) -> bool {
+        self.batcher.priorities().any(|held| held < priority)
+            && self.batcher.priorities().filter(|&held| held >= priority).count() < self.batcher.batch_size()
     }
 
     fn take_turn(&mut self) -> Result<(), DeviceError> {
@@ -73,7 +94,7 @@ impl Runner {
         // Whoever gets an answer finds it already counted.
         self.tap.report(self.batcher.stats());
         finished.into_iter().for_each(|(reply, outcome)| reply.send(outcome));
-        self.served += start.elapsed();
+        self.account.charge(start.elapsed());
         Ok(())
     }
 }
@@ -96,7 +117,8 @@ fn run(arrivals: &Receiver<Runner>) {
         runners.iter_mut().for_each(Runner::pull);
         runners.retain(|runner| runner.batcher.is_busy() || !runner.tap.is_dry());
 
-        let Some(index) = next_turn(&mut runners, &mut pace) else {
+        let mut accounts: Vec<_> = runners.iter_mut().map(|runner| &mut runner.account).collect();
+        let Some(index) = next_turn(&mut accounts, &mut pace) else {
             if engine_closed && runners.is_empty() {
                 return;
             }
@@ -117,16 +139,6 @@ fn run(arrivals: &Receiver<Runner>) {
         runners[index].tap.stop(&failure);
         runners.swap_remove(index);
     }
-}
-
-/// Picks the busy model that has been served least. `pace` is how much the last one picked had been served. No model
-/// counts as behind that, so one that was idle or has just been loaded has no time saved up to spend.
-fn next_turn(runners: &mut [Runner], pace: &mut Duration) -> Option<usize> {
-    runners.iter_mut().for_each(|runner| runner.served = runner.served.max(*pace));
-    let busy = runners.iter().enumerate().filter(|(_, runner)| runner.batcher.is_busy());
-    let (index, runner) = busy.min_by_key(|(_, runner)| runner.served)?;
-    *pace = runner.served;
-    Some(index)
 }
 
 /// Takes all that has arrived, and says whether the sender is gone.

@@ -1,7 +1,8 @@
 //! Decides what each step of a decoder runs. A plain state machine, with no tensors, threads or clock.
 //!
-//! Sequences are served in order of arrival. The oldest ones run and hold pages, and the rest wait. When pages run out,
-//! the youngest running sequence gives its own up and waits again, so the oldest always makes progress.
+//! Sequences are ranked by priority, then by arrival. The first ones run and hold pages, and the rest wait. When pages
+//! or places run out, the last running sequence gives its own up and waits again, so the first always makes progress.
+//! One that sees too many of a higher priority end while it gains no token joins their line, so none starves.
 //!
 //! A round is [`Scheduler::plan`], the model's forward pass, then [`Scheduler::commit`] or [`Scheduler::roll_back`].
 //! Sequences are added, extended and removed only between rounds.
@@ -9,6 +10,7 @@
 //! A round may be planned before the tokens of the last one are known: [`Scheduler::anticipate`] holds their places.
 
 mod page_pool;
+mod planning;
 mod sequence;
 
 use std::collections::VecDeque;
@@ -19,6 +21,7 @@ use sequence::Sequence;
 pub use sequence::SequenceId;
 
 use crate::backend::{Draw, Span};
+use crate::precedence::OVERTAKES_MAX;
 use crate::response::ModelError;
 use crate::types::{PAGE_TOKENS, TokenId};
 
@@ -48,8 +51,9 @@ pub struct Chunk {
 pub struct Scheduler {
     limits: Limits,
     pool: PagePool,
-    /// In order of arrival. The first `running` hold pages.
+    /// In order of arrival.
     sequences: VecDeque<Sequence>,
+    /// How many of them hold pages.
     running: usize,
     /// The sequences of a failed step that have yet to be tried alone.
     suspects: VecDeque<SequenceId>,
@@ -97,11 +101,15 @@ impl Scheduler {
         self.preemptions
     }
 
-    pub fn add(&mut self, prompt: Vec<TokenId>) -> SequenceId {
+    pub fn priorities(&self) -> impl Iterator<Item = i32> {
+        self.sequences.iter().map(|sequence| sequence.priority)
+    }
+
+    pub fn add(&mut self, prompt: Vec<TokenId>, priority: i32) -> SequenceId {
         assert!((1..=self.cache_tokens()).contains(&prompt.len()), "a prompt is prepared to fit the pool");
         self.arrivals += 1;
         let id = SequenceId(self.arrivals);
-        self.sequences.push_back(Sequence::new(id, prompt));
+        self.sequences.push_back(Sequence::new(id, prompt, priority));
         id
     }
 
@@ -117,22 +125,23 @@ impl Scheduler {
     /// Adds the token that was drawn for a sequence, unless the whole pool is too small to go on with it.
     pub fn extend(&mut self, id: SequenceId, token: TokenId) -> Result<(), ModelError> {
         let (index, cache_tokens) = (self.index_of(id), self.cache_tokens());
-        let Sequence { tokens, known, .. } = &mut self.sequences[index];
+        let Sequence { tokens, known, overtakes, .. } = &mut self.sequences[index];
         match tokens.get_mut(*known) {
             Some(anticipated) => *anticipated = token,
             None if *known == cache_tokens => return Err(ModelError::OutgrewCache { cache_tokens }),
             None => tokens.push(token),
         }
         *known += 1;
+        *overtakes = 0;
         Ok(())
     }
 
     /// Forgets a sequence that has finished, failed or been cancelled.
     pub fn remove(&mut self, id: SequenceId) {
         let index = self.index_of(id);
-        self.sequences[index].release(&mut self.pool);
+        self.suspend(index);
+        self.note_overtake(self.sequences[index].priority);
         self.sequences.remove(index);
-        self.running -= usize::from(index < self.running);
     }
 
     /// The next step. It is empty only if there are no sequences, or they wait for the step before.
@@ -173,9 +182,9 @@ impl Scheduler {
         for chunk in step.iter().rev() {
             let index = self.index_of(chunk.id);
             self.sequences[index].unpublish_unfilled(&mut self.pool);
-            // A newcomer may be sharing pages that an older sequence was to fill in this very step.
+            // A newcomer may be sharing pages that another sequence was to fill in this very step.
             if chunk.admitted {
-                self.suspend_youngest();
+                self.suspend(index);
             }
             if step.len() > 1 {
                 self.suspects.push_front(chunk.id);
@@ -183,55 +192,19 @@ impl Scheduler {
         }
     }
 
-    fn plan_among(&mut self, eligible: impl Fn(SequenceId) -> bool) -> Vec<Chunk> {
-        let mut step = Vec::new();
-        let mut budget = self.limits.step_tokens;
-        self.short_of_pages = false;
-        for index in 0..self.sequences.len() {
-            let Sequence { id, computed, ref tokens, .. } = self.sequences[index];
-            if !eligible(id) || computed == tokens.len() {
-                continue;
-            }
-            let admitted = index >= self.running;
-            if budget == 0 {
-                break;
-            }
-            if !(if admitted { self.admit(index) } else { self.make_room(index) }) {
-                self.short_of_pages = true;
-                break;
-            }
-            let sequence = &mut self.sequences[index];
-            let tokens = sequence.computed..sequence.tokens.len().min(sequence.computed + budget);
-            // Publishing ahead of the forward pass lets sequences admitted later in this step share the pages.
-            sequence.publish(tokens.end, &mut self.pool);
-            budget -= tokens.len();
-            step.push(Chunk { id, samples: tokens.end == sequence.tokens.len(), tokens, admitted });
+    /// Counts against the oldest sequence that the one which has ended outranked.
+    fn note_overtake(&mut self, priority: i32) {
+        let Some(oldest) = self.sequences.iter_mut().find(|sequence| sequence.priority < priority) else { return };
+        oldest.overtakes += 1;
+        if oldest.overtakes >= OVERTAKES_MAX {
+            self.arrivals += 1;
+            (oldest.priority, oldest.arrival, oldest.overtakes) = (priority, self.arrivals, 0);
         }
-        step
     }
 
-    /// Starts the sequence at `index` if it is next in line and there is room. A page is kept spare for each running
-    /// sequence, or the newcomer would be preempted as soon as they grow.
-    fn admit(&mut self, index: usize) -> bool {
-        let admitted = index == self.running
-            && self.running < self.limits.running
-            && self.sequences[index].admit(&mut self.pool, self.running);
-        self.running += usize::from(admitted);
-        admitted
-    }
-
-    /// Finds pages for the running sequence at `index`, preempting younger ones and at last itself.
-    fn make_room(&mut self, index: usize) -> bool {
-        while index < self.running && !self.sequences[index].grow(&mut self.pool) {
-            self.suspend_youngest();
-            self.preemptions += 1;
-        }
-        index < self.running
-    }
-
-    fn suspend_youngest(&mut self) {
-        self.running -= 1;
-        self.sequences[self.running].release(&mut self.pool);
+    fn suspend(&mut self, index: usize) {
+        self.running -= usize::from(self.sequences[index].is_running());
+        self.sequences[index].release(&mut self.pool);
     }
 
     fn cache_tokens(&self) -> usize {

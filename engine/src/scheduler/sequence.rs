@@ -1,5 +1,7 @@
 //! One request's tokens, and the pages that hold their keys and values.
 
+use std::cmp::Reverse;
+
 use super::page_pool::{Content, PagePool, PrefixId};
 use crate::types::{PAGE_TOKENS, PageId, TokenId};
 
@@ -9,6 +11,12 @@ pub struct SequenceId(pub(super) u64);
 
 pub struct Sequence {
     pub id: SequenceId,
+    pub priority: i32,
+    /// When it joined the line of its priority.
+    pub arrival: u64,
+    /// How many sequences of a higher priority have ended since its last token, while it was the next in age.
+    pub overtakes: u32,
+    prompt_tokens: usize,
     /// The prompt, then what has been generated.
     pub tokens: Vec<TokenId>,
     /// How many of `tokens` are real. The rest are [`TokenId::awaited`].
@@ -22,19 +30,53 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(id: SequenceId, prompt: Vec<TokenId>) -> Self {
-        Self { id, known: prompt.len(), tokens: prompt, computed: 0, pages: Vec::new(), prefixes: Vec::new() }
+    pub fn new(id: SequenceId, prompt: Vec<TokenId>, priority: i32) -> Self {
+        Self {
+            id,
+            priority,
+            arrival: id.0,
+            overtakes: 0,
+            prompt_tokens: prompt.len(),
+            known: prompt.len(),
+            tokens: prompt,
+            computed: 0,
+            pages: Vec::new(),
+            prefixes: Vec::new(),
+        }
+    }
+
+    /// The least goes first.
+    pub fn rank(&self) -> (Reverse<i32>, u64) {
+        (Reverse(self.priority), self.arrival)
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.pages.is_empty()
+    }
+
+    /// Whether it has nothing to run until its next token is known.
+    pub fn is_computed(&self) -> bool {
+        self.computed == self.tokens.len()
+    }
+
+    /// Whether it has its prompt to run, or what it lost when it was preempted.
+    pub fn is_prefilling(&self) -> bool {
+        self.computed < self.prompt_tokens || self.computed + 1 < self.tokens.len()
     }
 
     pub fn missing_pages(&self) -> usize {
         self.tokens.len().div_ceil(PAGE_TOKENS) - self.pages.len()
     }
 
+    /// How many of the available pages it would take if it were admitted.
+    pub fn pages_wanted(&self, pool: &PagePool) -> usize {
+        self.pages_besides(&self.cached_prefix(pool), pool)
+    }
+
     /// Takes pages for all its tokens, sharing the longest cached prefix, if that leaves `spare` pages available.
     pub fn admit(&mut self, pool: &mut PagePool, spare: usize) -> bool {
         let cached = self.cached_prefix(pool);
-        let held_already = cached.iter().filter(|(page, _)| pool.is_held(*page)).count();
-        if self.missing_pages() - held_already + spare > pool.available() {
+        if self.pages_besides(&cached, pool) + spare > pool.available() {
             return false;
         }
         (self.pages, self.prefixes) = cached.into_iter().unzip();
@@ -69,6 +111,10 @@ impl Sequence {
         self.pages.drain(..).rev().for_each(|page| pool.release(page));
         self.prefixes.clear();
         self.computed = 0;
+    }
+
+    fn pages_besides(&self, cached: &[(PageId, PrefixId)], pool: &PagePool) -> usize {
+        self.missing_pages() - cached.iter().filter(|(page, _)| pool.is_held(*page)).count()
     }
 
     /// Never includes the last token, which must be run for its logits.

@@ -12,6 +12,8 @@ pub struct Answer {
     stop: Vec<String>,
     text: String,
     stopped: bool,
+    /// How many bytes of `text` have been released.
+    released: usize,
     /// The last tokens that went into `text`, then those that have not yet. Tokens are decoded after their
     /// predecessors, because some decoders drop the space that a text starts with.
     window: Vec<TokenId>,
@@ -20,7 +22,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(stop: Vec<String>) -> Self {
-        Self { stop, text: String::new(), stopped: false, window: Vec::new(), decoded: 0 }
+        Self { stop, text: String::new(), stopped: false, released: 0, window: Vec::new(), decoded: 0 }
     }
 
     /// Whether a stop string has appeared. The text ends just before it.
@@ -42,11 +44,21 @@ impl Answer {
         Ok(())
     }
 
-    /// Takes in the tokens that are still waiting for the rest of a character, and gives the text.
-    pub fn finish(&mut self, tokenizer: &Tokenizer) -> Result<String, ModelError> {
+    /// The text since the last release, up to where a stop string may have begun.
+    pub fn release(&mut self) -> &str {
+        let held = &self.text[self.released..];
+        let may_stop = |&start: &usize| self.stop.iter().any(|stop| stop.starts_with(&held[start..]));
+        let end = held.char_indices().map(|(start, _)| start).find(may_stop).unwrap_or(held.len());
+        self.released += end;
+        &held[..end]
+    }
+
+    /// Takes in the tokens that are still waiting for the rest of a character. Gives the text, and how many of its
+    /// bytes have been released.
+    pub fn finish(&mut self, tokenizer: &Tokenizer) -> Result<(String, usize), ModelError> {
         let piece = self.undecoded_text(tokenizer)?;
         self.append(&piece);
-        Ok(std::mem::take(&mut self.text))
+        Ok((std::mem::take(&mut self.text), std::mem::take(&mut self.released)))
     }
 
     fn undecoded_text(&self, tokenizer: &Tokenizer) -> Result<String, ModelError> {

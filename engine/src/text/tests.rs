@@ -38,7 +38,7 @@ fn answer(bytes: &[u8], stop: &[&str]) -> (String, usize) {
         answer.push(TokenId(byte.into()), &tokenizer).unwrap();
         answer.is_stopped()
     });
-    (answer.finish(&tokenizer).unwrap(), stopped_at.map_or(bytes.len(), |index| index + 1))
+    (answer.finish(&tokenizer).unwrap().0, stopped_at.map_or(bytes.len(), |index| index + 1))
 }
 
 #[test]
@@ -158,6 +158,26 @@ proptest! {
         let special: Vec<_> = tokens.iter().copied().filter(|&token| tokenizer.is_special(token)).collect();
         prop_assert_eq!(special, [START, END]);
         prop_assert_eq!(tokenizer.decode(&tokens).unwrap(), format!("user\n{content}assistant\n"));
+    }
+
+    #[test]
+    fn what_is_released_is_never_taken_back_and_only_the_start_of_a_stop_string_is_held(
+        text in text_from(&["안녕", "안", "👩‍👩‍👧", "a", "b", " "]),
+        stop in vec(select(&["aab", "ab ", "안녕a", "👧 ", "bb"][..]), 0..3),
+    ) {
+        let tokenizer = tokenizer(&fixture::chat_model(CHAT_TEMPLATE));
+        let (mut growing, mut heard) = (Answer::new(stop.iter().map(|&stop| stop.to_owned()).collect()), String::new());
+        for (index, byte) in text.bytes().enumerate() {
+            growing.push(TokenId(byte.into()), &tokenizer).unwrap();
+            if growing.is_stopped() {
+                break;
+            }
+            heard += growing.release();
+            let held = text[..text.floor_char_boundary(index + 1)].strip_prefix(heard.as_str()).unwrap();
+            prop_assert!(held.is_empty() || stop.iter().any(|stop| stop.starts_with(held)));
+        }
+        let (whole, released) = growing.finish(&tokenizer).unwrap();
+        prop_assert_eq!(heard + &whole[released..], answer(text.as_bytes(), &stop).0);
     }
 
     #[test]

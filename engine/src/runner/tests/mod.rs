@@ -1,12 +1,12 @@
 //! The engine's thread and the handles on it, with fake networks.
 
+mod listeners;
+mod priorities;
 mod replicas;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-
-use tokio::sync::Semaphore;
 
 use super::*;
 use crate::backend::{Later, StepSize};
@@ -187,29 +187,6 @@ fn a_busy_model_does_not_keep_another_waiting() {
     drop(held);
     assert_eq!(pending.map(output), [expected("hello", 50), expected("hello", 50)]);
     assert_eq!(turns.try_iter().take(2).collect::<Vec<_>>(), ["first", "second"]);
-}
-
-#[test]
-fn turns_go_by_time_and_a_newcomer_has_none_saved_up() {
-    let engine = start();
-    let model = embedder(&engine);
-    let busy_runner = || {
-        let slot = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-        let mut batcher = Box::new(Encoding::new(Box::new(FakeEncoder { queues: false })));
-        batcher.add(Job { prepared: model.prepare(&request(&model, "good", 1)).unwrap(), reply: Reply::new(slot).0 });
-        Runner::new(batcher, Backlog::default().tap(String::new(), thread::current()), String::new())
-    };
-    let step_seconds = [1, 3];
-    let mut pace = Duration::ZERO;
-    let mut turn = |runners: &mut [Runner]| {
-        let index = next_turn(runners, &mut pace).unwrap();
-        runners[index].served += Duration::from_secs(step_seconds[index]);
-        index
-    };
-    let mut runners = vec![busy_runner()];
-    assert!((0..100).all(|_| turn(&mut runners) == 0));
-    runners.push(busy_runner());
-    assert_eq!([(); 8].map(|()| turn(&mut runners)), [1, 0, 0, 0, 1, 0, 0, 0]);
 }
 
 #[test]

@@ -78,10 +78,10 @@ fn a_replica_with_no_room_leaves_its_share_to_the_others() {
     let model = embedder(&start());
     let backlog = Backlog::default();
     let [full, free] = [(); 2].map(|()| backlog.tap(String::new(), thread::current()));
-    let slots = Arc::new(Semaphore::new(10));
+    let slots = Slots::new(10);
     let push = |_| {
-        let (reply, caller) = Reply::new(slots.clone().try_acquire_owned().unwrap());
-        backlog.push(Job { prepared: model.prepare(&request(&model, "good", 1)).unwrap(), reply });
+        let (reply, caller) = Reply::new(wait(slots.acquire(0)));
+        backlog.push(Job { prepared: model.prepare(&request(&model, "good", 1)).unwrap(), listener: None, reply });
         caller
     };
     let _callers: Vec<_> = (0..10).map(push).collect();

@@ -1,9 +1,8 @@
+mod histories;
+mod priorities;
+
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use proptest::collection::vec;
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::fake_decoder::{FakeDecoder, POISON};
 use super::*;
@@ -46,9 +45,13 @@ impl Rig {
     }
 
     fn add(&mut self, prompt: Vec<TokenId>, answer_tokens: usize) -> SequenceId {
+        self.add_at(0, prompt, answer_tokens)
+    }
+
+    fn add_at(&mut self, priority: i32, prompt: Vec<TokenId>, answer_tokens: usize) -> SequenceId {
         let answer = FakeDecoder::continuation(&prompt, answer_tokens);
         let length = prompt.len() + answer_tokens;
-        let id = self.scheduler.add(prompt);
+        let id = self.scheduler.add(prompt, priority);
         // Every other answer ends as if at an end token, which cannot be foreseen.
         self.lengths.insert(id, length + id.0 as usize % 2);
         self.expected.insert(id, answer.into());
@@ -102,6 +105,11 @@ impl Rig {
         assert!(step.iter().all(|chunk| !chunk.tokens.is_empty()));
         assert!(step.iter().map(|chunk| chunk.tokens.len()).sum::<usize>() <= limits.step_tokens);
         assert!(*running <= limits.running);
+        assert_eq!(*running, sequences.iter().filter(|sequence| sequence.is_running()).count());
+        let of = |chunk: &Chunk| &sequences[self.scheduler.index_of(chunk.id)];
+        assert!(step.is_sorted_by_key(|chunk| of(chunk).rank()));
+        let prompts: Vec<_> = step.iter().map(of).filter(|sequence| sequence.is_prefilling()).collect();
+        assert!(prompts.iter().all(|sequence| sequence.priority == prompts[0].priority), "an urgent step is padded");
         let mut held: Vec<_> = sequences.iter().flat_map(|sequence| &sequence.pages).collect();
         held.sort();
         held.dedup();
@@ -230,7 +238,7 @@ fn sequences_that_oversubscribe_the_pool_are_preempted_and_all_finish() {
 #[test]
 fn a_sequence_may_fill_the_whole_pool_and_no_more() {
     let mut scheduler = Scheduler::new(Limits { pages: 2, resident: false, running: 8, step_tokens: 512 });
-    let id = scheduler.add(prompt(&[(0, 31)]));
+    let id = scheduler.add(prompt(&[(0, 31)]), 0);
     for expected in [Ok(()), Err(ModelError::OutgrewCache { cache_tokens: 32 })] {
         let step = scheduler.plan();
         scheduler.commit(&step);
@@ -248,54 +256,4 @@ fn pages_that_a_failed_step_never_filled_are_not_shared() {
     assert_eq!(ranges(&rig.step()), [(0, 45)]);
     rig.finish();
     assert_eq!(rig.crashed, [guilty]);
-}
-
-#[derive(Clone, Debug)]
-enum Event {
-    Add { runs: Vec<(u32, usize)>, answer_tokens: usize, poisoned: bool },
-    Cancel(prop::sample::Index),
-    Step,
-}
-
-/// Prompts have at most 61 tokens and answers 35, which six pages hold.
-fn event() -> impl Strategy<Value = Event> {
-    let runs = vec((0..2_u32, prop_oneof![Just(16), 1..=20_usize]), 1..=3);
-    let add = (runs, 1..=35_usize, prop::bool::weighted(0.1));
-    prop_oneof![
-        4 => add.prop_map(|(runs, answer_tokens, poisoned)| Event::Add { runs, answer_tokens, poisoned }),
-        1 => any::<prop::sample::Index>().prop_map(Event::Cancel),
-        8 => Just(Event::Step),
-    ]
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn any_history_gives_the_right_tokens_and_fails_only_the_poisoned(
-        (pages, running, step_tokens) in (6..30_usize, 1..10_usize, 1..150_usize),
-        runs_ahead in any::<bool>(),
-        events in vec(event(), 0..100),
-    ) {
-        let mut rig = Rig::new(pages, running, step_tokens).running_ahead(runs_ahead);
-        let mut guilty = Vec::new();
-        for event in events {
-            match event {
-                Event::Add { runs, answer_tokens, poisoned } => {
-                    let id = rig.add(prompt(&runs).into_iter().chain(poisoned.then_some(POISON)).collect(), answer_tokens);
-                    guilty.extend(poisoned.then_some(id));
-                }
-                Event::Cancel(_) if rig.expected.is_empty() => {}
-                Event::Cancel(index) => {
-                    let id = *rig.expected.keys().nth(index.index(rig.expected.len())).unwrap();
-                    guilty.retain(|&other| other != id);
-                    rig.remove(id);
-                }
-                Event::Step => _ = rig.step(),
-            }
-        }
-        rig.finish();
-        rig.crashed.sort();
-        prop_assert_eq!(rig.crashed, guilty);
-    }
 }
