@@ -14,6 +14,8 @@ use crate::models::{Prepared, Served};
 
 /// A text that a classifier cannot read at once is cut in pieces that share this much, so no phrase hides in a cut.
 const OVERLAP_BYTES: usize = 128;
+/// Its halves might be no shorter than it is.
+const PIECE_BYTES_MIN: usize = 24;
 
 /// Fails with a rejection if any guard of that side objects to any part of the text.
 pub async fn check(stage: &Stage, side: Side, text: impl FnOnce() -> String, priority: i32) -> Result<(), Setback> {
@@ -28,7 +30,7 @@ pub async fn check(stage: &Stage, side: Side, text: impl FnOnce() -> String, pri
 async fn check_all(stage: &Stage, guard: &Guard, side: Side, text: &Arc<str>, priority: i32) -> Result<(), Setback> {
     let Guard { model: name, label, above, .. } = guard;
     let model = stage.model(name).model;
-    let mut pieces = Vec::from_iter(Some(0..text.len()));
+    let mut pieces = Vec::from_iter((!text.trim().is_empty()).then_some(0..text.len()));
     while let Some(piece) = pieces.pop() {
         let (own_model, own_text, own_piece) = (model.clone(), text.clone(), piece.clone());
         let Some(prepared) = workshop::attempt(move || prepare(&own_model, &own_text[own_piece])).await? else {
@@ -41,7 +43,7 @@ async fn check_all(stage: &Stage, guard: &Guard, side: Side, text: &Arc<str>, pr
         };
         let missing = || Failure::new(FailureKind::Model, format!("the guard {name:?} has no label {label:?}"));
         let &(_, score) = scores.iter().find(|(scored, _)| scored == label).ok_or_else(missing)?;
-        if f64::from(score) > *above {
+        if score.is_nan() || f64::from(score) > *above {
             let reason = format!("the guard {name:?} gave the {} {label:?} at {score:.3}, above {above}", side.name());
             return Err(Failure::new(FailureKind::Rejected, reason).into());
         }
@@ -51,18 +53,32 @@ async fn check_all(stage: &Stage, guard: &Guard, side: Side, text: &Arc<str>, pr
 
 /// `None` if the text is too long for the model, and long enough to be cut.
 fn prepare(model: &Served, text: &str) -> Result<Option<Prepared>, Failure> {
-    let truncate = text.len() <= 2 * OVERLAP_BYTES;
-    match model.prepare(&Request { input: Input::Text(text.to_owned()), sampling: Default::default(), truncate }) {
-        Err(RequestError::TooLong { .. }) if !truncate => Ok(None),
+    let request = Request { input: Input::Text(text.to_owned()), sampling: Default::default(), truncate: false };
+    match model.prepare(&request) {
+        Err(RequestError::TooLong { .. }) if text.len() >= PIECE_BYTES_MIN => Ok(None),
         prepared => Ok(Some(prepared?)),
     }
 }
 
 /// The second half first, since they are taken from the end.
 fn halves(text: &str, Range { start, end }: Range<usize>) -> [Range<usize>; 2] {
-    let middle = start.midpoint(end);
-    [
-        text.floor_char_boundary(middle - OVERLAP_BYTES / 2)..end,
-        start..text.ceil_char_boundary(middle + OVERLAP_BYTES / 2),
-    ]
+    let (middle, reach) = (start.midpoint(end), (OVERLAP_BYTES / 2).min((end - start) / 8));
+    [text.floor_char_boundary(middle - reach)..end, start..text.ceil_char_boundary(middle + reach)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn halves_are_shorter_overlap_and_keep_characters_whole() {
+        for text in ["a", "한", "👩a"].into_iter().flat_map(|unit| (1..700).map(move |count| unit.repeat(count))) {
+            if text.len() >= PIECE_BYTES_MIN {
+                let [second, first] = halves(&text, 0..text.len());
+                assert_eq!((first.start, second.end), (0, text.len()));
+                assert!(first.end - second.start >= OVERLAP_BYTES.min(text.len() / 8 * 2));
+                assert!(text[first].len() < text.len() && text[second].len() < text.len());
+            }
+        }
+    }
 }

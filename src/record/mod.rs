@@ -1,8 +1,10 @@
 //! What a record says: its decoded value, the request in it, and templates and expressions over it.
 
 mod expression;
+mod numbers;
 mod request;
 mod scope;
+mod strict;
 mod template;
 mod value;
 
@@ -10,4 +12,4 @@ pub use expression::Expression;
 pub use request::{BodyError, RequestBody};
 pub use scope::{Scope, Sight};
 pub use template::{Template, TemplateError};
-pub use value::{DecodeError, Decoded};
+pub use value::{DecodeError, Decoded, prose};

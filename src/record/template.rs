@@ -8,7 +8,7 @@ use crate::manifest::{Format, Suggestion};
 
 const NAME: &str = "prompt";
 const STEPS_MAX: u64 = 1_000_000;
-const OUTPUT_BYTES_MAX: usize = 16 << 20;
+pub(super) const OUTPUT_BYTES_MAX: usize = 16 << 20;
 
 pub struct Template(Environment<'static>);
 
@@ -24,6 +24,10 @@ pub enum TemplateError {
     FieldOfText(String),
     #[error("this would be the same for every record; write two braces, as in {{{{ value }}}}")]
     SingleBraces,
+    #[error("this is an expression, so leave out the {{{{ and }}}} around it")]
+    DoubleBraces,
+    #[error("an expression has at most {0} bytes")]
+    TooLong(usize),
 }
 
 impl Template {
@@ -98,9 +102,10 @@ fn check_instructions(environment: &Environment, format: Format) -> Result<(), T
 
 fn describe(error: &minijinja::Error) -> String {
     match error.kind() {
-        ErrorKind::OutOfFuel => format!("the template took over {STEPS_MAX} steps"),
-        ErrorKind::WriteFailure => format!("the template wrote over {} MiB", OUTPUT_BYTES_MAX >> 20),
-        _ => error.to_string(),
+        ErrorKind::OutOfFuel => format!("it took over {STEPS_MAX} steps"),
+        ErrorKind::WriteFailure => format!("it made over {} MiB", OUTPUT_BYTES_MAX >> 20),
+        // Its line would be that of the rewritten expression.
+        _ => error.to_string().trim_end_matches(" (in <expression>:1)").to_owned(),
     }
 }
 

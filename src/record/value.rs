@@ -5,6 +5,7 @@ use std::str::Utf8Error;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::numbers;
 use crate::manifest::Format;
 
 /// Once parsed, a value of two bytes can take a hundred.
@@ -48,10 +49,32 @@ impl Decoded {
     /// The `value` that templates see.
     pub fn to_template_value(&self) -> Result<minijinja::Value, DecodeError> {
         Ok(match self {
-            Decoded::Json(json) => serde_json::from_str(json.get())?,
+            Decoded::Json(json) => numbers::parse(json)?,
             Decoded::Text(text) => text.as_str().into(),
         })
     }
+}
+
+/// What a person would read in a value: a text, or every string in JSON, a line each, with its escapes undone.
+pub fn prose(format: Format, value: &[u8]) -> String {
+    let text = String::from_utf8_lossy(value);
+    if format == Format::Text {
+        return text.into_owned();
+    }
+    let (mut lines, mut bytes, mut opened) = (Vec::new(), text.bytes().enumerate(), None);
+    while let Some((at, byte)) = bytes.next() {
+        match (byte, opened) {
+            (b'\\', _) => _ = bytes.next(),
+            (b'"', None) => opened = Some(at),
+            (b'"', Some(start)) => {
+                // Half a surrogate pair is valid JSON, and no string.
+                lines.push(serde_json::from_str(&text[start..=at]).unwrap_or_else(|_| text[start..=at].to_owned()));
+                opened = None;
+            }
+            _ => {}
+        }
+    }
+    lines.join("\n")
 }
 
 /// Counts what is inside arrays and objects. An empty one counts as holding a value.

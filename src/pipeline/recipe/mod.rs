@@ -2,6 +2,8 @@
 
 mod asking;
 #[cfg(test)]
+mod shaping_tests;
+#[cfg(test)]
 mod tests;
 
 use bytes::Bytes;
@@ -45,10 +47,12 @@ impl Recipe {
     /// Checks the keys of `spec` against what its model, which has this `task`, can do.
     pub fn new(name: &Name, spec: &PipelineSpec, task: Option<Task>) -> Result<Recipe, KeyError> {
         spec.check(name)?;
+        let refuse = |key: &str, error| KeyError::new(format!("pipelines.{name}.{key}"), error);
         let compile = |key: &str, source: &str, sight| {
-            Expression::compile(source, spec.format, sight)
-                .map_err(|error| KeyError::new(format!("pipelines.{name}.{key}"), error))
+            Expression::compile(source, spec.format, sight).map_err(|error| refuse(key, error))
         };
+        let tenant =
+            spec.tenant.as_ref().map(|source| Expression::compile_optional(source, spec.format, Sight::Record));
         let optional =
             |key, source: &Option<String>, sight| source.as_ref().map(|it| compile(key, it, sight)).transpose();
         let mut routes = Vec::new();
@@ -61,7 +65,7 @@ impl Recipe {
             format: spec.format,
             priority: spec.priority,
             filter: optional("filter", &spec.filter, Sight::Record)?,
-            tenant: optional("tenant", &spec.tenant, Sight::Record)?,
+            tenant: tenant.transpose().map_err(|error| refuse("tenant", error))?,
             asking: task.map(|task| Asking::new(name, spec, task)).transpose()?,
             value: optional("value", &spec.value, Sight::Record)?,
             reject: optional("reject", &spec.reject, Sight::Result)?,
@@ -109,7 +113,9 @@ impl Recipe {
     /// The result of a pipeline without a model: its `value`, or else the record's own.
     pub fn shape(&self, record: &Record, reading: &Reading) -> Result<Product, Failure> {
         match &self.value {
-            Some(value) => self.judge(reading, value.json(reading.scope()).map_err(blame("value"))?.into()),
+            Some(value) => {
+                self.judge(reading, value.json(reading.scope(), &reading.decoded).map_err(blame("value"))?.into())
+            }
             None => {
                 let sink = self.choose_sink(reading, &reading.decoded)?;
                 Ok(Product { sink, value: record.value.clone().unwrap_or_default() })
