@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { FlowLayout } from "../js/parts/flow-layout.js";
+import { productsOf } from "../js/state/wiring.js";
 
 /** @import { Pipeline } from "../js/api/shapes.js" */
 /** @import { Tab } from "./tab.js" */
@@ -18,11 +19,14 @@ export function boxesNeverOverlap() {
       const from = below(40);
       const later = () => `t${from + 1 + below(30)}`;
       const dead_letter = [later(), "shared.dlq", `p${index}.dlq`][Math.min(below(8), 2)];
-      return /** @type {Pipeline} */ ({ name: `p${index}`, input: `t${from}`, output: later(), dead_letter });
+      const routes = Array.from({ length: round % 2 && below(3) }, () => ({ when: null, output: later() }));
+      const token_output = round % 2 && below(4) === 0 ? `p${index}.tokens` : null;
+      const topics = { input: `t${from}`, output: later(), dead_letter, token_output };
+      return /** @type {Pipeline} */ ({ name: `p${index}`, routes, ...topics });
     });
     const { boxes, edges, height } = new FlowLayout(pipelines);
-    const topics = new Set(pipelines.flatMap((it) => [it.input, it.output, it.dead_letter]));
-    assert.deepEqual([boxes.length, edges.length], [50 + topics.size, 150]);
+    const topics = new Set(pipelines.flatMap((it) => [it.input, ...productsOf(it), it.dead_letter]));
+    assert.deepEqual([boxes.length, edges.length], [50 + topics.size, 100 + pipelines.flatMap(productsOf).length]);
     for (const box of boxes) {
       const neighbours = boxes.filter((other) => other !== box && other.column === box.column);
       assert(

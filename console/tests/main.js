@@ -68,6 +68,7 @@ try {
     origins.anotherSiteGetsNothing,
     origins.aProxyMayAddAPrefix,
     pipelines.chartsStartFromHistory,
+    pipelines.aPipelineWithoutAModelShowsItsSteps,
     cluster.aHiddenTabAsksNothing,
     cluster.theNodeGoesAndComesBack,
   ]);

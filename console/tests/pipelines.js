@@ -124,3 +124,27 @@ export async function chartsStartFromHistory(tab) {
   await tab.page.getByRole("img", { name: "Latency over time" }).hover();
   await tab.shows(".readout .series", /^p50 .*\np95 .*\np99 /);
 }
+
+/** @type {(tab: Tab, cue: import("./cluster.js").Cue) => Promise<void>} */
+export async function aPipelineWithoutAModelShowsItsSteps(tab, cue) {
+  await cue("shape");
+  await tab.go("overview");
+  await tab.shows(tab.page.locator('.box[title="sieve"]'), /^sieve No model /);
+  await tab.shows(tab.page.locator('.box[title="loud"]'), /^loud .* 0 kept$/);
+  await eventually(() => tab.page.locator(".edge[data-role=tokens]").count(), 1);
+
+  await tab.go("pipelines/sieve");
+  await tab.shows("[aria-label=Steps] tbody tr", [
+    "Keep value.text Others are dropped",
+    "Make {'said': value.text}",
+    "Route result.said is upper loud",
+  ]);
+  await eventually(
+    () => tab.page.getByRole("textbox", { name: "Value" }).inputValue(),
+    '{"text": "It arrived early and works perfectly."}',
+  );
+  await send(tab, '{"text": "HAT"}');
+  await tab.shows(".answer", /^Result .*"said": ?"HAT"/);
+  await send(tab, '{"text": ""}');
+  await tab.shows(".answer .badge", "Dropped");
+}

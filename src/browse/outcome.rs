@@ -24,8 +24,8 @@ use crate::pipeline::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};
 const SEARCH_TIME_MAX: Duration = Duration::from_secs(1);
 /// An outcome has the time of its runner's node, which may be this far behind the sender's.
 const CLOCK_SKEW_MS: i64 = 60_000;
-/// Each edit of a pipeline can add two.
-const SINKS_MAX: usize = 16;
+/// A pipeline has up to 34, and each edit can add more.
+const SINKS_MAX: usize = 64;
 
 pub type Ticket = Token<Trail>;
 
@@ -82,6 +82,9 @@ pub(super) struct Sought {
     /// Whether the search has stopped at an open transaction, with more beyond it.
     #[serde(default)]
     is_held_back: bool,
+    /// Whether it has come to the partition's end.
+    #[serde(default)]
+    is_complete: bool,
 }
 
 impl Ticket {
@@ -126,10 +129,13 @@ impl Browser {
                 return Err(BrowseError::ForeignTicket(pipeline.name.clone()));
             }
             trail.update(&catalog, pipeline);
-            let mut vigil = Vigil { ends: Vec::new(), is_partial: trail.is_dropped, version: catalog.version };
-            if !trail.is_dropped {
-                self.search(&catalog, &mut verdict, &mut vigil).await;
-            } else if self.has_passed(trail).await {
+            let may_drop = trail.is_dropped || pipeline.spec.filter.is_some();
+            let mut vigil = Vigil { ends: Vec::new(), is_partial: may_drop, version: catalog.version };
+            // Asked before the search: an outcome commits before the watermark passes its record.
+            let has_passed = may_drop && self.has_passed(trail).await;
+            let is_absent = trail.is_dropped || self.search(&catalog, &mut verdict, &mut vigil).await;
+            // An edit meanwhile may have sent it to a sink that was not searched.
+            if has_passed && is_absent && self.is_current(&catalog).await {
                 verdict.outcome = Fate::Dropped;
             }
             // What is lost is said only once, so that is not kept for later.
@@ -141,20 +147,27 @@ impl Browser {
         }
     }
 
-    /// A tombstone that is dropped leaves no trace in a sink.
+    async fn is_current(&self, catalog: &Catalog) -> bool {
+        self.metadata.catch_up().await;
+        self.metadata.catalog().version == catalog.version
+    }
+
+    /// A record that is dropped leaves no trace in a sink.
     async fn has_passed(&self, trail: &Trail) -> bool {
         let (input, offset) = trail.record;
         let bounds = self.bounds(vec![input]).await;
         bounds.get(&input).and_then(|(_, bounds)| bounds.watermarks.get(&trail.pipeline)) > Some(&offset)
     }
 
-    async fn search(&self, catalog: &Catalog, verdict: &mut Verdict, vigil: &mut Vigil) {
+    /// True if every sink has been read to its end, in vain.
+    async fn search(&self, catalog: &Catalog, verdict: &mut Verdict, vigil: &mut Vigil) -> bool {
         let Trail { pipeline, record: (input, offset), sinks, .. } = &mut verdict.ticket.0;
         let id = OutcomeId { pipeline: *pipeline, partition: input.index, offset: *offset, incarnation: None };
         let seek = |(sink, from)| self.ask_leader(sink, Seek { sink, from, id: id.to_string() });
         let answers = join_all(sinks.clone().into_iter().map(seek)).await;
 
         verdict.unread.clear();
+        let is_absent = answers.iter().all(|answer| answer.as_ref().is_ok_and(|sought| sought.is_complete));
         for ((sink, place), answer) in sinks.iter_mut().zip(answers) {
             let sought = answer.unwrap_or_else(|error| Sought::failed(*sink, *place, error));
             let topic = catalog.topic_by_id(sink.topic).map(|topic| topic.name.clone());
@@ -171,12 +184,14 @@ impl Browser {
                 verdict.unread.extend(sought.unread.map(|unread| UnreadSink { topic, unread }));
             }
         }
+        is_absent
     }
 }
 
 impl Sought {
     fn failed(sink: PartitionId, next: Place, reason: impl ToString) -> Sought {
-        Sought { next, found: None, unread: Some(Unread::for_now(sink.index, reason)), is_held_back: false }
+        let unread = Some(Unread::for_now(sink.index, reason));
+        Sought { next, found: None, unread, is_held_back: false, is_complete: false }
     }
 }
 
@@ -185,6 +200,8 @@ impl Errand for Seek {
     type Answer = Sought;
 
     async fn run(self, partitions: &Partitions) -> Sought {
+        // Taken first, so that a busy sink can be read to the end that it had when the search was asked for.
+        let end = partitions.get(self.sink).map_or(Offset(i64::MAX), |sink| sink.end_offset());
         let (sink, footing) = match stand(partitions, self.sink, self.from).await {
             Ok(standing) => standing,
             Err(error) => return Sought::failed(self.sink, self.from, error),
@@ -204,7 +221,8 @@ impl Errand for Seek {
             next = if found.is_some() { next } else { visit.offsets.end };
         }
         let is_held_back = next < sink.end_offset() && sink.stable_offset() <= next;
-        Sought { next: Place::At(next), found, unread, is_held_back }
+        let is_complete = found.is_none() && unread.is_none() && next >= end;
+        Sought { next: Place::At(next), found, unread, is_held_back, is_complete }
     }
 }
 

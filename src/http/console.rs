@@ -66,6 +66,7 @@ const FILES: &[(&str, &str)] = embed![
     "js/state/latest.js",
     "js/state/pace.js",
     "js/state/watch.js",
+    "js/state/wiring.js",
     "js/text/bytes.js",
     "js/text/format.js",
     "js/text/json.js",

@@ -15,6 +15,7 @@ pub fn sees_topic(pass: &Pass, topic: &Name) -> bool {
 }
 
 /// A pipeline has no rights of its own. It shows to whoever sees its input, its output and its dead letters.
+/// The other topics that it writes are named only to those who see them.
 pub fn sees_pipeline(pass: &Pass, topics: [&Name; 3]) -> bool {
     topics.into_iter().all(|topic| sees_topic(pass, topic))
 }

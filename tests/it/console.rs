@@ -23,6 +23,7 @@ enum Cue {
     Proceed,
     LoseMajority,
     Commit,
+    Shape,
     Stop,
     Start,
     End,
@@ -86,6 +87,7 @@ fn every_view_works_in_chromium() {
             Cue::Proceed => {}
             Cue::LoseMajority => [2, 3].into_iter().for_each(|id| bare[id].kill()),
             Cue::Commit => producer.commit(),
+            Cue::Shape => drop(node.run(&["apply", &format!("{CONSOLE}/tests/shaping.toml")]).success()),
             Cue::Stop => node.stop(),
             Cue::Start => node.restart(),
             Cue::End => break,

@@ -72,9 +72,16 @@ export type Pipeline = Health & {
   input: string;
   output: string;
   dead_letter: string;
-  model: string;
+  model: string | null;
   format: string;
   prompt: string | null;
+  /** These six leave out what the user may not see. */
+  filter: string | null;
+  value: string | null;
+  reject: string | null;
+  routes: { when: string | null; output: string }[];
+  guards: { model: string; label: string; above: number; check: string[] }[];
+  token_output: string | null;
   lag: number;
   dropped: number;
   runners: { node: number; partitions: number[] }[];

@@ -16,10 +16,12 @@ const GIST_CHARACTERS = 240;
 /** @param {Outcome} outcome */
 export function answer({ outcome, record }) {
   if (outcome === "dead_letter" && record) return h("div.answer", badge("dead letter", "bad"), cause(record));
-  if (!record) return h("div.answer", badge("dropped", "idle"), h("p", "The pipeline wrote nothing for this record."));
+  if (!record)
+    return h("div.answer", badge("dropped", "idle"), h("p", "It is a tombstone, or the filter did not keep it."));
   /** @type {Result | undefined} */
   const result = parse(record.value?.text);
-  if (!result || !isSound(result)) return h("div.answer", badge("result", "good"), value(record.value));
+  // That of a pipeline without a model can be any JSON, and is shown as it is.
+  if (!result?.usage || !isSound(result)) return h("div.answer", badge("result", "good"), value(record.value));
   const { text, label, scores, embedding, usage, timing_ms: timing } = result;
   return h(
     "div.answer",

@@ -1,9 +1,12 @@
 // Places topics and pipelines in columns from left to right, so that no box overlaps another or hides an edge.
 
+import { productsOf, writes } from "../state/wiring.js";
+
 /** @import { Pipeline } from "../api/shapes.js" */
 /** @typedef {"topic" | "pipeline" | "dead"} Kind */
 /** @typedef {{ kind: Kind, name: string, column: number, y: number, height: number }} Box `y` is its middle. */
-/** @typedef {{ role: "input" | "output" | "dead_letter", pipeline: Pipeline, from: Box, to: Box, lane: number }} Edge */
+/** @typedef {"input" | "output" | "tokens" | "dead_letter"} Role */
+/** @typedef {{ role: Role, pipeline: Pipeline, from: Box, to: Box, lane: number }} Edge */
 
 const HEIGHTS = { pipeline: 82, topic: 54, dead: 24 };
 const ROW_GAP = 14;
@@ -39,7 +42,7 @@ export class FlowLayout {
    */
   #columnOf(topic) {
     if (!this.#columns.has(topic)) {
-      const writers = this.#pipelines.filter((it) => it.output === topic || it.dead_letter === topic);
+      const writers = this.#pipelines.filter((it) => writes(it, topic));
       // Manifests cannot make circles. This keeps one from hanging the page all the same.
       this.#columns.set(topic, 0);
       this.#columns.set(topic, Math.max(0, ...writers.map((it) => this.#columnOf(it.input) + 2)));
@@ -69,8 +72,30 @@ export class FlowLayout {
     this.#settle(box, shared ? this.#newRow() : output.y);
     this.edges.push({ role: "input", pipeline, from: input, to: box, lane: box.y });
     this.edges.push({ role: "output", pipeline, from: box, to: output, lane: box.y });
+    for (const name of productsOf(pipeline).slice(1)) this.#placeBranch(pipeline, box, name);
     this.#placeDeadLetters(pipeline, box);
     return box;
+  }
+
+  /**
+   * A route's topic, or that of the tokens.
+   * @param {Pipeline} pipeline
+   * @param {Box} from
+   * @param {string} name
+   */
+  #placeBranch(pipeline, from, name) {
+    const shared = this.#topics.get(name);
+    const to = shared ?? this.#placeTopic(name);
+    let lane = to.y;
+    if (shared && to.column > from.column + 1) {
+      this.height += ROW_GAP;
+      lane = this.height;
+    }
+    // Dead letters keep below the lane.
+    for (let column = from.column + 1; column < to.column; column++) {
+      this.#floors[column] = Math.max(this.#floors[column] ?? 0, lane);
+    }
+    this.edges.push({ role: name === pipeline.token_output ? "tokens" : "output", pipeline, from, to, lane });
   }
 
   /**
@@ -86,7 +111,7 @@ export class FlowLayout {
     let to = this.#topics.get(name);
     if (to) {
       if (column > from.column + 1) this.height = Math.max(this.height, lane);
-    } else if (this.#pipelines.some((it) => it.input === name || it.output === name)) {
+    } else if (this.#pipelines.some((it) => it.input === name || productsOf(it).includes(name))) {
       to = this.#placeTopic(name);
       lane = to.y;
     } else {

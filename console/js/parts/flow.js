@@ -64,7 +64,7 @@ function pipelineBox(pipeline, props) {
     "a.box.pipeline",
     { ...props, href: href("pipelines", name), "data-tone": toneOf(state), "data-busy": results > 0 },
     h("span.title", h("span.name", name), h("span.dot", { role: "img", "aria-label": state })),
-    h("span.model", icon("models"), h("span.name", model)),
+    h("span.model", icon("models"), h("span.name", model ?? "No model")),
     h("span.figures", pace, h("span.end", `lag ${short(lag)}`)),
   );
 }
@@ -99,7 +99,9 @@ function topicBox({ kind, name }, status, props) {
 /** @param {Edge} edge */
 function edge({ role, pipeline, from, to, lane }) {
   const { results, dead } = present([pipeline]);
-  const perSecond = { input: results + dead, output: results, dead_letter: dead }[role];
+  // Results are not counted by route, so each output goes by its own topic.
+  const share = role === "output" && pipeline.routes.length > 0 ? Math.min(results, topicRate(to.name) ?? 0) : results;
+  const perSecond = { input: results + dead, output: share, tokens: results, dead_letter: dead }[role];
   const [start, end] = [leftOf(from.column) + widthOf(from.column), leftOf(to.column)];
   /** @type {(x: number, fromY: number, toY: number) => string} */
   const bend = (x, fromY, toY) =>
@@ -110,6 +112,6 @@ function edge({ role, pipeline, from, to, lane }) {
   const d = `M${start},${y}${way}`;
   // A pace for each power of ten: a speed that followed every change of the rate would make the sparks jump.
   const pace = perSecond > 0 && 1 + [1, 10, 100].filter((it) => perSecond >= it).length;
-  const props = { key: `${pipeline.name} ${role}`, "data-role": role, "data-pace": pace };
+  const props = { key: `${pipeline.name} ${role} ${to.name}`, "data-role": role, "data-pace": pace };
   return h("g.edge", props, h("path.track", { d }), pace && h("path.sparks", { d }));
 }

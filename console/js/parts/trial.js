@@ -23,13 +23,15 @@ const EXAMPLES = {
 
 /**
  * @param {Pipeline} pipeline
- * @param {Task} task
+ * @param {Task | null | undefined} task
  */
-function example({ format, prompt }, task) {
-  const text = EXAMPLES[task];
+function example({ format, prompt, model, filter, value }, task) {
+  if (model && !task) return "";
+  const text = EXAMPLES[task ?? "classify"];
   if (format === "text") return text;
-  if (prompt) {
-    const fields = new Set(Array.from(prompt.matchAll(/\bvalue\.(\w+)/g), ([, field]) => `"${field}": "${text}"`));
+  if (prompt || !model) {
+    const source = [filter, prompt, value].join(" ");
+    const fields = new Set(Array.from(source.matchAll(/\bvalue\.(\w+)/g), ([, field]) => `"${field}": "${text}"`));
     return `{${[...fields].join(", ")}}`;
   }
   return task === "generate" ? `{"messages": [{"role": "user", "content": "${text}"}]}` : `{"input": "${text}"}`;
@@ -92,7 +94,7 @@ export class Trial {
     const hint = pipeline.prompt ? [`${kind}, for the prompt `, h("code", pipeline.prompt)] : kind;
     const onclick = () => this.#form.fill(() => latestValue(pipeline.input));
     const copy = mayRead(pipeline.input) && h("button.button", { type: "button", onclick }, "Use the latest input");
-    const form = this.#form.draw(task ? example(pipeline, task) : "", [copy, h("small", hint)]);
+    const form = this.#form.draw(example(pipeline, task), [copy, h("small", hint)]);
     const outcome = h("div.outcome", { role: "status", "aria-label": "Answer" }, this.#outcome(pipeline));
     return card("Send a record", null, h("div.trial", form, outcome));
   }

@@ -8,6 +8,7 @@ import { Gauges } from "../parts/gauges.js";
 import { Filter } from "../parts/table.js";
 import { href } from "../route.js";
 import { mayRead } from "../state/watch.js";
+import { namesOf } from "../state/wiring.js";
 import { plural } from "../text/format.js";
 import { noPipelines } from "./pipelines.js";
 
@@ -25,7 +26,7 @@ export function overviewView(_, signal) {
     const { pipelines, cluster } = status;
     const { tiles, charts } = gauges.draw(pipelines);
     const canFilter = pipelines.length >= FILTER_FROM;
-    const shown = pipelines.filter((it) => !canFilter || filter.admits(it.name, it.input, it.output, it.model));
+    const shown = pipelines.filter((it) => !canFilter || filter.admits(...namesOf(it)));
     const picture = card(
       "Flow",
       canFilter ? filter.draw("Filter the flow") : h("small", census(status)),

@@ -11,9 +11,11 @@ import { table } from "../parts/table.js";
 import { Trial } from "../parts/trial.js";
 import { href } from "../route.js";
 import { named } from "../state/watch.js";
+import { outputsOf } from "../state/wiring.js";
 import { count } from "../text/format.js";
 
 /** @import { Model, Pipeline } from "../api/shapes.js" */
+/** @import { Child } from "../dom/sketch.js" */
 /** @import { View } from "../route.js" */
 
 /** @type {View} */
@@ -29,16 +31,15 @@ export function pipelineView({ name }, signal) {
   return (status) => {
     const pipeline = named(status.pipelines, name);
     if (!pipeline) return missing("pipeline", "pipelines");
-    const { state, input, output, dead_letter } = pipeline;
-    const model = named(status.models, pipeline.model);
+    const { state, input, dead_letter } = pipeline;
+    const model = pipeline.model ? named(status.models, pipeline.model) : undefined;
     const { tiles, charts } = gauges.draw([pipeline]);
     const route = h(
       "span.route",
       link("topics", input),
       icon("arrow"),
-      tag(pipeline.model),
-      icon("arrow"),
-      link("topics", output),
+      pipeline.model && [tag(pipeline.model), icon("arrow")],
+      outputsOf(pipeline).map((output) => link("topics", output)),
     );
     const isPaused = state === "paused";
     const onclick = () => give(isPaused ? "resume" : "pause");
@@ -49,10 +50,47 @@ export function pipelineView({ name }, signal) {
       tiles,
       (status.visitor.admin || named(status.topics, input)?.writable) && trial.draw(pipeline, model?.task),
       charts,
+      steps(pipeline),
       card("Dead letters", h("a", { href: href("topics", dead_letter) }, `Browse ${dead_letter}`), letters.draw()),
       h("div.pair", card("Runners", null, runners(pipeline)), card("Definition", null, definition(pipeline, model))),
     ];
   };
+}
+
+/**
+ * What it does to a record besides asking its model, in that order.
+ * @param {Pipeline} pipeline
+ */
+function steps({ filter, guards, value, reject, routes }) {
+  /** @type {(step: string, rule: string | null, fate: Child) => { step: string, rule: string, fate: Child }[]} */
+  const row = (step, rule, fate) => (rule ? [{ step, rule, fate }] : []);
+  /** @param {string} side */
+  const guarding = (side) =>
+    guards
+      .filter((it) => it.check.includes(side))
+      .flatMap((it) => row(`Guard the ${side}`, `${it.model}: ${it.label} > ${it.above}`, "Dead letters"));
+  const rows = [
+    ...row("Keep", filter, "Others are dropped"),
+    ...guarding("input"),
+    ...row("Make", value, null),
+    ...guarding("output"),
+    ...row("Reject", reject, "Dead letters"),
+    ...routes.flatMap((it) => row("Route", it.when ?? "…", link("topics", it.output))),
+  ];
+  /** @type {import("../parts/table.js").Column<(typeof rows)[number]>[]} */
+  const columns = [
+    { title: "Step", cell: (it) => it.step },
+    { title: "Rule", cell: (it) => h("span.wrapping", h("code", it.rule)) },
+    { title: "Then", cell: (it) => it.fate },
+  ];
+  return (
+    rows.length > 0 &&
+    card(
+      "Steps",
+      null,
+      table(rows, (it) => rows.indexOf(it), columns),
+    )
+  );
 }
 
 /** @param {Pipeline} pipeline */
@@ -68,11 +106,12 @@ function runners({ runners }) {
  * @param {Pipeline} pipeline
  * @param {Model | undefined} model
  */
-const definition = ({ name, format, dropped }, model) =>
+const definition = ({ name, format, dropped, token_output }, model) =>
   facts([
     ["Format", format],
     ["Task", model?.task],
     ["Group", `fatwood.${name}`],
-    ["Tombstones dropped", count(dropped)],
+    ["Dropped", count(dropped)],
+    ["Tokens go to", token_output && link("topics", token_output)],
     ["Model", model?.source],
   ]);

@@ -7,6 +7,7 @@ import { icon } from "../parts/icons.js";
 import { Filter, table } from "../parts/table.js";
 import { past, present } from "../state/history.js";
 import { named } from "../state/watch.js";
+import { namesOf, outputsOf } from "../state/wiring.js";
 import { count, duration, rate } from "../text/format.js";
 
 /** @import { Pipeline, Status } from "../api/shapes.js" */
@@ -15,7 +16,11 @@ import { count, duration, rate } from "../text/format.js";
 /** @param {Status} status */
 export const noPipelines = ({ visitor }) =>
   !visitor.admin
-    ? empty("lock", "No pipelines to show", "A pipeline shows to users who may see all three of its topics.")
+    ? empty(
+        "lock",
+        "No pipelines to show",
+        "A pipeline shows to users who may see its input, its output and its dead letters.",
+      )
     : empty(
         "pipelines",
         "No pipelines yet",
@@ -32,7 +37,7 @@ export function pipelinesView() {
   const filter = new Filter();
   return (status) => {
     const { pipelines } = status;
-    const shown = pipelines.filter((it) => filter.admits(it.name, it.input, it.output, it.model));
+    const shown = pipelines.filter((it) => filter.admits(...namesOf(it)));
     return [
       heading(
         "Pipelines",
@@ -55,9 +60,15 @@ const pipelineTable = (pipelines, status) =>
     {
       title: "Topics",
       minor: true,
-      cell: (it) => h("span.route", link("topics", it.input), icon("arrow"), link("topics", it.output)),
+      cell: (it) =>
+        h(
+          "span.route",
+          link("topics", it.input),
+          icon("arrow"),
+          outputsOf(it).map((name) => link("topics", name)),
+        ),
     },
-    { title: "Model", minor: true, cell: (it) => it.model },
+    { title: "Model", minor: true, cell: (it) => it.model ?? "None" },
     { title: "Trend", minor: true, cell: (it) => sparkline(past([it]), (point) => point.results) },
     { title: "Results", numeric: true, cell: (it) => rate(present([it]).results) },
     { title: "p95", minor: true, numeric: true, cell: (it) => duration(it.recent.latency_ms?.p95) },

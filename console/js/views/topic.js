@@ -11,6 +11,7 @@ import { SendForm } from "../parts/send-form.js";
 import { href } from "../route.js";
 import { Feed } from "../state/feed.js";
 import { mayRead, named, topicRate } from "../state/watch.js";
+import { writes } from "../state/wiring.js";
 import { preview } from "../text/bytes.js";
 import { clock, period, plural, rate, size } from "../text/format.js";
 import { ailments } from "./topics.js";
@@ -110,7 +111,7 @@ function neighbours(topic, { pipelines }) {
   return [
     line(
       "Written by",
-      pipelines.filter((it) => it.output === topic || it.dead_letter === topic),
+      pipelines.filter((it) => writes(it, topic)),
     ),
     line(
       "Read by",

@@ -10,8 +10,8 @@ use tokio::time::sleep;
 
 use super::survival::Survival;
 use super::{
-    ClusterStatus, MemberStatus, ModelStatus, NodeState, NodeStatus, PipelineStatus, Runners, Settings, Status,
-    TopicStatus, Visitor,
+    ClusterStatus, MemberStatus, ModelStatus, NodeState, NodeStatus, PipelineStatus, RouteStatus, Runners, Settings,
+    Status, TopicStatus, Visitor,
 };
 use crate::cluster::NodeId;
 use crate::cluster::catalog::{Catalog, Model, Pipeline, Topic};
@@ -19,6 +19,7 @@ use crate::cluster::peers::{Call, Lane};
 use crate::cluster::view::{Phase, Picture};
 use crate::http::observer::{Observer, Reading, Share};
 use crate::http::outlook::Outlook;
+use crate::manifest::Route;
 use crate::pipeline::Tally;
 use crate::telemetry::Health;
 
@@ -173,6 +174,7 @@ impl Survey<'_> {
         } else {
             works.clone().map(|(_, work)| &work.health).filter(|health| **health != Health::Running).max()
         };
+        let route = |route: &Route| RouteStatus { when: Some(route.when.clone()), output: route.output.clone() };
         PipelineStatus {
             name: pipeline.name.clone(),
             input: pipeline.spec.input.clone(),
@@ -186,6 +188,12 @@ impl Survey<'_> {
             format: pipeline.spec.format,
             prompt: pipeline.spec.prompt.clone(),
             recent: works.map(|(_, work)| &work.recent).sum::<Tally>().into(),
+            filter: pipeline.spec.filter.clone(),
+            value: pipeline.spec.value.clone(),
+            reject: pipeline.spec.reject.clone(),
+            routes: pipeline.spec.routes.iter().map(route).collect(),
+            guards: pipeline.spec.guards.clone(),
+            token_output: pipeline.spec.token_output.clone(),
         }
     }
 }

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 pub use self::text::table;
 use crate::cluster::NodeId;
-use crate::manifest::{Format, HostPort, Name, TopicSettings};
+use crate::manifest::{Format, Guard, HostPort, Name, TopicSettings};
 use crate::pipeline::{Durations, RECENT_SECONDS, Tally};
 use crate::telemetry::Health;
 
@@ -202,6 +202,25 @@ pub struct PipelineStatus {
     pub prompt: Option<String>,
     #[serde(default)]
     pub recent: RecentWork,
+    #[serde(default)]
+    pub filter: Option<String>,
+    #[serde(default)]
+    pub value: Option<String>,
+    #[serde(default)]
+    pub reject: Option<String>,
+    #[serde(default)]
+    pub routes: Vec<RouteStatus>,
+    #[serde(default)]
+    pub guards: Vec<Guard>,
+    #[serde(default)]
+    pub token_output: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RouteStatus {
+    /// `None` for a user who may not see it.
+    pub when: Option<String>,
+    pub output: Name,
 }
 
 /// What all nodes have done for a pipeline in the last `seconds`.

@@ -1,8 +1,9 @@
 //! Takes out of the status what Kafka would not tell a user.
 
-use super::{MemberStatus, ModelStatus, Settings, Shape, Status, TopicStatus, Visitor};
+use super::{MemberStatus, ModelStatus, PipelineStatus, Settings, Shape, Status, TopicStatus, Visitor};
 use crate::auth::{Operation, Pass, Resource};
 use crate::http::rights::{sees_pipeline, sees_topic};
+use crate::manifest::Name;
 use crate::telemetry::Health;
 
 const WITHHELD: &str = "an admin can see the cause";
@@ -17,11 +18,7 @@ impl Status {
         self.topics.retain(|topic| sees_topic(pass, &topic.name));
         self.topics.iter_mut().for_each(|topic| topic.screen(pass, sees_cluster));
         self.pipelines.retain(|it| sees_pipeline(pass, [&it.input, &it.output, &it.dead_letter]));
-        for pipeline in &mut self.pipelines {
-            // Results repeat the prompt.
-            pipeline.prompt.take_if(|_| !pass.allows(Operation::Read, Resource::Topic(pipeline.output.as_str())));
-            withhold(&mut pipeline.health);
-        }
+        self.pipelines.iter_mut().for_each(|pipeline| pipeline.screen(pass));
         self.models
             .retain(|model| sees_cluster || self.pipelines.iter().any(|it| it.model.as_ref() == Some(&model.name)));
         self.models.iter_mut().for_each(ModelStatus::screen);
@@ -44,6 +41,22 @@ impl TopicStatus {
             self.settings = Settings::Shape(Shape { partitions: whole.partitions, replication: whole.replication });
         }
         self.bytes = self.bytes.filter(|_| sees_cluster);
+    }
+}
+
+impl PipelineStatus {
+    fn screen(&mut self, pass: &Pass) {
+        let reads = |topic: &Name| pass.allows(Operation::Read, Resource::Topic(topic.as_str()));
+        // Results repeat the prompt, and show what was made of a record.
+        if !reads(&self.output) {
+            (self.prompt, self.value) = (None, None);
+        }
+        // They say what is kept from the output's readers, and how to get past that.
+        (self.filter, self.reject, self.guards) = (None, None, Vec::new());
+        self.routes.retain(|route| sees_topic(pass, &route.output));
+        self.routes.iter_mut().filter(|route| !reads(&route.output)).for_each(|route| route.when = None);
+        self.token_output.take_if(|topic| !sees_topic(pass, topic));
+        withhold(&mut self.health);
     }
 }
 

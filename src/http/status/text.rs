@@ -1,5 +1,6 @@
 //! The status as tables of plain text, for `fatwood status` and `GET /`. What says nothing of a lone node is left out.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use bytesize::ByteSize;
@@ -86,7 +87,10 @@ fn pipeline(it: &PipelineStatus, is_alone: bool) -> [String; 8] {
     let runners = it.runners.iter().filter(|_| !is_alone);
     let runners = join(runners.map(|there| format!("{} on node {}", there.partitions.len(), there.node)), ", ");
     let model = it.model.as_ref().map_or("-", |model| model.as_str());
-    cells([&it.name, &it.health.state(), &it.input, &model, &it.output, &it.lag, &it.dropped, &runners])
+    let mut seen = BTreeSet::new();
+    let outputs = [&it.output].into_iter().chain(it.routes.iter().map(|route| &route.output)).chain(&it.token_output);
+    let outputs = join(outputs.filter(|&output| seen.insert(output)), ",");
+    cells([&it.name, &it.health.state(), &it.input, &model, &outputs, &it.lag, &it.dropped, &runners])
 }
 
 fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> String {

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{CLASSIFIER, call, get, list, outcome, post, text};
+use crate::support::models::tiny;
+use crate::support::node::basic;
 use crate::support::{Message, Node, PATIENCE, eventually};
 
 /// The second pipeline cannot read the first's results, and puts them, with their ids, among the first's dead letters.
@@ -58,4 +60,62 @@ fn a_ticket_follows_its_pipeline_to_a_new_output() {
     node.apply(&pipeline("new")).success();
     node.run(&["pipeline", "resume", "p"]).success();
     assert_eq!(outcome(&node, "p", &receipt)["topic"], "new");
+}
+
+const SIEVE: &str = "[pipelines.sieve]
+    input = 'in'
+    output = 'out'
+    filter = 'value != 0'
+    value = '[value]'
+    routes = [{ when = 'value > 9', output = 'large' }]
+";
+
+#[test]
+fn a_ticket_finds_a_routed_result_without_a_model_and_knows_a_filtered_record_for_a_drop() {
+    let node = Node::with_manifest(SIEVE);
+    for (value, expected) in [
+        ("0", json!(["dropped", null, null])),
+        ("1", json!(["result", "out", "[1]"])),
+        ("10", json!(["result", "large", "[10]"])),
+        ("{", json!(["dead_letter", "sieve.dlq", "{"])),
+    ] {
+        let receipt = post(&node, "pipelines/sieve/records", json!({ "value": value }));
+        // So that every record has been passed, and not only the dropped one.
+        node.drained("sieve");
+        let verdict = outcome(&node, "sieve", &receipt);
+        assert_eq!(json!([verdict["outcome"], verdict["topic"], verdict["record"]["value"]["text"]]), expected);
+    }
+}
+
+#[test]
+fn a_user_learns_only_of_the_routes_and_tokens_that_it_may_see() {
+    let keys = "model = 'writer', token_output = 'whispers', reject = \"'secret' in result.text\"";
+    let manifest =
+        format!("{}{SIEVE}[pipelines]\nchat = {{ input = 'in', output = 'out', {keys} }}", tiny("writer", "qwen2"));
+    let node = Node::options().admin("sesame").manifest(&manifest).start();
+    node.run_with_input(&["user", "add", "ann"], b"open").success();
+    let grant = |right, topic| node.run(&["acl", "grant", "ann", right, "--topic", topic]).success();
+    let ask = |route: &str, body: &str| {
+        let answer = || call(&node.url(), route, &[("authorization", &basic("ann", "open"))], body);
+        eventually(PATIENCE, route, || Some(answer()).filter(|answer| answer.status == 200))
+    };
+    let ticket = || ask("POST /api/pipelines/sieve/records", r#"{"value": "10"}"#).json()["ticket"].clone();
+    ["in", "out", "sieve.dlq", "chat.dlq"].into_iter().for_each(|topic| drop(grant("read,write", topic)));
+    for route in ["GET /api/status", "GET /"] {
+        let body = ask(route, "").body;
+        assert!(
+            body.contains("sieve") && !["large", "whispers", "secret"].iter().any(|it| body.contains(it)),
+            "{body}"
+        );
+    }
+    assert!(ticket().is_null());
+
+    grant("describe", "large");
+    grant("describe", "whispers");
+    let pipelines = ask("GET /api/status", "").json()["pipelines"].clone();
+    assert_eq!(pipelines[0]["token_output"], "whispers");
+    assert_eq!(pipelines[1]["routes"], json!([{ "when": null, "output": "large" }]));
+    assert!(ticket().is_null());
+    grant("read", "large");
+    assert!(ticket().is_string());
 }
