@@ -103,6 +103,8 @@ fn the_deb_has_a_sound_unit_and_manuals_completions_and_examples_that_work() {
     machine.run("grep -q kv-cache /usr/share/fish/vendor_completions.d/fatwood.fish");
 
     assert!(machine.has("/usr/share/fatwood/monitoring/dashboard.json"));
+    let checked = machine.run("for each in /usr/share/fatwood/examples/*; do fatwood check $each/manifest.toml; done");
+    assert!(["triage", "alert", "chat"].iter().all(|name| checked.contains(&format!("pipeline {name}"))), "{checked}");
 
     // With every example switched on.
     let authority = Authority::new("authority");
