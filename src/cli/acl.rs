@@ -4,9 +4,11 @@ use std::io::{Write, stdout};
 
 use anyhow::{Result, bail};
 
+use super::credentials::Misuse;
 use super::remote::Remote;
 use crate::auth::{self, AccessError, Host, Operation, Pattern, Permission, Principal, ResourceKind};
 use crate::http::Acls;
+use crate::manifest::Name;
 
 #[derive(clap::Subcommand)]
 pub enum Acl {
@@ -72,7 +74,10 @@ struct Resources {
 impl Acl {
     pub fn run(self) -> Result<()> {
         match self {
-            Acl::Grant(rules) => print("added: ", &rules.node.post("acls", &rules.acls())?),
+            Acl::Grant(rules) => {
+                rules.resources.topic.iter().try_for_each(|pattern| check_topic(pattern))?;
+                print("added: ", &rules.node.post("acls", &rules.acls())?)
+            }
             Acl::Revoke(rules) => {
                 let removed: Acls = rules.node.post("acls/revoke", &rules.acls())?;
                 if removed.acls.is_empty() {
@@ -115,6 +120,12 @@ impl Rules {
 
 fn print(lead: &str, Acls { acls }: &Acls) -> Result<()> {
     Ok(acls.iter().try_for_each(|acl| writeln!(stdout(), "{lead}{acl}"))?)
+}
+
+fn check_topic(pattern: &str) -> Result<(), Misuse> {
+    let name = pattern.strip_suffix('*').map_or_else(|| pattern.to_owned(), |prefix| format!("{prefix}x"));
+    let advice = "give each its own --topic, and put a * only at the end";
+    name.parse::<Name>().map(drop).map_err(|_| Misuse(format!("no topic can match {pattern:?}; {advice}")))
 }
 
 fn principal(text: &str) -> Result<Principal, AccessError> {

@@ -50,6 +50,9 @@ impl Credentials {
     pub fn login(&self) -> Result<Option<Login>> {
         let Some(user) = self.user.clone().filter(|user| !user.is_empty()) else {
             let key = secret(self.api_key_file.as_deref(), "FATWOOD_API_KEY")?;
+            if key.is_none() && self.password_file.is_some() && !self.has_certificate() {
+                return Err(Misuse("--password-file needs --user, to say whose password it is".to_owned()).into());
+            }
             return Ok(key.map(|secret| Login { user: String::new(), secret }));
         };
         let lacking = || Misuse(format!("no password for {user:?}; set FATWOOD_PASSWORD, or give --password-file"));

@@ -186,6 +186,9 @@ impl Remote {
             None => anyhow!("no node answers at {url} ({cause}); start one with `fatwood serve`, or set --url"),
             Some(rustls::Error::InvalidMessage(_)) => anyhow!("{url} does not speak TLS; use http:// in --url"),
             Some(tls @ rustls::Error::AlertReceived(_)) => anyhow!("{url} refused TLS ({tls}); check --client-cert"),
+            Some(tls) if tls.to_string().contains("CaUsedAsEndEntity") => {
+                anyhow!("cannot trust {url}, whose certificate is an authority's; give it one with CA:FALSE")
+            }
             Some(tls) => anyhow!("cannot trust {url} ({tls}); check --url, and name its authority with --ca-file"),
         }
     }

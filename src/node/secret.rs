@@ -20,14 +20,30 @@ impl Secret {
         Secret::in_text(&std::env::var(name).ok()?)
     }
 
-    /// The first line, without its ending.
+    /// The first line, without its ending or a byte order mark.
     pub fn in_text(text: &str) -> Option<Secret> {
-        text.lines().next().filter(|line| !line.is_empty()).map(|line| Secret(line.to_owned()))
+        text.trim_start_matches('\u{feff}')
+            .lines()
+            .next()
+            .filter(|line| !line.is_empty())
+            .map(|line| Secret(line.to_owned()))
     }
 }
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("Secret")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_the_same_however_its_file_was_saved() {
+        for text in ["a b", "a b\n", "\u{feff}a b\r\n\r\n"] {
+            assert_eq!(Secret::in_text(text).unwrap().0, "a b");
+        }
     }
 }

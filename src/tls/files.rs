@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
 
 use super::provider;
 
@@ -45,6 +45,8 @@ pub(super) enum Fault {
     Garbled,
     #[error("it has a certificate that cannot be used: {0}")]
     Certificate(String),
+    #[error("its certificate is not of version 3; sign it with an extension, such as basicConstraints=CA:FALSE")]
+    Version,
     #[error("its certificate has expired")]
     Expired,
     #[error("the key is encrypted; write a plain copy with `openssl pkey -in KEY -out COPY`")]
@@ -141,6 +143,9 @@ impl Pem {
     /// This file's certificates, with the key of the first.
     pub fn certified_by(&self, key: &Pem) -> Result<CertifiedKey, TlsError> {
         let chain = self.certificates()?;
+        if X509Certificate::from_der(&chain[0]).is_ok_and(|(_, first)| first.version() != X509Version::V3) {
+            return Err(self.error(Fault::Version));
+        }
         let signer = provider().key_provider.load_private_key(key.key()?).map_err(|_| key.error(Fault::KeyKind))?;
         let certified = CertifiedKey::new(chain, signer);
         match certified.keys_match() {

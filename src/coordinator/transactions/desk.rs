@@ -68,7 +68,15 @@ impl Desk {
 
     /// For a round that is in the book now.
     pub fn finish(&mut self, book: &Book, round: &Round) {
-        for (id, Change { ending, .. }) in &round.changes {
+        for (id, Change { account, ending }) in &round.changes {
+            if *ending == Some(Ending::TimedOut) {
+                let (producer, timeout_ms) = (account.producer.id, account.timeout_ms);
+                tracing::info!(
+                    producer,
+                    timeout_ms,
+                    "aborted a transaction that had timed out, and fenced its producer"
+                );
+            }
             ending.iter().for_each(|ending| self.metrics.count(ending));
             self.deliver(book, id);
         }
