@@ -34,10 +34,11 @@ pub async fn cut(
         let before = metadata.catalog();
         let passes = Cutter { courier, coordinator, catalog: &before }.run().await;
         // The catalog is taken last, so it has every pipeline and producer id that the logs name. But a watermark may
-        // have passed outcomes in a partition that was not there to be cut.
+        // have passed outcomes in a partition that was not there to be cut, and a redrive must not be ahead of the cuts.
         metadata.sync().await?;
         let catalog = metadata.catalog();
         if partitions_of(&catalog) == partitions_of(&before)
+            && catalog.redrives == before.redrives
             && let Some((term, extents, baselines)) = passes?
         {
             let (id, release, catalog) =

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fatwood_engine::{Engine, ModelStats, Replica};
+use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
 use super::status::{ModelStatus, NodeStatus, ReplicaStatus};
 use crate::backup::Backups;
 use crate::cluster::Metadata;
-use crate::cluster::catalog::{Catalog, Model, Pipeline, PipelineId, Topic, TopicId};
+use crate::cluster::catalog::{Catalog, Model, PartitionId, Pipeline, PipelineId, Topic, TopicId};
 use crate::models::{Roster, is_needed};
 use crate::partition::{Partition, Partitions};
 use crate::pipeline::{Supervisor, Tally};
@@ -69,6 +70,9 @@ pub(super) struct Work {
     pub inputs: Vec<Reading<Backlog>>,
     #[serde(default)]
     pub recent: Tally,
+    /// The watermarks of its redrive.
+    #[serde(default)]
+    pub redriven: Vec<(PartitionId, Offset)>,
 }
 
 impl Observer {
@@ -110,6 +114,7 @@ impl Observer {
             running: self.supervisor.running(pipeline.id),
             inputs: self.read(&catalog.topics[&pipeline.spec.input], backlog),
             recent: self.supervisor.recent(&pipeline.name),
+            redriven: self.supervisor.redriven(catalog, pipeline.id),
         }
     }
 
