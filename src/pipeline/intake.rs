@@ -264,11 +264,12 @@ impl Intake {
         };
         timeline.arrived = sighting.map_or(timeline.read, |seen| seen.min(timeline.read));
         let errand = Errand::begin(self.stage.clone(), id, record, timeline).await;
+        let runner = (self.feed.source, self.epoch);
         let outcome = match fate {
             Fate::Tombstone => future::ok(Some(errand.pass_on())).boxed(),
-            Fate::Failed(failure) => future::ok(Some(errand.fail(failure))).boxed(),
+            Fate::Failed(failure) => journey::refuse(errand, failure, runner).boxed(),
             Fate::Shaped(product) => future::ok(Some(errand.succeed(product))).boxed(),
-            Fate::Waiting(claim) => journey::travel(errand, claim, self.epoch, !self.feed.is_redrive).boxed(),
+            Fate::Waiting(claim) => journey::travel(errand, claim, runner, !self.feed.is_redrive).boxed(),
         };
         Arrival::Started { offset, origin: id.partition, key, outcome }
     }

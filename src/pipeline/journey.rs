@@ -17,15 +17,16 @@ use super::stage::Stage;
 use super::tokens::Stream;
 use super::{guards, retry, workshop};
 use crate::cluster::now_ms;
-use crate::manifest::{Name, Side};
+use crate::manifest::{Format, Name, Side};
 use crate::models::Answer;
-use crate::partition::Epoch;
+use crate::partition::{Epoch, Source};
+use crate::record::prose;
 
 /// `None` if the gate closes first. `deadline_applies` is false for a record that is being run again on request.
 pub async fn travel(
     mut errand: Errand,
     claim: Claim,
-    epoch: Epoch,
+    runner: (Source, Epoch),
     deadline_applies: bool,
 ) -> Result<Option<Held>, Halt> {
     let stage = errand.stage.clone();
@@ -39,13 +40,22 @@ pub async fn travel(
     match turn {
         Ok(None) => Ok(None),
         // Boxed, so that the many records that wait are small.
-        Ok(Some(turn)) => Box::pin(go_through(errand, claim, turn, epoch)).await.map(Some),
+        Ok(Some(turn)) => Box::pin(go_through(errand, claim, turn, runner)).await.map(Some),
         Err(()) => {
             let deadline = humantime::format_duration(deadline.unwrap_or_default());
             let reason = format!("it was not begun within the deadline of {deadline} from its timestamp");
-            Ok(Some(errand.fail(Failure::new(FailureKind::Expired, reason))))
+            refuse(errand, Failure::new(FailureKind::Expired, reason), runner).await
         }
     }
+}
+
+/// For a record that fails before its turn. A reader of its chunks is told too.
+pub async fn refuse(errand: Errand, failure: Failure, runner: (Source, Epoch)) -> Result<Option<Held>, Halt> {
+    if let Some(tokens) = &errand.stage.tokens {
+        let stream = Box::pin(Stream::open(Some(tokens), errand.id, &errand.record, runner)).await?;
+        Box::pin(stream.close(Err(failure.kind))).await?;
+    }
+    Ok(Some(errand.fail(failure)))
 }
 
 /// By its timestamp, but no less than its time on this node: it may have none, or one from a clock that is ahead.
@@ -54,9 +64,9 @@ fn age(errand: &Errand) -> Duration {
     Duration::from_millis(stamped_ms.max(0) as u64).max(errand.arrived().elapsed())
 }
 
-async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, epoch: Epoch) -> Result<Held, Halt> {
+async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Source, Epoch)) -> Result<Held, Halt> {
     let stage = errand.stage.clone();
-    let mut stream = Stream::open(&stage, errand.id, &errand.record, epoch);
+    let mut stream = Stream::open(stage.tokens.as_ref(), errand.id, &errand.record, runner).await?;
     let ended = loop {
         let ended = match &stage.pipeline.spec.model {
             Some(model) => ask(&mut errand, model, &claim, &turn, &mut stream).await,
@@ -84,6 +94,7 @@ async fn ask(
     turn: &Turn,
     stream: &mut Stream,
 ) -> Result<(Product, String), Setback> {
+    stream.check()?;
     let (stage, id) = (errand.stage.clone(), errand.id);
     let question = Arc::new(prepare(&stage, model, errand.record.clone(), id.seed()).await?);
     errand.timeline().prepared = Instant::now();
@@ -116,13 +127,14 @@ async fn prepare(stage: &Arc<Stage>, model: &Name, record: Record, seed: u64) ->
 
 /// For a pipeline without a model, but with guards or limits.
 async fn shape(errand: &mut Errand, claim: &Claim) -> Result<Product, Setback> {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let format = errand.stage.pipeline.spec.format;
+    let result_format = if errand.stage.pipeline.spec.value.is_some() { Format::Json } else { format };
     let (stage, record) = (errand.stage.clone(), errand.record.clone());
     let input = record.value.clone().unwrap_or_default();
     let product = workshop::attempt(move || stage.recipe.shape(&record, &stage.recipe.read(&record)?)).await?;
     errand.timeline().prepared = Instant::now();
-    guard(errand, Side::Input, || text(&input), claim).await?;
-    guard(errand, Side::Output, || text(&product.value), claim).await?;
+    guard(errand, Side::Input, || prose(format, &input), claim).await?;
+    guard(errand, Side::Output, || prose(result_format, &product.value), claim).await?;
     Ok(product)
 }
 

@@ -12,6 +12,7 @@ use super::gate::Gate;
 use super::metrics::PipelineMetrics;
 use super::recipe::Recipe;
 use super::site::Site;
+use super::tokens::Tokens;
 use super::window::Sink;
 use crate::cluster::catalog::{Catalog, Pipeline, Topic};
 use crate::manifest::{KeyError, Name};
@@ -38,6 +39,7 @@ pub struct Stage {
     pub input: Topic,
     pub recipe: Recipe,
     pub gate: Gate,
+    pub tokens: Option<Tokens>,
     pub metrics: PipelineMetrics,
     /// Cancelled when the node is stopping.
     pub closing: CancellationToken,
@@ -66,6 +68,11 @@ impl Stage {
             input: catalog.topics[&pipeline.spec.input].clone(),
             recipe: Recipe::new(&pipeline.name, &pipeline.spec, model.map(Served::task))?,
             gate: Gate::new(site, pipeline, turns),
+            tokens: pipeline
+                .spec
+                .token_output
+                .as_ref()
+                .map(|it| Tokens::new(site, &pipeline.spec, &catalog.topics[it])),
             metrics,
             closing: CancellationToken::new(),
             cast: RwLock::new(cast),

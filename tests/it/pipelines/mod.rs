@@ -2,10 +2,13 @@
 
 mod bad_records;
 mod edits;
+mod examples;
 mod pausing;
 mod quarantine;
 mod redrive;
 mod results;
+mod shaping;
+mod streaming;
 
 pub const CHAT: &str = "models.chat.source = 'HuggingFaceTB/SmolLM2-135M-Instruct'\n";
 pub const SENTIMENT: &str = "models.sentiment.source = 'distilbert/distilbert-base-uncased-finetuned-sst-2-english'\n";
