@@ -1,0 +1,1 @@
+"""Service levels, and pipelines without a model."""
