@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::crew::Crew;
+use super::gate::Gates;
 use super::metrics::Metrics;
 use super::quarantine::Quarantine;
 use super::recent::Tally;
@@ -36,6 +37,7 @@ pub struct Supervisor {
     pub(super) site: Site,
     pub(super) roster: Arc<Roster>,
     metrics: Metrics,
+    gates: Gates,
     /// For each pipeline its crew, or its state without one.
     crews: Mutex<BTreeMap<Name, Result<Crew, Health>>>,
     round: tokio::sync::Mutex<()>,
@@ -56,6 +58,7 @@ impl Supervisor {
         registry: &mut Registry,
     ) -> Arc<Supervisor> {
         let supervisor = Arc::new(Supervisor {
+            gates: Gates::start(metadata.peers(), registry),
             site: Site { metadata, partitions, courier, tracer, quarantine: Quarantine::open(data, registry) },
             roster,
             metrics: Metrics::register(registry),
@@ -191,6 +194,7 @@ impl Supervisor {
             return Err(health_from_afar(catalog, pipeline, &self.site.metadata));
         }
         let stage = Stage::new(&self.site, catalog, pipeline, self.cast(spec)?, self.metrics.of(&pipeline.name));
+        let stage = stage.inspect(|stage| self.gates.enrol(pipeline, &stage.gate));
         stage.map_err(|error| Health::Failed { error: error.to_string() })
     }
 
