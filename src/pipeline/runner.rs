@@ -61,7 +61,10 @@ impl RunnerError {
     pub fn is_replacement(&self) -> bool {
         matches!(
             self,
-            RunnerError::Outdated | RunnerError::Drained | RunnerError::Order { cause: OrderError::Fenced { .. }, .. }
+            RunnerError::Outdated
+                | RunnerError::Drained
+                | RunnerError::Order { cause: OrderError::Fenced { .. }, .. }
+                | RunnerError::Halted(Halt::Tokens(OrderError::Fenced { .. }))
         )
     }
 }

@@ -57,7 +57,10 @@ export class Redrive {
   draw({ name, redrive }, mayStart) {
     const note = redrive ? `Redriving: ${count(redrive.left)} of ${count(redrive.total)} left.` : this.#note;
     const button = mayStart && h("button.button", { onclick: () => this.#start(name) }, "Redrive");
-    return [problem(this.#error), (button || note) && h("div.actions.redrive", button, h("span", { role: "status" }, note))];
+    return [
+      problem(this.#error),
+      (button || note) && h("div.actions.redrive", button, h("span", { role: "status" }, note)),
+    ];
   }
 
   /** @param {string} name */

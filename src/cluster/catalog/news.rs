@@ -19,6 +19,13 @@ impl Catalog {
                     if new.paused { Event::PipelinePaused { pipeline } } else { Event::PipelineResumed { pipeline } };
                 Some((event, ASKED.to_owned()))
             }
+            Change::PutRedrives(id, new) if self.redrive(*id) != new.current.as_ref() => {
+                let pipeline = self.pipelines.values().find(|pipeline| pipeline.id == *id)?.name.to_string();
+                Some(match new.current {
+                    Some(_) => (Event::RedriveStarted { pipeline }, ASKED.to_owned()),
+                    None => (Event::RedriveFinished { pipeline }, "each of its dead letters has an outcome".to_owned()),
+                })
+            }
             Change::Access(change) => {
                 self.access.news(change).map(|(event, reason)| (event, reason.unwrap_or_else(|| ASKED.to_owned())))
             }
