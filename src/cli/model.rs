@@ -3,9 +3,10 @@
 use std::io::{Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 
+use crate::manifest::is_url;
 use crate::models::Hub;
 
 #[derive(clap::Subcommand)]
@@ -35,6 +36,7 @@ pub struct Pull {
 impl Model {
     pub fn run(self) -> Result<()> {
         let Model::Pull(Pull { id, folder, to, revision }) = self;
+        ensure!(!is_url(&id), "pull takes a hub id like owner/name. A model with an endpoint has no files to pull.");
         let name = id.rsplit('/').next().unwrap_or_default();
         let folder = std::path::absolute(to.or(folder).unwrap_or_else(|| Path::new(".").join(name)))?;
         let announce = |file: &str, bytes| drop(writeln!(stderr(), "Fetching {file} ({})", ByteSize(bytes)));

@@ -12,7 +12,8 @@ use super::status::{ModelStatus, NodeStatus, ReplicaStatus};
 use crate::backup::Backups;
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, PartitionId, Pipeline, PipelineId, Topic, TopicId};
-use crate::models::{Roster, is_needed};
+use crate::manifest::Name;
+use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed};
 use crate::partition::{Partition, Partitions};
 use crate::pipeline::{Supervisor, Tally};
 use crate::telemetry::Health;
@@ -83,15 +84,29 @@ impl Observer {
         };
         Share {
             topics: catalog.topics.values().map(|topic| (topic.id, self.read(topic, size))).collect(),
-            models: self.models(catalog),
+            models: self.models(catalog).into_iter().map(|model| self.with_outage(model)).collect(),
             pipelines: catalog.pipelines.values().map(|it| (it.id, self.work(catalog, it))).collect(),
         }
     }
 
-    /// Those that this node needs.
+    /// Those that this node needs, as far as loading goes. A broken model must not make the log's node unready.
     pub(super) fn models(&self, catalog: &Catalog) -> Vec<ModelStatus> {
         let needed = catalog.models.values().filter(|model| is_needed(catalog, &model.name, self.roster.labels()));
         needed.map(|model| self.model(model)).collect()
+    }
+
+    pub(super) fn breakers(&self, catalog: &Catalog) -> Vec<(Name, BreakerFigures)> {
+        let read = |name: &Name| Some((name.clone(), self.roster.get(name).ok()?.model.breaker()));
+        catalog.models.keys().filter_map(read).collect()
+    }
+
+    fn with_outage(&self, mut model: ModelStatus) -> ModelStatus {
+        if let Some(outage) = self.roster.get(&model.name).ok().and_then(|loaded| loaded.model.outage()) {
+            let failed = Health::Failed { error: format!("the model {outage}") };
+            let healths = model.replicas.iter_mut().map(|replica| &mut replica.health).chain([&mut model.health]);
+            healths.filter(|health| **health == Health::Running).for_each(|health| health.clone_from(&failed));
+        }
+        model
     }
 
     fn read<T>(&self, topic: &Topic, figures: impl Fn(&Partition, i64) -> T) -> Vec<Reading<T>> {
@@ -129,6 +144,7 @@ impl Observer {
         };
         let replicas = match &found {
             Ok(loaded) => loaded.model.replicas().into_iter().map(present).collect(),
+            Err(health) if model.spec.source.is_remote() => vec![absent(&REMOTE_DEVICE.to_owned(), health)],
             Err(health) => self.devices.iter().map(|device| absent(device, health)).collect(),
         };
         let loaded = found.ok();

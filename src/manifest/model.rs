@@ -1,13 +1,25 @@
 //! A model as a manifest declares it.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
+use std::time::Duration;
 
+use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
+use ureq::http::Uri;
+
+use super::Period;
+
+const CONCURRENCY_DEFAULT: u32 = 16;
+/// Each request under way takes a thread.
+const CONCURRENCY_MAX: u32 = 1024;
+const TIMEOUT_DEFAULT: Period = Period(Duration::from_secs(300));
+const TIMEOUT_MAX: Duration = Duration::from_secs(24 * 3600);
 
 /// `[models.NAME]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Written", into = "Written")]
+#[serde(try_from = "Written", into = "Stored")]
 pub struct ModelSpec {
     pub source: ModelSource,
     pub precision: Precision,
@@ -21,6 +33,22 @@ pub enum ModelSource {
         revision: Option<String>,
     },
     Folder(PathBuf),
+    Remote(Box<Endpoint>),
+}
+
+/// A model on an OpenAI-compatible server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Endpoint {
+    /// With no slash at its end.
+    #[serde(rename = "endpoint")]
+    pub url: String,
+    /// What the server calls the model, if not what the manifest does.
+    pub name: Option<String>,
+    pub task: Task,
+    /// The variable that holds the key, in each node's environment.
+    pub api_key_env: Option<String>,
+    pub concurrency: u32,
+    pub timeout: Period,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,20 +60,116 @@ pub enum Precision {
     Bf16,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
-    source: String,
+    source: Option<String>,
     revision: Option<String>,
-    #[serde(default)]
-    precision: Precision,
+    precision: Option<Precision>,
+    endpoint: Option<String>,
+    name: Option<String>,
+    task: Option<Task>,
+    api_key_env: Option<String>,
+    concurrency: Option<u32>,
+    timeout: Option<Period>,
+}
+
+/// Each kind has only its own keys, so that a release without remote models can read the others.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Stored {
+    Local { source: String, revision: Option<String>, precision: Precision },
+    Remote(Box<Endpoint>),
 }
 
 impl TryFrom<Written> for ModelSpec {
     type Error = String;
 
-    fn try_from(Written { source, revision, precision }: Written) -> Result<ModelSpec, String> {
-        let source = if source.ends_with(".gguf") {
+    fn try_from(written: Written) -> Result<ModelSpec, String> {
+        let Written { source, revision, precision, endpoint, name, task, api_key_env, concurrency, timeout } = written;
+        let refuse = |keys: &[(&str, bool)], kind: &str| match keys.iter().find(|(_, is_set)| *is_set) {
+            Some((key, _)) => Err(format!("the key {key:?} is for a model with {kind}")),
+            None => Ok(()),
+        };
+        match (source, endpoint) {
+            (None, None) => Err("the key \"source\" is missing, or \"endpoint\" for a model on a server".to_owned()),
+            (Some(_), Some(_)) => Err("a model has either a source or an endpoint".to_owned()),
+            (Some(source), None) => {
+                let keys = [
+                    ("name", name.is_some()),
+                    ("task", task.is_some()),
+                    ("api_key_env", api_key_env.is_some()),
+                    ("concurrency", concurrency.is_some()),
+                    ("timeout", timeout.is_some()),
+                ];
+                refuse(&keys, "an endpoint")?;
+                Ok(ModelSpec {
+                    source: ModelSource::parse(source, revision)?,
+                    precision: precision.unwrap_or_default(),
+                })
+            }
+            (None, Some(url)) => {
+                refuse(&[("revision", revision.is_some()), ("precision", precision.is_some())], "a source")?;
+                let endpoint = Endpoint {
+                    url: url.trim_end_matches('/').to_owned(),
+                    name,
+                    task: task.unwrap_or(Task::Generate),
+                    api_key_env,
+                    concurrency: concurrency.unwrap_or(CONCURRENCY_DEFAULT),
+                    timeout: timeout.unwrap_or(TIMEOUT_DEFAULT),
+                };
+                endpoint.check()?;
+                Ok(ModelSpec { source: ModelSource::Remote(Box::new(endpoint)), precision: Precision::Auto })
+            }
+        }
+    }
+}
+
+impl Endpoint {
+    /// Neither the address nor the variable is quoted, in case a key has been written there.
+    fn check(&self) -> Result<(), String> {
+        let has_host = |uri: Uri| uri.host().is_some_and(|host| !host.is_empty());
+        let is_variable = |name: &str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let url = &self.url;
+        let problem = if url.contains(['@', '?', '#']) {
+            "the endpoint may have no user, password or query; name the key's variable in api_key_env"
+        } else if !is_url(url) || !url.parse().is_ok_and(has_host) {
+            "the endpoint is not an address like \"http://127.0.0.1:8000/v1\""
+        } else if url.ends_with("/completions") || url.ends_with("/embeddings") {
+            "the endpoint is what comes before /chat/completions or /embeddings, and as a rule ends in /v1"
+        } else if self.task == Task::Classify {
+            "the task of a model with an endpoint is \"generate\" or \"embed\""
+        } else if self.api_key_env.as_deref().is_some_and(|name| !is_variable(name)) {
+            "api_key_env is the name of a variable, like \"OPENAI_API_KEY\", and not the key itself"
+        } else if self.timeout.0 > TIMEOUT_MAX {
+            "the timeout may be a day at most"
+        } else if !(1..=CONCURRENCY_MAX).contains(&self.concurrency) {
+            return Err(format!("concurrency is {}, but must be from 1 to {CONCURRENCY_MAX}", self.concurrency));
+        } else {
+            return Ok(());
+        };
+        Err(problem.to_owned())
+    }
+}
+
+impl Hash for Endpoint {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.url, &self.name).hash(state);
+    }
+}
+
+impl ModelSource {
+    pub fn is_remote(&self) -> bool {
+        matches!(self, ModelSource::Remote(_))
+    }
+
+    fn parse(source: String, revision: Option<String>) -> Result<ModelSource, String> {
+        let source = if is_url(&source) {
+            return Err("the source is a web address; a model on a server has an endpoint in its place".to_owned());
+        } else if source.ends_with(".gguf") {
             return Err(format!("source {source:?} is a GGUF file, which is not supported; use safetensors weights"));
         } else if ["./", "../", "/"].iter().any(|start| source.starts_with(start)) {
             if revision.is_some() {
@@ -61,8 +185,12 @@ impl TryFrom<Written> for ModelSpec {
         } else {
             ModelSource::Hub { id: source, revision }
         };
-        Ok(ModelSpec { source, precision })
+        Ok(source)
     }
+}
+
+pub fn is_url(text: &str) -> bool {
+    text.starts_with("http://") || text.starts_with("https://")
 }
 
 /// Hub ids and revisions become parts of URLs and of paths in the cache.
@@ -71,11 +199,12 @@ fn is_hub_path(text: &str) -> bool {
     text.split('/').all(|part| !part.is_empty() && !part.starts_with('.') && part.bytes().all(legal))
 }
 
-impl From<ModelSpec> for Written {
-    fn from(ModelSpec { source, precision }: ModelSpec) -> Written {
+impl From<ModelSpec> for Stored {
+    fn from(ModelSpec { source, precision }: ModelSpec) -> Stored {
         match source {
-            ModelSource::Hub { id, revision } => Written { source: id, revision, precision },
-            ModelSource::Folder(_) => Written { source: source.to_string(), revision: None, precision },
+            ModelSource::Hub { id, revision } => Stored::Local { source: id, revision, precision },
+            ModelSource::Folder(_) => Stored::Local { source: source.to_string(), revision: None, precision },
+            ModelSource::Remote(endpoint) => Stored::Remote(endpoint),
         }
     }
 }
@@ -85,6 +214,7 @@ impl fmt::Display for ModelSource {
         match self {
             ModelSource::Hub { id, .. } => f.write_str(id),
             ModelSource::Folder(folder) => folder.display().fmt(f),
+            ModelSource::Remote(endpoint) => f.write_str(&endpoint.url),
         }
     }
 }

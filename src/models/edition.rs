@@ -35,6 +35,7 @@ impl Edition {
         on_thread(move || match &source {
             ModelSource::Hub { id, revision } => hub.pin(id, revision.as_deref()).map_err(ModelError::hub),
             ModelSource::Folder(path) => Ok(Inventory::of(path).map_err(ModelError::load(&source))?.digest()),
+            ModelSource::Remote(_) => Err(ModelError::NoFiles),
         })
         .await
     }
@@ -52,6 +53,7 @@ impl Edition {
     pub async fn fetch(&self, hub: &Hub) -> Result<Found, ModelError> {
         match self.source().clone() {
             ModelSource::Folder(folder) => Ok(Found { folder, revision: None }),
+            ModelSource::Remote(_) => Err(ModelError::NoFiles),
             ModelSource::Hub { id, .. } => {
                 let (hub, commit) = (hub.clone(), self.revision.clone());
                 Ok(self.at(on_thread(move || hub.fetch(&id, &commit).map_err(ModelError::hub)).await?))

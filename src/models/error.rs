@@ -26,6 +26,12 @@ pub enum ModelError {
         nodes.0, nodes.1
     )]
     Ambiguous { folder: String, nodes: (NodeId, NodeId) },
+    #[error("the variable {variable}, which api_key_env names, {problem}")]
+    Key { variable: String, problem: &'static str },
+    #[error("the model did not answer a first request: {0}")]
+    Cold(String),
+    #[error("the model is on a server, and has no files")]
+    NoFiles,
     #[error("cannot start a thread for the model: {0}")]
     Thread(Arc<io::Error>),
     #[error("the thread that was reading the model panicked; the log has the details")]

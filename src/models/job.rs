@@ -34,6 +34,11 @@ impl<T: Clone + Send + Sync + 'static> Job<T> {
         outcome.unwrap_or(Err(ModelError::Panicked))
     }
 
+    /// `None` unless it has succeeded already.
+    pub fn success(&self) -> Option<T> {
+        self.0.borrow().clone()?.ok()
+    }
+
     pub fn has_failed(&self, is_spoilt: impl Fn(&T) -> bool) -> bool {
         let has_ended = self.0.has_changed().is_err();
         self.0.borrow().as_ref().map_or(has_ended, |outcome| outcome.as_ref().map_or(true, is_spoilt))

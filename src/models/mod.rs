@@ -1,19 +1,26 @@
-//! Where models come from (the Hugging Face [`Hub`], a folder or another node), and the [`Library`] of those that are
-//! loaded.
+//! Where models come from (the Hugging Face [`Hub`], a folder, another node or a server that runs them), and the
+//! [`Library`] of those that are loaded.
 
+mod answer;
+mod backend;
+mod breaker;
 mod edition;
 mod error;
 mod folder;
 mod hub;
 mod job;
 mod library;
+mod remote;
 mod roster;
 mod served;
 mod sharing;
 
+pub use answer::{Answer, Listener};
+pub use breaker::BreakerFigures;
 pub use error::ModelError;
 pub use hub::{Hub, HubError, PullError, Pulled};
 pub use library::{Key, Library, LoadedModel};
+pub use remote::REMOTE_DEVICE;
 pub use roster::{Hold, Roster, is_needed};
-pub use served::{Answer, AskError, Listener, Prepared, Served};
+pub use served::{AskError, Prepared, Served};
 pub use sharing::{audit_copy, copies_in};

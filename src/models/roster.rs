@@ -1,4 +1,5 @@
-//! The models that this node needs, by name, each loaded or with the reason why not. They load in the background.
+//! The models that this node needs, by name, each loaded or with the reason why not. They load in the background,
+//! and a name's old version serves until its new one has.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Weak};
@@ -8,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::breaker::Tenure;
 use super::{Key, Library, LoadedModel, ModelError};
 use crate::cluster::catalog::Catalog;
 use crate::manifest::Name;
@@ -26,7 +28,9 @@ pub struct Roster {
 
 struct Entry {
     key: Key,
-    state: Result<LoadedModel, Health>,
+    state: Result<(LoadedModel, Tenure), Health>,
+    /// Whether `state` holds the version from before `key`.
+    is_changing: bool,
     load: Option<AbortOnDropHandle<()>>,
     tried: Instant,
 }
@@ -54,8 +58,16 @@ impl Roster {
         &self.labels
     }
 
+    /// The version that serves.
     pub fn get(&self, name: &Name) -> Result<LoadedModel, Health> {
-        self.entries.borrow().get(name).map_or(Err(Health::Starting), |entry| entry.state.clone())
+        let entries = self.entries.borrow();
+        let state = entries.get(name).ok_or(Health::Starting)?.state.as_ref();
+        state.map(|(loaded, _)| loaded.clone()).map_err(Health::clone)
+    }
+
+    /// Whether the version that serves is no longer the catalog's, which is being loaded.
+    pub fn is_changing(&self, name: &Name) -> bool {
+        self.entries.borrow().get(name).is_some_and(|entry| entry.is_changing)
     }
 
     /// Resolves when a load that is under way now, or begins later, has ended.
@@ -91,12 +103,18 @@ impl Roster {
         let needed = BTreeMap::from_iter(needed.map(|(name, model)| (name, Key::from(model))));
         let wanted = HashSet::from_iter(needed.values().cloned());
         self.entries.send_if_modified(|entries| {
-            entries.retain(|name, entry| needed.get(name) == Some(&entry.key));
+            entries.retain(|name, _| needed.contains_key(name));
             for (name, key) in needed {
-                let new = || Entry { key, state: Err(Health::Starting), load: None, tried: Instant::now() };
-                let entry = entries.entry(name.clone()).or_insert_with(new);
+                let entry = entries.entry(name.clone()).or_insert_with(|| Entry::new(key.clone()));
+                if entry.key != key {
+                    entry.turn_to(key);
+                    // As a rule it has been loaded and warmed for its trial.
+                    if let Some(loaded) = self.library.find(&entry.key) {
+                        entry.settle(name, Ok(loaded));
+                    }
+                }
                 if entry.is_due(retry) {
-                    let load = self.load(name.clone(), entry.key.clone(), wanted.clone());
+                    let load = self.load(name.clone(), entry, wanted.clone());
                     entry.load = Some(AbortOnDropHandle::new(tokio::spawn(load)));
                 }
             }
@@ -108,37 +126,63 @@ impl Roster {
         self.library.retain(&wanted.into_iter().chain(on_trial).collect());
     }
 
-    fn load(&self, name: Name, key: Key, wanted: HashSet<Key>) -> impl Future<Output = ()> + use<> {
+    fn load(&self, name: Name, entry: &Entry, wanted: HashSet<Key>) -> impl Future<Output = ()> + use<> {
         let (library, entries, turns) = (self.library.clone(), self.entries.clone(), self.turns.clone());
+        let (key, is_changing) = (entry.key.clone(), entry.is_changing);
         async move {
             let _turn = turns.acquire().await;
-            let loaded = library.load(key.clone(), &wanted).await;
+            let loaded = match library.load(key.clone(), &wanted).await {
+                // A server that is down is the breaker's business.
+                Ok(loaded) if is_changing && !key.source.is_remote() => loaded.warm().await.map(|()| loaded),
+                loaded => loaded,
+            };
             entries.send_modify(|entries| {
-                let Some(entry) = entries.get_mut(&name).filter(|entry| entry.key == key) else { return };
-                if let Ok(LoadedModel { version, .. }) = &loaded {
-                    let event = Event::ModelLoaded { model: name.to_string(), version: version.to_string() };
-                    event.announce("this node needs it");
+                if let Some(entry) = entries.get_mut(&name).filter(|entry| entry.key == key) {
+                    entry.settle(&name, loaded);
                 }
-                let state = loaded.map_err(|error| {
-                    let health = Health::Failed { error: error.to_string() };
-                    if entry.state.as_ref().err() != Some(&health) {
-                        tracing::error!(model = %name, "{error}");
-                        Event::ModelFailed { model: name.to_string() }.announce(&error);
-                    }
-                    health
-                });
-                *entry = Entry { key, state, load: None, tried: Instant::now() };
             });
         }
     }
 }
 
 impl Entry {
+    fn new(key: Key) -> Entry {
+        Entry { key, state: Err(Health::Starting), is_changing: false, load: None, tried: Instant::now() }
+    }
+
+    fn turn_to(&mut self, key: Key) {
+        let old = std::mem::replace(self, Entry::new(key)).state;
+        if old.as_ref().is_ok_and(|(loaded, _)| !loaded.model.is_stopped()) {
+            (self.state, self.is_changing) = (old, true);
+        }
+    }
+
+    /// The old version goes even if the new one has failed: other nodes run the new, and can take this one's work.
+    fn settle(&mut self, name: &Name, loaded: Result<LoadedModel, ModelError>) {
+        self.state = match loaded {
+            Ok(loaded) => {
+                let event = Event::ModelLoaded { model: name.to_string(), version: loaded.version.to_string() };
+                event.announce("this node needs it");
+                let tenure = loaded.model.appoint(name);
+                Ok((loaded, tenure))
+            }
+            Err(error) => {
+                let health = Health::Failed { error: error.to_string() };
+                if self.state.as_ref().err() != Some(&health) {
+                    tracing::error!(model = %name, "{error}");
+                    Event::ModelFailed { model: name.to_string() }.announce(&error);
+                }
+                Err(health)
+            }
+        };
+        (self.is_changing, self.load, self.tried) = (false, None, Instant::now());
+    }
+
     fn is_due(&self, retry: bool) -> bool {
         self.load.is_none()
             && match &self.state {
                 Err(Health::Starting) => true,
-                Ok(loaded) if !loaded.model.is_stopped() => false,
+                Ok((loaded, _)) if !loaded.model.is_stopped() => self.is_changing,
                 _ => retry || self.tried.elapsed() >= RETRY_PERIOD,
             }
     }

@@ -1,22 +1,31 @@
-//! A model as pipelines ask it.
+//! A model as pipelines ask it, behind its circuit breaker.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use fatwood_engine::{Model, ModelError, ModelStats, Output, Replica, Request, RequestError, Response, Sampling, Task};
+use fatwood_engine::{ModelStats, Replica, Request, RequestError, Sampling, Task};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
-/// Hears an answer's text, piece by piece, as it is generated. It is called on the model's thread, and must not wait.
-pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+use super::answer::{Answer, Fault, Listener};
+use super::backend::{Backend, Form};
+use super::breaker::{Breaker, BreakerFigures, RequestId, Retired, Tenure, Verdict};
+use crate::manifest::Name;
+
+static REQUESTS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone)]
-pub struct Served(pub(super) Model);
+pub struct Served {
+    backend: Backend,
+    breaker: Arc<Breaker>,
+    _prober: Arc<AbortOnDropHandle<()>>,
+}
 
 /// A request that the model which prepared it can be asked, more than once.
-pub struct Prepared(fatwood_engine::Prepared);
-
-#[derive(Clone, Debug)]
-pub struct Answer {
-    pub response: Response,
-    pub completion_tokens: usize,
+pub struct Prepared {
+    form: Form,
+    id: RequestId,
+    has_failed: AtomicBool,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -24,9 +33,12 @@ pub enum AskError {
     /// Nothing can be asked until the model has been loaded again.
     #[error("the model stopped before it had answered")]
     Stopped,
-    /// The model was broken or overloaded, and no longer is. That is no fault of the request.
+    /// The model was broken, and may be asked again. That is no fault of the request.
     #[error("the model was not available")]
     Interrupted,
+    /// The request would have had to wait for a version that has been replaced. The new one must prepare it anew.
+    #[error("another version has taken the model's place")]
+    Superseded,
     #[error("{0}")]
     TooLong(String),
     /// It would be refused again.
@@ -37,62 +49,136 @@ pub enum AskError {
     Failed(String),
 }
 
+impl From<Retired> for AskError {
+    fn from(Retired: Retired) -> AskError {
+        AskError::Superseded
+    }
+}
+
 impl Served {
+    pub(super) fn new(backend: Backend) -> Served {
+        let (breaker, probed) = (Arc::<Breaker>::default(), backend.clone());
+        let prober = tokio::spawn(breaker.clone().keep_probing(move || probe(probed.clone())));
+        Served { backend, breaker, _prober: Arc::new(AbortOnDropHandle::new(prober)) }
+    }
+
+    pub(super) fn appoint(&self, name: &Name) -> Tenure {
+        self.breaker.appoint(name)
+    }
+
+    /// Has it answer one request. A server that asks for a pause is at least there, and knows the key.
+    pub(super) async fn warm(&self) -> Result<(), Fault> {
+        self.backend.probe().await.or_else(|fault| if fault == Fault::Busy { Ok(()) } else { Err(fault) })
+    }
+
     pub fn task(&self) -> Task {
-        self.0.task()
+        self.backend.task()
+    }
+
+    /// Empty unless it classifies.
+    pub fn labels(&self) -> &[String] {
+        if let Backend::Local(model) = &self.backend { model.labels() } else { &[] }
     }
 
     /// How many requests keep it busy.
     pub fn capacity(&self) -> usize {
-        self.0.capacity()
+        match &self.backend {
+            Backend::Local(model) => model.capacity(),
+            Backend::Remote(remote) => remote.capacity(),
+        }
     }
 
     /// Uses the processor, in proportion to the request.
     pub fn prepare(&self, request: &Request) -> Result<Prepared, RequestError> {
-        self.0.prepare(request).map(Prepared)
+        let id = RequestId(REQUESTS.fetch_add(1, Ordering::Relaxed));
+        Ok(Prepared { form: self.backend.prepare(request)?, id, has_failed: AtomicBool::new(false) })
     }
 
     /// Waits until the model has room, a higher `priority` first. Dropping the future cancels the request.
+    ///
+    /// A request is blamed for its failure only if a probe that began afterwards succeeds.
     pub async fn ask(
         &self,
         prepared: &Prepared,
-        _priority: i32,
-        _listener: Option<Listener>,
+        priority: i32,
+        listener: Option<Listener>,
     ) -> Result<Answer, AskError> {
-        let response = self.0.reserve().await.submit(prepared.0.clone()).await.map_err(|error| match error {
-            ModelError::Stopped => AskError::Stopped,
-            ModelError::OutgrewCache { .. } => AskError::TooLong(error.to_string()),
-            _ => AskError::Failed(error.to_string()),
-        })?;
-        let completion_tokens = if let Output::Text { tokens, .. } = &response.output { tokens.len() } else { 0 };
-        Ok(Answer { response, completion_tokens })
+        let breaker = &self.breaker;
+        let (verdict, error) = loop {
+            while let Some(pause) = self.backend.pause() {
+                breaker.sit_out(pause).await?;
+            }
+            let admission = breaker.admit(prepared.has_failed.load(Ordering::Relaxed)).await?;
+            match self.backend.attempt(&prepared.form, priority, listener.clone()).await {
+                Ok(answer) => {
+                    breaker.note_answer();
+                    return Ok(answer);
+                }
+                Err(Fault::Busy) => {}
+                Err(Fault::Stopped) => return Err(AskError::Stopped),
+                Err(Fault::TooLong(cause)) => return Err(AskError::TooLong(cause)),
+                Err(Fault::Unreachable(_)) => break (breaker.judge_doubt().await?, AskError::Interrupted),
+                Err(Fault::Refused(cause)) => break (breaker.judge_doubt().await?, AskError::Refused(cause)),
+                Err(Fault::Failed(cause)) => {
+                    prepared.has_failed.store(true, Ordering::Relaxed);
+                    break (breaker.judge_failure(prepared.id, admission).await?, AskError::Failed(cause));
+                }
+            }
+        };
+        Err(if verdict == Verdict::Blamed { error } else { AskError::Interrupted })
     }
 
-    /// Why it answers nothing at the moment, while it is being probed.
+    /// Why it answers nothing at the moment. It continues a sentence whose subject is the model.
     pub fn outage(&self) -> Option<String> {
-        None
+        let overload = || if let Backend::Remote(remote) = &self.backend { remote.overload() } else { None };
+        self.breaker.outage().or_else(overload)
+    }
+
+    pub fn breaker(&self) -> BreakerFigures {
+        self.breaker.figures()
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.0.is_stopped()
+        matches!(&self.backend, Backend::Local(model) if model.is_stopped())
     }
 
     pub fn stats(&self) -> ModelStats {
-        self.0.stats()
+        match &self.backend {
+            Backend::Local(model) => model.stats(),
+            Backend::Remote(remote) => remote.stats(),
+        }
     }
 
     pub fn replicas(&self) -> Vec<Replica> {
-        self.0.replicas()
+        match &self.backend {
+            Backend::Local(model) => model.replicas(),
+            Backend::Remote(remote) => {
+                vec![Replica { device: super::REMOTE_DEVICE.to_owned(), failure: None, stats: remote.stats() }]
+            }
+        }
+    }
+}
+
+/// A pause that the server asks for is neither a success nor a failure.
+async fn probe(backend: Backend) -> Result<(), String> {
+    loop {
+        match backend.probe().await {
+            Err(Fault::Busy) => sleep(backend.pause().unwrap_or_default()).await,
+            outcome => return outcome.map_err(|fault| fault.to_string()),
+        }
     }
 }
 
 impl Prepared {
     /// With every default filled in, if the model generates.
     pub fn sampling(&self) -> Option<&Sampling> {
-        self.0.sampling()
+        match &self.form {
+            Form::Local(prepared) => prepared.sampling(),
+            Form::Remote(call) => call.sampling.as_ref(),
+        }
     }
 
     pub fn truncated(&self) -> bool {
-        self.0.truncated()
+        matches!(&self.form, Form::Local(prepared) if prepared.truncated())
     }
 }

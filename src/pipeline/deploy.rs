@@ -11,12 +11,12 @@ use tokio::time::timeout;
 use super::recipe::Recipe;
 use super::site::Site;
 use super::supervisor::Supervisor;
-use super::trial::{TrialError, Trials, Tried};
+use super::trial::{Skills, TrialError, Trials, Tried};
 use super::{pause, upkeep};
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::{Catalog, CatalogError, Change, Kind, Model, Summary};
 use crate::cluster::view::{Picture, Report};
-use crate::manifest::{Manifest, ModelSource, Name, Start};
+use crate::manifest::{KeyError, Manifest, ModelSource, Name, Start, TooLong};
 use crate::models::Library;
 use crate::partition::orders::ClaimInput;
 
@@ -47,7 +47,13 @@ impl From<MetadataError> for DeployError {
 /// Finds every fault in `manifest` that shows without its models, and gives the changes but for models' revisions.
 pub fn check(manifest: &Manifest, catalog: &Catalog) -> Result<Vec<Change>, CatalogError> {
     check_recipes(manifest)?;
-    catalog.plan(manifest, |name| catalog.models.get(name).map(|model| model.revision.clone()).unwrap_or_default())
+    let revision = |name: &Name| catalog.models.get(name).map(|model| model.revision.clone()).unwrap_or_default();
+    let changes = catalog.plan(manifest, revision)?;
+    let planned = catalog.after(changes.clone());
+    for model in models_of(manifest, &planned) {
+        Skills::declared(model).map_or(Ok(()), |skills| check_users(model, &skills, &planned))?;
+    }
+    Ok(changes)
 }
 
 /// Finds the faults that any node would find, whatever it holds already.
@@ -83,17 +89,17 @@ impl Deployer {
         let changes = catalog.plan(manifest, |name| revisions[name].clone())?;
         let mut planned = catalog.after(changes.clone());
         planned.models.retain(|name, model| catalog.models.get(name) == Some(model));
-        self.try_models(manifest, &planned).await?;
+        self.try_models(manifest, &catalog, &planned).await?;
         Ok(catalog.summarise(&changes))
     }
 
-    /// Models are loaded before anything is stored, so one that cannot run changes nothing.
+    /// Models are loaded, and new versions warmed, before anything is stored, so one that cannot run changes nothing.
     pub async fn apply(&self, manifest: &Manifest) -> Result<Vec<Summary>, DeployError> {
         loop {
             let before = self.current_catalog().await?;
             let revisions = self.pin(manifest, &before).await?;
             let plan = |catalog: &Catalog| catalog.plan(manifest, |name| revisions[name].clone());
-            let evidence = self.try_models(manifest, &before.after(plan(&before)?)).await?;
+            let evidence = self.try_models(manifest, &before, &before.after(plan(&before)?)).await?;
             let commit = self.site.metadata.update(|catalog| {
                 let changes = plan(catalog)?;
                 // Another change may have come between, and what was checked must be what runs.
@@ -159,10 +165,19 @@ impl Deployer {
         Ok(revisions)
     }
 
-    async fn try_models(&self, manifest: &Manifest, planned: &Catalog) -> Result<Evidence, DeployError> {
+    async fn try_models(
+        &self,
+        manifest: &Manifest,
+        before: &Catalog,
+        planned: &Catalog,
+    ) -> Result<Evidence, DeployError> {
         let mut evidence = Evidence::new();
         for model in models_of(manifest, planned) {
-            let tried = self.trials.try_model(model, planned).await.map_err(blame(&model.name))?;
+            let tried = self
+                .trials
+                .try_model(model, before.models.get(&model.name), planned)
+                .await
+                .map_err(blame(&model.name))?;
             evidence.insert(model.name.clone(), (model.clone(), tried));
         }
         check_tasks(manifest, planned, &evidence)?;
@@ -220,13 +235,26 @@ fn models_of<'a>(manifest: &Manifest, planned: &'a Catalog) -> Vec<&'a Model> {
 fn check_tasks(manifest: &Manifest, planned: &Catalog, evidence: &Evidence) -> Result<bool, CatalogError> {
     for model in models_of(manifest, planned) {
         let Some((_, tried)) = evidence.get(&model.name).filter(|(tried, _)| tried == model) else { return Ok(false) };
-        let Some(task) = tried.task else { continue };
-        for pipeline in planned.pipelines.values().filter(|pipeline| pipeline.spec.model.as_ref() == Some(&model.name))
-        {
-            Recipe::new(&pipeline.name, &pipeline.spec, Some(task))?;
-        }
+        tried.skills.as_ref().map_or(Ok(()), |skills| check_users(model, skills, planned))?;
     }
     Ok(true)
+}
+
+/// Checks every pipeline that asks `model`, or has it as a guard.
+fn check_users(model: &Model, Skills { task, labels }: &Skills, planned: &Catalog) -> Result<(), KeyError> {
+    let name = &model.name;
+    for pipeline in planned.pipelines.values() {
+        let spec = &pipeline.spec;
+        if spec.model.as_ref() == Some(name) {
+            Recipe::new(&pipeline.name, spec, Some(*task))?;
+            if model.spec.source.is_remote() && spec.too_long == Some(TooLong::Truncate) {
+                let problem = format!("cutting a text takes a tokenizer, and {name:?} is on a server");
+                return Err(KeyError::new(format!("pipelines.{}.too_long", pipeline.name), problem));
+            }
+        }
+        spec.check_guards(&pipeline.name, name, *task, Some(labels))?;
+    }
+    Ok(())
 }
 
 fn blame<E: Into<TrialError>>(name: &Name) -> impl FnOnce(E) -> DeployError {

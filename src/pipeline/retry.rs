@@ -11,6 +11,8 @@ use crate::models::{Answer, AskError, Listener, Prepared, Served};
 const RETRIES_DEFAULT: u32 = 2;
 const BACKOFF_FIRST: Duration = Duration::from_millis(250);
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
+/// A version is retired a moment before its pipelines are given the next.
+const RECAST_PAUSE: Duration = Duration::from_millis(50);
 
 /// `listen` is called as each attempt begins.
 pub async fn ask(
@@ -25,6 +27,10 @@ pub async fn ask(
         match model.ask(prepared, priority, listen()).await {
             Ok(answer) => return Ok(answer),
             Err(AskError::Stopped) => return Err(Halt::ModelStopped.into()),
+            Err(AskError::Superseded) => {
+                sleep(RECAST_PAUSE).await;
+                return Err(Halt::Superseded.into());
+            }
             Err(AskError::Interrupted) => {}
             Err(AskError::Failed(_)) if retries_left > 0 => {
                 stage.metrics.count_retry();

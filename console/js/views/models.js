@@ -13,7 +13,7 @@ import { count, rate } from "../text/format.js";
 export function modelsView() {
   const advice = "Name a Hugging Face model or a folder in a manifest, and apply it:";
   return ({ models, pipelines, visitor }) => [
-    heading("Models", "Each runs on every device of the nodes that need it."),
+    heading("Models", "Each runs on every device of the nodes that need it, or on a server that they call."),
     models.map((model) =>
       modelCard(
         model,
@@ -39,7 +39,7 @@ const modelCard = (model, users) =>
     model.name,
     [model.task && tag(model.task), badge(model.state)],
     facts([
-      ["Source", model.source],
+      [model.replicas.some(isRemote) ? "Endpoint" : "Source", model.source],
       ["Version", model.version],
       ["Tokens", rate(present(users).tokens)],
       [
@@ -54,13 +54,16 @@ const modelCard = (model, users) =>
     model.replicas.length ? h("div.replicas", replicaTable(model.replicas)) : h("p.note", causeOf(model)),
   );
 
+/** @param {Replica} replica */
+const isRemote = (replica) => replica.device === "remote";
+
 /** @param {Replica[]} replicas */
 const replicaTable = (replicas) =>
   table(replicas, (it) => `${it.node} ${it.device}`, [
     { title: "Replica", cell: (it) => `Node ${it.node}, ${it.device}` },
     { title: "State", cell: (it) => [badge(it.state), h("small.cause-note", causeOf(it))] },
-    { title: "KV cache", cell: cache },
-    { title: "In the batch", numeric: true, cell: (it) => count(it.running) },
+    ...(replicas.some(isRemote) ? [] : [{ title: "KV cache", cell: cache }]),
+    { title: replicas.some(isRemote) ? "Under way" : "In the batch", numeric: true, cell: (it) => count(it.running) },
   ]);
 
 /** @param {Replica} replica */

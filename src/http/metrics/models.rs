@@ -7,6 +7,8 @@ use prometheus_client::registry::Registry;
 use super::table::{Distribution, Table};
 use super::up;
 use crate::http::status::ModelStatus;
+use crate::manifest::Name;
+use crate::models::BreakerFigures;
 
 pub fn add(registry: &mut Registry, loaded: &[ModelStatus], memory: &[(String, DeviceMemory)]) {
     let mut models = Table::new(registry, loaded, |m| vec![("model", m.name.to_string())]);
@@ -35,6 +37,13 @@ pub fn add(registry: &mut Registry, loaded: &[ModelStatus], memory: &[(String, D
     let mut devices = Table::new(registry, memory, |(name, _)| vec![("device", name.clone())]);
     devices.gauge("device_memory_used_bytes", "The device's memory in use, by any process", |(_, it)| it.used_bytes);
     devices.gauge("device_memory_bytes", "The device's memory in all", |(_, it)| it.total_bytes);
+}
+
+pub fn add_breakers(registry: &mut Registry, breakers: &[(Name, BreakerFigures)]) {
+    let mut breakers = Table::new(registry, breakers, |(model, _)| vec![("model", model.to_string())]);
+    breakers.gauge("breaker_open", "1 while the model's requests wait for it to recover", |(_, it)| it.is_open.into());
+    breakers.counter("breaker_openings", "Times that the model was found broken", |(_, it)| it.openings);
+    breakers.counter("breaker_probes", "Probes that followed a failure", |(_, it)| it.probes);
 }
 
 /// `None` for a model that has no cache.

@@ -10,13 +10,15 @@ use std::sync::Arc;
 use fatwood_engine::Engine;
 use parking_lot::Mutex;
 
+use super::backend::Backend;
 use super::edition::{Edition, Found};
 use super::job::{Job, on_thread};
+use super::remote::{REMOTE_DEVICE, Remote};
 use super::sharing::{Lease, Sharing};
 use super::{Hub, ModelError, Served};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{self, Catalog};
-use crate::manifest::{ModelSource, Precision};
+use crate::manifest::{Endpoint, ModelSource, Precision};
 use crate::telemetry::Activity;
 
 /// How much of a revision goes into a version.
@@ -25,7 +27,7 @@ const VERSION_DIGITS: usize = 8;
 #[derive(Clone)]
 pub struct LoadedModel {
     pub model: Served,
-    /// The start of the revision and the precision in use, such as `12fd25f7-bf16`.
+    /// The start of the revision and the precision in use, such as `12fd25f7-bf16`, or `5d41402a-remote`.
     pub version: Arc<str>,
 }
 
@@ -38,8 +40,12 @@ pub struct Key {
 }
 
 impl From<&catalog::Model> for Key {
-    fn from(catalog::Model { spec, revision, .. }: &catalog::Model) -> Key {
-        Key { source: spec.source.clone(), revision: revision.clone(), precision: spec.precision }
+    fn from(catalog::Model { name, spec, revision }: &catalog::Model) -> Key {
+        let mut source = spec.source.clone();
+        if let ModelSource::Remote(endpoint) = &mut source {
+            endpoint.name.get_or_insert_with(|| name.to_string());
+        }
+        Key { source, revision: revision.clone(), precision: spec.precision }
     }
 }
 
@@ -63,9 +69,10 @@ impl Library {
         Library { sharing: Some(Sharing::start(metadata.clone(), self.hub.clone(), data)), ..self }
     }
 
-    /// The source's current revision: the hub's commit, or a digest of the folder.
+    /// The source's current revision: the hub's commit, or a digest of the folder. A server has none.
     pub async fn pin(&self, source: &ModelSource) -> Result<String, ModelError> {
         match &self.sharing {
+            _ if source.is_remote() => Ok(String::new()),
             Some(sharing) => sharing.pin(source).await,
             None => Edition::pin(&self.hub, source).await,
         }
@@ -80,6 +87,11 @@ impl Library {
         self.find_or_start(key, wanted).outcome().await
     }
 
+    /// The model, if it needs no more loading.
+    pub fn find(&self, key: &Key) -> Option<LoadedModel> {
+        self.loads.lock().get(key)?.success().filter(|loaded| !loaded.model.is_stopped())
+    }
+
     /// Lets go of every other model. Each is unloaded once its last user has let go too.
     pub fn retain(&self, wanted: &HashSet<Key>) {
         self.loads.lock().retain(|key, _| wanted.contains(key));
@@ -92,9 +104,14 @@ impl Library {
         if let Some(job) = loads.get(&key) {
             return job.clone();
         }
+        if let ModelSource::Remote(endpoint) = &key.source {
+            let job = Job::start(std::future::ready(connect(endpoint)));
+            return loads.entry(key).or_insert(job).clone();
+        }
         // Only a GPU needs to know them, which takes their files.
         let is_later = |other: &&Key| self.engine.runs_on_gpus() && **other != key && !loads.contains_key(other);
-        let later: Vec<Key> = wanted.iter().filter(is_later).cloned().collect();
+        let later: Vec<Key> =
+            wanted.iter().filter(is_later).filter(|other| !other.source.is_remote()).cloned().collect();
         let leases = Vec::from_iter(later.iter().chain([&key]).filter_map(|key| self.lease(key)));
         let job = Job::start(self.clone().fetch_and_load(key.clone(), later, leases));
         loads.insert(key, job.clone());
@@ -140,7 +157,21 @@ impl Library {
         }
         let version = format!("{revision:.VERSION_DIGITS$}-{}", model.precision()).into();
         tracing::info!("loaded {source} as version {version}");
-        Ok(LoadedModel { model: Served(model), version })
+        Ok(LoadedModel { model: Served::new(Backend::Local(model)), version })
+    }
+}
+
+/// It needs no answer from the server, so a node starts whether or not that is up.
+fn connect(endpoint: &Endpoint) -> Result<LoadedModel, ModelError> {
+    let remote = Remote::new(endpoint)?;
+    let version = format!("{:.VERSION_DIGITS$}-{REMOTE_DEVICE}", remote.revision()).into();
+    Ok(LoadedModel { model: Served::new(Backend::Remote(Arc::new(remote))), version })
+}
+
+impl LoadedModel {
+    /// Proves that it answers, and spares the first record the cost of a first request.
+    pub async fn warm(&self) -> Result<(), ModelError> {
+        self.model.warm().await.map_err(|fault| ModelError::Cold(fault.to_string()))
     }
 }
 

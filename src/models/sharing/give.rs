@@ -73,7 +73,7 @@ impl Sharing {
             let inventory = match edition.source() {
                 // With the hub's own digests, the other node finds out if this one's cache is damaged.
                 ModelSource::Hub { id, .. } => Inventory::trusting(&folder, &hub.digests(id, &edition.revision)),
-                ModelSource::Folder(_) => Inventory::of(&folder),
+                _ => Inventory::of(&folder),
             };
             let inventory = inventory.map_err(ModelError::load(edition.source()))?;
             if edition.admits(&inventory) { Ok((folder, inventory)) } else { Err(ModelError::Changed(folder)) }

@@ -58,6 +58,7 @@ impl Sharing {
         let others = || persist(|| self.pins_of_others(source));
         let pins = match source {
             ModelSource::Hub { .. } => self.hub_or_else(own, others).await?,
+            ModelSource::Remote(_) => return Err(ModelError::NoFiles),
             ModelSource::Folder(_) => match own.await {
                 Err(error) if ModelError::is_local(&error) => match others().await {
                     Ok(pins) => pins,
@@ -85,6 +86,7 @@ impl Sharing {
             ModelSource::Hub { .. } => {
                 self.hub_or_else(edition.fetch(&self.hub), || persist(|| self.copy(edition))).await?
             }
+            ModelSource::Remote(_) => return Err(ModelError::NoFiles),
             ModelSource::Folder(_) if self.others().is_empty() => edition.fetch(&self.hub).await?,
             ModelSource::Folder(folder) => self.folder_or_copy(edition, folder).await?,
         };

@@ -1,0 +1,94 @@
+//! A request as an OpenAI-compatible server takes it.
+
+use bytes::Bytes;
+use fatwood_engine::{Input, Message, Request, RequestError, Sampling, SamplingOptions, Task};
+use serde::Serialize;
+
+const MAX_TOKENS_DEFAULT: u32 = 1024;
+
+#[derive(Clone)]
+pub struct Call {
+    /// Below the endpoint.
+    pub(super) route: &'static str,
+    pub(super) body: Bytes,
+    /// `None` for an embedding.
+    pub sampling: Option<Sampling>,
+}
+
+#[derive(Serialize)]
+struct Body<'a> {
+    model: &'a str,
+    #[serde(flatten)]
+    subject: Subject<'a>,
+    #[serde(flatten)]
+    generation: Option<Generation<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Subject<'a> {
+    Messages(&'a [Message]),
+    Prompt(&'a str),
+    Input(&'a str),
+}
+
+#[derive(Serialize)]
+struct Generation<'a> {
+    max_tokens: u32,
+    temperature: f64,
+    top_p: f64,
+    /// Some servers refuse the field, so it is sent only if it is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    top_k: Option<u32>,
+    seed: u64,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    stop: &'a [String],
+    /// Even without a listener: it gives the time of the first token, and lets the server notice a cancellation.
+    stream: bool,
+    stream_options: StreamOptions,
+}
+
+#[derive(Serialize)]
+struct StreamOptions {
+    include_usage: bool,
+}
+
+impl Call {
+    /// `model` is the server's name for it.
+    pub(super) fn new(model: &str, task: Task, request: &Request) -> Result<Call, RequestError> {
+        request.sampling.check()?;
+        let wrong = |given| Err(RequestError::WrongInput { task, given });
+        let (route, subject) = match (&request.input, task == Task::Generate) {
+            (Input::Chat(messages), true) => ("chat/completions", Subject::Messages(messages)),
+            (Input::Completion(prompt), true) => ("completions", Subject::Prompt(prompt)),
+            (Input::Text(text), false) => ("embeddings", Subject::Input(text)),
+            (Input::Chat(_), false) => return wrong("messages"),
+            (Input::Completion(_), false) => return wrong("a prompt to complete"),
+            (Input::Text(_), true) => return wrong("an input to classify or embed"),
+        };
+        let sampling = (task == Task::Generate).then(|| resolve(&request.sampling));
+        let body = Body { model, subject, generation: sampling.as_ref().map(Generation::of) };
+        let body = serde_json::to_vec(&body).expect("a request has only string keys").into();
+        Ok(Call { route, body, sampling })
+    }
+}
+
+/// Nothing is left to the server's defaults, so that a result's `request` is what was asked.
+fn resolve(options: &SamplingOptions) -> Sampling {
+    Sampling {
+        max_tokens: options.max_tokens.unwrap_or(MAX_TOKENS_DEFAULT),
+        temperature: options.temperature.unwrap_or(0.0),
+        top_p: options.top_p.unwrap_or(1.0),
+        top_k: options.top_k.unwrap_or(0),
+        // Servers read it as a signed number.
+        seed: options.seed & i64::MAX as u64,
+        stop: options.stop.clone(),
+    }
+}
+
+impl Generation<'_> {
+    fn of(&Sampling { max_tokens, temperature, top_p, top_k, seed, ref stop }: &Sampling) -> Generation<'_> {
+        let (top_k, stream_options) = ((top_k > 0).then_some(top_k), StreamOptions { include_usage: true });
+        Generation { max_tokens, temperature, top_p, top_k, seed, stop, stream: true, stream_options }
+    }
+}
