@@ -193,6 +193,10 @@ impl Supervisor {
         if !spec.may_run_on(self.roster.labels()) {
             return Err(health_from_afar(catalog, pipeline, &self.site.metadata));
         }
+        // Its keys were checked against the new version.
+        if spec.models().any(|name| self.roster.is_changing(name)) {
+            return Err(Health::Starting);
+        }
         let stage = Stage::new(&self.site, catalog, pipeline, self.cast(spec)?, self.metrics.of(&pipeline.name));
         let stage = stage.inspect(|stage| self.gates.enrol(pipeline, &stage.gate));
         stage.map_err(|error| Health::Failed { error: error.to_string() })

@@ -22,6 +22,7 @@ mod pipelines;
 mod protocol;
 mod pull;
 mod references;
+mod remote;
 mod service;
 mod starting;
 mod support;

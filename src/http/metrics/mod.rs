@@ -78,6 +78,7 @@ pub async fn scrape(
     }
     add_pipelines(&mut read, &outlook.catalog, &share);
     models::add(&mut read, &share.models, &memory.unwrap_or_default());
+    models::add_breakers(&mut read, &observer.breakers(&outlook.catalog));
 
     let format = Format::asked_in(&headers);
     let page = screen::screened(format.write([&exporter.counted, &read]), &pass, &outlook.catalog);

@@ -9,6 +9,7 @@ mod redrive;
 mod results;
 mod shaping;
 mod streaming;
+mod swaps;
 
 pub const CHAT: &str = "models.chat.source = 'HuggingFaceTB/SmolLM2-135M-Instruct'\n";
 pub const SENTIMENT: &str = "models.sentiment.source = 'distilbert/distilbert-base-uncased-finetuned-sst-2-english'\n";
