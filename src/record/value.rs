@@ -1,8 +1,10 @@
 //! A record's value, read in its pipeline's format.
 
+use std::fmt;
 use std::str::Utf8Error;
 
-use serde::Serialize;
+use serde::de::Visitor;
+use serde::{Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::numbers;
@@ -67,14 +69,28 @@ pub fn prose(format: Format, value: &[u8]) -> String {
             (b'\\', _) => _ = bytes.next(),
             (b'"', None) => opened = Some(at),
             (b'"', Some(start)) => {
-                // Half a surrogate pair is valid JSON, and no string.
-                lines.push(serde_json::from_str(&text[start..=at]).unwrap_or_else(|_| text[start..=at].to_owned()));
+                lines.extend(serde_json::Deserializer::from_str(&text[start..=at]).deserialize_bytes(Lossy));
                 opened = None;
             }
             _ => {}
         }
     }
     lines.join("\n")
+}
+
+/// Reads any string of valid JSON. Half a surrogate pair would fail as a `String`, and so hide the rest.
+struct Lossy;
+
+impl Visitor<'_> for Lossy {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        Ok(String::from_utf8_lossy(bytes).into_owned())
+    }
 }
 
 /// Counts what is inside arrays and objects. An empty one counts as holding a value.

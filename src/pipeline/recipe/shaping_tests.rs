@@ -150,5 +150,9 @@ fn a_mistake_in_a_key_is_refused_with_the_manifest() {
 #[test]
 fn escapes_hide_nothing_from_a_guard() {
     assert_eq!(prose(Format::Json, br#"{"a": ["\u0062ad \"\\", 1], "c": "d"}"#), "a\nbad \"\\\nc\nd");
+    for half in [r"\ud800", r"\udc00", r"\ud800\ud800", r"\ud800\n", r"\ud800 "] {
+        let text = prose(Format::Json, format!(r#""{half}\u0062ad""#).as_bytes());
+        assert!(text.ends_with("bad"), "{half}: {text:?}");
+    }
     assert_eq!(prose(Format::Text, br#"say "a""#), r#"say "a""#);
 }

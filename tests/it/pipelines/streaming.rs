@@ -78,7 +78,10 @@ fn chunks_join_to_the_text_and_neither_split_a_character_nor_leak_a_stop() {
     let streams = streams(&chunks);
     let texts = Vec::from_iter(results.iter().map(|result| rebuilt(&streams, result)));
     assert_eq!(texts[..2], [" 7, 8,", " 7, 8, 9,"]);
-    assert!(texts[2].contains("하세요") && texts[3].contains(family), "{texts:?}");
+    // These characters take several tokens each. Only `max_tokens` may cut one.
+    for text in texts[2..].iter().map(|text| text.trim_end_matches('\u{fffd}')) {
+        assert!(!text.is_ascii() && !text.contains('\u{fffd}'), "{texts:?}");
+    }
     for letter in &letters {
         let [only] = &streams[letter.header("fatwood.id")][..] else { panic!("{streams:?}") };
         assert_eq!(
@@ -93,7 +96,7 @@ fn interrupt(node: &mut Node, interruption: impl Fn(&mut Node) -> usize) -> usiz
     eventually(PATIENCE, "an answer to be interrupted", || {
         let mut kafka = node.connect();
         let (chunks, results) = (kafka.count("tokens"), kafka.count("out"));
-        kafka.produce("in", 0, &[ask(COUNTING, 80, &[])]);
+        kafka.produce("in", 0, &[ask(COUNTING, 60, &[])]);
         let has_begun = |kafka: &mut Connection| kafka.count("tokens") >= chunks + 10 || kafka.count("out") > results;
         eventually(PATIENCE, "ten chunks", || has_begun(&mut kafka).then_some(()));
         let end = interruption(node);
