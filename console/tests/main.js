@@ -9,6 +9,7 @@ import * as layout from "./layout.js";
 import * as origins from "./origins.js";
 import * as pipelines from "./pipelines.js";
 import * as records from "./records.js";
+import * as redrive from "./redrive.js";
 import { Tab } from "./tab.js";
 import * as text from "./text.js";
 import * as transactions from "./transactions.js";
@@ -68,6 +69,7 @@ try {
     origins.anotherSiteGetsNothing,
     origins.aProxyMayAddAPrefix,
     pipelines.chartsStartFromHistory,
+    redrive.deadLettersAreRunAgain,
     pipelines.aPipelineWithoutAModelShowsItsSteps,
     cluster.aHiddenTabAsksNothing,
     cluster.theNodeGoesAndComesBack,

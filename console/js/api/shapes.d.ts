@@ -84,6 +84,7 @@ export type Pipeline = Health & {
   token_output: string | null;
   lag: number;
   dropped: number;
+  redrive: { total: number; left: number } | null;
   runners: { node: number; partitions: number[] }[];
   recent: Work;
 };

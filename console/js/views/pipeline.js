@@ -4,7 +4,7 @@ import { api, messageOf } from "../api/client.js";
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
 import { badge, card, causeOf, facts, heading, link, missing, problem, tag } from "../parts/blocks.js";
-import { DeadLetterList } from "../parts/dead-letter-list.js";
+import { DeadLetterList, Redrive } from "../parts/dead-letter-list.js";
 import { Gauges } from "../parts/gauges.js";
 import { icon } from "../parts/icons.js";
 import { table } from "../parts/table.js";
@@ -22,6 +22,7 @@ import { count } from "../text/format.js";
 export function pipelineView({ name }, signal) {
   const [gauges, trial] = [new Gauges(), new Trial(name, signal)];
   const letters = new DeadLetterList((status) => status.pipelines.filter((it) => it.name === name), signal);
+  const redrive = new Redrive();
   let error = "";
   /** @param {"pause" | "resume"} order */
   const give = async (order) => {
@@ -51,7 +52,12 @@ export function pipelineView({ name }, signal) {
       (status.visitor.admin || named(status.topics, input)?.writable) && trial.draw(pipeline, model?.task),
       charts,
       steps(pipeline),
-      card("Dead letters", h("a", { href: href("topics", dead_letter) }, `Browse ${dead_letter}`), letters.draw()),
+      card(
+        "Dead letters",
+        h("a", { href: href("topics", dead_letter) }, `Browse ${dead_letter}`),
+        redrive.draw(pipeline, status.visitor.admin),
+        letters.draw(),
+      ),
       h("div.pair", card("Runners", null, runners(pipeline)), card("Definition", null, definition(pipeline, model))),
     ];
   };

@@ -183,7 +183,11 @@ impl Survey<'_> {
             model: pipeline.spec.model.clone(),
             health: if pipeline.paused { Health::Paused } else { health.cloned().unwrap_or(Health::Starting) },
             lag: backlogs.iter().map(|backlog| backlog.figures.lag).sum(),
-            dropped: backlogs.iter().map(|backlog| backlog.figures.dropped).sum(),
+            dropped: backlogs.iter().map(|backlog| backlog.figures.dropped).sum::<u64>()
+                + catalog.dropped_in_redrives(pipeline.id),
+            redrive: catalog
+                .redrive(pipeline.id)
+                .map(|it| it.progress(works.clone().flat_map(|(_, work)| &work.redriven))),
             runners: working.map(|(node, work)| Runners { node, partitions: work.running.clone() }).collect(),
             format: pipeline.spec.format,
             prompt: pipeline.spec.prompt.clone(),

@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 pub use self::text::table;
 use crate::cluster::NodeId;
+use crate::cluster::catalog::RedriveProgress;
 use crate::manifest::{Format, Guard, HostPort, Name, TopicSettings};
 use crate::pipeline::{Durations, RECENT_SECONDS, Tally};
 use crate::telemetry::Health;
@@ -195,6 +196,9 @@ pub struct PipelineStatus {
     /// Input records above the committed watermarks.
     pub lag: i64,
     pub dropped: u64,
+    /// `None` unless one is under way.
+    #[serde(default)]
+    pub redrive: Option<RedriveProgress>,
     pub runners: Vec<Runners>,
     #[serde(default)]
     pub format: Format,

@@ -35,6 +35,9 @@ impl Display for Status {
                 writeln!(f, "{what}: {cause}")?;
             }
         }
+        for (name, redrive) in self.pipelines.iter().filter_map(|it| Some((&it.name, it.redrive?))) {
+            writeln!(f, "pipeline {name}: redriving, with {} of {} dead letters left", redrive.left, redrive.total)?;
+        }
         writeln!(f, "{}", self.cluster.summary)
     }
 }
