@@ -39,7 +39,7 @@ struct Account {
 impl Errand {
     /// Waits for its share of the pipeline's memory.
     pub async fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline) -> Errand {
-        let _memory = stage.hold(&record).await;
+        let _memory = stage.memory.hold(id.partition, &record).await;
         let span = stage.trace(&record).map(|trace| Box::new(RecordSpan::new(trace, &stage, id, &record)));
         Errand { stage, id, record, account: Account { timeline, span, _memory } }
     }

@@ -19,10 +19,11 @@ use super::failure::{Failure, Halt};
 use super::feed::Feed;
 use super::gate::Claim;
 use super::lead::Lead;
+use super::memory::{detach, size_of_record};
 use super::outcome::{OutcomeId, Product, check_key};
 use super::quarantine::Isolation;
 use super::sightings::Sightings;
-use super::stage::{Stage, size_of_record};
+use super::stage::Stage;
 use super::timeline::Timeline;
 use super::window::Sink;
 use super::{journey, redrive, superseded, workshop};
@@ -203,6 +204,9 @@ impl Intake {
                 let Some(mut record) = records.next().transpose()? else { break };
                 bytes += size_of_record(&record);
                 let draft = intake.triage(&mut record);
+                if matches!(draft, Draft::Due(_, _, Fate::Waiting(_))) {
+                    detach(&mut record);
+                }
                 chunk.push((record, draft));
             }
             Ok((records, chunk))

@@ -16,6 +16,7 @@ mod guards;
 mod intake;
 mod journey;
 mod lead;
+mod memory;
 mod metrics;
 mod outcome;
 mod pause;

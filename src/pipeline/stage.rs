@@ -1,14 +1,14 @@
 //! One pipeline, resolved against the catalog and its loaded models: what all its runners work from.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use fatwood_storage::batch::Record;
 use parking_lot::RwLock;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::Gate;
+use super::memory::Memory;
 use super::metrics::PipelineMetrics;
 use super::recipe::Recipe;
 use super::site::Site;
@@ -19,12 +19,6 @@ use crate::manifest::{KeyError, Name};
 use crate::models::{LoadedModel, Served};
 use crate::telemetry::traces::{Pace, Trace};
 
-/// For the records that a pipeline has read and not yet settled. The rest of its backlog stays on disk.
-const MEMORY_BYTES_MAX: usize = 128 << 20;
-/// What a record is charged besides its own bytes, for its tokens and its answer.
-const RECORD_OVERHEAD_BYTES: usize = 8 << 10;
-/// A record's text is held as it came, decoded, in the request, and in the result.
-const RECORD_COPIES: usize = 4;
 /// A runner that is reading also holds batches and records that are not charged yet, so runners take turns.
 const READERS_MAX: usize = 8;
 /// For a pipeline without a model, whose records have only guards and limits to wait for.
@@ -39,6 +33,7 @@ pub struct Stage {
     pub input: Topic,
     pub recipe: Recipe,
     pub gate: Gate,
+    pub memory: Memory,
     pub tokens: Option<Tokens>,
     pub metrics: PipelineMetrics,
     /// Cancelled when the node is stopping.
@@ -46,7 +41,6 @@ pub struct Stage {
     cast: RwLock<Cast>,
     /// In the order of [`Pipeline::written`].
     written: Vec<Topic>,
-    memory: Arc<Semaphore>,
     readers: Semaphore,
     new_traces: Pace,
 }
@@ -77,7 +71,7 @@ impl Stage {
             closing: CancellationToken::new(),
             cast: RwLock::new(cast),
             written: pipeline.written().map(|name| catalog.topics[name].clone()).collect(),
-            memory: Arc::new(Semaphore::new(MEMORY_BYTES_MAX)),
+            memory: Memory::new(catalog.topics[&pipeline.spec.input].settings.partitions),
             readers: Semaphore::new(READERS_MAX),
             new_traces: Pace::default(),
         })
@@ -145,21 +139,10 @@ impl Stage {
         self.readers.acquire().await.expect("the semaphore is never closed")
     }
 
-    /// Waits for room to hold `record` until its outcome commits. A runner asks in input order, and its oldest record
-    /// never waits for a later one, so the room always comes.
-    pub async fn hold(&self, record: &Record) -> OwnedSemaphorePermit {
-        let charge = (RECORD_OVERHEAD_BYTES + RECORD_COPIES * size_of_record(record)).min(MEMORY_BYTES_MAX);
-        self.memory.clone().acquire_many_owned(charge as u32).await.expect("the semaphore is never closed")
-    }
-
     /// Gives no more turns, and resolves when the runners have settled what they can and let go of the rest.
     pub async fn drain(&self) {
         self.closing.cancel();
         self.gate.close();
-        self.memory.acquire_many(MEMORY_BYTES_MAX as u32).await.expect("the semaphore is never closed").forget();
+        self.memory.drain().await;
     }
-}
-
-pub fn size_of_record(record: &Record) -> usize {
-    fatwood_storage::batch::record_bytes_max(record.key.as_deref(), record.value.as_deref(), &record.headers)
 }
