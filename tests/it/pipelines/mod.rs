@@ -7,6 +7,7 @@ mod pausing;
 mod quarantine;
 mod redrive;
 mod results;
+mod service;
 mod shaping;
 mod streaming;
 mod swaps;
