@@ -1,9 +1,10 @@
 //! A model as pipelines ask it, behind its circuit breaker.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use fatwood_engine::{ModelStats, Replica, Request, RequestError, Sampling, Task};
+use tokio::sync::RwLock;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,12 +13,17 @@ use super::backend::{Backend, Form};
 use super::breaker::{Breaker, BreakerFigures, RequestId, Retired, Tenure, Verdict};
 use crate::manifest::Name;
 
+/// A request that has failed in so many outages may be what causes them.
+const OUTAGES_MAX: u32 = 3;
+
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone)]
 pub struct Served {
     backend: Backend,
     breaker: Arc<Breaker>,
+    /// Shared by requests, except that one which may be breaking the model has it alone.
+    floor: Arc<RwLock<()>>,
     _prober: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -26,6 +32,7 @@ pub struct Prepared {
     form: Form,
     id: RequestId,
     has_failed: AtomicBool,
+    outages: AtomicU32,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -59,7 +66,7 @@ impl Served {
     pub(super) fn new(backend: Backend) -> Served {
         let (breaker, probed) = (Arc::<Breaker>::default(), backend.clone());
         let prober = tokio::spawn(breaker.clone().keep_probing(move || probe(probed.clone())));
-        Served { backend, breaker, _prober: Arc::new(AbortOnDropHandle::new(prober)) }
+        Served { backend, breaker, floor: Arc::default(), _prober: Arc::new(AbortOnDropHandle::new(prober)) }
     }
 
     pub(super) fn appoint(&self, name: &Name) -> Tenure {
@@ -91,19 +98,27 @@ impl Served {
     /// Uses the processor, in proportion to the request.
     pub fn prepare(&self, request: &Request) -> Result<Prepared, RequestError> {
         let id = RequestId(REQUESTS.fetch_add(1, Ordering::Relaxed));
-        Ok(Prepared { form: self.backend.prepare(request)?, id, has_failed: AtomicBool::new(false) })
+        Ok(Prepared {
+            form: self.backend.prepare(request)?,
+            id,
+            has_failed: AtomicBool::new(false),
+            outages: AtomicU32::new(0),
+        })
     }
 
     /// Waits until the model has room, a higher `priority` first. Dropping the future cancels the request.
     ///
-    /// A request is blamed for its failure only if a probe that began afterwards succeeds.
+    /// A request is blamed for its failure only if a probe that began afterwards succeeds, or if the model keeps
+    /// breaking under it even when it runs alone.
     pub async fn ask(
         &self,
         prepared: &Prepared,
         priority: i32,
         listener: Option<Listener>,
     ) -> Result<Answer, AskError> {
-        let breaker = &self.breaker;
+        let (breaker, is_alone) = (&self.breaker, prepared.outages.load(Ordering::Relaxed) >= OUTAGES_MAX);
+        let _floor =
+            if is_alone { (Some(self.floor.write().await), None) } else { (None, Some(self.floor.read().await)) };
         let (verdict, error) = loop {
             while let Some(pause) = self.backend.pause() {
                 breaker.sit_out(pause).await?;
@@ -121,7 +136,9 @@ impl Served {
                 Err(Fault::Refused(cause)) => break (breaker.judge_doubt().await?, AskError::Refused(cause)),
                 Err(Fault::Failed(cause)) => {
                     prepared.has_failed.store(true, Ordering::Relaxed);
-                    break (breaker.judge_failure(prepared.id, admission).await?, AskError::Failed(cause));
+                    let verdict = breaker.judge_failure(prepared.id, admission).await?;
+                    prepared.outages.fetch_add((verdict == Verdict::Excused).into(), Ordering::Relaxed);
+                    break (if is_alone { Verdict::Blamed } else { verdict }, AskError::Failed(cause));
                 }
             }
         };

@@ -35,6 +35,8 @@ pub enum Admission {
 pub struct Case {
     /// The number of the first probe to begin after it.
     probe: u64,
+    /// A failed probe of this number or a later one shows that the model was broken at about that time.
+    alibi: u64,
     excused_if_hollow: bool,
 }
 
@@ -91,7 +93,8 @@ impl Circuit {
     /// For a request that was refused, or never arrived. It says nothing of the model unless a probe fails too.
     pub fn handle_doubt(&mut self) -> Case {
         self.awaited = self.begun + 1;
-        Case { probe: self.awaited, excused_if_hollow: false }
+        let alibi = self.ended + u64::from(!matches!(self.outage, Some(Outage::Down(_))));
+        Case { probe: self.awaited, alibi, excused_if_hollow: false }
     }
 
     /// `None` until its probe has ended, and while the model is down.
@@ -100,7 +103,7 @@ impl Circuit {
             _ if self.ended < case.probe => None,
             Some(Outage::Down(_)) => None,
             Some(Outage::Hollow) if case.excused_if_hollow => Some(Verdict::Excused),
-            _ if self.missed >= case.probe => Some(Verdict::Excused),
+            _ if self.missed >= case.alibi => Some(Verdict::Excused),
             _ => Some(Verdict::Blamed),
         }
     }

@@ -31,6 +31,8 @@ struct State {
     names: Vec<Name>,
     /// Whether it has lost the last of its names.
     is_retired: bool,
+    /// How many names it has lost.
+    dismissals: u64,
     figures: BreakerFigures,
 }
 
@@ -109,8 +111,11 @@ impl Breaker {
         self.unless_retired(|circuit| circuit.verdict(case)).await
     }
 
+    /// When it loses one of several names, all that wait begin again, and those of the other names come back.
     async fn unless_retired<T>(&self, look: impl Fn(&mut Circuit) -> Option<T>) -> Result<T, Retired> {
-        self.until(|state| look(&mut state.circuit).map(Ok).or(state.is_retired.then_some(Err(Retired)))).await
+        let dismissals = self.state.lock().dismissals;
+        let retired = move |state: &State| (state.is_retired || state.dismissals != dismissals).then_some(Err(Retired));
+        self.until(|state| look(&mut state.circuit).map(Ok).or_else(|| retired(state))).await
     }
 
     async fn until<T>(&self, look: impl Fn(&mut State) -> Option<T>) -> T {
@@ -147,6 +152,7 @@ impl Drop for Tenure {
         let own = state.names.iter().position(|name| *name == self.name).expect("it was added at the appointment");
         state.names.swap_remove(own);
         state.is_retired = state.names.is_empty();
+        state.dismissals += 1;
         if state.figures.is_open && !state.names.contains(&self.name) {
             announce_closed(&self.name, "this version is no longer in use");
         }

@@ -1,9 +1,11 @@
 //! The circuit under a crowd of records, in any order of events.
 
+use futures::FutureExt;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::circuit::*;
+use super::{Arc, Breaker};
 
 const RECORDS: usize = 12;
 const ATTEMPTS: u32 = 3;
@@ -136,4 +138,27 @@ fn a_model_that_answers_only_probes_is_sent_one_request_for_each() {
     }
     circuit.handle_answer();
     assert_eq!(circuit.admit(false), Some(Admission::Ordinary));
+}
+
+#[test]
+fn a_failure_during_an_outage_is_excused_though_the_next_probe_succeeds() {
+    let mut circuit = Circuit::default();
+    circuit.begin_probe();
+    let during_probe = circuit.handle_failure(RequestId(0), Admission::Ordinary);
+    circuit.end_probe(Err("down".to_owned()));
+    let after_probe = circuit.handle_doubt();
+    circuit.begin_probe();
+    circuit.end_probe(Ok(()));
+    assert_eq!([during_probe, after_probe].map(|case| circuit.verdict(case)), [Some(Verdict::Excused); 2]);
+}
+
+#[test]
+fn waiting_ends_when_a_model_loses_any_of_its_names() {
+    let breaker = Arc::<Breaker>::default();
+    let [first, _second] = ["first", "second"].map(|name| breaker.appoint(&name.parse().unwrap()));
+    let mut waiting = Box::pin(breaker.judge_doubt());
+    assert!((&mut waiting).now_or_never().is_none());
+    drop(first);
+    assert!(matches!(waiting.now_or_never(), Some(Err(_))));
+    assert!(breaker.judge_doubt().now_or_never().is_none());
 }

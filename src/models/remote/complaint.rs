@@ -38,7 +38,7 @@ impl Complaint {
     }
 }
 
-/// For a status that neither is a success nor asks for a pause.
+/// For a status that neither is a success nor is waited out.
 pub fn of_status(status: StatusCode, body: &[u8]) -> Fault {
     let whole = String::from_utf8_lossy(body);
     let text = serde_json::from_slice(body).map_or_else(|_| whole.to_string(), Complaint::into_text);
@@ -46,7 +46,7 @@ pub fn of_status(status: StatusCode, body: &[u8]) -> Fault {
     match status.as_u16() {
         // These are about the key, the address or the moment, unless a probe gets through.
         401 | 403 | 404 | 407 | 408 | 409 => Fault::Failed(cause),
-        413 => Fault::TooLong(cause),
+        413 | 429 => Fault::TooLong(cause),
         400..=500 if says_too_long(&whole) => Fault::TooLong(cause),
         400..500 => Fault::Refused(cause),
         _ => Fault::Failed(cause),
@@ -72,6 +72,11 @@ pub fn of_transport(error: Error) -> Fault {
         true => Fault::Unreachable(format!("the server cannot be reached: {error}")),
         false => Fault::Failed(format!("the connection to the server failed: {error}")),
     }
+}
+
+/// Whether a request alone is over the server's rate limit, so that no pause would help it.
+pub fn outgrows_quota(body: &[u8]) -> bool {
+    String::from_utf8_lossy(body).to_lowercase().contains("request too large")
 }
 
 fn says_too_long(text: &str) -> bool {

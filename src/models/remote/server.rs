@@ -79,14 +79,14 @@ impl Server {
             StatusCode::TOO_MANY_REQUESTS => pause.or(Some(throttle::PAUSE_DEFAULT)),
             status => pause.filter(|_| status == StatusCode::SERVICE_UNAVAILABLE),
         };
-        if let Some(pause) = pause {
-            self.throttle.lock().handle_pause(pause, Instant::now());
-            return Err(Fault::Busy);
-        }
         if !head.status.is_success() {
             let mut said = Vec::new();
             drop(body.into_reader().take(COMPLAINT_BYTES_MAX).read_to_end(&mut said));
-            return Err(complaint::of_status(head.status, &said));
+            let Some(pause) = pause.filter(|_| !complaint::outgrows_quota(&said)) else {
+                return Err(complaint::of_status(head.status, &said));
+            };
+            self.throttle.lock().handle_pause(pause, Instant::now());
+            return Err(Fault::Busy);
         }
         match body.mime_type() {
             Some("text/event-stream") => reply.read_stream(body.into_reader())?,

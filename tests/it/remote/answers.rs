@@ -72,6 +72,7 @@ fn each_misdeed_of_a_server_costs_only_its_own_record() {
 
     let dead = [
         ("too long", "too_long", "maximum context length is 8", 1),
+        ("over quota", "too_long", "Request too large", 1),
         ("refused", "request", "422 Unprocessable Entity: not even for Bearer [the key]", 1),
         ("fails always", "model", "500 Internal Server Error: out of luck", 3),
         ("moved", "model", "307", 3),
@@ -84,7 +85,7 @@ fn each_misdeed_of_a_server_costs_only_its_own_record() {
     // Too few at a time to open the breaker, and an answer after them.
     for (round, cases) in (1..).zip(dead.chunks(3)) {
         kafka.produce("ask", 0, &Vec::from_iter(cases.iter().map(|(text, ..)| Message::new(text))));
-        kafka.await_records("ask.dlq", 3 * round);
+        kafka.await_records("ask.dlq", dead.len().min(3 * round));
         kafka.produce("ask", 0, &[Message::new("fine")]);
         kafka.await_records("ask.out", answered.len() + round);
     }
@@ -124,9 +125,14 @@ fn a_slow_request_keeps_its_slot_and_its_version_unless_it_is_cancelled() {
         (is_idle && mock.asked("hold on").len() == mock.books().hangups).then_some(())
     });
 
-    node.apply(&pipeline("slow", "big", "format = 'text'")).success();
+    node.apply(&pipeline("slow", "big", "format = 'text', token_output = 'slow.tokens'")).success();
     kafka.produce("slow", 0, &[Message::new("hold for ages")]);
     let began = eventually(PATIENCE, "the request to arrive", || mock.asked("hold for ages").pop()).time;
+    eventually(PATIENCE, "its text so far to be streamed", || {
+        let chunks = kafka.records("slow.tokens");
+        let text = String::from_iter(chunks.iter().map(|chunk| chunk.json()["text"].as_str().unwrap().to_owned()));
+        (text == "HOLD FOR AGES").then_some(())
+    });
     node.apply(&named("new")).success();
     kafka.produce("slow", 0, &[Message::new("quick")]);
     let new = kafka.await_records("slow.out", 1)[0].json()["version"].clone();

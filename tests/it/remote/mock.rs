@@ -42,6 +42,8 @@ pub struct Books {
     /// How many answers the client has hung up on.
     pub hangups: usize,
     mood: Mood,
+    /// It answers nothing until so many more probes have failed.
+    crashed: usize,
     listener: Option<TcpListener>,
 }
 
@@ -122,7 +124,13 @@ fn serve(mut stream: TcpStream, books: &Mutex<Books>) -> io::Result<()> {
         let mut books = books.lock();
         let earlier = books.asked.iter().filter(|other| other.text == asked.text).count();
         books.asked.push(asked.clone());
-        (books.mood, earlier)
+        let mood = if books.crashed > 0 { Mood::Stuck(502) } else { books.mood };
+        match asked.text.as_str() {
+            "lethal" => books.crashed = 2,
+            PROBE => books.crashed = books.crashed.saturating_sub(1),
+            _ => {}
+        }
+        (mood, earlier)
     };
     let mut send = |status: u16, header: &str, body: &str| {
         write!(stream, "HTTP/1.1 {status} \r\nconnection: close\r\n{header}\r\n\r\n{body}")
@@ -137,9 +145,10 @@ fn serve(mut stream: TcpStream, books: &Mutex<Books>) -> io::Result<()> {
         (_, "too many") if earlier < 4 => send(429, "retry-after: 0.2", ""),
         (_, "overloaded") if earlier < 1 => send(503, "retry-after: 1", ""),
         (_, "too long") => send(400, whole, &error("This model's maximum context length is 8 tokens.")),
+        (_, "over quota") => send(429, "retry-after: 1", &error("Request too large for your tier")),
         (_, "refused") => send(422, whole, &error(&format!("not even for {}", asked.authorization))),
         (_, "moved") => send(307, "location: /elsewhere", ""),
-        (_, "hangs up") => Ok(()),
+        (_, "hangs up" | "lethal") => Ok(()),
         (_, "garbled") => send(200, events, "data: {\"choices\": [\n\n"),
         (_, "cut short") => send(200, events, &event(json!({"choices": [{"delta": {"content": "CUT"}}]}))),
         (_, "breaks off") => send(200, events, &format!("data: {}\n\n", error("the worker died"))),

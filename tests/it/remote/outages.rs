@@ -102,3 +102,15 @@ fn a_new_version_that_fails_on_any_node_changes_nothing() {
     assert_eq!(kafka.await_records("ask.out", 2).len(), 2);
     assert!(mock.asked("still there").iter().all(|asked| asked.authorization.ends_with(KEY)));
 }
+
+#[test]
+fn a_record_that_kills_the_server_is_found_out() {
+    let mock = Mock::start();
+    let manifest = model("big", &mock, "concurrency = 2") + &pipeline("ask", "big", "format = 'text', retries = 1");
+    let node = options().manifest(&manifest).start();
+    let mut kafka = node.connect();
+    kafka.produce("ask", 0, &[vec![Message::new("lethal")], backlog()].concat());
+    node.drained("ask");
+    assert_eq!(Vec::from_iter(kafka.records("ask.dlq").iter().map(|letter| letter.text())), ["lethal"]);
+    assert_eq!(kafka.count("ask.out"), BACKLOG);
+}
