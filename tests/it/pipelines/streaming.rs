@@ -141,7 +141,7 @@ fn chunks_fit_a_small_topic_and_say_when_the_result_does_not() {
     node.drained("chat");
 
     let (streams, letters) = (streams(&kafka.records("tokens")), kafka.records("chat.dlq"));
-    assert_eq!(kafka.records("out").iter().map(|result| rebuilt(&streams, result)).count(), 40);
+    assert_eq!(Vec::from_iter(kafka.records("out").iter().map(|result| rebuilt(&streams, result))).len(), 40);
     assert_eq!(streams[letters[0].header("fatwood.id")].last().unwrap().error.as_deref(), Some("too_large"));
     assert!(letters[1].header("fatwood.error.message").contains("no room for text in \"tokens\""));
     assert_eq!(streams.len(), 41);
@@ -162,5 +162,5 @@ fn every_answer_can_be_rebuilt_after_a_failover() {
 
     let results = cluster.any().connect().await_records("out", 400);
     let streams = streams(&cluster.any().connect().records("tokens"));
-    assert_eq!(results.iter().map(|result| rebuilt(&streams, result)).count(), streams.len());
+    assert_eq!(Vec::from_iter(results.iter().map(|result| rebuilt(&streams, result))).len(), streams.len());
 }
