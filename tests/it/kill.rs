@@ -2,6 +2,7 @@
 //! limits, redrives and model swaps at work.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::ops::Range;
 
 use rand::rngs::StdRng;
@@ -19,7 +20,10 @@ const BURST: usize = 20;
 /// From this kill on, the second pipeline can answer what it made dead letters of.
 const MENDED_FROM: usize = 10;
 /// The model is swapped at either end, with no edit, so the runners carry on through it.
-const SWAPPED: Range<usize> = 7..14;
+const SWAPPED: Range<usize> = 7..12;
+/// So many kills set off the crash quarantine, under which records run slowly. After these its notes are lost, as they may
+/// be in a power cut.
+const KILLS_NOTED: usize = 4;
 const REPLIES: [&str; 2] = ["replies", "apologies"];
 
 /// Sampling until the letter "a" gives replies of varying length, so they finish out of order.
@@ -51,7 +55,7 @@ fn manifest(kill: usize) -> String {
         "#,
         sentiment = models::SENTIMENT,
         chat = models::CHAT,
-        precision = if SWAPPED.contains(&kill) { "f32" } else { "bf16" },
+        precision = if SWAPPED.contains(&kill) { "bf16" } else { "f32" },
         fallback = if kill >= MENDED_FROM { "| default('Online')" } else { "" },
     )
 }
@@ -76,6 +80,9 @@ fn every_record_has_exactly_one_outcome_through_twenty_kills() {
         load.send(BURST);
         load.await_in_flight(random.random_range(BURST / 2..BURST));
         node.kill();
+        if kill >= KILLS_NOTED {
+            fs::remove_dir_all(node.data_folder().join("crashes")).unwrap();
+        }
         node.restart();
     }
     let (kinds, acknowledged) = load.finish();

@@ -81,8 +81,16 @@ impl Case {
         self.accused.take_if(|(offset, _)| has_finished && ran == Some(*offset));
     }
 
+    /// Another partition's record has been condemned, which explains the crashes, unless one here is accused too.
+    pub fn dismiss(&mut self) {
+        if !self.has_accused() {
+            *self = Case { running: self.running, is_examined: true, ..Case::default() };
+        }
+    }
+
     pub fn release(&mut self) {
-        let misses = if self.condemned().is_some() { 0 } else { self.misses.saturating_add(1) };
+        let misses =
+            if self.condemned().is_some() { 0 } else { self.misses.saturating_add(self.until.is_some().into()) };
         *self = Case { watermark: self.watermark, misses, is_examined: self.is_examined, ..Case::default() };
     }
 }
@@ -142,6 +150,18 @@ mod tests {
         #[test]
         fn no_number_of_kills_condemns_a_record_while_some_finish_in_between(kills in vec(1..4usize, 0..50)) {
             prop_assert_eq!(work(&BTreeSet::new(), &kills), BTreeSet::new());
+        }
+    }
+
+    #[test]
+    fn a_condemnation_elsewhere_ends_an_isolation_unless_it_has_an_accused() {
+        let (mut case, backlog) = (Case { crashes: CRASHES_TO_ISOLATE, ..Case::default() }, Offset(0)..Offset(9));
+        assert!(case.examine(backlog.clone()));
+        let mut accused = case.clone();
+        accused.begin(Offset(3));
+        for (mut case, stays) in [(case, false), (accused.after_crash(), true)] {
+            case.dismiss();
+            assert_eq!((case.goal().is_some(), case.examine(backlog.clone())), (stays, stays));
         }
     }
 

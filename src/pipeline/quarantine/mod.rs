@@ -158,6 +158,11 @@ impl Isolation {
         }
         let condemned = self.case().condemned().filter(|&offset| offset < watermark());
         self.quarantine.amend(self.source, Case::release);
+        // A record that crashes the node at once has kept every partition's watermark from moving.
+        if condemned.is_some() {
+            let sources = Vec::from_iter(self.quarantine.docket.lock().cases.keys().copied());
+            sources.into_iter().for_each(|source| self.quarantine.amend(source, Case::dismiss));
+        }
         condemned
     }
 
