@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use address::HostPort;
 pub use document::{DocumentError, read_toml, without_type_names};
 pub use inert::{InertConfigs, InertError};
-pub use model::*;
+pub use model::{Endpoint, ModelSource, ModelSpec, Precision, is_url};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
 pub use service::{DEFAULT_TENANT, Limit, Period};
