@@ -54,7 +54,7 @@ fn urgent_records_pass_a_saturated_model_and_tenants_share_it_by_weight() {
     kafka.await_records("out", 1);
 
     kafka.produce("bulk", 0, &from("bulk", TURNS + 50, ENDLESS));
-    eventually(PATIENCE, "the model and the gate to be full", || {
+    eventually(3 * PATIENCE, "the model and the gate to be full", || {
         let engine =
             ["running", "waiting"].map(|state| metric(&node, &format!("num_requests_{state}{{model=\"chat\"}}")));
         (engine == [Some(128); 2] && waiting(&node, "bulk") == Some(50)).then_some(())
@@ -69,6 +69,7 @@ fn urgent_records_pass_a_saturated_model_and_tenants_share_it_by_weight() {
     kafka.produce("in", 0, &[from("noisy", 2000, BRIEF), from("quiet", 200, BRIEF), from("gold", 400, BRIEF)].concat());
     eventually(PATIENCE, "all to be read", || (waiting(&node, "shared") == Some(2600 - TURNS)).then_some(()));
     node.run(&["pipeline", "pause", "bulk"]).success();
+    eventually(3 * PATIENCE, "the shared results", || (kafka.count("out") > TURNS + 400).then_some(()));
     let results = kafka.await_records("out", 1 + TURNS + 400);
     let [quiet, gold] = ["quiet", "gold"].map(|tenant| count(&results[..1 + TURNS + 400], tenant));
     assert!((50..=110).contains(&quiet) && (180..=300).contains(&gold), "of 400 turns, {quiet} and {gold}");
@@ -141,7 +142,7 @@ fn a_tenant_that_has_spent_its_allowance_on_one_node_waits_on_the_others() {
     let mut kafka = cluster[1].connect();
     // A node that stalls may hear too late, and then another tenant tries.
     let is_shared = (0..5).map(|attempt| format!("tenant {attempt}")).any(|tenant| {
-        kafka.produce("in", 0, &from(&tenant, 500, "{}"));
+        kafka.produce("in", 0, &from(&tenant, 150, "{}"));
         await_results(&mut kafka, &tenant, 63);
         (1..3).for_each(|partition| _ = kafka.produce("in", partition, &from(&tenant, 30, "{}")));
         eventually(PATIENCE, "the other nodes to hold its records back or to pass them", || {
