@@ -96,8 +96,9 @@ async fn ask(
 ) -> Result<(Product, String), Setback> {
     stream.check()?;
     let (stage, id) = (errand.stage.clone(), errand.id);
-    let question = Arc::new(prepare(&stage, model, errand.record.clone(), id.seed()).await?);
+    let question = prepare(&stage, model, errand.record.clone(), id.seed()).await;
     errand.timeline().prepared = Instant::now();
+    let question = Arc::new(question?);
     guard(errand, Side::Input, || question.text(stage.pipeline.spec.system.as_deref()), claim).await?;
 
     let answer =
@@ -131,8 +132,9 @@ async fn shape(errand: &mut Errand, claim: &Claim) -> Result<Product, Setback> {
     let result_format = if errand.stage.pipeline.spec.value.is_some() { Format::Json } else { format };
     let (stage, record) = (errand.stage.clone(), errand.record.clone());
     let input = record.value.clone().unwrap_or_default();
-    let product = workshop::attempt(move || stage.recipe.shape(&record, &stage.recipe.read(&record)?)).await?;
+    let product = workshop::attempt(move || stage.recipe.shape(&record, &stage.recipe.read(&record)?)).await;
     errand.timeline().prepared = Instant::now();
+    let product = product?;
     guard(errand, Side::Input, || prose(format, &input), claim).await?;
     guard(errand, Side::Output, || prose(result_format, &product.value), claim).await?;
     Ok(product)

@@ -81,8 +81,10 @@ fn swapping_the_model_under_load_answers_each_record_once_with_one_version() {
     answered.sort();
     assert_eq!(answered, (0..610).collect::<Vec<_>>());
     let mut versions: Vec<_> = results.iter().map(|result| result.json()["version"].to_string()).collect();
+    // Requests that were under way finish on the old version, among the first of the new.
+    versions.sort();
     versions.dedup();
-    assert!(matches!(&versions[..], [old, new] if old.contains("-f32") && new.contains("-bf16")), "{versions:?}");
+    assert!(matches!(&versions[..], [new, old] if old.contains("-f32") && new.contains("-bf16")), "{versions:?}");
 }
 
 #[test]
