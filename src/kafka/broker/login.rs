@@ -7,7 +7,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::io::AsyncBufReadExt;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::call::{Call, Reply};
 use super::line::{ConnectionError, Input, LOGIN_BYTES_MAX, Output};
@@ -18,6 +19,8 @@ use crate::kafka::wire::{ErrorCode, IncomingFrame};
 
 /// Slows a guesser, and hides what time the check took.
 const FAILURE_DELAY: Duration = Duration::from_millis(100);
+/// How long a refused client has to hang up first. kafka-python drops an answer that a close follows at once.
+const REFUSAL_LINGER: Duration = Duration::from_millis(250);
 const APIS: [Api; 3] = [Api::ApiVersions, Api::SaslHandshake, Api::SaslAuthenticate];
 
 pub struct Login<'a> {
@@ -116,6 +119,9 @@ impl Login<'_> {
             Err(error) => (failure(ErrorCode::SASL_AUTHENTICATION_FAILED, error), Err(error.into())),
         };
         self.output.send(self.broker, call.reply(&response)).await?;
+        if outcome.is_err() {
+            drop(timeout(REFUSAL_LINGER, self.input.fill_buf()).await);
+        }
         outcome
     }
 
