@@ -120,6 +120,9 @@ pub trait Backend: Clone + Send + 'static {
     /// Reduces the rows of each sequence to one.
     fn pool(&self, batch: &Self::Batch, input: &Self::Matrix, pooling: Pooling, output: &mut Self::Matrix);
 
+    /// Sets the f32 `logits` that the masks do not allow to −∞. A span has at most one mask.
+    fn restrict(&self, batch: &Self::Batch, masks: &[Mask], logits: &mut Self::Matrix);
+
     /// Draws each sequence's next token from its row of the f32 `logits`. If the tokens are not ready at once, the next
     /// batch may refer to them as [`TokenId::awaited`](crate::TokenId::awaited).
     fn sample(&self, batch: &Self::Batch, logits: &Self::Matrix) -> Later<Sampled>;

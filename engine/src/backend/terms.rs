@@ -47,6 +47,14 @@ impl Draw {
     pub const GREEDY: Self = Self { temperature: 0.0, top_k: 0, top_p: 1.0, point: 0 };
 }
 
+/// The tokens that one span of a step may be followed by.
+#[derive(Clone, Copy, Debug)]
+pub struct Mask<'a> {
+    pub span: usize,
+    /// Token `t` is bit `t % 32` of word `t / 32`. The words cover the whole vocabulary, and any more are ignored.
+    pub allowed: &'a [u32],
+}
+
 /// A token for each span of a step, or `None` where a logit was NaN or the largest was infinite.
 pub type Sampled = Vec<Option<TokenId>>;
 

@@ -32,8 +32,8 @@ pub use simd::Isa;
 use simd::{Kernel, Supported};
 
 use super::{
-    Backend, Bounds, CacheBudget, CacheShape, Heads, Later, LinearWeights, Norm, Outline, Pooling, Queries, Sampled,
-    Span, StepSize,
+    Backend, Bounds, CacheBudget, CacheShape, Heads, Later, LinearWeights, Mask, Norm, Outline, Pooling, Queries,
+    Sampled, Span, StepSize,
 };
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task};
@@ -213,6 +213,18 @@ impl Backend for Cpu {
     fn pool(&self, batch: &Batch, input: &Matrix, pooling: Pooling, output: &mut Matrix) {
         output.reshape(batch.sequences.len(), input.columns());
         self.for_each_row(output, &rows::PoolSequences { batch, input, pooling });
+    }
+
+    fn restrict(&self, _: &Batch, masks: &[Mask], logits: &mut Matrix) {
+        for mask in masks {
+            let row = logits.row_mut(mask.span);
+            assert!(row.len() <= mask.allowed.len() * 32);
+            for (logits, word) in row.chunks_mut(32).zip(mask.allowed).filter(|(_, word)| **word != u32::MAX) {
+                for (bit, logit) in logits.iter_mut().enumerate() {
+                    *logit = if word >> bit & 1 == 1 { *logit } else { f32::NEG_INFINITY };
+                }
+            }
+        }
     }
 
     fn sample(&self, batch: &Batch, logits: &Matrix) -> Later<Sampled> {
