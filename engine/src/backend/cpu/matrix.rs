@@ -53,7 +53,6 @@ impl Matrix {
         &self.words()[row * self.stride..][..self.columns]
     }
 
-    #[cfg(test)]
     pub(super) fn row_mut(&mut self, row: usize) -> &mut [f32] {
         &mut self.words[..self.rows * self.stride][row * self.stride..][..self.columns]
     }
