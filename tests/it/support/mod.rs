@@ -8,6 +8,7 @@ pub mod node;
 pub mod notices;
 mod port;
 pub mod python;
+pub mod real_client;
 pub mod records;
 pub mod wait;
 
@@ -16,5 +17,6 @@ pub use cluster::Cluster;
 pub use command::{Finished, fatwood, project_file};
 pub use node::Node;
 pub use notices::Notices;
+pub use real_client::RealClient;
 pub use records::{Connection, Message, Stored};
 pub use wait::{PATIENCE, eventually};
