@@ -20,7 +20,7 @@ pub use breaker::BreakerFigures;
 pub use error::ModelError;
 pub use hub::{Hub, HubError, PullError, Pulled};
 pub use library::{Key, Library, LoadedModel};
-pub use remote::REMOTE_DEVICE;
+pub use remote::{REMOTE_DEVICE, Subject};
 pub use roster::{Hold, Roster, is_needed};
 pub use served::{AskError, Prepared, Served};
 pub use sharing::{audit_copy, copies_in};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use fatwood_engine::{ModelStats, Replica, Request, RequestError, Sampling, Task};
+use fatwood_engine::{ModelStats, Replica, Request, RequestError, Sampling, Task, TokenId};
 use tokio::sync::RwLock;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -193,6 +193,11 @@ impl Prepared {
             Form::Local(prepared) => prepared.sampling(),
             Form::Remote(call) => call.sampling.as_ref(),
         }
+    }
+
+    /// What the model will read. Empty if a server tokenises it.
+    pub fn tokens(&self) -> &[TokenId] {
+        if let Form::Local(prepared) = &self.form { prepared.tokens() } else { &[] }
     }
 
     pub fn truncated(&self) -> bool {

@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use fatwood_engine::{FinishReason, Input, Message, Output, Sampling};
+use fatwood_engine::{FinishReason, Output, Sampling};
 use fatwood_storage::Offset;
 use serde::{Serialize, Serializer};
 
@@ -14,7 +14,7 @@ use super::question::Question;
 use super::stage::Stage;
 use super::timeline::Timeline;
 use crate::manifest::{Included, Name};
-use crate::models;
+use crate::models::{self, Subject};
 use crate::record::Decoded;
 
 /// What came of a question.
@@ -121,17 +121,9 @@ struct Timing {
 #[derive(Serialize)]
 struct Asked<'a> {
     #[serde(flatten)]
-    input: AskedInput<'a>,
+    input: Subject<'a>,
     #[serde(flatten)]
     sampling: Option<&'a Sampling>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum AskedInput<'a> {
-    Messages(&'a [Message]),
-    Prompt(&'a str),
-    Input(&'a str),
 }
 
 impl<'a> ResultValue<'a> {
@@ -151,12 +143,7 @@ impl<'a> ResultValue<'a> {
             }
             Output::Embedding(embedding) => Answer::Embedding { embedding },
         };
-        let input = match &question.request.input {
-            Input::Chat(messages) => AskedInput::Messages(messages),
-            Input::Completion(prompt) => AskedInput::Prompt(prompt),
-            Input::Text(text) => AskedInput::Input(text),
-        };
-        let asked = Asked { input, sampling: question.prepared.sampling() };
+        let asked = Asked { input: Subject::of(&question.request.input), sampling: question.prepared.sampling() };
         ResultValue {
             id: id.to_string(),
             pipeline: &stage.pipeline.name,

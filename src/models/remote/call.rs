@@ -24,9 +24,10 @@ struct Body<'a> {
     generation: Option<Generation<'a>>,
 }
 
+/// An input, under its name in a request body.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Subject<'a> {
+pub enum Subject<'a> {
     Messages(&'a [Message]),
     Prompt(&'a str),
     Input(&'a str),
@@ -58,18 +59,29 @@ impl Call {
     pub(super) fn new(model: &str, task: Task, request: &Request) -> Result<Call, RequestError> {
         request.sampling.check()?;
         let wrong = |given| Err(RequestError::WrongInput { task, given });
-        let (route, subject) = match (&request.input, task == Task::Generate) {
-            (Input::Chat(messages), true) => ("chat/completions", Subject::Messages(messages)),
-            (Input::Completion(prompt), true) => ("completions", Subject::Prompt(prompt)),
-            (Input::Text(text), false) => ("embeddings", Subject::Input(text)),
+        let route = match (&request.input, task == Task::Generate) {
+            (Input::Chat(_), true) => "chat/completions",
+            (Input::Completion(_), true) => "completions",
+            (Input::Text(_), false) => "embeddings",
             (Input::Chat(_), false) => return wrong("messages"),
             (Input::Completion(_), false) => return wrong("a prompt to complete"),
             (Input::Text(_), true) => return wrong("an input to classify or embed"),
         };
         let sampling = (task == Task::Generate).then(|| resolve(&request.sampling));
-        let body = Body { model, subject, generation: sampling.as_ref().map(Generation::of) };
+        let body =
+            Body { model, subject: Subject::of(&request.input), generation: sampling.as_ref().map(Generation::of) };
         let body = serde_json::to_vec(&body).expect("a request has only string keys").into();
         Ok(Call { route, body, sampling })
+    }
+}
+
+impl Subject<'_> {
+    pub fn of(input: &Input) -> Subject<'_> {
+        match input {
+            Input::Chat(messages) => Subject::Messages(messages),
+            Input::Completion(prompt) => Subject::Prompt(prompt),
+            Input::Text(text) => Subject::Input(text),
+        }
     }
 }
 

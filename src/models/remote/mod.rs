@@ -19,7 +19,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
 use ureq::Agent;
 
-pub use self::call::Call;
+pub use self::call::{Call, Subject};
 use self::server::Server;
 use self::slots::Slots;
 use super::ModelError;
