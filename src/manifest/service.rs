@@ -17,6 +17,13 @@ pub struct Limit {
     pub tokens_per_minute: Option<NonZeroU64>,
 }
 
+/// How equal requests reuse an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CacheSpec {
+    pub ttl: Period,
+}
+
 /// A duration above zero, written like `"30s"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
