@@ -9,17 +9,20 @@ use serde::{Deserialize, Serialize};
 const CRASHES_TO_ISOLATE: u32 = 3;
 /// While one record ran alone, after which it is condemned.
 pub const CRASHES_TO_CONDEMN: u32 = 3;
-/// How many offsets the first isolation covers. Each that finds nothing is followed by a longer one, since a runner
-/// reads far ahead.
-const REACH_FIRST: i64 = 256;
+/// How many offsets the first isolation covers. They are few, since the whole node waits, and the crashes may be no
+/// record's doing. But a runner reads far ahead, so while nothing gets done in between, each isolation is longer.
+const REACH_FIRST: i64 = 4;
 const REACH_GROWTH: i64 = 8;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Case {
     watermark: Offset,
     crashes: u32,
-    /// Isolations that have found nothing.
+    /// Isolations that have found nothing, since the watermark last moved at full speed.
     misses: u32,
+    /// Whether the watermark has had an isolation to move in since it was noted.
+    #[serde(default)]
+    was_isolated: bool,
     /// Set during an isolation, to where it ends.
     until: Option<Offset>,
     running: Option<Offset>,
@@ -47,6 +50,9 @@ impl Case {
         }
         self.accused.take_if(|(offset, _)| !backlog.contains(offset));
         if self.until.is_none() {
+            if !std::mem::take(&mut self.was_isolated) && self.watermark != backlog.start {
+                self.misses = 0;
+            }
             if self.watermark != backlog.start || backlog.is_empty() {
                 (self.watermark, self.crashes) = (backlog.start, u32::from(!self.is_examined && !backlog.is_empty()));
             }
@@ -91,7 +97,8 @@ impl Case {
     pub fn release(&mut self) {
         let misses =
             if self.condemned().is_some() { 0 } else { self.misses.saturating_add(self.until.is_some().into()) };
-        *self = Case { watermark: self.watermark, misses, is_examined: self.is_examined, ..Case::default() };
+        let Case { watermark, is_examined, .. } = *self;
+        *self = Case { watermark, misses, was_isolated: true, is_examined, ..Case::default() };
     }
 }
 
@@ -151,6 +158,22 @@ mod tests {
         fn no_number_of_kills_condemns_a_record_while_some_finish_in_between(kills in vec(1..4usize, 0..50)) {
             prop_assert_eq!(work(&BTreeSet::new(), &kills), BTreeSet::new());
         }
+    }
+
+    #[test]
+    fn isolations_grow_only_while_nothing_gets_done_at_full_speed() {
+        let (mut case, mut watermark, mut reaches) = (Case::default(), Offset(0), Vec::new());
+        for progress in [0, 0, 1, 1, 0, 0] {
+            while !case.examine(watermark..Offset(END)) {
+                case = case.after_crash();
+            }
+            let goal = case.goal().unwrap();
+            reaches.push(goal - watermark);
+            case.release();
+            assert!(!case.examine(goal..Offset(END)));
+            watermark = goal + progress;
+        }
+        assert_eq!(reaches, [4, 32, 256, 4, 4, 32]);
     }
 
     #[test]

@@ -54,7 +54,8 @@ fn quarantined(node: &Node) -> bool {
 fn the_record_that_keeps_crashing_the_node_becomes_a_dead_letter_and_full_speed_returns() {
     let (mut node, held) = start();
     let note = |offset| Message::new(if offset == 5 { HELD } else { "harmless" }).with_key("k");
-    node.connect().produce("in", 0, &Vec::from_iter((0..20).map(note)));
+    let mut client = node.real_client();
+    client.produce("in", 0, &Vec::from_iter((0..20).map(note)));
     let (mut crashes_alone, mut beside) = (0, 0);
     eventually(PATIENCE, "a dead letter", || {
         if let Ok(_request) = held.try_recv() {
@@ -72,13 +73,12 @@ fn the_record_that_keeps_crashing_the_node_becomes_a_dead_letter_and_full_speed_
     });
     assert!(crashes_alone >= 3);
     node.drained("p");
-    let mut kafka = node.connect();
-    assert_eq!(sources(&kafka.records("out")), Vec::from_iter((0..20).filter(|&offset| offset != 5)));
-    let [letter] = &kafka.records("p.dlq")[..] else { panic!("an innocent record was condemned") };
+    assert_eq!(sources(&client.records("out")), Vec::from_iter((0..20).filter(|&offset| offset != 5)));
+    let [letter] = &client.records("p.dlq")[..] else { panic!("an innocent record was condemned") };
     assert_eq!((letter.text(), letter.header("fatwood.error.kind")), (HELD, "crash"));
 
-    kafka.await_records("copied", beside);
-    kafka.produce("in", 0, &[Message::new(HELD), Message::new(HELD)]);
+    client.await_records("copied", beside);
+    client.produce("in", 0, &[Message::new(HELD), Message::new(HELD)]);
     let together = [(); 2].map(|()| held.recv_timeout(PATIENCE).unwrap());
     assert!(!quarantined(&node));
     together.into_iter().for_each(answer);
