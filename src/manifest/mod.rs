@@ -24,7 +24,7 @@ pub use inert::{InertConfigs, InertError};
 pub use model::{Endpoint, ModelSource, ModelSpec, Precision, is_url};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
-pub use service::{DEFAULT_TENANT, Limit, Period};
+pub use service::{CacheSpec, DEFAULT_TENANT, Limit, Period};
 pub use shaping::{Guard, Route, Side};
 pub use suggestion::Suggestion;
 pub use topic::{Cleanup, Ratio, Retention, SizeLimit, TopicSettings, TopicSpec};

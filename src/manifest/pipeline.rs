@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
 
-use super::{Guard, KeyError, Limit, Name, NameError, Period, Route, Side, Suggestion};
+use super::{CacheSpec, Guard, KeyError, Limit, Name, NameError, Period, Route, Side, Suggestion};
 
 const ROUTES_MAX: usize = 32;
 const GUARDS_MAX: usize = 8;
@@ -54,6 +54,7 @@ pub struct PipelineSpec {
     #[serde(default)]
     pub limits: BTreeMap<String, Limit>,
     pub retries: Option<u32>,
+    pub cache: Option<CacheSpec>,
 }
 
 impl PipelineSpec {
@@ -89,6 +90,7 @@ impl PipelineSpec {
         let model_keys = [
             ("prompt", self.prompt.is_some()),
             ("too_long", self.too_long.is_some()),
+            ("cache", self.cache.is_some()),
             ("include", self.include != Included::all()),
         ];
         let model_key = model_keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key));

@@ -13,6 +13,10 @@ const BUCKETS_PER_DOUBLING: f64 = 8.0;
 pub struct Tally {
     pub results: u64,
     pub dead_letters: u64,
+    #[serde(default)]
+    pub cache_hits: u64,
+    #[serde(default)]
+    pub cache_misses: u64,
     pub prompt_tokens: u64,
     pub completion_tokens: u64,
     pub first_token: Durations,
@@ -50,6 +54,8 @@ impl<'a> std::iter::Sum<&'a Tally> for Tally {
         for tally in tallies {
             sum.results += tally.results;
             sum.dead_letters += tally.dead_letters;
+            sum.cache_hits += tally.cache_hits;
+            sum.cache_misses += tally.cache_misses;
             sum.prompt_tokens += tally.prompt_tokens;
             sum.completion_tokens += tally.completion_tokens;
             sum.first_token.merge(&tally.first_token);

@@ -36,6 +36,8 @@ pub fn start_logging(format: LogFormat) {
     };
     // It would print whole requests, with their keys and users' text.
     let filter = filter.add_directive("ureq_proto=off".parse().expect("it is a directive"));
+    // Its complaints can quote cached answers. The cache reports its own faults.
+    let filter = filter.add_directive("sled=off".parse().expect("it is a directive"));
     let lines = Lines { is_journal: is_journal(), is_coloured: format == LogFormat::Text && stderr().is_terminal() };
     // It would report a failed write on standard error, and panic when that fails too.
     let log = tracing_subscriber::fmt().log_internal_errors(false);

@@ -197,6 +197,7 @@ impl Survey<'_> {
             reject: pipeline.spec.reject.clone(),
             routes: pipeline.spec.routes.iter().map(route).collect(),
             guards: pipeline.spec.guards.clone(),
+            cache: pipeline.spec.cache,
             token_output: pipeline.spec.token_output.clone(),
         }
     }

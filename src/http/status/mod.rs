@@ -14,7 +14,7 @@ use uuid::Uuid;
 pub use self::text::table;
 use crate::cluster::NodeId;
 use crate::cluster::catalog::RedriveProgress;
-use crate::manifest::{Format, Guard, HostPort, Name, TopicSettings};
+use crate::manifest::{CacheSpec, Format, Guard, HostPort, Name, TopicSettings};
 use crate::pipeline::{Durations, RECENT_SECONDS, Tally};
 use crate::telemetry::Health;
 
@@ -218,6 +218,8 @@ pub struct PipelineStatus {
     pub guards: Vec<Guard>,
     #[serde(default)]
     pub token_output: Option<Name>,
+    #[serde(default)]
+    pub cache: Option<CacheSpec>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -233,6 +235,10 @@ pub struct RecentWork {
     pub seconds: i64,
     pub results: u64,
     pub dead_letters: u64,
+    #[serde(default)]
+    pub cache_hits: u64,
+    #[serde(default)]
+    pub cache_misses: u64,
     pub prompt_tokens: u64,
     pub completion_tokens: u64,
     /// Both count from when a record is read, and are `None` if the model answered none.
@@ -249,12 +255,31 @@ pub struct Percentiles {
 
 impl From<Tally> for RecentWork {
     fn from(tally: Tally) -> RecentWork {
-        let Tally { results, dead_letters, prompt_tokens, completion_tokens, first_token, latency } = tally;
+        let Tally {
+            results,
+            dead_letters,
+            cache_hits,
+            cache_misses,
+            prompt_tokens,
+            completion_tokens,
+            first_token,
+            latency,
+        } = tally;
         let percentiles = |of: Durations| {
             Some(Percentiles { p50: of.percentile_ms(50)?, p95: of.percentile_ms(95)?, p99: of.percentile_ms(99)? })
         };
         let (seconds, first_token_ms, latency_ms) = (RECENT_SECONDS, percentiles(first_token), percentiles(latency));
-        RecentWork { seconds, results, dead_letters, prompt_tokens, completion_tokens, first_token_ms, latency_ms }
+        RecentWork {
+            seconds,
+            results,
+            dead_letters,
+            cache_hits,
+            cache_misses,
+            prompt_tokens,
+            completion_tokens,
+            first_token_ms,
+            latency_ms,
+        }
     }
 }
 

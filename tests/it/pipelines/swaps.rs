@@ -13,7 +13,7 @@ pipelines.p = { input = 'in', output = 'out', model = 'tiny', max_tokens = 12, t
 const TINY: &str = "tests/references/tiny/llama";
 
 /// Fills the folder with the tiny decoder, after `edit` has had the bytes of its numbers.
-fn write_weights(node: &Node, edit: impl FnOnce(&mut Vec<u8>)) {
+pub fn write_weights(node: &Node, edit: impl FnOnce(&mut Vec<u8>)) {
     fs::create_dir_all(node.folder().join("weights")).unwrap();
     for name in ["config.json", "tokenizer.json", "tokenizer_config.json"] {
         node.write(&format!("weights/{name}"), fs::read(project_file(TINY).join(name)).unwrap());

@@ -1,7 +1,7 @@
 //! Models on an OpenAI-compatible server, and what pipelines do when it misbehaves.
 
 mod answers;
-mod mock;
+pub mod mock;
 mod outages;
 
 use serde_json::Value;
