@@ -33,7 +33,7 @@ use crate::kafka::{Broker, Entrance};
 use crate::manifest::{Manifest, Name};
 use crate::models::{Hub, Library, Roster};
 use crate::partition::{Courier, Partitions, Scribe};
-use crate::pipeline::{self, DeployError, Deployer, Supervisor};
+use crate::pipeline::{self, DeployError, Deployer, Site, Supervisor};
 use crate::telemetry::traces::Tracer;
 use crate::telemetry::{Activity, Event};
 use crate::tls::Acceptor;
@@ -113,15 +113,17 @@ impl Node {
         let backups = Backups::new(metadata.clone(), courier.clone(), coordinator.clone(), &mut registry);
         let scribe = Scribe::new(metadata.clone(), courier.clone());
         let tracer = Tracer::start(settings.otlp.as_ref(), metadata.node().0, &mut registry)?;
-        let supervisor = Supervisor::start(
+        let (folder, cache_bytes) = (data.path(), settings.cache_bytes);
+        let site = Site::open(
             metadata.clone(),
             partitions.clone(),
-            roster.clone(),
             courier,
             tracer.clone(),
-            data.path(),
+            folder,
+            cache_bytes,
             &mut registry,
         );
+        let supervisor = Supervisor::start(site, roster.clone(), &mut registry);
         let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
         let advertised = settings.advertise_kafka.clone();
         let node = NodeStatus {

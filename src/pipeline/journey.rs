@@ -1,12 +1,14 @@
-//! One record's way from its turn to its outcome: the prompt, the guards, the model, and the checks.
+//! One record's way from its turn to its outcome: the prompt, the guards, the cache or the model, and the checks.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use fatwood_engine::Output;
 use fatwood_storage::batch::Record;
 use tokio::time::timeout;
 
+use super::cache::{Found, Key};
 use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind, Halt, Setback};
 use super::gate::{Claim, Turn};
@@ -96,32 +98,65 @@ async fn ask(
 ) -> Result<(Product, String), Setback> {
     stream.check()?;
     let (stage, id) = (errand.stage.clone(), errand.id);
-    let question = prepare(&stage, model, errand.record.clone(), id.seed()).await;
+    let question = prepare(&stage, model, errand.record.clone(), claim.tenant.clone(), id.seed()).await;
     errand.timeline().prepared = Instant::now();
     let question = Arc::new(question?);
     guard(errand, Side::Input, || question.text(stage.pipeline.spec.system.as_deref()), claim).await?;
 
-    let answer =
-        retry::ask(&stage, &question.model.model, &question.prepared, claim.priority, || stream.begin()).await?;
-    turn.charge(answer.response.prompt_tokens + answer.completion_tokens);
-    errand.note_answer(&question, &answer);
+    let found = consult(&stage, &question, claim).await;
+    let answer = if let Some(Found::Hit(answer)) = &found {
+        // A version that has since been replaced may have sent the start of another text.
+        stream.begin();
+        answer.clone()
+    } else {
+        let answer =
+            retry::ask(&stage, &question.model.model, &question.prepared, claim.priority, || stream.begin()).await?;
+        turn.charge(answer.response.prompt_tokens + answer.completion_tokens);
+        errand.note_answer(&question, &answer);
+        answer
+    };
     guard(errand, Side::Output, || text_of(&answer).to_owned(), claim).await?;
 
-    let reply = Reply { answer: &answer, attempt: stream.attempt() };
+    let reply = Reply { answer: &answer, attempt: stream.attempt(), is_cached: matches!(found, Some(Found::Hit(_))) };
     let value = result::write(&stage, id, &question, reply, errand.timeline())?;
-    let product = match stage.recipe.judges() {
-        true => workshop::attempt(move || stage.recipe.judge(&question.reading, value)).await?,
-        false => stage.recipe.judge(&question.reading, value)?,
-    };
+    let product = judge(stage.clone(), question, value).await?;
+    // Only now, so that a redrive of what has failed a check asks the model again.
+    if let Some(Found::Miss(vacancy)) = found {
+        vacancy.fill(&answer).await;
+    }
     Ok((product, text_of(&answer).to_owned()))
 }
 
-async fn prepare(stage: &Arc<Stage>, model: &Name, record: Record, seed: u64) -> Result<Question, Failure> {
+async fn consult<'a>(stage: &'a Stage, question: &Question, claim: &Claim) -> Option<Found<'a>> {
+    let found = stage.site.cache.look_up(question.key?, stage.pipeline.spec.cache?.ttl.0, claim.priority).await;
+    match found {
+        Found::Hit(_) => stage.metrics.count_cache_hit(),
+        Found::Miss(_) => stage.metrics.count_cache_miss(),
+    }
+    Some(found)
+}
+
+async fn judge(stage: Arc<Stage>, question: Arc<Question>, value: Bytes) -> Result<Product, Failure> {
+    match stage.recipe.judges() {
+        true => workshop::attempt(move || stage.recipe.judge(&question.reading, value)).await,
+        false => stage.recipe.judge(&question.reading, value),
+    }
+}
+
+async fn prepare(
+    stage: &Arc<Stage>,
+    model: &Name,
+    record: Record,
+    tenant: Option<Arc<str>>,
+    seed: u64,
+) -> Result<Question, Failure> {
     let (model, stage) = (stage.model(model), stage.clone());
     workshop::attempt(move || {
         let reading = stage.recipe.read(&record)?;
         let request = stage.recipe.request(&reading, seed)?;
-        Ok(Question { prepared: model.model.prepare(&request)?, reading, request, model })
+        let (prepared, pipeline) = (model.model.prepare(&request)?, &stage.pipeline);
+        let key = |_| Key::of(pipeline.id, tenant.as_deref(), &model.version, &request, &prepared, seed);
+        Ok(Question { key: pipeline.spec.cache.and_then(key), prepared, reading, request, model })
     })
     .await
 }

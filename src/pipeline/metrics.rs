@@ -30,6 +30,8 @@ pub struct Metrics {
     steps: Seconds,
     starts: Family<Labels, Counter>,
     retries: Family<Labels, Counter>,
+    cache_hits: Family<Labels, Counter>,
+    cache_misses: Family<Labels, Counter>,
     recent: Arc<Mutex<BTreeMap<Name, Arc<Mutex<Recent>>>>>,
 }
 
@@ -42,6 +44,8 @@ pub struct PipelineMetrics {
     steps: [Histogram; Step::ALL.len()],
     starts: Counter,
     retries: Counter,
+    cache_hits: Counter,
+    cache_misses: Counter,
     recent: Arc<Mutex<Recent>>,
 }
 
@@ -58,6 +62,8 @@ impl Metrics {
             latency: seconds(),
             starts: Family::default(),
             retries: Family::default(),
+            cache_hits: Family::default(),
+            cache_misses: Family::default(),
             recent: Arc::default(),
         };
         let Metrics { results, dead_letters, first_token, per_token, latency, steps, starts, retries, .. } =
@@ -74,6 +80,9 @@ impl Metrics {
             "Requests that were sent to a model again after it had failed on them",
             retries,
         );
+        let Metrics { cache_hits, cache_misses, .. } = metrics.clone();
+        registry.register("pipeline_cache_hits", "Requests that the cache answered", cache_hits);
+        registry.register("pipeline_cache_misses", "Requests that it was asked for in vain", cache_misses);
         metrics
     }
 
@@ -87,6 +96,8 @@ impl Metrics {
             latency: self.latency.get_or_create_owned(&labels(pipeline)),
             starts: self.starts.get_or_create_owned(&labels(pipeline)),
             retries: self.retries.get_or_create_owned(&labels(pipeline)),
+            cache_hits: self.cache_hits.get_or_create_owned(&labels(pipeline)),
+            cache_misses: self.cache_misses.get_or_create_owned(&labels(pipeline)),
             recent: self.recent.lock().entry(pipeline.clone()).or_default().clone(),
         }
     }
@@ -102,6 +113,8 @@ impl Metrics {
         self.latency.remove(&labels(pipeline));
         self.starts.remove(&labels(pipeline));
         self.retries.remove(&labels(pipeline));
+        self.cache_hits.remove(&labels(pipeline));
+        self.cache_misses.remove(&labels(pipeline));
         self.recent.lock().remove(pipeline);
         for kind in FailureKind::ALL {
             self.dead_letters.remove(&by_kind(pipeline, kind));
@@ -132,6 +145,16 @@ impl PipelineMetrics {
 
     pub fn count_retry(&self) {
         self.retries.inc();
+    }
+
+    pub fn count_cache_hit(&self) {
+        self.cache_hits.inc();
+        self.recent.lock().at(now_ms()).cache_hits += 1;
+    }
+
+    pub fn count_cache_miss(&self) {
+        self.cache_misses.inc();
+        self.recent.lock().at(now_ms()).cache_misses += 1;
     }
 
     pub fn count_start(&self) {

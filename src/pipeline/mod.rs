@@ -3,8 +3,10 @@
 //! The [`Supervisor`] keeps a crew for each pipeline that this node can run, with a post for each input partition. A
 //! post has a runner whenever the choice falls on this node. A runner's intake reads records, which wait for their turn
 //! at the pipeline's gate. Each then makes its journey: by the recipe to a question, past the guards, to the
-//! model. The window holds the outcomes until their keys' order lets them go, and the runner settles them in the sinks.
+//! cache or the model. The window holds the outcomes until their keys' order lets them go, and the runner settles them in
+//! the sinks.
 
+mod cache;
 mod choice;
 mod crew;
 mod deploy;
@@ -42,7 +44,9 @@ mod upkeep;
 mod window;
 mod workshop;
 
+pub use cache::CACHE_SIZE_MIN;
 pub use deploy::{DeployError, Deployer, check, check_recipes};
 pub use outcome::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};
 pub use recent::{Durations, RECENT_SECONDS, Tally};
+pub use site::Site;
 pub use supervisor::Supervisor;

@@ -2,6 +2,7 @@
 
 use fatwood_engine::{Input, Request, Role};
 
+use super::cache::Key;
 use super::recipe::Reading;
 use crate::models::{LoadedModel, Prepared};
 
@@ -11,6 +12,8 @@ pub struct Question {
     pub prepared: Prepared,
     /// The version that prepared it, which answers it even if another has taken its place by then.
     pub model: LoadedModel,
+    /// `None` unless the pipeline has a cache, and an equal request would get the same answer.
+    pub key: Option<Key>,
 }
 
 impl Question {

@@ -22,6 +22,7 @@ pub struct Reply<'a> {
     pub answer: &'a models::Answer,
     /// That of its chunks, if the pipeline has a `token_output`.
     pub attempt: Option<u64>,
+    pub is_cached: bool,
 }
 
 /// Fails if none of the pipeline's outputs has room for it.
@@ -72,6 +73,8 @@ struct ResultValue<'a> {
     attempt: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     truncated: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cached: bool,
     usage: Usage,
     timing_ms: Timing,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -131,7 +134,7 @@ impl<'a> ResultValue<'a> {
         stage: &'a Stage,
         id: OutcomeId,
         question: &'a Question,
-        Reply { answer: models::Answer { response, completion_tokens }, attempt }: Reply<'a>,
+        Reply { answer: models::Answer { response, completion_tokens }, attempt, is_cached }: Reply<'a>,
         timeline: &Timeline,
     ) -> ResultValue<'a> {
         let spec = &stage.pipeline.spec;
@@ -153,6 +156,7 @@ impl<'a> ResultValue<'a> {
             answer,
             attempt,
             truncated: question.prepared.truncated(),
+            cached: is_cached,
             usage: Usage { prompt_tokens: response.prompt_tokens, completion_tokens: *completion_tokens },
             timing_ms: Timing::until_now(timeline),
             input: spec.include.contains(&Included::Input).then_some(&question.reading.decoded),

@@ -1,7 +1,11 @@
 //! What pipelines need of the node they are on.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use prometheus_client::registry::Registry;
+
+use super::cache::Cache;
 use super::quarantine::Quarantine;
 use crate::cluster::Metadata;
 use crate::partition::{Courier, Partitions};
@@ -15,5 +19,21 @@ pub struct Site {
     /// For writing.
     pub courier: Courier,
     pub tracer: Option<Tracer>,
-    pub quarantine: Arc<Quarantine>,
+    pub(super) quarantine: Arc<Quarantine>,
+    pub(super) cache: Arc<Cache>,
+}
+
+impl Site {
+    pub fn open(
+        metadata: Metadata,
+        partitions: Partitions,
+        courier: Courier,
+        tracer: Option<Tracer>,
+        data: &Path,
+        cache_bytes: u64,
+        registry: &mut Registry,
+    ) -> Site {
+        let cache = Arc::new(Cache::new(data, cache_bytes, metadata.clone(), partitions.clone(), registry));
+        Site { metadata, partitions, courier, tracer, quarantine: Quarantine::open(data, registry), cache }
+    }
 }

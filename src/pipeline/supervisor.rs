@@ -1,7 +1,6 @@
 //! Keeps this node's models loaded and its pipelines' crews at work as the catalog says, whichever node changed it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 use super::crew::Crew;
 use super::gate::Gates;
 use super::metrics::Metrics;
-use super::quarantine::Quarantine;
 use super::recent::Tally;
 use super::site::Site;
 use super::stage::{Cast, Stage};
@@ -24,9 +22,7 @@ use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Pipeline, PipelineId};
 use crate::manifest::{Name, PipelineSpec};
 use crate::models::Roster;
-use crate::partition::{Courier, Partitions};
 use crate::telemetry::Health;
-use crate::telemetry::traces::Tracer;
 
 /// How soon a model that has stopped is noticed.
 const ROUND_PERIOD: Duration = Duration::from_secs(1);
@@ -48,18 +44,10 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(
-        metadata: Metadata,
-        partitions: Partitions,
-        roster: Arc<Roster>,
-        courier: Courier,
-        tracer: Option<Tracer>,
-        data: &Path,
-        registry: &mut Registry,
-    ) -> Arc<Supervisor> {
+    pub fn start(site: Site, roster: Arc<Roster>, registry: &mut Registry) -> Arc<Supervisor> {
         let supervisor = Arc::new(Supervisor {
-            gates: Gates::start(metadata.peers(), registry),
-            site: Site { metadata, partitions, courier, tracer, quarantine: Quarantine::open(data, registry) },
+            gates: Gates::start(site.metadata.peers(), registry),
+            site,
             roster,
             metrics: Metrics::register(registry),
             crews: Mutex::default(),
@@ -125,6 +113,7 @@ impl Supervisor {
     pub async fn shutdown(&self) {
         self.stop.cancel();
         self.make_round(false).await;
+        self.site.cache.close().await;
     }
 
     async fn follow(self: Arc<Self>) {
@@ -152,6 +141,9 @@ impl Supervisor {
         let _turn = self.round.lock().await;
         let catalog = if self.stop.is_cancelled() { Arc::default() } else { self.site.metadata.catalog() };
         self.roster.follow(&catalog, retry);
+        if !self.stop.is_cancelled() {
+            self.site.cache.follow(&catalog);
+        }
         let loading = self.roster.loading();
         self.stop_outdated(&catalog).await;
 

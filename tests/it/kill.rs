@@ -1,8 +1,7 @@
 //! Exactly once through SIGKILL: two chained pipelines under load, killed again and again in mid-flight, with routes,
-//! limits, redrives and model swaps at work.
+//! limits, caches, redrives and model swaps at work.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rand::rngs::StdRng;
@@ -21,12 +20,10 @@ const BURST: usize = 20;
 const MENDED_FROM: usize = 10;
 /// The model is swapped at either end, with no edit, so the runners carry on through it.
 const SWAPPED: Range<usize> = 7..12;
-/// So many kills set off the crash quarantine, under which records run slowly. After these its notes are lost, as they may
-/// be in a power cut.
-const KILLS_NOTED: usize = 4;
 const REPLIES: [&str; 2] = ["replies", "apologies"];
 
-/// Sampling until the letter "a" gives replies of varying length, so they finish out of order.
+/// Sampling until the letter "a" gives replies of varying length, so they finish out of order. A few labels share
+/// each prompt, so that both the cache and the model have work throughout.
 fn manifest(kill: usize) -> String {
     format!(
         r#"
@@ -39,6 +36,7 @@ fn manifest(kill: usize) -> String {
         output = "labels"
         model = "sentiment"
         prompt = "{{{{ value.text }}}}"
+        cache = {{ ttl = "1h" }}
 
         [pipelines.reply]
         input = "labels"
@@ -48,10 +46,12 @@ fn manifest(kill: usize) -> String {
         limits = {{ default = {{ weight = 2 }}, customer-0 = {{ requests_per_minute = 240 }} }}
         model = "chat"
         system = "Reply briefly."
-        prompt = "{{{{ value.input.shop {fallback} }}}}: {{{{ value.label | lower }}}}"
+        prompt = "{{{{ value.input.shop {fallback} }}}}: {{{{ value.label | lower }}}} {{{{ value.source.offset // 2 }}}}"
         max_tokens = 6
         temperature = 1.0
+        seed = 7
         stop = ["a"]
+        cache = {{ ttl = "1h" }}
         "#,
         sentiment = models::SENTIMENT,
         chat = models::CHAT,
@@ -80,9 +80,6 @@ fn every_record_has_exactly_one_outcome_through_twenty_kills() {
         load.send(BURST);
         load.await_in_flight(random.random_range(BURST / 2..BURST));
         node.kill();
-        if kill >= KILLS_NOTED {
-            fs::remove_dir_all(node.data_folder().join("crashes")).unwrap();
-        }
         node.restart();
     }
     let (kinds, acknowledged) = load.finish();
@@ -106,6 +103,20 @@ fn every_record_has_exactly_one_outcome_through_twenty_kills() {
     let inputs = Vec::from_iter(reviews.iter().map(|it| input(it, kind_of(it).fates()[0].unwrap())));
     assert_eq!((check_outcomes(&inputs, &outcomes, drops[0]), drops[1]), (vec![], 0));
     check_replies(&mut connection, &labels, |label| kind_of(label) == Kind::Anonymous);
+    check_cache(&labels);
+    check_cache(&REPLIES.map(|topic| connection.records(topic)).concat());
+}
+
+/// Some of the `results` are from the cache, and each of those has what the model answers to its request.
+fn check_cache(results: &[Stored]) {
+    let (mut answers, mut hits) = (BTreeMap::new(), 0);
+    for result in results.iter().map(Stored::json) {
+        let answer = ["text", "finish_reason", "label", "usage"].map(|field| result[field].clone());
+        let request = format!("{} {}", result["version"], result["request"]);
+        assert_eq!(*answers.entry(request).or_insert_with(|| answer.clone()), answer, "{result}");
+        hits += usize::from(result["cached"] == true);
+    }
+    assert!(hits > 0, "none of {} results is from the cache", results.len());
 }
 
 /// Each label has one reply, where its route leads. Some that lack the shop had one dead letter first.

@@ -139,6 +139,11 @@ pub struct Given {
     #[serde(alias = "kv-cache", deserialize_with = "parsed")]
     pub(super) kv_cache: Option<ByteSize>,
 
+    /// The most disk space for the answers that pipelines with a `cache` keep [default: 256MiB]
+    #[arg(long, env = "FATWOOD_CACHE_SIZE", value_name = "SIZE")]
+    #[serde(alias = "cache-size", deserialize_with = "parsed")]
+    pub(super) cache_size: Option<ByteSize>,
+
     /// How the log on standard error is written [default: text]
     #[arg(long, env = "FATWOOD_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log-format")]

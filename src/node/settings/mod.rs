@@ -19,6 +19,7 @@ use crate::cluster::peers::Token;
 use crate::http::HostName;
 use crate::kafka::Limits;
 use crate::manifest::{DocumentError, HostPort, Manifest, Name, read_toml};
+use crate::pipeline::CACHE_SIZE_MIN;
 use crate::telemetry::LogFormat;
 use crate::telemetry::traces::CollectorUrl;
 use crate::tls;
@@ -48,6 +49,7 @@ pub struct Settings {
     pub device: DeviceChoice,
     pub threads: usize,
     pub kv_cache_bytes: Option<usize>,
+    pub cache_bytes: u64,
     pub log_format: LogFormat,
     pub otlp: Option<CollectorUrl>,
     pub apply: Option<PathBuf>,
@@ -83,6 +85,8 @@ pub enum SettingsError {
     Token(String),
     #[error("--copy-rate is at least {COPY_RATE_MIN}, not {0}")]
     CopyRate(ByteSize),
+    #[error("--cache-size is at least {CACHE_SIZE_MIN}, not {0}")]
+    CacheSize(ByteSize),
 }
 
 impl Settings {
@@ -156,6 +160,10 @@ impl Given {
         if copy_rate < COPY_RATE_MIN {
             return Err(SettingsError::CopyRate(copy_rate));
         }
+        let cache_size = self.cache_size.or(file.cache_size).unwrap_or(ByteSize::mib(256));
+        if cache_size < CACHE_SIZE_MIN {
+            return Err(SettingsError::CacheSize(cache_size));
+        }
         // A template for several nodes leaves the variable empty for the first.
         let token = [self.join, file.join].into_iter().flatten().find(|token| !token.trim().is_empty());
         let labels = if self.label.is_empty() { file.label } else { self.label };
@@ -179,6 +187,7 @@ impl Given {
             device: self.device.or(file.device).unwrap_or_default(),
             threads,
             kv_cache_bytes: self.kv_cache.or(file.kv_cache).map(|size| size.as_u64() as usize),
+            cache_bytes: cache_size.as_u64(),
             log_format: self.log_format.or(file.log_format).unwrap_or_default(),
             otlp: self.otlp.or(file.otlp),
             apply: path(self.apply, file.apply),
