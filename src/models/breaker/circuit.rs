@@ -14,10 +14,21 @@ const HOLLOW_PAUSE_MAX: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestId(pub u64);
 
+/// What a probe finds. Each string says why it failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Sound,
+    /// It fails the kind of request that it is being sent, and answers another kind.
+    Lame(String),
+    Down(String),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outage {
     /// Why the last probe failed.
     Down(String),
+    /// No request is to blame. Each probe lets one through, in case it is of the kind that the model answers.
+    Lame(String),
     /// It answers probes and nothing else. So would a sound model that is sent only bad records, and those must not
     /// stop a pipeline for ever. Each probe therefore lets one request through, whose failure counts against it.
     Hollow,
@@ -28,6 +39,8 @@ pub enum Admission {
     Ordinary,
     /// The one request that may try a hollow model.
     Trial,
+    /// The one that may try a lame model, and is never blamed.
+    Scout,
 }
 
 /// A failure that awaits its verdict.
@@ -37,7 +50,8 @@ pub struct Case {
     probe: u64,
     /// A failed probe of this number or a later one shows that the model was broken at about that time.
     alibi: u64,
-    excused_if_hollow: bool,
+    /// The same for a probe that found it hollow, where that is an excuse.
+    hollow_alibi: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,10 +64,12 @@ pub enum Verdict {
 pub struct Circuit {
     /// The breaker is open while there is one.
     outage: Option<Outage>,
-    /// The numbers of the last probes to begin, to end and to fail, and of the last that a case awaits.
+    /// The numbers of the last probes to begin, to end, to fail and to find it hollow, and of the last that a case
+    /// awaits.
     begun: u64,
     ended: u64,
     missed: u64,
+    hollowed: u64,
     awaited: u64,
     /// Requests that have failed since the last answer: those that no probe has begun after, those that the running
     /// probe has, and those that a probe has found no excuse for.
@@ -74,27 +90,33 @@ impl Circuit {
     pub fn admit(&mut self, may_try: bool) -> Option<Admission> {
         match self.outage {
             None => Some(Admission::Ordinary),
+            Some(Outage::Lame(_)) => (may_try && take(&mut self.offers_trial)).then_some(Admission::Scout),
             Some(_) => (may_try && take(&mut self.offers_trial)).then_some(Admission::Trial),
         }
     }
 
     pub fn handle_answer(&mut self) {
         [&mut self.unexamined, &mut self.examined, &mut self.suspects].into_iter().for_each(Vec::clear);
-        if self.outage == Some(Outage::Hollow) {
+        if matches!(self.outage, Some(Outage::Hollow | Outage::Lame(_))) {
             self.set(None);
         }
     }
 
     pub fn handle_failure(&mut self, request: RequestId, admission: Admission) -> Case {
         note(&mut self.unexamined, request);
-        Case { excused_if_hollow: admission == Admission::Ordinary, ..self.handle_doubt() }
+        let (case, hollow_alibi) = (self.handle_doubt(), self.ended + u64::from(self.outage != Some(Outage::Hollow)));
+        match admission {
+            Admission::Ordinary => Case { hollow_alibi: Some(hollow_alibi), ..case },
+            Admission::Trial => case,
+            Admission::Scout => Case { alibi: 0, ..case },
+        }
     }
 
-    /// For a request that was refused, or never arrived. It says nothing of the model unless a probe fails too.
+    /// For a request that never arrived, or was told to wait. It says nothing of the model unless a probe fails too.
     pub fn handle_doubt(&mut self) -> Case {
         self.awaited = self.begun + 1;
-        let alibi = self.ended + u64::from(!matches!(self.outage, Some(Outage::Down(_))));
-        Case { probe: self.awaited, alibi, excused_if_hollow: false }
+        let alibi = self.ended + u64::from(!matches!(self.outage, Some(Outage::Down(_) | Outage::Lame(_))));
+        Case { probe: self.awaited, alibi, hollow_alibi: None }
     }
 
     /// `None` until its probe has ended, and while the model is down.
@@ -102,7 +124,7 @@ impl Circuit {
         match self.outage {
             _ if self.ended < case.probe => None,
             Some(Outage::Down(_)) => None,
-            Some(Outage::Hollow) if case.excused_if_hollow => Some(Verdict::Excused),
+            _ if case.hollow_alibi.is_some_and(|alibi| self.hollowed >= alibi) => Some(Verdict::Excused),
             _ if self.missed >= case.alibi => Some(Verdict::Excused),
             _ => Some(Verdict::Blamed),
         }
@@ -113,7 +135,7 @@ impl Circuit {
         let pause = PAUSE_FIRST.saturating_mul(2u32.saturating_pow(self.rounds.saturating_sub(1)));
         match self.outage {
             None => (self.awaited > self.begun).then_some(Duration::ZERO),
-            Some(Outage::Down(_)) => Some(pause.min(DOWN_PAUSE_MAX)),
+            Some(Outage::Down(_) | Outage::Lame(_)) => Some(pause.min(DOWN_PAUSE_MAX)),
             Some(Outage::Hollow) => Some(pause.min(HOLLOW_PAUSE_MAX)),
         }
     }
@@ -124,12 +146,13 @@ impl Circuit {
         self.examined = take(&mut self.unexamined);
     }
 
-    pub fn end_probe(&mut self, outcome: Result<(), String>) {
+    pub fn end_probe(&mut self, health: Health) {
         self.ended = self.begun;
         let examined = take(&mut self.examined);
-        if let Err(cause) = outcome {
-            self.missed = self.ended;
-            return self.set(Some(Outage::Down(cause)));
+        match health {
+            Health::Sound => {}
+            Health::Lame(cause) => return self.miss(Outage::Lame(cause)),
+            Health::Down(cause) => return self.miss(Outage::Down(cause)),
         }
         examined.iter().for_each(|&request| note(&mut self.suspects, request));
         // A trial that no request has taken up leaves nothing to hold the breaker open for.
@@ -137,9 +160,15 @@ impl Circuit {
         self.set((self.suspects.len() == SUSPECTS_MAX && is_in_demand).then_some(Outage::Hollow));
     }
 
+    fn miss(&mut self, outage: Outage) {
+        self.missed = self.ended;
+        self.set(Some(outage));
+    }
+
     fn set(&mut self, outage: Option<Outage>) {
         self.rounds = if outage.is_some() { self.rounds.saturating_add(1) } else { 0 };
-        self.offers_trial = outage == Some(Outage::Hollow);
+        self.hollowed = if outage == Some(Outage::Hollow) { self.ended } else { self.hollowed };
+        self.offers_trial = matches!(outage, Some(Outage::Hollow | Outage::Lame(_)));
         self.outage = outage;
     }
 }

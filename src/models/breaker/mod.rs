@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-pub use self::circuit::{Admission, RequestId, Verdict};
+pub use self::circuit::{Admission, Health, RequestId, Verdict};
 use self::circuit::{Case, Circuit, Outage, SUSPECTS_MAX};
 use crate::manifest::Name;
 use crate::telemetry::Event;
@@ -93,7 +93,7 @@ impl Breaker {
     }
 
     /// Runs every probe that is called for, and never ends.
-    pub async fn keep_probing<F: Future<Output = Result<(), String>>>(self: Arc<Self>, probe: impl Fn() -> F) {
+    pub async fn keep_probing<F: Future<Output = Health>>(self: Arc<Self>, probe: impl Fn() -> F) {
         loop {
             let pause = self.until(|state| state.circuit.poll_probe()).await;
             let closed = self.until(|state| state.circuit.outage().is_none().then_some(()));
@@ -101,9 +101,9 @@ impl Breaker {
                 continue;
             }
             self.state.lock().circuit.begin_probe();
-            let outcome = probe().await;
+            let health = probe().await;
             self.state.lock().figures.probes += 1;
-            self.change(|circuit| circuit.end_probe(outcome));
+            self.change(|circuit| circuit.end_probe(health));
         }
     }
 
@@ -164,6 +164,7 @@ impl Drop for Tenure {
 fn describe(outage: &Outage) -> String {
     match outage {
         Outage::Down(cause) => format!("does not answer, and is being probed: {cause}"),
+        Outage::Lame(cause) => format!("fails every request of one kind, and is being probed: {cause}"),
         Outage::Hollow => {
             format!("answers probes, but has failed {SUSPECTS_MAX} records in a row, and is sent one at a time")
         }

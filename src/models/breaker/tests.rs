@@ -26,13 +26,16 @@ struct Crowd {
     records: [(Step, u32); RECORDS],
     /// Whether each probe succeeded. `None` while it runs.
     probes: Vec<Option<bool>>,
+    /// What a probe that fails finds.
+    ailment: Health,
     random: StdRng,
 }
 
 impl Crowd {
     fn new(seed: u64) -> Crowd {
         let (records, random) = ([(Step::Waiting, 0); RECORDS], StdRng::seed_from_u64(seed));
-        Crowd { circuit: Circuit::default(), records, probes: Vec::new(), random }
+        let ailment = if seed.is_multiple_of(2) { Health::Down } else { Health::Lame }("why".to_owned());
+        Crowd { circuit: Circuit::default(), records, probes: Vec::new(), ailment, random }
     }
 
     fn run(&mut self, steps: usize, probe_odds: f64, record_odds: impl Fn(usize) -> f64) {
@@ -47,7 +50,7 @@ impl Crowd {
     fn step_prober(&mut self, odds: f64) {
         if let Some(running @ None) = self.probes.last_mut() {
             let succeeds = *running.insert(self.random.random_bool(odds));
-            self.circuit.end_probe(if succeeds { Ok(()) } else { Err("down".to_owned()) });
+            self.circuit.end_probe(if succeeds { Health::Sound } else { self.ailment.clone() });
         } else if self.circuit.poll_probe().is_some() {
             self.circuit.begin_probe();
             self.probes.push(None);
@@ -93,7 +96,7 @@ fn an_outage_costs_no_record_an_attempt() {
     for seed in 0..50 {
         let mut crowd = Crowd::new(seed);
         crowd.run(600, 0.0, |_| 0.0);
-        assert_eq!(crowd.circuit.outage(), Some(&Outage::Down("down".to_owned())));
+        assert!(matches!(crowd.circuit.outage(), Some(Outage::Down(cause) | Outage::Lame(cause)) if cause == "why"));
         crowd.run(600, 1.0, |_| 1.0);
         assert_eq!(crowd.answered().len(), RECORDS);
         assert!(crowd.records.iter().all(|(_, blames)| *blames == 0));
@@ -118,7 +121,7 @@ fn a_model_that_answers_only_probes_is_sent_one_request_for_each() {
     let mut circuit = Circuit::default();
     let probe = |circuit: &mut Circuit| {
         circuit.begin_probe();
-        circuit.end_probe(Ok(()));
+        circuit.end_probe(Health::Sound);
     };
     for request in [0, 0, 0, 1, 2, 3] {
         let case = circuit.handle_failure(RequestId(request), Admission::Ordinary);
@@ -136,8 +139,11 @@ fn a_model_that_answers_only_probes_is_sent_one_request_for_each() {
         probe(&mut circuit);
         assert_eq!(circuit.verdict(case), Some(Verdict::Blamed));
     }
+    // One that was under way all along is excused, though the model recovers before its probe.
+    let late = circuit.handle_failure(RequestId(5), Admission::Ordinary);
     circuit.handle_answer();
-    assert_eq!(circuit.admit(false), Some(Admission::Ordinary));
+    probe(&mut circuit);
+    assert_eq!((circuit.verdict(late), circuit.admit(false)), (Some(Verdict::Excused), Some(Admission::Ordinary)));
 }
 
 #[test]
@@ -145,10 +151,10 @@ fn a_failure_during_an_outage_is_excused_though_the_next_probe_succeeds() {
     let mut circuit = Circuit::default();
     circuit.begin_probe();
     let during_probe = circuit.handle_failure(RequestId(0), Admission::Ordinary);
-    circuit.end_probe(Err("down".to_owned()));
+    circuit.end_probe(Health::Down("down".to_owned()));
     let after_probe = circuit.handle_doubt();
     circuit.begin_probe();
-    circuit.end_probe(Ok(()));
+    circuit.end_probe(Health::Sound);
     assert_eq!([during_probe, after_probe].map(|case| circuit.verdict(case)), [Some(Verdict::Excused); 2]);
 }
 

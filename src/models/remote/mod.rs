@@ -3,6 +3,7 @@
 mod call;
 mod complaint;
 mod reply;
+mod routes;
 mod server;
 mod slots;
 #[cfg(test)]
@@ -20,15 +21,19 @@ use tokio::sync::oneshot;
 use ureq::Agent;
 
 pub use self::call::{Call, Subject};
+use self::routes::Routes;
 use self::server::Server;
 use self::slots::Slots;
 use super::ModelError;
 use super::answer::{Answer, Fault, Listener};
+use super::breaker::Health;
 use crate::manifest::Endpoint;
 
 /// What stands for a server where a device would be named.
 pub const REMOTE_DEVICE: &str = "remote";
 const PROBE_TIMEOUT_MAX: Duration = Duration::from_secs(60);
+/// Rate limits are by the minute.
+const PATIENCE_MAX: Duration = Duration::from_secs(60);
 
 pub struct Remote {
     endpoint: Endpoint,
@@ -36,6 +41,7 @@ pub struct Remote {
     slots: Slots,
     /// Each keeps one connection. A request has one to itself, because only a whole agent can be interrupted.
     idle: Mutex<Vec<Agent>>,
+    routes: Mutex<Routes>,
     totals: Mutex<ModelStats>,
 }
 
@@ -46,7 +52,8 @@ impl Remote {
     /// Reads the key, and sends nothing.
     pub fn new(endpoint: &Endpoint) -> Result<Remote, ModelError> {
         let (server, slots) = (Arc::new(Server::new(endpoint)?), Slots::new(endpoint.concurrency as usize));
-        Ok(Remote { endpoint: endpoint.clone(), server, slots, idle: Mutex::default(), totals: Mutex::default() })
+        let (idle, routes, totals) = Default::default();
+        Ok(Remote { endpoint: endpoint.clone(), server, slots, idle, routes, totals })
     }
 
     /// All that is known of the weights is where they are and what they are called.
@@ -67,28 +74,45 @@ impl Remote {
     }
 
     pub async fn ask(&self, call: &Call, priority: i32, listener: Option<Listener>) -> Result<Answer, Fault> {
-        let answer = self.send(call, priority, self.endpoint.timeout.0, listener).await?;
+        let outcome = self.send(call, priority, self.endpoint.timeout.0, listener).await;
+        match outcome {
+            Ok(_) => self.routes.lock().handle_answer(call.route),
+            Err(Fault::Refused(_) | Fault::Failed(_)) => self.routes.lock().handle_failure(call.route),
+            Err(_) => {}
+        }
+        let answer = outcome?;
         let mut totals = self.totals.lock();
         totals.prompt_tokens += answer.response.prompt_tokens as u64;
         totals.generated_tokens += answer.completion_tokens as u64;
         Ok(answer)
     }
 
-    /// A model that generates is sound if it either chats or completes, since many servers offer only one.
-    pub async fn probe(&self, text: &str, request: impl Fn(Input) -> Request) -> Result<(), Fault> {
+    /// A model that generates is sound if it either chats or completes, unless requests need the one that it does not.
+    pub async fn probe(&self, text: &str, request: impl Fn(Input) -> Request) -> Result<Health, Fault> {
         let call = |input| self.prepare(&request(input)).expect("a probe suits its model's task");
         let timeout = self.endpoint.timeout.0.min(PROBE_TIMEOUT_MAX);
-        let send = |call: Call| async move { self.send(&call, i32::MAX, timeout, None).await.map(drop) };
+        let send = |call: Call| async move { self.send(&call, i32::MAX, timeout, None).await.map(|_| Health::Sound) };
         if self.task() != Task::Generate {
             return send(call(Input::Text(text.to_owned()))).await;
         }
-        match send(call(Input::Chat(vec![Message { role: Role::User, content: text.to_owned() }]))).await {
-            Err(fault @ (Fault::Refused(_) | Fault::Failed(_))) => {
-                let completed = send(call(Input::Completion(text.to_owned()))).await;
-                completed.map_err(|other| if other == Fault::Busy { other } else { fault })
-            }
-            outcome => outcome,
+        let chat = Input::Chat(vec![Message { role: Role::User, content: text.to_owned() }]);
+        let (mut calls, in_doubt) =
+            ([chat, Input::Completion(text.to_owned())].map(call), self.routes.lock().in_doubt());
+        calls.sort_by_key(|call| Some(call.route) != in_doubt);
+        let [first, second] = calls;
+        let fault = match send(first).await {
+            Err(fault @ (Fault::Refused(_) | Fault::Failed(_))) => fault,
+            outcome => return outcome,
+        };
+        match (send(second).await, in_doubt) {
+            (Ok(_), Some(route)) => Ok(Health::Lame(format!("at /{route}, {fault}"))),
+            (outcome @ (Ok(_) | Err(Fault::Busy)), _) => outcome,
+            (Err(_), _) => Err(fault),
         }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.endpoint.timeout.0.min(PATIENCE_MAX)
     }
 
     pub fn pause(&self) -> Option<Duration> {
