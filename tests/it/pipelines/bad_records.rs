@@ -26,7 +26,7 @@ fn each_kind_of_bad_record_is_dead_lettered_whole_between_answered_ones() {
     let spoilt = |value| Message::new(value).with_key("k").with_header("twice", "1").with_header("twice", b"\xff");
     let mut input: Vec<Message> = bad.iter().flat_map(|&(value, ..)| [good.clone(), spoilt(value)]).collect();
     input.extend([Message::tombstone().with_key("k"), good]);
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("requests", 0, &input);
 
     assert_eq!(node.drained("chat")["dropped"], 1);
@@ -54,7 +54,7 @@ fn a_missing_field_and_an_oversized_result_are_named() {
     let padded = json!({ "text": "fine", "padding": "x".repeat(20_000) }).to_string();
     let mut values = vec![r#"{"txt": "a"}"#, &padded];
     values.extend([r#"{"text": "fine"}"#; 20]);
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("in", 0, &values.iter().map(|value| Message::new(value).with_key("k")).collect::<Vec<_>>());
 
     node.drained("p");

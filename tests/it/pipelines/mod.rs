@@ -4,13 +4,14 @@ mod bad_records;
 mod cache;
 mod edits;
 mod examples;
+mod limits;
 mod pausing;
 mod quarantine;
 mod redrive;
 mod results;
 mod service;
 mod shaping;
-mod streaming;
+pub mod streaming;
 mod swaps;
 
 pub const CHAT: &str = "models.chat.source = 'HuggingFaceTB/SmolLM2-135M-Instruct'\n";

@@ -8,6 +8,8 @@ use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, D
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::streaming::{rebuilt, streams};
+use crate::chronicle::await_event;
 use crate::commands::refusal;
 use crate::protocol::connection::{Connection, name};
 use crate::support::models::tiny;
@@ -47,10 +49,11 @@ fn empties(node: &Node, topic: &str) -> bool {
 #[test]
 fn a_redrive_answers_its_own_dead_letters_as_the_records_that_they_were() {
     let manifest = |letters: u32, keys: &str| {
+        let keys = format!("max_tokens = 2, token_output = 'tokens', {keys}");
         format!(
             "{}topics = {{ in.partitions = 4, letters.partitions = {letters} }}
             pipelines.other = {{ input = 'in', output = 'seen', dead_letter = 'letters', value = 'value.absent.x' }}
-            pipelines.p = {{ input = 'in', output = 'out', dead_letter = 'letters', model = 'chat', max_tokens = 2, {keys} }}",
+            pipelines.p = {{ input = 'in', output = 'out', dead_letter = 'letters', model = 'chat', {keys} }}",
             tiny("chat", "qwen2")
         )
     };
@@ -59,7 +62,7 @@ fn a_redrive_answers_its_own_dead_letters_as_the_records_that_they_were() {
     assert_eq!(node.run(&["pipeline", "redrive", "p"]).success(), "Pipeline p has no new dead letters.\n");
     let values = [r#"{"text": "the hat"}"#, "{", r#"{"text": "spam"}"#, r#"{"text": "the tin"}"#];
     let input = values.map(|value| Message::new(value).with_key("k").with_header("correlation", b"\xff"));
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("letters", 0, &[Message::new(values[0]), Message::new(values[0]).with_header("fatwood.id", "x")]);
     (0..4).for_each(|partition| _ = kafka.produce("in", partition, &input));
     let before = kafka.await_records("letters", 2 + 2 * 16);
@@ -73,8 +76,16 @@ fn a_redrive_answers_its_own_dead_letters_as_the_records_that_they_were() {
     let places = results.iter().map(|it| (it.partition, it.json()["source"].clone()));
     let source = |partition, offset| (partition, json!({"topic": "in", "partition": partition, "offset": offset}));
     assert_eq!(Vec::from_iter(places), Vec::from_iter((0..4).flat_map(|it| [source(it, 0), source(it, 3)])));
+    for kind in ["redrive_started", "redrive_finished"] {
+        await_event(&node, json!({"type": kind, "pipeline": "p"}));
+    }
+    let chunks = kafka.records("tokens");
+    let streams = streams(&chunks);
     for result in &results {
+        rebuilt(&streams, result);
         let id = result.header("fatwood.id");
+        let own = Vec::from_iter(chunks.iter().filter(|chunk| chunk.header("fatwood.id") == id));
+        assert!(own[0].json()["error"] == "template" && own.iter().all(|it| it.partition == result.partition));
         assert!(ids(&before[2..]).contains(&id) && result.json()["id"] == id);
         assert_eq!(result.message.headers, input[0].clone().with_header("fatwood.id", id).headers);
         let seed = u32::from_le_bytes(Sha256::digest(id)[..4].try_into().unwrap());

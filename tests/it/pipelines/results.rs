@@ -23,7 +23,7 @@ fn a_result_has_the_answer_its_origin_and_a_request_that_repeats_it() {
         max_tokens = 12
         temperature = 0.3"#
     ));
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     let question = json!({ "question": "What is the capital of France?" });
     kafka.produce("requests", 3, &[Message::new(question.to_string()).with_key("ada").with_header("trace", "t1")]);
 
@@ -67,7 +67,7 @@ fn a_short_answer_overtakes_a_long_one_unless_they_share_a_key() {
     let count = |key: &str, max_tokens: u32| {
         Message::new(json!({ "prompt": "1, 2, 3, 4, 5, 6,", "max_tokens": max_tokens }).to_string()).with_key(key)
     };
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("requests", 0, &[count("A", 40), count("B", 1), count("A", 1)]);
     let answers = kafka.await_records("answers", 3);
     assert_eq!(sources(&answers), [1, 0, 2]);
@@ -78,7 +78,7 @@ fn a_short_answer_overtakes_a_long_one_unless_they_share_a_key() {
 fn a_special_token_in_a_users_text_is_only_text() {
     let node = Node::with_manifest(&format!("{CHAT}{RAW_CHAT}"));
     let ask = |text: &str| json!({ "messages": [{ "role": "user", "content": text }], "max_tokens": 1 }).to_string();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce(
         "requests",
         0,
@@ -98,7 +98,7 @@ fn pipelines_of_different_models_run_at_once_and_feed_one_another() {
         pipelines.index = {{ input = "ratings", output = "vectors", model = "embedder", prompt = "{{{{ value.input }}}}" }}"#
     ));
     let reviews = ["What a lovely, sturdy tent.", "It leaked all night. Awful.", &"Wonderful! ".repeat(2000)];
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("reviews", 0, &reviews.map(|review| Message::new(review).with_key("k")));
 
     let vectors = kafka.await_records("vectors", 3);

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::CHAT;
 use crate::support::models::tiny;
-use crate::support::{Cluster, Connection, Message, Node, PATIENCE, Stored, eventually};
+use crate::support::{Cluster, Message, Node, PATIENCE, RealClient, Stored, eventually};
 
 const STREAMING: &str = "pipelines.chat = { input = 'in', output = 'out', model = 'chat', token_output = 'tokens' }\n";
 const COUNTING: &str = "1, 2, 3, 4, 5, 6,";
@@ -68,7 +68,7 @@ fn chunks_join_to_the_text_and_neither_split_a_character_nor_leak_a_stop() {
         Message::new("{").with_key("k"),
         ask(COUNTING, 1, &[]).with_header("fatwood.priority", "high"),
     ];
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("in", 1, &requests.map(|request| request.with_header("correlation_id", "c1")));
 
     // Read second, and without waiting: the last chunk commits before the outcome.
@@ -92,16 +92,14 @@ fn chunks_join_to_the_text_and_neither_split_a_character_nor_leak_a_stop() {
 }
 
 /// Asks for a long answer and interrupts it, again if it had ended by then. Gives where the token topic stood.
-fn interrupt(node: &mut Node, interruption: impl Fn(&mut Node) -> usize) -> usize {
+fn interrupt(kafka: &mut RealClient, mut interruption: impl FnMut(&mut RealClient) -> usize) -> usize {
     eventually(PATIENCE, "an answer to be interrupted", || {
-        let mut kafka = node.connect();
         let (chunks, results) = (kafka.count("tokens"), kafka.count("out"));
         kafka.produce("in", 0, &[ask(COUNTING, 60, &[])]);
-        let has_begun = |kafka: &mut Connection| kafka.count("tokens") >= chunks + 10 || kafka.count("out") > results;
-        eventually(PATIENCE, "ten chunks", || has_begun(&mut kafka).then_some(()));
-        let end = interruption(node);
+        let has_begun = |kafka: &mut RealClient| kafka.count("tokens") >= chunks + 10 || kafka.count("out") > results;
+        eventually(PATIENCE, "ten chunks", || has_begun(kafka).then_some(()));
+        let end = interruption(kafka);
 
-        let mut kafka = node.connect();
         let result = kafka.await_records("out", results + 1).remove(results);
         let streams = streams(&kafka.records("tokens"));
         assert!(rebuilt(&streams, &result).starts_with(" 7, 8, 9, 10,"));
@@ -113,18 +111,18 @@ fn interrupt(node: &mut Node, interruption: impl Fn(&mut Node) -> usize) -> usiz
 #[test]
 fn a_crash_or_a_pause_in_the_middle_of_an_answer_brings_a_new_attempt() {
     let mut node = Node::with_manifest(&format!("{CHAT}{STREAMING}"));
-    interrupt(&mut node, |node| {
+    let mut kafka = node.real_client();
+    interrupt(&mut kafka, |_| {
         node.kill();
         node.restart();
         0
     });
-    let paused_at = interrupt(&mut node, |node| {
+    let paused_at = interrupt(&mut kafka, |kafka| {
         node.run(&["pipeline", "pause", "chat"]).success();
-        let end = node.connect().count("tokens");
+        let end = kafka.count("tokens");
         node.run(&["pipeline", "resume", "chat"]).success();
         end
     });
-    let mut kafka = node.connect();
     assert_eq!(kafka.records("tokens")[paused_at].json()["index"], 0, "the old attempt went on after the pause");
     assert_eq!(kafka.count("out"), kafka.count("in"));
 }
@@ -136,7 +134,7 @@ fn chunks_fit_a_small_topic_and_say_when_the_result_does_not() {
     let plain = ask("a rain in the north", 24, &[]);
     let padded = json!({ "prompt": "a", "max_tokens": 9, "metadata": "x".repeat(3000) }).to_string();
     let odd = [Message::new(padded).with_key("k"), plain.clone().with_header("big", "x".repeat(1000))];
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("in", 0, &[vec![plain; 40], odd.to_vec()].concat());
     node.drained("chat");
 
@@ -160,7 +158,8 @@ fn every_answer_can_be_rebuilt_after_a_failover() {
     });
     cluster[runner].kill();
 
-    let results = cluster.any().connect().await_records("out", 400);
-    let streams = streams(&cluster.any().connect().records("tokens"));
+    let mut kafka = cluster.real_client();
+    let results = kafka.await_records("out", 400);
+    let streams = streams(&kafka.records("tokens"));
     assert_eq!(Vec::from_iter(results.iter().map(|result| rebuilt(&streams, result))).len(), streams.len());
 }

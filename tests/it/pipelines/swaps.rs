@@ -32,7 +32,7 @@ fn prompts(count: usize) -> Vec<Message> {
 #[test]
 fn new_weights_take_over_under_load_and_broken_ones_change_nothing() {
     let mut node = Node::start();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
 
     // They load, and give no numbers. The backlog waits for the next version.
     write_weights(&node, |numbers| numbers.fill(0xff));
@@ -58,7 +58,6 @@ fn new_weights_take_over_under_load_and_broken_ones_change_nothing() {
     node.drained("p");
     // What the new weights say with an empty cache.
     node.restart();
-    let mut kafka = node.connect();
     kafka.produce("in", 0, &prompts(1));
     node.drained("p");
 

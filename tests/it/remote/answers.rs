@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::mock::Mock;
 use super::{KEY, metric, model, options, pipeline};
+use crate::pipelines::streaming::{rebuilt, streams};
 use crate::support::{Finished, Message, PATIENCE, eventually, fatwood};
 
 /// Longer than a runner, a supervisor or a connection waits for anything else.
@@ -23,7 +24,7 @@ fn a_server_chats_completes_and_embeds_through_a_restart() {
     let mut node = options().start();
     node.apply(&manifest.concat()).success();
     node.restart();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     let chat = json!({"messages": [{"role": "user", "content": "spokes für 바퀴"}], "seed": 7, "stop": "."});
     let completion = json!({"prompt": "once upon", "top_k": 4});
     kafka.produce("ask", 0, &[chat, completion].map(|body| Message::new(body.to_string()).with_key("in order")));
@@ -60,7 +61,7 @@ fn each_misdeed_of_a_server_costs_only_its_own_record() {
     let mock = Mock::start();
     let manifest = [model("big", &mock, ""), pipeline("ask", "big", "format = 'text'")];
     let node = options().manifest(&manifest.concat()).start();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
 
     let answered = [("fails twice", 3), ("too many", 5), ("overloaded", 2), ("unstreamed", 1)];
     kafka.produce("ask", 0, &answered.map(|(text, _)| Message::new(text).with_key("in order")));
@@ -97,10 +98,22 @@ fn each_misdeed_of_a_server_costs_only_its_own_record() {
     }
     assert_eq!(metric(&node, "breaker_openings_total{model=\"big\"}"), 0);
 
-    let hasty = [model("hasty", &mock, "timeout = '1s'"), pipeline("hurry", "hasty", "format = 'text', retries = 0")];
+    let hasty = [
+        model("hasty", &mock, "timeout = '1s'"),
+        pipeline("hurry", "hasty", "format = 'text', retries = 0"),
+        pipeline("insist", "hasty", "format = 'text', retries = 100"),
+    ];
     eventually(PATIENCE, "a probe to be quick enough", || (node.apply(&hasty.concat()).code == Some(0)).then_some(()));
     kafka.produce("hurry", 0, &[Message::new("hold on")]);
     assert!(kafka.await_records("hurry.dlq", 1)[0].header("fatwood.error.message").contains("the model's timeout"));
+
+    // A 429 that does not say that it is about the record.
+    kafka.produce("insist", 0, &["fine", "never welcome", "fine"].map(Message::new));
+    node.drained("insist");
+    let [letter] = &kafka.records("insist.dlq")[..] else { panic!("not one dead letter") };
+    assert_eq!((letter.text(), letter.header("fatwood.error.kind")), ("never welcome", "request"));
+    assert!(letter.header("fatwood.error.message").contains("keeps asking this request to wait"), "{letter:?}");
+    assert_eq!(kafka.count("insist.out"), 2);
 }
 
 #[test]
@@ -108,7 +121,7 @@ fn a_slow_request_keeps_its_slot_and_its_version_unless_it_is_cancelled() {
     let mock = Mock::start();
     let named = |name: &str| model("big", &mock, &format!("name = '{name}', concurrency = 4"));
     let node = options().manifest(&(named("old") + &pipeline("ask", "big", "format = 'text'"))).start();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     let old = node.status_of("models", "big")["version"].clone();
     let await_asked = |count| {
         eventually(PATIENCE, "the requests to arrive", || Some(mock.asked("hold on")).filter(|it| it.len() >= count))
@@ -144,6 +157,22 @@ fn a_slow_request_keeps_its_slot_and_its_version_unless_it_is_cancelled() {
     let results = kafka.records("slow.out");
     assert_eq!(Vec::from_iter(results.iter().map(|result| result.json()["version"].clone())), [new, old]);
     assert_eq!(mock.asked("hold for ages").len(), 1);
+}
+
+#[test]
+fn a_retry_after_some_text_streams_a_new_attempt() {
+    let mock = Mock::start();
+    let manifest = model("big", &mock, "") + &pipeline("ask", "big", "format = 'text', token_output = 'tokens'");
+    let node = options().manifest(&manifest).start();
+    let mut kafka = node.real_client();
+    kafka.produce("ask", 0, &[Message::new("hold, then falter")]);
+    let first = kafka.await_records("tokens", 1)[0].json();
+    mock.books().releases = true;
+
+    let result = kafka.await_records("ask.out", 1).remove(0);
+    assert_eq!(rebuilt(&streams(&kafka.records("tokens")), &result), "HOLD, THEN FALTER");
+    assert!(result.json()["attempt"].as_u64() > first["attempt"].as_u64(), "{result:?} after {first}");
+    assert_eq!(mock.asked("hold, then falter").len(), 2);
 }
 
 #[test]

@@ -21,8 +21,10 @@ pub enum Mood {
     Gone,
     /// It answers everything with this status.
     Stuck(u16),
-    /// It answers only probes.
-    Hollow,
+    /// It answers only probes, and the rest with this status.
+    Hollow(u16),
+    /// It completes, and answers every chat with this status.
+    Chatless(u16),
 }
 
 #[derive(Clone)]
@@ -139,10 +141,12 @@ fn serve(mut stream: TcpStream, books: &Mutex<Books>) -> io::Result<()> {
     let error = |message: &str| json!({"error": {"message": message}}).to_string();
     match (mood, asked.text.as_str()) {
         (Mood::Stuck(status), _) => send(status, whole, &error(&format!("stuck, even for {}", asked.authorization))),
-        (Mood::Hollow, text) if text != PROBE => send(500, whole, &error(&format!("no room for {text}"))),
+        (Mood::Chatless(status), _) if asked.path.contains("/chat/") => send(status, whole, &error("no chat template")),
+        (Mood::Hollow(status), text) if text != PROBE => send(status, whole, &error(&format!("no room for {text}"))),
         (_, "fails always") => send(500, whole, &error("out of luck")),
         (_, "fails twice") if earlier < 2 => send(502, "content-type: text/html", "<h1>Bad Gateway</h1>"),
         (_, "too many") if earlier < 4 => send(429, "retry-after: 0.2", ""),
+        (_, "never welcome") => send(429, "retry-after: 0.1", &error("Try again later")),
         (_, "overloaded") if earlier < 1 => send(503, "retry-after: 1", ""),
         (_, "too long") => send(400, whole, &error("This model's maximum context length is 8 tokens.")),
         (_, "over quota") => send(429, "retry-after: 1", &error("Request too large for your tier")),
@@ -163,14 +167,16 @@ fn serve(mut stream: TcpStream, books: &Mutex<Books>) -> io::Result<()> {
             let body = json!({"data": [{"embedding": [text.len(), 0.5]}], "usage": {"prompt_tokens": 3}});
             send(200, whole, &body.to_string())
         }
-        _ => {
-            send(200, events, "").and_then(|()| shout(stream, &asked, books)).inspect_err(|_| books.lock().hangups += 1)
+        (_, text) => {
+            let finishes = text != "hold, then falter" || earlier > 0;
+            let shouted = send(200, events, "").and_then(|()| shout(stream, &asked, books, finishes));
+            shouted.inspect_err(|_| books.lock().hangups += 1)
         }
     }
 }
 
 /// A word in each event.
-fn shout(mut stream: TcpStream, asked: &Asked, books: &Mutex<Books>) -> io::Result<()> {
+fn shout(mut stream: TcpStream, asked: &Asked, books: &Mutex<Books>, finishes: bool) -> io::Result<()> {
     let text = asked.text.to_uppercase();
     for word in text.split_inclusive(' ') {
         let choice =
@@ -184,6 +190,9 @@ fn shout(mut stream: TcpStream, asked: &Asked, books: &Mutex<Books>) -> io::Resu
         if !stream.read(&mut [0]).is_err_and(is_silent) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
+    }
+    if !finishes {
+        return Ok(());
     }
     let end = event(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}));
     let usage = event(json!({"choices": [], "usage": {"prompt_tokens": 11, "completion_tokens": 7}}));

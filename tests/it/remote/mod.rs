@@ -1,6 +1,7 @@
 //! Models on an OpenAI-compatible server, and what pipelines do when it misbehaves.
 
 mod answers;
+mod llama;
 pub mod mock;
 mod outages;
 

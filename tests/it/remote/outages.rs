@@ -22,13 +22,14 @@ fn a_broken_server_pauses_its_pipelines_until_it_is_back_or_replaced() {
     ];
     let mut node = options().start();
     node.apply(&manifest.concat()).success();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     let outages = [
         (Mood::Gone, "ask", "is being probed"),
         (Mood::Stuck(401), "ask", "401 Unauthorized: stuck, even for Bearer [the key]"),
         (Mood::Stuck(400), "ask", "400 Bad Request"),
         (Mood::Stuck(503), "ask", "503 Service Unavailable"),
-        (Mood::Hollow, "patient", "answers probes, but has failed 5 records in a row"),
+        (Mood::Chatless(400), "ask", "at /chat/completions, the server answered 400 Bad Request: no chat template"),
+        (Mood::Hollow(500), "patient", "answers probes, but has failed 5 records in a row"),
     ];
     for (mood, name, words) in outages {
         let probes = || metric(&node, "breaker_probes_total{model=\"big\"}");
@@ -61,7 +62,6 @@ fn a_broken_server_pauses_its_pipelines_until_it_is_back_or_replaced() {
     mock.set(Mood::Stuck(404));
     node.restart();
     node.apply(&manifest.concat()).success();
-    let mut kafka = node.connect();
     let answered = kafka.count("ask.out");
     kafka.produce("ask", 0, &backlog());
     await_state(&node, "ask", "failed");
@@ -82,6 +82,33 @@ fn a_broken_server_pauses_its_pipelines_until_it_is_back_or_replaced() {
 }
 
 #[test]
+fn refusals_of_everything_open_the_breaker_and_a_stray_one_does_not_keep_it_open() {
+    let mock = Mock::start();
+    let manifest = [model("big", &mock, ""), pipeline("ask", "big", "format = 'text'"), pipeline("raw", "big", "")];
+    let node = options().manifest(&manifest.concat()).start();
+    let mut kafka = node.real_client();
+
+    // A chat for a server that has none waits, until a completion shows what the server is for.
+    mock.set(Mood::Chatless(404));
+    kafka.produce("ask", 0, &[Message::new("stray")]);
+    await_state(&node, "ask", "failed");
+    kafka.produce("raw", 0, &[Message::new(r#"{"prompt": "once upon"}"#)]);
+    assert_eq!(kafka.await_records("raw.out", 1)[0].json()["text"], "ONCE UPON");
+    assert_eq!(kafka.await_records("ask.dlq", 1)[0].text(), "stray");
+    await_state(&node, "ask", "running");
+
+    // These cannot be told from bad records, so a few are lost, ever more slowly.
+    mock.set(Mood::Hollow(400));
+    kafka.produce("ask", 0, &backlog());
+    let status = await_state(&node, "ask", "failed");
+    assert!(status["error"].as_str().unwrap().contains("has failed 5 records in a row"), "{status}");
+    mock.set(Mood::Well);
+    node.drained("ask");
+    let (answered, lost) = (kafka.count("ask.out"), kafka.count("ask.dlq") - 1);
+    assert!(answered + lost == BACKLOG && lost < BACKLOG / 2, "{answered} were answered, and {lost} lost");
+}
+
+#[test]
 fn a_new_version_that_fails_on_any_node_changes_nothing() {
     let mock = Mock::start();
     let mut cluster = Cluster::around(options().env("NEW_KEY", "sk-on-one-node").start());
@@ -95,7 +122,7 @@ fn a_new_version_that_fails_on_any_node_changes_nothing() {
         refused.stderr.contains("on node 2: the variable NEW_KEY, which api_key_env names, is not set").then_some(())
     });
     cluster.settle();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     for partition in 0..2 {
         kafka.produce("ask", partition, &[Message::new("still there")]);
     }
@@ -108,7 +135,7 @@ fn a_record_that_kills_the_server_is_found_out() {
     let mock = Mock::start();
     let manifest = model("big", &mock, "concurrency = 2") + &pipeline("ask", "big", "format = 'text', retries = 1");
     let node = options().manifest(&manifest).start();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("ask", 0, &[vec![Message::new("lethal")], backlog()].concat());
     node.drained("ask");
     assert_eq!(Vec::from_iter(kafka.records("ask.dlq").iter().map(|letter| letter.text())), ["lethal"]);

@@ -6,7 +6,7 @@ pub mod command;
 pub mod models;
 pub mod node;
 pub mod notices;
-mod port;
+pub mod port;
 pub mod python;
 pub mod real_client;
 pub mod records;
