@@ -6,6 +6,7 @@ use std::time::Duration;
 use fatwood_engine::{Input, Model, Output, Request, RequestError, SamplingOptions, Task};
 
 use super::answer::{Answer, Fault, Listener};
+use super::breaker::Health;
 use super::remote::{self, Remote};
 
 const PROBE_TEXT: &str = "Hello";
@@ -44,6 +45,11 @@ impl Backend {
         if let Backend::Remote(remote) = self { remote.pause() } else { None }
     }
 
+    /// How long a request may be told to pause before that is looked into.
+    pub fn patience(&self) -> Duration {
+        if let Backend::Remote(remote) = self { remote.patience() } else { Duration::MAX }
+    }
+
     pub async fn attempt(&self, form: &Form, priority: i32, listener: Option<Listener>) -> Result<Answer, Fault> {
         match (self, form) {
             (Backend::Local(model), Form::Local(prepared)) => {
@@ -58,7 +64,7 @@ impl Backend {
     }
 
     /// Asks something tiny, ahead of every other request.
-    pub async fn probe(&self) -> Result<(), Fault> {
+    pub async fn probe(&self) -> Result<Health, Fault> {
         let sampling = SamplingOptions { max_tokens: Some(PROBE_TOKENS), ..Default::default() };
         let request = |input| Request { input, sampling: sampling.clone(), truncate: true };
         match self {
@@ -66,8 +72,8 @@ impl Backend {
             Backend::Local(model) => {
                 let input = if model.task() == Task::Generate { Input::Completion } else { Input::Text };
                 // A tokenizer that makes nothing of the text is no sign of a broken model.
-                let Ok(form) = self.prepare(&request(input(PROBE_TEXT.to_owned()))) else { return Ok(()) };
-                self.attempt(&form, i32::MAX, None).await.map(drop)
+                let Ok(form) = self.prepare(&request(input(PROBE_TEXT.to_owned()))) else { return Ok(Health::Sound) };
+                self.attempt(&form, i32::MAX, None).await.map(|_| Health::Sound)
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::time::Instant;
 
 use fatwood_engine::{ModelStats, Replica, Request, RequestError, Sampling, Task, TokenId};
 use tokio::sync::RwLock;
@@ -10,11 +11,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::answer::{Answer, Fault, Listener};
 use super::backend::{Backend, Form};
-use super::breaker::{Breaker, BreakerFigures, RequestId, Retired, Tenure, Verdict};
+use super::breaker::{Admission, Breaker, BreakerFigures, Health, RequestId, Retired, Tenure, Verdict};
 use crate::manifest::Name;
 
 /// A request that has failed in so many outages may be what causes them.
 const OUTAGES_MAX: u32 = 3;
+/// A request that has been told to pause for so many spells, each ended by a good probe, may be what causes the pauses.
+/// One spell could be a quota that everyone has waited for.
+const SPELLS_MAX: u32 = 2;
+const ALWAYS_PUT_OFF: &str =
+    "the server keeps asking this request to wait, even when it is sent alone, but answers others";
 
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
 
@@ -33,6 +39,7 @@ pub struct Prepared {
     id: RequestId,
     has_failed: AtomicBool,
     outages: AtomicU32,
+    spells: AtomicU32,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -75,7 +82,7 @@ impl Served {
 
     /// Has it answer one request. A server that asks for a pause is at least there, and knows the key.
     pub(super) async fn warm(&self) -> Result<(), Fault> {
-        self.backend.probe().await.or_else(|fault| if fault == Fault::Busy { Ok(()) } else { Err(fault) })
+        self.backend.probe().await.map(drop).or_else(|fault| if fault == Fault::Busy { Ok(()) } else { Err(fault) })
     }
 
     pub fn task(&self) -> Task {
@@ -103,6 +110,7 @@ impl Served {
             id,
             has_failed: AtomicBool::new(false),
             outages: AtomicU32::new(0),
+            spells: AtomicU32::new(0),
         })
     }
 
@@ -116,7 +124,9 @@ impl Served {
         priority: i32,
         listener: Option<Listener>,
     ) -> Result<Answer, AskError> {
-        let (breaker, is_alone) = (&self.breaker, prepared.outages.load(Ordering::Relaxed) >= OUTAGES_MAX);
+        let (breaker, is_lethal) = (&self.breaker, prepared.outages.load(Ordering::Relaxed) >= OUTAGES_MAX);
+        let (is_shunned, mut put_off) = (prepared.spells.load(Ordering::Relaxed) >= SPELLS_MAX, None);
+        let is_alone = is_lethal || is_shunned;
         let _floor =
             if is_alone { (Some(self.floor.write().await), None) } else { (None, Some(self.floor.read().await)) };
         let (verdict, error) = loop {
@@ -124,21 +134,33 @@ impl Served {
                 breaker.sit_out(pause).await?;
             }
             let admission = breaker.admit(prepared.has_failed.load(Ordering::Relaxed)).await?;
+            let judge_failure = || {
+                prepared.has_failed.store(true, Ordering::Relaxed);
+                breaker.judge_failure(prepared.id, admission)
+            };
             match self.backend.attempt(&prepared.form, priority, listener.clone()).await {
                 Ok(answer) => {
                     breaker.note_answer();
                     return Ok(answer);
                 }
-                Err(Fault::Busy) => {}
+                Err(Fault::Busy) if put_off.get_or_insert_with(Instant::now).elapsed() < self.backend.patience() => {}
+                Err(Fault::Busy) if is_shunned => {
+                    break (judge_failure().await?, AskError::Refused(ALWAYS_PUT_OFF.into()));
+                }
+                Err(Fault::Busy) => {
+                    prepared.spells.fetch_add(1, Ordering::Relaxed);
+                    break (breaker.judge_doubt().await?, AskError::Interrupted);
+                }
                 Err(Fault::Stopped) => return Err(AskError::Stopped),
                 Err(Fault::TooLong(cause)) => return Err(AskError::TooLong(cause)),
                 Err(Fault::Unreachable(_)) => break (breaker.judge_doubt().await?, AskError::Interrupted),
-                Err(Fault::Refused(cause)) => break (breaker.judge_doubt().await?, AskError::Refused(cause)),
+                Err(Fault::Refused(cause)) => break (judge_failure().await?, AskError::Refused(cause)),
                 Err(Fault::Failed(cause)) => {
-                    prepared.has_failed.store(true, Ordering::Relaxed);
-                    let verdict = breaker.judge_failure(prepared.id, admission).await?;
-                    prepared.outages.fetch_add((verdict == Verdict::Excused).into(), Ordering::Relaxed);
-                    break (if is_alone { Verdict::Blamed } else { verdict }, AskError::Failed(cause));
+                    let verdict = judge_failure().await?;
+                    // The outage that a trial meets was there before it.
+                    let began_outage = verdict == Verdict::Excused && admission == Admission::Ordinary;
+                    prepared.outages.fetch_add(began_outage.into(), Ordering::Relaxed);
+                    break (if is_lethal { Verdict::Blamed } else { verdict }, AskError::Failed(cause));
                 }
             }
         };
@@ -177,11 +199,11 @@ impl Served {
 }
 
 /// A pause that the server asks for is neither a success nor a failure.
-async fn probe(backend: Backend) -> Result<(), String> {
+async fn probe(backend: Backend) -> Health {
     loop {
         match backend.probe().await {
             Err(Fault::Busy) => sleep(backend.pause().unwrap_or_default()).await,
-            outcome => return outcome.map_err(|fault| fault.to_string()),
+            outcome => return outcome.unwrap_or_else(|fault| Health::Down(fault.to_string())),
         }
     }
 }
