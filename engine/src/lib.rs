@@ -7,11 +7,12 @@
 //!   `precedence` is the order in which it waits.
 //! - `scheduler` chooses each step's batch, and keeps the books of the paged KV cache.
 //! - `models` are the architectures, written over the operations of a `backend`.
-//! - `sampling` says how the backend is to draw each next token.
+//! - `sampling` says how the backend is to draw each next token, and a `constraint` which tokens it may draw.
 //!
 //! `selftest` checks a device's backend against the CPU's.
 
 pub mod backend;
+mod constraint;
 mod device;
 mod device_error;
 mod engine;
@@ -29,6 +30,7 @@ mod selftest;
 mod text;
 pub mod types;
 
+pub use constraint::{JsonSchema, NamedSchema, ResponseFormat, SchemaError};
 pub use device::{DeviceChoice, DeviceMemory, StartError};
 pub use device_error::DeviceError;
 pub use engine::{Engine, EngineOptions, MODEL_FILES};

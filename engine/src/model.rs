@@ -88,8 +88,8 @@ impl Model {
         self.0.preparer.context_tokens
     }
 
-    /// Checks the request, applies the chat template, tokenises and fills in defaults, all on the calling thread.
-    /// The work is bounded by the model's context, however long the text.
+    /// Checks the request, applies the chat template, tokenises, fills in defaults and compiles a new schema, while
+    /// the caller waits. The work is bounded by the model's context, however long the text.
     pub fn prepare(&self, request: &Request) -> Result<Prepared, RequestError> {
         self.0.preparer.prepare(request)
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::constraint::{Grammar, Grammars};
 use crate::load_error::LoadError;
 use crate::models::Network;
 use crate::request::{Input, InputSize, Message, Request, RequestError};
@@ -17,6 +18,7 @@ const MESSAGES_MAX: usize = 4096;
 pub struct Prepared {
     pub(crate) tokens: Vec<TokenId>,
     pub(crate) sampling: Option<Sampling>,
+    pub(crate) grammar: Option<Arc<Grammar>>,
     truncated: bool,
     /// Its address tells which model the tokens belong to.
     tokenizer: Arc<Tokenizer>,
@@ -44,7 +46,7 @@ impl Prepared {
 
 impl std::fmt::Debug for Prepared {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { tokens, sampling, truncated, tokenizer: _ } = self;
+        let Self { tokens, sampling, truncated, grammar: _, tokenizer: _ } = self;
         f.debug_struct("Prepared")
             .field("tokens", tokens)
             .field("sampling", sampling)
@@ -59,6 +61,7 @@ pub struct Preparer {
     pub tokenizer: Arc<Tokenizer>,
     /// Present if the model generates.
     pub generation: Option<GenerationConfig>,
+    grammars: Option<Grammars>,
     chat_template: Option<ChatTemplate>,
     prompt_tokens_max: usize,
 }
@@ -79,19 +82,24 @@ impl Preparer {
             return Err(LoadError::Invalid { path: folder.to_owned(), reason });
         }
         Ok(match network {
-            Network::Decoder(decoder) => Self {
-                task: Task::Generate,
-                context_tokens: decoder.context_tokens(),
-                tokenizer,
-                generation: Some(GenerationConfig::load(folder)?),
-                chat_template: ChatTemplate::load(folder, &config)?,
-                prompt_tokens_max: decoder.context_tokens().saturating_sub(1).min(decoder.pages() * PAGE_TOKENS),
-            },
+            Network::Decoder(decoder) => {
+                let generation = GenerationConfig::load(folder)?;
+                Self {
+                    task: Task::Generate,
+                    context_tokens: decoder.context_tokens(),
+                    grammars: Some(Grammars::new(tokenizer.clone(), vocabulary, generation.end_tokens().to_vec())),
+                    tokenizer,
+                    generation: Some(generation),
+                    chat_template: ChatTemplate::load(folder, &config)?,
+                    prompt_tokens_max: decoder.context_tokens().saturating_sub(1).min(decoder.pages() * PAGE_TOKENS),
+                }
+            }
             Network::Encoder(encoder) => Self {
                 task: encoder.task(),
                 context_tokens: encoder.context_tokens().min(config.tokens_max()),
                 tokenizer,
                 generation: None,
+                grammars: None,
                 chat_template: None,
                 prompt_tokens_max: encoder.context_tokens().min(config.tokens_max()),
             },
@@ -114,7 +122,9 @@ impl Preparer {
         }
         let room = self.context_tokens.saturating_sub(tokens.len());
         let sampling = self.generation.as_ref().map(|config| config.resolve(&request.sampling, room));
-        Ok(Prepared { tokens, sampling, truncated, tokenizer: Arc::clone(&self.tokenizer) })
+        let constraint = self.grammars.as_ref().zip(request.sampling.response_format.as_ref());
+        let grammar = constraint.map(|(grammars, format)| grammars.get(format.schema())).transpose()?;
+        Ok(Prepared { tokens, sampling, grammar, truncated, tokenizer: Arc::clone(&self.tokenizer) })
     }
 
     fn check_input(&self, input: &Input) -> Result<(), RequestError> {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::constraint::SchemaError;
 use crate::sampling::SamplingOptions;
 use crate::types::Task;
 
@@ -61,6 +62,9 @@ pub enum RequestError {
 
     #[error("the text cannot be tokenised: {0}")]
     Tokenizer(String),
+
+    #[error("response_format: {0}")]
+    Schema(#[from] SchemaError),
 }
 
 impl RequestError {

@@ -37,7 +37,7 @@ pub enum Output {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FinishReason {
-    /// An end token or a stop string.
+    /// An end token, a stop string, or the end of the JSON that a response format asks for.
     Stop,
     /// `max_tokens` was reached.
     Length,
@@ -56,6 +56,9 @@ pub enum ModelError {
 
     #[error("the model's tokens cannot be turned into text: {0}")]
     Detokenize(String),
+
+    #[error("the answer could not be kept to its schema: {0}")]
+    Constraint(String),
 
     #[error("the request was prepared by another model")]
     WrongModel,

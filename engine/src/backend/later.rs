@@ -21,6 +21,16 @@ impl<T: 'static> Later<T> {
         }
     }
 
+    /// Waits for the value, and keeps it.
+    pub fn settle(&mut self) -> Result<&T, DeviceError>
+    where
+        T: Default,
+    {
+        *self = Self::Ready(std::mem::replace(self, Self::Ready(T::default())).wait()?);
+        let Self::Ready(value) = self else { unreachable!("it has just been made ready") };
+        Ok(value)
+    }
+
     pub fn map<U>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Later<U> {
         match self {
             Self::Ready(value) => Later::Ready(convert(value)),

@@ -1,6 +1,6 @@
 //! What a loaded model looks like to the scheduler, whatever its architecture and device.
 
-use crate::backend::{Later, Sampled, Span, StepSize};
+use crate::backend::{Later, Mask, Sampled, Span, StepSize};
 use crate::types::{Task, TokenId};
 
 pub enum Network {
@@ -39,12 +39,21 @@ pub trait Decoder: Send {
     /// Whether pages take memory even if they are never used.
     fn cache_is_resident(&self) -> bool;
 
-    /// Starts one step, which draws a token to follow each span. Until those are ready, the next step may refer to
-    /// them as [`TokenId::awaited`].
+    /// Starts one step, as far as the logits of the token that follows each span.
     ///
     /// Each layer writes the keys and values of all spans before it attends, so a span may read prefix pages that
     /// another span fills in the same step.
-    fn forward(&mut self, spans: &[Span]) -> Later<Sampled>;
+    fn compute(&mut self, spans: &[Span]);
+
+    /// Ends the step by drawing those tokens. Until they are ready, the next step may refer to them as
+    /// [`TokenId::awaited`].
+    fn draw(&mut self, masks: &[Mask]) -> Later<Sampled>;
+
+    /// A whole step, in which any token may be drawn.
+    fn forward(&mut self, spans: &[Span]) -> Later<Sampled> {
+        self.compute(spans);
+        self.draw(&[])
+    }
 
     /// What the last step drew its tokens from: a row for each span.
     fn logits(&self) -> Later<Vec<Vec<f32>>>;

@@ -62,6 +62,15 @@ impl Tiny {
         tiny
     }
 
+    /// Gives a decoder another number of tokens, and room for longer answers.
+    #[cfg(test)]
+    pub fn with_vocabulary(mut self, size: usize) -> Self {
+        let config = self.files.get_mut("config.json").expect("it was made with one");
+        (config["vocab_size"], config["max_position_embeddings"]) = (size.into(), 1024.into());
+        self.add("model.embed_tokens", &[size, HIDDEN]);
+        self
+    }
+
     /// Has the weights of a classifier of three labels, which an embedder ignores.
     pub fn bert(architecture: &str) -> Self {
         let mut tiny = Self::new(json!({

@@ -2,6 +2,8 @@
 //!
 //! On a device that works by itself, a step is started before the tokens of the last one are read, so the device never
 //! waits for the host. A sequence that turns out to have ended has then run one token too many, which is ignored.
+//! Under a schema those tokens decide which may be drawn next. They are then read, and the masks worked out, between
+//! the start of the step and its draw, while the device is busy with its forward pass.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -10,7 +12,8 @@ use std::time::Instant;
 
 use super::generation::Generation;
 use super::{Batcher, Finished, Job, ModelStats, Outcome, Reply, contain_panic};
-use crate::backend::{Draw, Later, Sampled};
+use crate::backend::{Draw, Later, Mask, Sampled};
+use crate::constraint::Cursor;
 use crate::device_error::DeviceError;
 use crate::models::Decoder;
 use crate::response::ModelError;
@@ -53,21 +56,30 @@ impl Decoding {
     }
 
     /// Starts the planned step, unless it is empty or panics.
-    fn start(&mut self) -> Option<Step> {
-        let chunks = Some(mem::take(&mut self.planned)).filter(|chunks| !chunks.is_empty())?;
+    fn start(&mut self) -> Result<Option<Step>, DeviceError> {
+        let chunks = mem::take(&mut self.planned);
+        if chunks.is_empty() {
+            return Ok(None);
+        }
         self.totals.count_step(chunks.len());
         let spans = self.scheduler.spans(&chunks, |chunk| {
             let (generation, _) = self.requests.get_mut(&chunk.id).expect("every sequence has a request");
             if chunk.samples { generation.draw(chunk.tokens.end) } else { Draw::GREEDY }
         });
-        let tokens = match contain_panic(|| self.decoder.forward(&spans)) {
+        let computed = contain_panic(|| self.decoder.compute(&spans));
+        self.look_ahead(&chunks)?;
+        let masks = chunks.iter().enumerate().filter(|(_, chunk)| chunk.samples).filter_map(|(span, chunk)| {
+            Some(Mask { span, allowed: self.requests[&chunk.id].0.cursor.as_ref()?.allowed()? })
+        });
+        let masks = Vec::from_iter(masks);
+        let tokens = match computed.and_then(|()| contain_panic(|| self.decoder.draw(&masks))) {
             Ok(tokens) => tokens,
             Err(error) => {
                 self.scheduler.roll_back(&chunks);
                 if let [culprit] = &chunks[..] {
                     self.end(culprit.id, Err(error));
                 }
-                return None;
+                return Ok(None);
             }
         };
         self.scheduler.commit(&chunks);
@@ -76,7 +88,30 @@ impl Decoding {
                 self.scheduler.anticipate(chunk.id, index);
             }
         }
-        Some(Step { chunks, tokens })
+        Ok(Some(Step { chunks, tokens }))
+    }
+
+    /// Works out which tokens the schemas of a step allow. Only cursors move, since the scheduler is in mid-round.
+    fn look_ahead(&mut self, chunks: &[Chunk]) -> Result<(), DeviceError> {
+        let is_constrained = |chunk: &&Chunk| chunk.samples && self.requests[&chunk.id].0.cursor.is_some();
+        let constrained = Vec::from_iter(chunks.iter().filter(is_constrained));
+        if constrained.is_empty() {
+            return Ok(());
+        }
+        if let Some(Step { chunks, tokens }) = &mut self.under_way {
+            for (chunk, token) in chunks.iter().zip(tokens.settle()?).filter(|(chunk, _)| chunk.samples) {
+                if let Some(((generation, _), token)) = self.requests.get_mut(&chunk.id).zip(*token) {
+                    generation.foresee(token, self.end_tokens.contains(&token));
+                }
+            }
+        }
+        let began = Instant::now();
+        for chunk in constrained {
+            let (generation, _) = self.requests.get_mut(&chunk.id).expect("every sequence has a request");
+            generation.cursor.iter_mut().for_each(Cursor::look_ahead);
+        }
+        self.totals.mask_time += began.elapsed();
+        Ok(())
     }
 
     fn finish(&mut self, Step { chunks, tokens }: Step) -> Result<(), DeviceError> {
@@ -84,6 +119,7 @@ impl Decoding {
             let Some((generation, _)) = self.requests.get_mut(&chunk.id) else { continue };
             let response = token.ok_or(ModelError::NotFinite).and_then(|token| {
                 self.totals.generated_tokens += 1;
+                self.totals.constrained_tokens += u64::from(generation.cursor.is_some());
                 match generation.accept(token, self.end_tokens.contains(&token), &self.tokenizer)? {
                     None => self.scheduler.extend(chunk.id, token).map(|()| None),
                     response => Ok(response),
@@ -120,7 +156,7 @@ impl Batcher for Decoding {
     fn add(&mut self, job: Job) {
         let (priority, Job { prepared, listener, reply }) = (job.priority(), job);
         let sampling = prepared.sampling.expect("a decoder's requests are prepared with sampling");
-        let generation = Generation::new(sampling, prepared.tokens.len(), listener);
+        let generation = Generation::new(sampling, prepared.tokens.len(), prepared.grammar.map(Cursor::new), listener);
         self.requests.insert(self.scheduler.add(prepared.tokens, priority), (generation, reply));
     }
 
@@ -145,7 +181,7 @@ impl Batcher for Decoding {
     }
 
     fn step(&mut self) -> Result<Finished, DeviceError> {
-        let started = self.start();
+        let started = self.start()?;
         let earlier = mem::replace(&mut self.under_way, started);
         for step in [earlier, self.under_way.take_if(|step| step.tokens.is_ready())].into_iter().flatten() {
             self.finish(step)?;

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::contain_panic;
 use crate::backend::Draw;
+use crate::constraint::Cursor;
 use crate::response::{FinishReason, Listener, ModelError, Output, Response};
 use crate::sampling::{Sampler, Sampling};
 use crate::text::{Answer, Tokenizer};
@@ -12,6 +13,8 @@ use crate::types::TokenId;
 pub struct Generation {
     pub prompt_tokens: usize,
     pub started: Option<Instant>,
+    /// Present under a schema. It may be a token ahead of the answer.
+    pub cursor: Option<Cursor>,
     first_token: Option<Instant>,
     sampler: Sampler,
     max_tokens: usize,
@@ -21,10 +24,11 @@ pub struct Generation {
 }
 
 impl Generation {
-    pub fn new(sampling: Sampling, prompt_tokens: usize, listener: Option<Listener>) -> Self {
+    pub fn new(sampling: Sampling, prompt_tokens: usize, cursor: Option<Cursor>, listener: Option<Listener>) -> Self {
         Self {
             prompt_tokens,
             started: None,
+            cursor,
             first_token: None,
             sampler: Sampler::new(&sampling),
             max_tokens: sampling.max_tokens as usize,
@@ -44,6 +48,13 @@ impl Generation {
         position + 1 < self.prompt_tokens + self.max_tokens
     }
 
+    /// Tells the cursor of the token that is to be accepted next.
+    pub fn foresee(&mut self, token: TokenId, is_end_token: bool) {
+        if let Some(cursor) = &mut self.cursor {
+            cursor.advance(self.tokens.len(), token, is_end_token);
+        }
+    }
+
     /// Adds a token to the answer, and gives the response if it was the last.
     pub fn accept(
         &mut self,
@@ -52,10 +63,12 @@ impl Generation {
         tokenizer: &Tokenizer,
     ) -> Result<Option<Response>, ModelError> {
         let first_token = *self.first_token.get_or_insert_with(Instant::now);
+        self.foresee(token, is_end_token);
+        let is_whole = self.cursor.as_ref().map_or(Ok(is_end_token), Cursor::is_whole)?;
         self.tokens.push(token);
         if !is_end_token {
             self.answer.push(token, tokenizer)?;
-            if !self.answer.is_stopped() && self.tokens.len() < self.max_tokens {
+            if !is_whole && !self.answer.is_stopped() && self.tokens.len() < self.max_tokens {
                 if let Some(listener) = &self.listener {
                     tell(listener, self.answer.release())?;
                 }
@@ -67,7 +80,7 @@ impl Generation {
             tell(listener, &text[released..])?;
         }
         let finish_reason =
-            if is_end_token || self.answer.is_stopped() { FinishReason::Stop } else { FinishReason::Length };
+            if is_whole || self.answer.is_stopped() { FinishReason::Stop } else { FinishReason::Length };
         Ok(Some(Response {
             output: Output::Text { text, tokens: std::mem::take(&mut self.tokens), finish_reason },
             prompt_tokens: self.prompt_tokens,

@@ -1,6 +1,7 @@
 //! What a model reports about itself.
 
 use std::ops::Add;
+use std::time::Duration;
 
 /// A model's load now, and its totals since it was loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +16,10 @@ pub struct ModelStats {
     /// The part of `prompt_tokens` that was found in the prefix cache.
     pub cached_prompt_tokens: u64,
     pub generated_tokens: u64,
+    /// The part of `generated_tokens` that was drawn under a schema.
+    pub constrained_tokens: u64,
+    /// How long it took to work out which tokens their schemas allowed.
+    pub mask_time: Duration,
     pub preemptions: u64,
     pub batch_sizes: BatchSizes,
 }
@@ -50,6 +55,8 @@ impl Add for ModelStats {
             prompt_tokens: self.prompt_tokens + other.prompt_tokens,
             cached_prompt_tokens: self.cached_prompt_tokens + other.cached_prompt_tokens,
             generated_tokens: self.generated_tokens + other.generated_tokens,
+            constrained_tokens: self.constrained_tokens + other.constrained_tokens,
+            mask_time: self.mask_time + other.mask_time,
             preemptions: self.preemptions + other.preemptions,
             batch_sizes: BatchSizes {
                 steps: std::array::from_fn(|size| self.batch_sizes.steps[size] + other.batch_sizes.steps[size]),

@@ -34,7 +34,8 @@ mod tests {
     use super::*;
 
     fn sampler(temperature: f64, seed: u64) -> Sampler {
-        Sampler::new(&Sampling { max_tokens: 1, temperature, top_p: 0.5, top_k: 3, seed, stop: Vec::new() })
+        let (stop, response_format) = (Vec::new(), None);
+        Sampler::new(&Sampling { max_tokens: 1, temperature, top_p: 0.5, top_k: 3, seed, stop, response_format })
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::constraint::ResponseFormat;
 use crate::load_error::LoadError;
 use crate::request::RequestError;
 use crate::text::read_json_if_present;
@@ -23,6 +24,8 @@ pub struct SamplingOptions {
     pub top_k: Option<u32>,
     pub seed: u64,
     pub stop: Vec<String>,
+    /// `None` is free text.
+    pub response_format: Option<ResponseFormat>,
 }
 
 impl SamplingOptions {
@@ -66,6 +69,8 @@ pub struct Sampling {
     pub top_k: u32,
     pub seed: u64,
     pub stop: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_format: Option<ResponseFormat>,
 }
 
 /// What a model's authors say about generating with it.
@@ -118,6 +123,7 @@ impl GenerationConfig {
             top_k: options.top_k.or(self.top_k).unwrap_or(0),
             seed: options.seed,
             stop: options.stop.clone(),
+            response_format: options.response_format.clone(),
         }
     }
 }

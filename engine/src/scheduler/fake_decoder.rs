@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::backend::{Later, Sampled, Span, StepSize};
+use crate::backend::{Later, Mask, Sampled, Span, StepSize};
 use crate::device_error::DeviceError;
 use crate::models::Decoder;
 use crate::types::{PAGE_TOKENS, TokenId};
@@ -20,6 +20,9 @@ type Entry = Option<(TokenId, u64)>;
 
 pub struct FakeDecoder {
     cache: Vec<Entry>,
+    /// For each span of the step, its hash, unless its logits are NaN.
+    hashes: Vec<Option<u64>>,
+    is_down: bool,
     drawn: Sampled,
     /// Whether its tokens come later, as a GPU's do.
     queues: bool,
@@ -34,6 +37,8 @@ impl FakeDecoder {
     pub fn with_hook(pages: usize, before_step: impl FnMut() + Send + 'static) -> Self {
         Self {
             cache: vec![None; pages * PAGE_TOKENS],
+            hashes: Vec::new(),
+            is_down: false,
             drawn: Vec::new(),
             queues: false,
             before_step: Box::new(before_step),
@@ -92,7 +97,7 @@ impl Decoder for FakeDecoder {
         self.cache.len() / PAGE_TOKENS
     }
 
-    fn forward(&mut self, spans: &[Span]) -> Later<Sampled> {
+    fn compute(&mut self, spans: &[Span]) {
         (self.before_step)();
         let poisoned = spans.iter().any(|span| span.tokens.contains(&POISON));
         for span in spans {
@@ -107,13 +112,23 @@ impl Decoder for FakeDecoder {
             // Unlike `panic!`, this prints nothing.
             std::panic::resume_unwind(Box::new("poison"));
         }
-        let mut draw = |span: &Span| {
-            let next = next_token(self.read(span, span.end()));
-            (!span.tokens.ends_with(&[NOT_A_NUMBER])).then_some(next)
-        };
-        let drawn: Sampled = spans.iter().map(&mut draw).collect();
+        let hash = |span: &Span| Some(self.read(span, span.end())).filter(|_| !span.tokens.ends_with(&[NOT_A_NUMBER]));
+        self.hashes = spans.iter().map(hash).collect();
+        self.is_down = spans.iter().any(|span| span.tokens.contains(&FAULT));
+    }
+
+    /// Under a mask, it takes whitespace whenever it may, and otherwise any allowed token that does no harm.
+    fn draw(&mut self, masks: &[Mask]) -> Later<Sampled> {
+        let mut drawn: Sampled = self.hashes.iter().map(|hash| hash.map(next_token)).collect();
+        for Mask { span, allowed } in masks {
+            let is_allowed = |token: &TokenId| allowed[token.0 as usize / 32] >> (token.0 % 32) & 1 == 1;
+            let harmless = (0..VOCABULARY as u32).map(TokenId).filter(|it| ![POISON, NOT_A_NUMBER, FAULT].contains(it));
+            let choices = Vec::from_iter(harmless.filter(is_allowed));
+            let space = choices.iter().find(|token| u8::try_from(token.0).is_ok_and(|it| it.is_ascii_whitespace()));
+            drawn[*span] = self.hashes[*span].map(|hash| *space.unwrap_or(&choices[hash as usize % choices.len()]));
+        }
         self.drawn.clone_from(&drawn);
-        if spans.iter().any(|span| span.tokens.contains(&FAULT)) {
+        if self.is_down {
             return Later::Queued(Box::new(|| Err(DeviceError { device: "fake".into(), cause: "a fault".into() })));
         }
         if self.queues { Later::Queued(Box::new(|| Ok(drawn))) } else { Later::Ready(drawn) }

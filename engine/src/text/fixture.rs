@@ -55,6 +55,24 @@ pub fn byte_tokenizer() -> Value {
     })
 }
 
+/// Like Llama 2's and Mistral's: `▁` is a space, and bytes are tokens too. `<s>` is [`START`], and `</s>` is [`END`].
+pub fn sentence_piece_tokenizer() -> Value {
+    let pieces = ["<unk>", "<s>", "</s>", "▁", "▁▁", "a", "▁a", "한", "{\"", "\":", "▁\"", "\",", "\"}", "▁true", "1"];
+    let vocabulary: Value =
+        (0..=255).map(|byte| format!("<0x{byte:02X}>")).chain(pieces.map(String::from)).zip(0..).collect();
+    json!({
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": true, "unk_token": "<unk>"},
+        "added_tokens": [added(256, "<unk>", true), added(257, "<s>", true), added(258, "</s>", true)],
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
+        "decoder": {"type": "Sequence", "decoders": [
+            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+            {"type": "ByteFallback"},
+            {"type": "Fuse"},
+            {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+        ]},
+    })
+}
+
 pub fn added(id: u32, content: &str, special: bool) -> Value {
     json!({"id": id, "content": content, "special": special,
            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})

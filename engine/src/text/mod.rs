@@ -5,6 +5,7 @@ mod chat_template;
 mod files;
 mod plain_words;
 mod prompt;
+mod spelling;
 mod tokenizer;
 mod word_piece;
 

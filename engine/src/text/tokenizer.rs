@@ -11,6 +11,7 @@ use tokenizers::{
 use super::files::{TokenizerConfig, invalid, read_if_present};
 use super::plain_words::PlainWords;
 use super::prompt::{Masker, Prompt};
+use super::spelling::Speller;
 use super::word_piece;
 use crate::load_error::LoadError;
 use crate::request::RequestError;
@@ -113,6 +114,14 @@ impl Tokenizer {
 
     pub fn decode(&self, tokens: &[TokenId]) -> tokenizers::Result<String> {
         self.inner.decode(&tokens.iter().map(|token| token.0).collect::<Vec<_>>(), true)
+    }
+
+    /// What each of the first `count` tokens adds to an answer. Special tokens and unknown ids add nothing.
+    pub fn spellings(&self, count: usize) -> Result<Vec<Vec<u8>>, String> {
+        let speller = Speller::new(self.inner.get_decoder().ok_or("its tokenizer has no decoder")?);
+        let is_text = |token: &String| !self.inner.get_added_vocabulary().is_special_token(token);
+        let spell = |id| self.inner.id_to_token(id).filter(is_text).map(|token| speller.spell(token));
+        Ok((0..count as u32).map(|id| spell(id).unwrap_or_default()).collect())
     }
 
     fn tokenize(&self, text: &str, masked: &str) -> tokenizers::Result<Vec<TokenId>> {

@@ -12,7 +12,7 @@ use super::config::ConfigFile;
 use super::network::Decoder;
 use super::weights::{Bias, Weights};
 use crate::backend::{
-    Activation, Backend, Bounds, CacheBudget, CacheShape, Later, Norm, Pooling, Queries, Sampled, Span, StepSize,
+    Activation, Backend, Bounds, CacheBudget, CacheShape, Later, Mask, Norm, Pooling, Queries, Sampled, Span, StepSize,
 };
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task};
@@ -75,7 +75,7 @@ impl<B: Backend> Decoder for Llama<B> {
         B::CACHE_IS_RESIDENT
     }
 
-    fn forward(&mut self, spans: &[Span]) -> Later<Sampled> {
+    fn compute(&mut self, spans: &[Span]) {
         let (backend, batch) = (&self.backend, &mut self.batch);
         let Matrices { x, normed, rotations, qkv, last_qkv, inner, logits } = &mut self.matrices;
         backend.lay_out(spans, batch);
@@ -109,7 +109,13 @@ impl<B: Backend> Decoder for Llama<B> {
 
             backend.linear(normed, self.head.as_ref().unwrap_or(&self.embeddings), logits);
         });
-        backend.sample(batch, logits)
+    }
+
+    fn draw(&mut self, masks: &[Mask]) -> Later<Sampled> {
+        if !masks.is_empty() {
+            self.backend.restrict(&self.batch, masks, &mut self.matrices.logits);
+        }
+        self.backend.sample(&self.batch, &self.matrices.logits)
     }
 
     fn logits(&self) -> Later<Vec<Vec<f32>>> {

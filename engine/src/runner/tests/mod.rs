@@ -3,6 +3,7 @@
 mod listeners;
 mod priorities;
 mod replicas;
+mod schemas;
 
 use std::pin::pin;
 use std::sync::Arc;
