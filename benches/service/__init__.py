@@ -1,1 +1,1 @@
-"""Service levels, and pipelines without a model."""
+"""Service levels, pipelines without a model, and constrained decoding."""

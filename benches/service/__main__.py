@@ -1,4 +1,4 @@
-"""Measures priority, fairness between tenants and pipelines without a model, and exits with 1 if it misses a target."""
+"""Measures priority, tenants' shares, pipelines without a model and schemas, and exits with 1 if it misses a target."""
 
 import argparse
 import sys
@@ -6,10 +6,16 @@ from pathlib import Path
 
 from benches.cluster.report import Report
 from benches.invocation import binary, positive
-from benches.service import shaping, tenants, urgency
+from benches.service import schemas, shaping, tenants, urgency
 from benches.service.node import Plan
 
-PARTS = {"priority": urgency.run, "tenants": tenants.run, "shaping": shaping.latency, "throughput": shaping.throughput}
+PARTS = {
+    "priority": urgency.run,
+    "tenants": tenants.run,
+    "shaping": shaping.latency,
+    "throughput": shaping.throughput,
+    "schemas": schemas.run,
+}
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -20,7 +26,9 @@ def main() -> int:
     parser.add_argument("--model", default=MODEL, metavar="SOURCE", help="a hub id or a folder (default: %(default)s)")
     samples = f"urgent records ({urgency.SAMPLES}), quiet ones ({tenants.QUIET}), timed ones ({shaping.SAMPLES})"
     parser.add_argument("--samples", type=positive, metavar="N", help=samples)
-    records = f"the backlog for priority ({urgency.BACKLOG}) and throughput ({shaping.RECORDS})"
+    records = (
+        f"the backlog for priority ({urgency.BACKLOG}), throughput ({shaping.RECORDS}), schemas ({schemas.RECORDS})"
+    )
     parser.add_argument("--records", type=positive, metavar="N", help=records)
     options = parser.parse_args()
 

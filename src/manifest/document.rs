@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use super::Suggestion;
+use super::{KeyError, Suggestion};
 
 pub const DOCUMENT_BYTES_MAX: u64 = 4 << 20;
 
@@ -18,6 +18,9 @@ pub enum DocumentError {
     TooLarge { path: PathBuf },
     #[error("{}:{line}: {problem}", path.display())]
     Invalid { path: PathBuf, line: usize, problem: String },
+    /// The fault is in a file that the key names.
+    #[error(transparent)]
+    Named(#[from] KeyError),
 }
 
 impl DocumentError {
@@ -26,7 +29,7 @@ impl DocumentError {
     }
 }
 
-pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, DocumentError> {
+pub(super) fn read_text(path: &Path) -> Result<String, DocumentError> {
     let mut text = String::new();
     let length = File::open(path)
         .and_then(|file| file.take(DOCUMENT_BYTES_MAX + 1).read_to_string(&mut text))
@@ -34,8 +37,12 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, DocumentError> {
     if length as u64 > DOCUMENT_BYTES_MAX {
         return Err(DocumentError::TooLarge { path: path.to_owned() });
     }
+    Ok(text)
+}
+
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, DocumentError> {
     // A prompt written over several lines must be the same prompt whichever editor saved it.
-    let text = text.replace("\r\n", "\n");
+    let text = read_text(path)?.replace("\r\n", "\n");
     let invalid = |error: &toml::de::Error, problem: String| {
         let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
         let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();

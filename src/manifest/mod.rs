@@ -6,6 +6,7 @@ mod inert;
 mod model;
 mod name;
 mod pipeline;
+mod schema;
 mod service;
 mod shaping;
 mod suggestion;
@@ -24,6 +25,7 @@ pub use inert::{InertConfigs, InertError};
 pub use model::{Endpoint, ModelSource, ModelSpec, Precision, is_url};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
+pub use schema::OutputSchema;
 pub use service::{CacheSpec, DEFAULT_TENANT, Limit, Period};
 pub use shaping::{Guard, Route, Side};
 pub use suggestion::Suggestion;
@@ -39,7 +41,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Reads a manifest, and makes its model folders absolute so that they mean the same to a node.
+    /// Reads a manifest, with its model folders absolute and its schemas inline, so that it means the same to a node.
     pub fn read(path: &Path) -> Result<Manifest, DocumentError> {
         let mut manifest: Manifest = read_toml(path)?;
         let file = std::path::absolute(path).map_err(|cause| DocumentError::unreadable(path, cause))?;
@@ -47,6 +49,10 @@ impl Manifest {
             if let ModelSource::Folder(folder) = &mut model.source {
                 *folder = file.with_file_name("").join(&folder).components().collect();
             }
+        }
+        for (name, pipeline) in &mut manifest.pipelines {
+            let inlined = pipeline.output_schema.as_mut().map_or(Ok(()), |it| it.inline(&file.with_file_name("")));
+            inlined.map_err(|problem| KeyError::new(format!("pipelines.{name}.output_schema"), problem))?;
         }
         Ok(manifest)
     }

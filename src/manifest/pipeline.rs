@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
 
-use super::{CacheSpec, Guard, KeyError, Limit, Name, NameError, Period, Route, Side, Suggestion};
+use super::{CacheSpec, Guard, KeyError, Limit, Name, NameError, OutputSchema, Period, Route, Side, Suggestion};
 
 const ROUTES_MAX: usize = 32;
 const GUARDS_MAX: usize = 8;
@@ -31,6 +31,7 @@ pub struct PipelineSpec {
     pub top_k: Option<u32>,
     pub seed: Option<u64>,
     pub stop: Option<Stop>,
+    pub output_schema: Option<OutputSchema>,
     /// The default depends on the model's task.
     pub too_long: Option<TooLong>,
     #[serde(default = "Included::all")]
@@ -152,6 +153,7 @@ impl PipelineSpec {
             ("top_k", self.top_k.is_some()),
             ("seed", self.seed.is_some()),
             ("stop", self.stop.is_some()),
+            ("output_schema", self.output_schema.is_some()),
             ("token_output", self.token_output.is_some()),
         ];
         keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key))

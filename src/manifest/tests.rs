@@ -52,6 +52,36 @@ fn a_manifest_is_read_with_its_units_and_defaults() {
 }
 
 #[test]
+fn a_schema_file_is_inlined_in_its_order_however_it_was_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, file) = (folder.path().join("shop.toml"), folder.path().join("answer.json"));
+    std::fs::write(&path, format!("{SHOP}output_schema = './answer.json'")).unwrap();
+    let with = |contents: &str| {
+        std::fs::write(&file, contents).unwrap();
+        Manifest::read(&path).map_err(|error| error.to_string().replace(&format!("{}/", folder.path().display()), ""))
+    };
+    let plain = with(r#"{"properties": {"b": {"const": null}, "a": true}}"#).unwrap();
+    let sent = serde_json::to_string(&plain).unwrap();
+    assert!(sent.contains(r#""output_schema":{"properties":{"b":{"const":null},"a":true}}"#), "{sent}");
+    assert_eq!(serde_json::from_str::<Manifest>(&sent).unwrap(), plain);
+    assert_eq!(with("\u{feff}{\r\n\t\"properties\": {\"b\": {\"const\": null},\r\n\"a\": true}}\r\n").unwrap(), plain);
+    assert_ne!(with(r#"{"properties": {"a": true, "b": {"const": null}}}"#).unwrap(), plain);
+
+    let key = "pipelines.support.output_schema";
+    assert_eq!(
+        with("{\n\"a\": 1,}").unwrap_err(),
+        format!("{key}: answer.json is not JSON: trailing comma at line 2 column 8")
+    );
+    assert_eq!(with("[]").unwrap_err(), format!("{key}: answer.json: a schema must be a JSON object"));
+    assert!(
+        read(format!("{SHOP}output_schema = './a.json'"))
+            .unwrap_err()
+            .starts_with(&format!("{key}: cannot read a.json"))
+    );
+    assert!(read(format!("{SHOP}output_schema = 7")).unwrap_err().contains("expected the path of a JSON Schema file"));
+}
+
+#[test]
 fn a_manifest_survives_the_trip_to_a_node_as_json() {
     let manifest = read(SHOP).unwrap();
     assert_eq!(serde_json::from_str::<Manifest>(&serde_json::to_string(&manifest).unwrap()).unwrap(), manifest);

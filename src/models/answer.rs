@@ -32,6 +32,7 @@ impl From<ModelError> for Fault {
         match error {
             ModelError::Stopped => Fault::Stopped,
             ModelError::OutgrewCache { .. } => Fault::TooLong(error.to_string()),
+            ModelError::Constraint(_) => Fault::Refused(error.to_string()),
             _ => Fault::Failed(error.to_string()),
         }
     }

@@ -25,6 +25,7 @@ pub enum FailureKind {
     Rejected,
     Expired,
     Crash,
+    Schema,
 }
 
 /// No fault of the record. Its runner ends, and the next one tries it again.
@@ -59,9 +60,9 @@ impl Failure {
 }
 
 impl FailureKind {
-    pub const ALL: [FailureKind; 9] = {
+    pub const ALL: [FailureKind; 10] = {
         use FailureKind::*;
-        [Decode, Template, Request, TooLong, TooLarge, Model, Rejected, Expired, Crash]
+        [Decode, Template, Request, TooLong, TooLarge, Model, Rejected, Expired, Crash, Schema]
     };
 
     pub fn as_str(self) -> &'static str {
@@ -75,6 +76,7 @@ impl FailureKind {
             FailureKind::Rejected => "rejected",
             FailureKind::Expired => "expired",
             FailureKind::Crash => "crash",
+            FailureKind::Schema => "schema",
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use fatwood_engine::{Input, Message, Role, Task};
+use fatwood_engine::{Input, Message, ResponseFormat, Role, SchemaError, Task};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::schema::WrittenFormat;
 use crate::manifest::{Stop, without_type_names};
 
 /// Fields that have no bearing on the answer.
@@ -31,6 +32,7 @@ pub struct RequestBody {
     pub top_k: Option<u32>,
     pub seed: Option<u64>,
     pub stop: Option<Stop>,
+    pub response_format: Option<ResponseFormat>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +50,16 @@ pub enum BodyError {
 impl RequestBody {
     /// A request that leaves every choice to its pipeline.
     pub fn of(input: Input) -> RequestBody {
-        RequestBody { input, max_tokens: None, temperature: None, top_p: None, top_k: None, seed: None, stop: None }
+        RequestBody {
+            input,
+            max_tokens: None,
+            temperature: None,
+            top_p: None,
+            top_k: None,
+            seed: None,
+            stop: None,
+            response_format: None,
+        }
     }
 
     pub fn parse(json: &RawValue, task: Task) -> Result<RequestBody, BodyError> {
@@ -77,6 +88,8 @@ fn generation(fields: &mut Fields) -> Result<Option<RequestBody>, BodyError> {
         (Some(_), Some(_)) => return Err(BodyError::BothInputs),
     };
     let limits: [Option<u32>; 2] = [fields.take("max_tokens")?, fields.take("max_completion_tokens")?];
+    let format = fields.take("response_format")?.map_or(Ok(None), WrittenFormat::checked);
+    let refuse = |error: SchemaError| BodyError::Field { field: "response_format".into(), problem: error.to_string() };
     Ok(Some(RequestBody {
         input,
         max_tokens: limits.into_iter().flatten().min(),
@@ -85,6 +98,7 @@ fn generation(fields: &mut Fields) -> Result<Option<RequestBody>, BodyError> {
         top_k: fields.take("top_k")?,
         seed: fields.take("seed")?,
         stop: fields.take("stop")?,
+        response_format: format.map_err(refuse)?,
     }))
 }
 

@@ -61,9 +61,15 @@ impl ResponseFormat {
     }
 }
 
+impl NamedSchema {
+    /// OpenAI's servers refuse a schema without a name.
+    pub const UNNAMED: &str = "output";
+}
+
 impl From<JsonSchema> for ResponseFormat {
     fn from(schema: JsonSchema) -> Self {
-        Self::JsonSchema { json_schema: NamedSchema { name: "output".into(), description: None, schema, strict: None } }
+        let name = NamedSchema::UNNAMED.into();
+        Self::JsonSchema { json_schema: NamedSchema { name, description: None, schema, strict: None } }
     }
 }
 

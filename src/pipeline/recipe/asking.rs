@@ -3,6 +3,7 @@
 use fatwood_engine::{Input, Message, Request, Role, SamplingOptions, Task};
 
 use super::Reading;
+use super::schemas::Schemas;
 use crate::manifest::{KeyError, Name, PipelineSpec, TooLong};
 use crate::pipeline::failure::Failure;
 use crate::record::{Decoded, RequestBody, Template};
@@ -11,6 +12,7 @@ pub struct Asking {
     spec: PipelineSpec,
     template: Option<Template>,
     task: Task,
+    pub schemas: Schemas,
 }
 
 impl Asking {
@@ -23,18 +25,21 @@ impl Asking {
         }
         let template = spec.prompt.as_deref().map(|prompt| Template::compile(prompt, spec.format)).transpose();
         let template = template.map_err(|error| KeyError::new(format!("pipelines.{name}.prompt"), error))?;
-        let asking = Asking { spec: spec.clone(), template, task };
+        let schemas = Schemas::new(spec.output_schema.as_ref());
+        let schemas = schemas.map_err(|problem| KeyError::new(format!("pipelines.{name}.output_schema"), problem))?;
+        let asking = Asking { spec: spec.clone(), template, task, schemas };
         let defaults = asking.complete(RequestBody::of(Input::Text(String::new())), 0).sampling;
         defaults.check().map_err(|error| KeyError::new(format!("pipelines.{name}"), error))?;
         Ok(asking)
     }
 
     pub fn request(&self, reading: &Reading, seed: u64) -> Result<Request, Failure> {
-        let body = match (&self.template, &reading.decoded) {
+        let mut body = match (&self.template, &reading.decoded) {
             (Some(template), _) => self.ask(template.render(reading.scope())?),
             (None, Decoded::Text(text)) => self.ask(text.clone()),
             (None, Decoded::Json(json)) => RequestBody::parse(json, self.task)?,
         };
+        body.response_format = self.schemas.choose(body.response_format)?;
         Ok(self.complete(body, seed))
     }
 
@@ -60,6 +65,7 @@ impl Asking {
             top_k: body.top_k.or(spec.top_k),
             seed: body.seed.or(spec.seed).unwrap_or(seed),
             stop: body.stop.or_else(|| spec.stop.clone()).map(Vec::from).unwrap_or_default(),
+            response_format: body.response_format,
         };
         let truncate = spec.too_long.map_or(self.task != Task::Generate, |choice| choice == TooLong::Truncate);
         Request { input: body.input, sampling, truncate }

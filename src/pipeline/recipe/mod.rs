@@ -2,13 +2,17 @@
 
 mod asking;
 #[cfg(test)]
+mod schema_tests;
+mod schemas;
+#[cfg(test)]
 mod shaping_tests;
 #[cfg(test)]
 mod tests;
 
 use bytes::Bytes;
-use fatwood_engine::{Request, Task};
+use fatwood_engine::{Output, Request, ResponseFormat, Task};
 use fatwood_storage::batch::Record;
+use serde_json::Value;
 
 use self::asking::Asking;
 use super::failure::{Failure, FailureKind};
@@ -108,6 +112,11 @@ impl Recipe {
     /// What to ask the model. `seed` is used where nothing gives another.
     pub fn request(&self, reading: &Reading, seed: u64) -> Result<Request, Failure> {
         self.asking.as_ref().expect("only a pipeline with a model asks").request(reading, seed)
+    }
+
+    /// The JSON of an answer that was asked for in this format, if it fits.
+    pub fn conform(&self, format: &ResponseFormat, output: &Output) -> Result<Value, Failure> {
+        self.asking.as_ref().expect("only a pipeline with a model asks").schemas.check(format, output)
     }
 
     /// The result of a pipeline without a model: its `value`, or else the record's own.

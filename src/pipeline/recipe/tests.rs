@@ -6,12 +6,12 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-fn recipe(keys: &str, task: Task) -> Result<Recipe, KeyError> {
+pub fn recipe(keys: &str, task: Task) -> Result<Recipe, KeyError> {
     let spec = toml::from_str(&format!("input = 'in'\noutput = 'out'\nmodel = 'm'\n{keys}")).unwrap();
     Recipe::new(&"p".parse().unwrap(), &spec, Some(task))
 }
 
-fn run(keys: &str, task: Task, value: impl AsRef<[u8]>) -> Result<(Decoded, Request), Failure> {
+pub fn run(keys: &str, task: Task, value: impl AsRef<[u8]>) -> Result<(Decoded, Request), Failure> {
     let headers = vec![Header { key: "lang".into(), value: Some("ko".into()) }];
     let record = Record {
         offset: Offset(0),

@@ -35,10 +35,10 @@ fn every_example_runs() {
         ["triage", "draft", "file", "rate", "alert", "chat"].map(|name| node.drained(name)["dropped"].clone());
     assert_eq!(dropped, [1, 0, 0, 0, 2, 0]);
 
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     let drafts = kafka.records("tickets.drafts");
     assert_eq!(sorted(&drafts, "/input/input/id"), [101, 104]);
-    assert!(drafts.iter().all(|draft| draft.json()["text"] != ""));
+    assert!(drafts.iter().all(|draft| draft.json()["json"]["reply"].as_str().unwrap().len() >= 10));
     assert_eq!(sorted(&kafka.records("tickets.queue"), "/id"), [102]);
     assert!(kafka.records("triage.dlq")[0].header("fatwood.error.message").contains("value.body"));
 

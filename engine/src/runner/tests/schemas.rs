@@ -55,7 +55,7 @@ fn an_answer_is_the_same_alone_and_through_preemption_panics_and_steps_that_run_
         let (engine, mut steps) = (start(), 0);
         let decoder = FakeDecoder::with_hook(24, move || {
             steps += 1;
-            if [5, 30].contains(&steps) {
+            if [25, 50].contains(&steps) {
                 panic::resume_unwind(Box::new("passing"));
             }
         });
