@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fatwood_engine::Output;
 use fatwood_storage::batch::Record;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::cache::{Found, Key};
@@ -115,9 +116,15 @@ async fn ask(
         errand.note_answer(&question, &answer);
         answer
     };
+    let json = conform(&stage, &question, &answer).await?;
     guard(errand, Side::Output, || text_of(&answer).to_owned(), claim).await?;
 
-    let reply = Reply { answer: &answer, attempt: stream.attempt(), is_cached: matches!(found, Some(Found::Hit(_))) };
+    let reply = Reply {
+        answer: &answer,
+        json: json.as_ref(),
+        attempt: stream.attempt(),
+        is_cached: matches!(found, Some(Found::Hit(_))),
+    };
     let value = result::write(&stage, id, &question, reply, errand.timeline())?;
     let product = judge(stage.clone(), question, value).await?;
     // Only now, so that a redrive of what has failed a check asks the model again.
@@ -159,6 +166,13 @@ async fn prepare(
         Ok(Question { key: pipeline.spec.cache.and_then(key), prepared, reading, request, model })
     })
     .await
+}
+
+/// The answer's JSON, if it was asked to have a schema.
+async fn conform(stage: &Arc<Stage>, question: &Question, answer: &Answer) -> Result<Option<Value>, Failure> {
+    let Some(format) = question.request.sampling.response_format.clone() else { return Ok(None) };
+    let (stage, output) = (stage.clone(), answer.response.output.clone());
+    workshop::attempt(move || stage.recipe.conform(&format, &output).map(Some)).await
 }
 
 /// For a pipeline without a model, but with guards or limits.

@@ -20,6 +20,8 @@ use crate::record::Decoded;
 /// What came of a question.
 pub struct Reply<'a> {
     pub answer: &'a models::Answer,
+    /// Its text, parsed, if it has a schema.
+    pub json: Option<&'a serde_json::Value>,
     /// That of its chunks, if the pipeline has a `token_output`.
     pub attempt: Option<u64>,
     pub is_cached: bool,
@@ -69,6 +71,8 @@ struct ResultValue<'a> {
     version: &'a str,
     #[serde(flatten)]
     answer: Answer<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    json: Option<&'a serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     attempt: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -134,7 +138,7 @@ impl<'a> ResultValue<'a> {
         stage: &'a Stage,
         id: OutcomeId,
         question: &'a Question,
-        Reply { answer: models::Answer { response, completion_tokens }, attempt, is_cached }: Reply<'a>,
+        Reply { answer: models::Answer { response, completion_tokens }, json, attempt, is_cached }: Reply<'a>,
         timeline: &Timeline,
     ) -> ResultValue<'a> {
         let spec = &stage.pipeline.spec;
@@ -154,6 +158,7 @@ impl<'a> ResultValue<'a> {
             model: spec.model.as_ref(),
             version: &question.model.version,
             answer,
+            json,
             attempt,
             truncated: question.prepared.truncated(),
             cached: is_cached,

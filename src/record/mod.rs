@@ -3,6 +3,7 @@
 mod expression;
 mod numbers;
 mod request;
+mod schema;
 mod scope;
 mod strict;
 mod template;

@@ -1,6 +1,7 @@
 //! The engine: its models, their replicas and its devices. The names are vLLM's where it has one.
 
 use fatwood_engine::{BatchSizes, DeviceMemory, ModelStats};
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
@@ -23,6 +24,9 @@ pub fn add(registry: &mut Registry, loaded: &[ModelStatus], memory: &[(String, D
     models.counter("prompt_tokens", "Prompt tokens", |m| m.stats.prompt_tokens);
     models.counter("prefix_cache_hits", "Prompt tokens found in the KV cache", |m| m.stats.cached_prompt_tokens);
     models.counter("generation_tokens", "Tokens generated", |m| m.stats.generated_tokens);
+    models.counter("constrained_tokens", "Tokens generated under a schema", |m| m.stats.constrained_tokens);
+    let masking = |m: &&ModelStatus| Some(ConstCounter::new(m.stats.mask_time.as_secs_f64()));
+    models.column("constraint_mask_seconds", "Time spent finding the tokens that schemas allow", masking);
     models.counter("num_preemptions", "Requests set aside for lack of pages", |m| m.stats.preemptions);
 
     let replicas = loaded.iter().flat_map(|m| m.replicas.iter().map(|r| (&m.name, r)));

@@ -1,7 +1,7 @@
 //! A request as an OpenAI-compatible server takes it.
 
 use bytes::Bytes;
-use fatwood_engine::{Input, Message, Request, RequestError, Sampling, SamplingOptions, Task};
+use fatwood_engine::{Input, Message, Request, RequestError, ResponseFormat, Sampling, SamplingOptions, Task};
 use serde::Serialize;
 
 const MAX_TOKENS_DEFAULT: u32 = 1024;
@@ -44,6 +44,8 @@ struct Generation<'a> {
     seed: u64,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     stop: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    response_format: &'a Option<ResponseFormat>,
     /// Even without a listener: it gives the time of the first token, and lets the server notice a cancellation.
     stream: bool,
     stream_options: StreamOptions,
@@ -95,12 +97,14 @@ fn resolve(options: &SamplingOptions) -> Sampling {
         // Servers read it as a signed number.
         seed: options.seed & i64::MAX as u64,
         stop: options.stop.clone(),
+        response_format: options.response_format.clone(),
     }
 }
 
 impl Generation<'_> {
-    fn of(&Sampling { max_tokens, temperature, top_p, top_k, seed, ref stop }: &Sampling) -> Generation<'_> {
+    fn of(sampling: &Sampling) -> Generation<'_> {
+        let Sampling { max_tokens, temperature, top_p, top_k, seed, ref stop, ref response_format } = *sampling;
         let (top_k, stream_options) = ((top_k > 0).then_some(top_k), StreamOptions { include_usage: true });
-        Generation { max_tokens, temperature, top_p, top_k, seed, stop, stream: true, stream_options }
+        Generation { max_tokens, temperature, top_p, top_k, seed, stop, response_format, stream: true, stream_options }
     }
 }

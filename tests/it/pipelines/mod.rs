@@ -12,6 +12,7 @@ mod results;
 mod service;
 mod shaping;
 pub mod streaming;
+mod structured;
 mod swaps;
 
 pub const CHAT: &str = "models.chat.source = 'HuggingFaceTB/SmolLM2-135M-Instruct'\n";

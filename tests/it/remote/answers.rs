@@ -206,3 +206,19 @@ fn a_wrong_endpoint_is_refused_without_a_node_and_no_key_is_repeated() {
     let pulled = Finished::run(fatwood().args(["model", "pull", "http://127.0.0.1:8000/v1"]), b"");
     assert!(pulled.code == Some(1) && pulled.stderr.contains("no files to pull"), "{pulled:?}");
 }
+
+#[test]
+fn a_server_is_sent_the_schema_and_an_answer_that_ignores_it_is_no_result() {
+    let mock = Mock::start();
+    let keys = "format = 'text', output_schema = { type = 'object', required = ['A'] }";
+    let node = options().manifest(&(model("big", &mock, "concurrency = 4") + &pipeline("ask", "big", keys))).start();
+    let mut kafka = node.connect();
+    kafka.produce("ask", 0, &["{\n\"a\": 1}", "{\"b\": 1}", "words", "unstreamed"].map(Message::new));
+
+    let letters = kafka.await_records("ask.dlq", 3);
+    assert!(letters.iter().all(|letter| letter.header("fatwood.error.kind") == "schema"), "{letters:?}");
+    let result = kafka.await_records("ask.out", 1).remove(0);
+    assert!(result.json()["json"] == json!({"A": 1}) && !result.text().contains('\n'), "{result:?}");
+    let sent = json!({"name": "output", "schema": {"type": "object", "required": ["A"]}});
+    assert_eq!(mock.asked("words")[0].body["response_format"], json!({"type": "json_schema", "json_schema": sent}));
+}
