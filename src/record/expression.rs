@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::numbers::Spellings;
 use super::strict::{self, Need};
 use super::template::{Bounded, check, environment};
-use super::{Decoded, Scope, Sight, TemplateError};
+use super::{Decoded, Scope, Sight, TemplateError, bounds};
 use crate::manifest::Format;
 
 const SOURCE_BYTES_MAX: usize = 16 << 10;
@@ -45,7 +45,7 @@ impl Expression {
         }
         let strict = strict::rewrite(source, need)?;
         check(&format!("{{{{ {source} }}}}"), format, sight)?;
-        Ok(Expression(ENVIRONMENT.compile_expression_owned(strict)?))
+        Ok(Expression(ENVIRONMENT.compile_expression_owned(bounds::expression(&strict)?)?))
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, TemplateError> {

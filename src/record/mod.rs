@@ -1,5 +1,6 @@
 //! What a record says: its decoded value, the request in it, and templates and expressions over it.
 
+mod bounds;
 mod expression;
 mod numbers;
 mod request;

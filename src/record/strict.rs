@@ -3,17 +3,12 @@
 //! MiniJinja lets a missing value into a map, a list, a test or most filters, which then give null or false. So each
 //! look-up is passed through a filter of ours, which knows how it was written.
 
-use std::sync::LazyLock;
-
 use minijinja::machinery::ast::{BinOpKind, CallArg, CompareOpKind, Expr, UnaryOpKind};
 use minijinja::machinery::parse_expr;
 use minijinja::{Environment, Error, ErrorKind, Value};
 
-use super::template::OUTPUT_BYTES_MAX;
-
 /// MiniJinja's parser must still take the expression once it has more brackets.
 const DEPTH_MAX: usize = 64;
-const REPEATED_ITEMS_MAX: usize = 1_000_000;
 
 /// Whether a value may be missing in some place.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,35 +24,13 @@ pub fn rewrite(source: &str, need: Need) -> Result<String, Error> {
 /// Adds what a rewritten expression uses.
 pub fn equip(environment: &mut Environment) {
     environment.add_filter("_required", required);
-    environment.add_function("_times", times);
 }
 
 fn required(value: Value, written: &str) -> Result<Value, Error> {
     if value.is_undefined() {
         return Err(Error::new(ErrorKind::UndefinedError, format!("{written} is missing")));
     }
-    // Checked at each step, so that filters cannot multiply a text again and again.
-    if value.as_str().is_some_and(|text| text.len() > OUTPUT_BYTES_MAX) {
-        return Err(ErrorKind::WriteFailure.into());
-    }
     Ok(value)
-}
-
-/// One step of MiniJinja's can repeat a list until it fills gigabytes.
-fn times(left: Value, right: Value) -> Result<Value, Error> {
-    static PLAIN: LazyLock<Environment> = LazyLock::new(Environment::empty);
-    static PRODUCT: LazyLock<minijinja::Expression> =
-        LazyLock::new(|| PLAIN.compile_expression("left * right").expect("it is an expression"));
-    for (repeated, count) in [(&left, &right), (&right, &left)] {
-        let (size, limit) = match repeated.as_str() {
-            Some(text) => (text.len(), OUTPUT_BYTES_MAX),
-            None => (repeated.len().unwrap_or(0), REPEATED_ITEMS_MAX),
-        };
-        if size.saturating_mul(count.as_usize().unwrap_or(0)) > limit {
-            return Err(ErrorKind::WriteFailure.into());
-        }
-    }
-    PRODUCT.eval(Value::from_pairs([("left", left), ("right", right)]))
 }
 
 #[derive(Clone, Copy)]
@@ -116,9 +89,8 @@ impl Printer {
                 UnaryOpKind::Neg => format!("-{}", operand(&it.expr)?),
             },
             Expr::BinOp(it) => match (binary(&it.op), &it.left) {
-                ("*", left) if self.is_strict => format!("_times({}, {})", whole(left)?, whole(&it.right)?),
                 // A long row of these needs no brackets.
-                (op @ ("and" | "or" | "~"), Expr::BinOp(left)) if binary(&left.op) == op => {
+                (op @ ("and" | "or" | "~" | "+" | "*"), Expr::BinOp(left)) if binary(&left.op) == op => {
                     format!("{} {op} {}", whole(&it.left)?, operand(&it.right)?)
                 }
                 (op, left) => format!("{} {op} {}", operand(left)?, operand(&it.right)?),

@@ -3,12 +3,11 @@
 use minijinja::machinery::{Instruction, get_compiled_template};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
-use super::{Scope, Sight};
+use super::{Scope, Sight, bounds};
 use crate::manifest::{Format, Suggestion};
 
 const NAME: &str = "prompt";
 const STEPS_MAX: u64 = 1_000_000;
-pub(super) const OUTPUT_BYTES_MAX: usize = 16 << 20;
 
 pub struct Template(Environment<'static>);
 
@@ -48,13 +47,14 @@ pub(super) fn environment() -> Environment<'static> {
     environment.set_debug(true);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    bounds::equip(&mut environment);
     environment.set_fuel(Some(STEPS_MAX));
     environment.set_formatter(|output, state, value| {
         if value.is_none() {
             let problem = "a null cannot be printed; where one is allowed, add | default(\"\", true)";
             return Err(minijinja::Error::new(ErrorKind::InvalidOperation, problem));
         }
+        bounds::check_printing(state, value)?;
         minijinja::escape_formatter(output, state, value)
     });
     environment
@@ -63,7 +63,7 @@ pub(super) fn environment() -> Environment<'static> {
 /// Gives an environment that holds the template.
 pub(super) fn check(source: &str, format: Format, sight: Sight) -> Result<Environment<'static>, TemplateError> {
     let mut environment = environment();
-    environment.add_template_owned(NAME, source.to_owned())?;
+    environment.add_template_owned(NAME, bounds::template(source, NAME)?)?;
     let known = |name: &str| sight.names().contains(&name) || environment.globals().any(|(global, _)| global == name);
     let used = environment.get_template(NAME)?.undeclared_variables(false);
     if used.is_empty() && ["{value", "{ value"].iter().any(|mistake| source.contains(mistake)) {
@@ -86,7 +86,7 @@ fn check_instructions(environment: &Environment, format: Format) -> Result<(), T
     for pair in instructions.windows(2) {
         match pair {
             [_, Instruction::ApplyFilter(name, ..)] if !minijinja::tests::is_filter(&state, name) => {
-                return Err(TemplateError::Unknown("filter", (*name).to_owned()));
+                return Err(TemplateError::Unknown("filter", name.trim_start_matches(bounds::PREFIX).to_owned()));
             }
             [_, Instruction::PerformTest(name, ..)] if !minijinja::tests::is_test(&state, name) => {
                 return Err(TemplateError::Unknown("test", (*name).to_owned()));
@@ -103,9 +103,9 @@ fn check_instructions(environment: &Environment, format: Format) -> Result<(), T
 fn describe(error: &minijinja::Error) -> String {
     match error.kind() {
         ErrorKind::OutOfFuel => format!("it took over {STEPS_MAX} steps"),
-        ErrorKind::WriteFailure => format!("it made over {} MiB", OUTPUT_BYTES_MAX >> 20),
+        ErrorKind::WriteFailure => format!("it made over {} MiB", bounds::BYTES_MAX >> 20),
         // Its line would be that of the rewritten expression.
-        _ => error.to_string().trim_end_matches(" (in <expression>:1)").to_owned(),
+        _ => bounds::as_written(error.to_string().trim_end_matches(" (in <expression>:1)")),
     }
 }
 
@@ -114,7 +114,7 @@ pub(super) struct Bounded(pub Vec<u8>);
 
 impl std::io::Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        if self.0.len() + bytes.len() > OUTPUT_BYTES_MAX {
+        if self.0.len() + bytes.len() > bounds::BYTES_MAX {
             return Err(std::io::ErrorKind::QuotaExceeded.into());
         }
         self.0.write(bytes)
