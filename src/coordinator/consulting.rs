@@ -1,4 +1,4 @@
-//! What any node asks the coordinator about transactions, wherever that is.
+//! What any node asks the coordinator about groups and transactions, wherever that is.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::offsets::Table;
 use super::transactions::Account;
-use super::{Coordinator, Producer, TransactionError, TransactionListing};
+use super::{Coordinator, GroupError, Listing, Producer, TransactionError, TransactionListing};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::peers::{Call, Lane};
 use crate::partition::{Serial, TransactionId};
@@ -22,11 +22,21 @@ const VOUCH_PATIENCE: Duration = Duration::from_secs(1);
 const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 
+const MOVING: &str = "it is moving to another node";
+
 type Answer<T> = Result<T, TransactionError>;
 
-trait Question: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
+trait Message: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Message for T {}
+
+trait Question: Message + Clone {
     const NAME: &'static str;
-    type Answer: Serialize + DeserializeOwned + Send + Sync + 'static;
+    /// Whether it waits by itself for a new coordinator to have read its log.
+    const TAKES_SEAT: bool = false;
+    type Answer: Message;
+    /// How an error travels.
+    type Refusal: Message + From<TransactionError> + Into<TransactionError>;
 
     /// On the coordinator.
     fn answer(self, coordinator: &Coordinator) -> impl Future<Output = Answer<Self::Answer>> + Send;
@@ -38,7 +48,7 @@ struct Asked<Q>(Q);
 impl<Q: Question> Call for Asked<Q> {
     const NAME: &'static str = Q::NAME;
     const LANE: Lane = Lane::Data;
-    type Answer = Answer<Q::Answer>;
+    type Answer = Result<Q::Answer, Q::Refusal>;
 }
 
 /// The coordinator's word that it will end this transaction in these partitions.
@@ -49,6 +59,14 @@ pub struct Voucher {
 }
 
 impl Coordinator {
+    /// What [`Coordinator::groups`] gives on the coordinator.
+    pub async fn find_groups(&self) -> Result<Listing, GroupError> {
+        if self.is_unused().await {
+            return Ok(Listing::default());
+        }
+        self.ask_leader(ListGroups {}).await.map_err(|error| GroupError::Unavailable(Reason::from(error).0))
+    }
+
     /// Which of `partitions` the producer has added to its open transaction. That may have ended by now.
     pub async fn vouch(&self, id: &str, producer: Producer, partitions: HashSet<PartitionId>) -> Answer<Voucher> {
         if self.is_unused().await {
@@ -89,6 +107,7 @@ impl Coordinator {
     }
 
     pub(super) fn take_questions(&self) {
+        self.take::<ListGroups>();
         self.take::<Vouch>();
         self.take::<List>();
         self.take::<BeginPause>();
@@ -102,8 +121,10 @@ impl Coordinator {
         self.metadata.peers().answer(move |_, Asked::<Q>(question)| {
             let coordinator = coordinator.clone();
             async move {
-                coordinator.take_seat().await?;
-                question.answer(&coordinator).await
+                if !Q::TAKES_SEAT {
+                    coordinator.take_seat().await.map_err(TransactionError::from)?;
+                }
+                Ok(question.answer(&coordinator).await?)
             }
         });
     }
@@ -112,7 +133,7 @@ impl Coordinator {
         let deadline = Instant::now() + patience;
         loop {
             let reason = match self.ask_leader(question.clone()).await {
-                Err(TransactionError::NotCoordinator) => "it is moving to another node".to_owned(),
+                Err(TransactionError::NotCoordinator) => MOVING.to_owned(),
                 Err(TransactionError::Unavailable(reason)) => reason,
                 answer => return answer,
             };
@@ -128,7 +149,37 @@ impl Coordinator {
         let leader = self.office.holder().ok_or_else(|| unavailable("this node can reach none".to_owned()))?;
         let answer = timeout(ANSWER_PATIENCE, self.metadata.peers().call(leader, Asked(question))).await;
         let answer = answer.map_err(|_| unavailable(format!("node {leader} does not answer")))?;
-        answer.map_err(|error| unavailable(error.to_string()))?
+        answer.map_err(|error| unavailable(error.to_string()))?.map_err(Into::into)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct ListGroups {}
+
+impl Question for ListGroups {
+    const NAME: &'static str = "coordinator.list_groups";
+    const TAKES_SEAT: bool = true;
+    type Answer = Listing;
+    type Refusal = Reason;
+
+    async fn answer(self, coordinator: &Coordinator) -> Answer<Listing> {
+        Ok(coordinator.groups().await?)
+    }
+}
+
+/// Why the coordinator is not available, as a bare text.
+#[derive(Serialize, Deserialize)]
+struct Reason(String);
+
+impl From<TransactionError> for Reason {
+    fn from(error: TransactionError) -> Reason {
+        Reason(if let TransactionError::Unavailable(reason) = error { reason } else { MOVING.to_owned() })
+    }
+}
+
+impl From<Reason> for TransactionError {
+    fn from(Reason(reason): Reason) -> TransactionError {
+        TransactionError::Unavailable(reason)
     }
 }
 
@@ -142,6 +193,7 @@ struct Vouch {
 impl Question for Vouch {
     const NAME: &'static str = "coordinator.vouch";
     type Answer = Voucher;
+    type Refusal = TransactionError;
 
     /// Only a refusal needs a majority's word. A partition refuses an outdated voucher itself, and is asked again.
     async fn answer(self, coordinator: &Coordinator) -> Answer<Voucher> {
@@ -165,6 +217,7 @@ struct List;
 impl Question for List {
     const NAME: &'static str = "coordinator.list_transactions";
     type Answer = TransactionListing;
+    type Refusal = TransactionError;
 
     async fn answer(self, coordinator: &Coordinator) -> Answer<TransactionListing> {
         Ok(coordinator.offsets.reserve().await?.glance(|table| TransactionListing::of(&table.book)).await?)
@@ -177,6 +230,7 @@ struct BeginPause(u64);
 impl Question for BeginPause {
     const NAME: &'static str = "coordinator.begin_pause";
     type Answer = ();
+    type Refusal = TransactionError;
 
     /// The read waits behind any round that began before the pause.
     async fn answer(self, coordinator: &Coordinator) -> Answer<()> {
@@ -191,6 +245,7 @@ struct RenewPause(u64);
 impl Question for RenewPause {
     const NAME: &'static str = "coordinator.renew_pause";
     type Answer = ();
+    type Refusal = TransactionError;
 
     async fn answer(self, coordinator: &Coordinator) -> Answer<()> {
         coordinator.sessions.with_pauses(|pauses, now| pauses.renew(self.0, now))?;
@@ -204,6 +259,7 @@ struct EndPause(u64);
 impl Question for EndPause {
     const NAME: &'static str = "coordinator.end_pause";
     type Answer = bool;
+    type Refusal = TransactionError;
 
     /// The read shows that no other node has become the coordinator meanwhile.
     async fn answer(self, coordinator: &Coordinator) -> Answer<bool> {
@@ -219,6 +275,7 @@ struct FindOrphans(HashSet<TransactionId>);
 impl Question for FindOrphans {
     const NAME: &'static str = "coordinator.find_orphans";
     type Answer = HashSet<TransactionId>;
+    type Refusal = TransactionError;
 
     async fn answer(self, coordinator: &Coordinator) -> Answer<HashSet<TransactionId>> {
         let unknown = move |table: &Table| {
@@ -226,5 +283,17 @@ impl Question for FindOrphans {
             &self.0 - &known.collect()
         };
         Ok(coordinator.offsets.reserve().await?.read(unknown).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_listing_of_groups_keeps_its_form_between_nodes() {
+        let refused: <Asked<ListGroups> as Call>::Answer = Err(TransactionError::NotCoordinator.into());
+        let sent = serde_json::to_string(&(Asked(ListGroups {}), refused)).unwrap();
+        assert_eq!(sent, r#"[{},{"Err":"it is moving to another node"}]"#);
     }
 }

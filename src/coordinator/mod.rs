@@ -9,7 +9,6 @@ mod consulting;
 mod consumers;
 mod description;
 mod error;
-mod inquiry;
 pub mod limits;
 mod listing;
 mod membership;
@@ -98,7 +97,6 @@ impl Coordinator {
         coordinator.tasks.spawn(coordinator.clone().keep_expiring());
         coordinator.tasks.spawn(coordinator.clone().keep_sweeping(partitions, metrics));
         coordinator.tasks.close();
-        coordinator.answer_inquiries();
         coordinator.take_questions();
         coordinator
     }
