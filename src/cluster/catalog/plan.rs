@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Catalog, CatalogError, Change, Kind, Model, Pipeline, PipelineId, Topic, check_settings};
+use super::requests::check_settings;
+use super::{Catalog, CatalogError, Change, Kind, Model, Pipeline, PipelineId, Topic};
 use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, Retention, TopicSettings, TopicSpec};
 
 impl Catalog {

@@ -1,0 +1,92 @@
+//! Plans the requests that come without a manifest: a topic, a deletion, a pause, a block of producer ids.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::{Catalog, CatalogError, Change, Kind, PARTITIONS_TOTAL_MAX, Pipeline, Topic};
+use crate::manifest::{Name, TopicSettings};
+
+const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
+
+impl Catalog {
+    /// Plans a topic that a user asked for.
+    pub fn create_topic(&self, name: Name, settings: TopicSettings) -> Result<Vec<Change>, CatalogError> {
+        if name.is_internal() {
+            return Err(CatalogError::Internal(name));
+        }
+        let changes = self.create_internal_topic(name, settings)?;
+        self.check_room(settings.partitions)?;
+        Ok(changes)
+    }
+
+    /// Plans a topic whose name may be a reserved one. Those do not count towards the limit on partitions.
+    pub fn create_internal_topic(&self, name: Name, settings: TopicSettings) -> Result<Vec<Change>, CatalogError> {
+        if self.topics.contains_key(&name) {
+            return Err(CatalogError::TopicExists(name));
+        }
+        check_settings(&settings)?;
+        Ok(vec![Change::PutTopic(Topic::new(name, settings))])
+    }
+
+    pub fn delete_topic(&self, name: &str) -> Result<Vec<Change>, CatalogError> {
+        self.delete(Kind::Topic, name)
+    }
+
+    pub fn delete(&self, kind: Kind, name: &str) -> Result<Vec<Change>, CatalogError> {
+        let name = self.find(kind, name)?.clone();
+        if kind == Kind::Topic && name.is_internal() {
+            return Err(CatalogError::Internal(name));
+        }
+        let user = self.pipelines.values().find(|pipeline| match kind {
+            Kind::Topic => pipeline.uses(&name),
+            Kind::Model => pipeline.spec.uses_model(&name),
+            Kind::Pipeline => false,
+        });
+        match user {
+            Some(pipeline) => Err(CatalogError::InUse { kind, name, pipeline: pipeline.name.clone() }),
+            None => Ok(vec![Change::Remove(kind, name)]),
+        }
+    }
+
+    /// Plans nothing if the pipeline is that way already.
+    pub fn set_paused(&self, name: &str, paused: bool) -> Result<Vec<Change>, CatalogError> {
+        let pipeline = &self.pipelines[self.find(Kind::Pipeline, name)?];
+        let change = || Change::PutPipeline(Box::new(Pipeline { paused, ..pipeline.clone() }));
+        Ok(Vec::from_iter((pipeline.paused != paused).then(change)))
+    }
+
+    /// Lets go of the topics that `started` wrote before an edit, now that its runners have fenced them. A redrive
+    /// keeps them until it has finished, since it may read one and have written any.
+    pub fn release_former_sinks(&self, started: &Pipeline) -> Vec<Change> {
+        let is_current = self.pipelines.get(&started.name) == Some(started);
+        if started.former_sinks.is_empty() || !is_current || self.redrive(started.id).is_some() {
+            return Vec::new();
+        }
+        vec![Change::PutPipeline(Box::new(Pipeline { former_sinks: BTreeSet::new(), ..started.clone() }))]
+    }
+
+    pub fn reserve_producer_ids(&self) -> (Vec<Change>, Range<i64>) {
+        let block = self.producer_ids_reserved..self.producer_ids_reserved + PRODUCER_IDS_PER_BLOCK;
+        (vec![Change::ReserveProducerIds { until: block.end }], block)
+    }
+
+    pub(super) fn check_room(&self, more: u32) -> Result<(), CatalogError> {
+        let counts =
+            self.topics.values().filter(|topic| !topic.name.is_internal()).map(|topic| topic.settings.partitions);
+        let total: u64 = counts.chain([more]).map(u64::from).sum();
+        if total > PARTITIONS_TOTAL_MAX { Err(CatalogError::TooManyPartitions(total)) } else { Ok(()) }
+    }
+}
+
+pub(super) fn check_settings(settings: &TopicSettings) -> Result<(), CatalogError> {
+    if !(1..=TopicSettings::PARTITIONS_MAX).contains(&settings.partitions) {
+        return Err(CatalogError::PartitionCount(settings.partitions));
+    }
+    if !(1..=TopicSettings::BATCH_BYTES_MAX).contains(&settings.max_batch_bytes) {
+        return Err(CatalogError::BatchBytes(settings.max_batch_bytes));
+    }
+    if settings.replication.is_multiple_of(2) || settings.replication > TopicSettings::REPLICATION_MAX {
+        return Err(CatalogError::Replication(settings.replication));
+    }
+    Ok(())
+}
