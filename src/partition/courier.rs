@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use fatwood_storage::Offset;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
@@ -10,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::orders::{
-    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindEnd, FindHeld, FindProgress, Order, ReadExpired,
+    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindHeld, FindProgress, Order, ReadExpired,
     RetireSinks, Settle, StartRunner,
 };
-use super::{MakeCut, OrderError, PartitionError, Partitions, TakeBaseline};
+use super::{MakeCut, OrderError, Partition, PartitionError, Partitions, TakeBaseline};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::peers::{Call, Lane};
 use crate::cluster::view::Picture;
@@ -61,12 +62,12 @@ impl Courier {
         courier.take::<Settle>();
         courier.take::<Append>();
         courier.take::<EndTransaction>();
-        courier.take::<FindEnd>();
         courier.take::<FindHeld>();
         courier.take::<FindProgress>();
         courier.take::<ReadExpired>();
         courier.take::<TakeBaseline>();
         courier.take::<MakeCut>();
+        courier.take::<FormerFindEnd>();
         courier
     }
 
@@ -116,6 +117,19 @@ impl Courier {
             let local = partitions.get(partition);
             async move { order.carry_out(&local.ok_or(PartitionError::Closed)?).await }
         });
+    }
+}
+
+/// Only answered, for the older nodes in a rolling upgrade.
+#[derive(Clone, Serialize, Deserialize)]
+struct FormerFindEnd;
+
+impl Order for FormerFindEnd {
+    const NAME: &'static str = "order.find_end";
+    type Answer = Offset;
+
+    async fn carry_out(self, partition: &Partition) -> Result<Offset, OrderError> {
+        Ok(FindHeld.carry_out(partition).await?.end)
     }
 }
 

@@ -52,6 +52,8 @@ pub(super) struct Keeper {
     moving: bool,
     /// Changes with each round, and within one with each partition that it is done with.
     pub progress: watch::Sender<()>,
+    /// Those of `down` whose files are at fault.
+    pub damaged: watch::Sender<Vec<(PartitionId, Arc<StartError>)>>,
 }
 
 struct Failure {
@@ -78,8 +80,8 @@ impl Keeper {
         open: Open,
     ) -> Keeper {
         let Found { partitions: established, founded } = found;
-        let (down, progress) = Default::default();
-        Keeper { metadata, folders, options, space, open, established, down, founded, moving: false, progress }
+        let (down, progress, damaged) = Default::default();
+        Keeper { metadata, folders, options, space, open, established, down, founded, moving: false, progress, damaged }
     }
 
     /// Runs until it is told to shut down, or no one is left who could tell it.
@@ -123,6 +125,8 @@ impl Keeper {
         self.close_stopped_and_unwanted(&plan).await;
         self.remove_unwanted(&plan, &catalog).await;
         self.open_missing(&plan).await;
+        let damaged = self.down.iter().filter(|(_, down)| down.reason.is_damage());
+        self.damaged.send_replace(damaged.map(|(&id, down)| (id, down.reason.clone())).collect());
         for (id, partition) in self.open.read().iter() {
             partition.set_policy(plan.held[id].0);
         }

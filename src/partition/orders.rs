@@ -197,21 +197,7 @@ impl Order for EndTransaction {
     }
 }
 
-/// Asks for the offset after all records that were committed before the order was given.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct FindEnd;
-
-impl Order for FindEnd {
-    const NAME: &'static str = "order.find_end";
-    type Answer = Offset;
-
-    async fn carry_out(self, partition: &Partition) -> Result<Offset, OrderError> {
-        partition.confirm().await?;
-        Ok(partition.end_offset())
-    }
-}
-
-/// The same, with the first offset that the leader holds.
+/// Asks for the offsets that the leader holds. They include all that were committed before the order was given.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FindHeld;
 

@@ -17,7 +17,7 @@ use super::space::{Claim, Space, Usage};
 use super::{Partition, PartitionsError};
 use crate::cluster::catalog::{Catalog, PartitionId};
 use crate::cluster::view::{Picture, Report, View};
-use crate::cluster::{GroupError, Metadata, unblock};
+use crate::cluster::{GroupError, Metadata, StartError, unblock};
 
 const RETENTION_PERIOD: Duration = Duration::from_secs(5);
 const MEASURE_PERIOD: Duration = Duration::from_secs(1);
@@ -32,6 +32,7 @@ pub struct Partitions {
     open: Open,
     keeper: mpsc::Sender<Request>,
     progress: watch::Receiver<()>,
+    unopened: watch::Receiver<Vec<(PartitionId, Arc<StartError>)>>,
     space: Arc<Space>,
     metadata: Metadata,
     folder: PathBuf,
@@ -62,6 +63,7 @@ impl Partitions {
             open: open.clone(),
             keeper: requests,
             progress: keeper.progress.subscribe(),
+            unopened: keeper.damaged.subscribe(),
             space: space.clone(),
             metadata,
             folder: std::path::absolute(data.path()).unwrap_or_else(|_| data.path().to_owned()),
@@ -89,6 +91,13 @@ impl Partitions {
     /// The replicas that lead at the moment.
     pub fn led(&self) -> Vec<Partition> {
         self.open.read().values().filter(|partition| partition.serving().is_some()).cloned().collect()
+    }
+
+    /// The replicas that are too damaged to open, or in which a read has met damage, each with the cause.
+    pub fn damaged(&self) -> Vec<(PartitionId, String)> {
+        let mut damaged = Vec::from_iter(self.unopened.borrow().iter().map(|(id, cause)| (*id, cause.to_string())));
+        damaged.extend(self.open.read().iter().filter_map(|(&id, open)| Some((id, open.damage()?.to_string()))));
+        damaged
     }
 
     /// The data folder.

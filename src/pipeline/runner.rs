@@ -25,7 +25,9 @@ use super::window::{Advance, Finished, Sink, Window};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::{MetadataError, now_ms};
 use crate::manifest::Start;
-use crate::partition::orders::{AdvanceWatermark, ClaimInput, Fence, FindEnd, Order, RetireSinks, Settle, StartRunner};
+use crate::partition::orders::{
+    AdvanceWatermark, ClaimInput, Fence, FindHeld, Order, RetireSinks, Settle, StartRunner,
+};
 use crate::partition::{Epoch, OffsetSet, OrderError, Origin, Partition, PartitionError, Source};
 
 /// Entries of outcomes stay within what consumers fetch from a partition by default.
@@ -128,7 +130,7 @@ impl Runner {
         // A sink hears only of watermarks and records that the input has committed, though this replica may not have.
         let last = settled.iter().last().filter(|&last| last >= input.end_offset());
         if known.iter().any(|known| known.floor > watermark)
-            || last.is_some() && last >= Some(send(site, id, FindEnd).await?)
+            || last.is_some() && last >= Some(send(site, id, FindHeld).await?.end)
         {
             return Err(RunnerError::InputRewound);
         }
