@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use fatwood_engine::{Output, Response};
 use fatwood_storage::batch::Record;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::failure::Failure;
+use super::memory::Room;
 use super::outcome::{Outcome, OutcomeId, Product};
 use super::question::Question;
 use super::span::RecordSpan;
@@ -33,13 +33,11 @@ struct Account {
     timeline: Timeline,
     /// Boxed, so that a record that is not traced pays for a pointer.
     span: Option<Box<RecordSpan>>,
-    _memory: OwnedSemaphorePermit,
+    _memory: Room,
 }
 
 impl Errand {
-    /// Waits for its share of the pipeline's memory.
-    pub async fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline) -> Errand {
-        let _memory = stage.memory.hold(id.partition, &record).await;
+    pub fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline, _memory: Room) -> Errand {
         let span = stage.trace(&record).map(|trace| Box::new(RecordSpan::new(trace, &stage, id, &record)));
         Errand { stage, id, record, account: Account { timeline, span, _memory } }
     }

@@ -1,4 +1,4 @@
-//! All the gates of a node, as the other nodes and the metrics see them.
+//! All the gates of a node, as the other nodes, the status and the metrics see them.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::tenant::Usage;
-use super::{Gate, Shared};
+use super::{Census, Gate, Shared};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Pipeline, PipelineId};
 use crate::cluster::peers::{Call, Lane, Peers};
@@ -66,9 +66,16 @@ impl Gates {
         gates.insert(pipeline.name.clone(), Enrolled { pipeline: pipeline.id, gate: Arc::downgrade(&gate.0) });
     }
 
+    pub fn census(&self, pipeline: PipelineId) -> Census {
+        self.find(pipeline).map(|gate| gate.queue.lock().census(Instant::now())).unwrap_or_default()
+    }
+
+    fn find(&self, pipeline: PipelineId) -> Option<Arc<Shared>> {
+        self.0.lock().values().find(|it| it.pipeline == pipeline)?.gate.upgrade()
+    }
+
     fn hear(&self, Report { pipeline, tenants }: &Report) {
-        let gate = self.0.lock().values().find(|it| it.pipeline == *pipeline).and_then(|it| it.gate.upgrade());
-        if let Some(gate) = gate {
+        if let Some(gate) = self.find(*pipeline) {
             gate.change(|queue, now| tenants.iter().for_each(|usage| queue.hear(usage, now)));
         }
     }

@@ -4,6 +4,7 @@
 //! turn it is, and `gates` keeps the nodes of a cluster told of each other's use.
 
 mod allowance;
+mod census;
 mod gates;
 mod lineup;
 mod queue;
@@ -22,6 +23,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
+pub use self::census::{Census, Headcount, Hold, Rate, TenantCensus};
 pub use self::gates::Gates;
 use self::queue::{Grant, Queue};
 use self::tenant::Ticket;
@@ -56,6 +58,9 @@ pub struct Turn {
     tokens: AtomicU64,
 }
 
+/// While this lasts, a record waits for no limit. What it uses is a debt of its tenant's.
+pub struct Waiver<'a>(&'a Shared);
+
 /// Leaves the queue when it is dropped.
 struct Place<'a>(&'a Arc<Shared>, Ticket);
 
@@ -83,6 +88,11 @@ impl Gate {
         let ticket = self.0.change(|queue, now| is_open().then(|| queue.join(claim.clone(), waiter, now)))?;
         let _place = Place(&self.0, ticket);
         turn.await.ok()
+    }
+
+    pub fn waive_limits(&self) -> Waiver<'_> {
+        self.0.queue.lock().waives_limits = true;
+        Waiver(&self.0)
     }
 
     pub fn close(&self) {
@@ -141,6 +151,12 @@ impl Drop for Turn {
     fn drop(&mut self) {
         let tokens = *self.tokens.get_mut();
         self.gate.change(|queue, now| queue.finish(&self.grant, tokens, now));
+    }
+}
+
+impl Drop for Waiver<'_> {
+    fn drop(&mut self) {
+        self.0.queue.lock().waives_limits = false;
     }
 }
 

@@ -1,13 +1,15 @@
 //! Decides whose turn it is. A plain state machine: time is an argument, and a waiter is any `W`.
 //!
-//! No operation looks at more than one tenant, and each takes time logarithmic in the records that wait.
+//! No turn looks at more than one tenant, and each takes time logarithmic in the records that wait.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use fatwood_engine::OVERTAKES_MAX;
 
 use super::Claim;
+use super::census::{Census, Headcount, TOLD_TENANTS_MAX, TenantCensus};
 use super::lineup::{Lineup, Spot};
 use super::tenant::{Tenant, TenantName, Ticket, Usage};
 use crate::manifest::Limit;
@@ -32,6 +34,8 @@ pub struct Queue<W> {
     /// How many turns there are, and how many of each priority.
     turns: usize,
     held: BTreeMap<i32, usize>,
+    /// While this is set, a record that joins waits for no allowance. It is charged all the same.
+    pub waives_limits: bool,
 }
 
 enum Standing {
@@ -67,6 +71,7 @@ impl<W> Queue<W> {
             unreported: BTreeSet::new(),
             turns: 0,
             held: BTreeMap::new(),
+            waives_limits: false,
         }
     }
 
@@ -138,6 +143,32 @@ impl<W> Queue<W> {
         self.update(&usage.tenant.as_deref().map(Into::into), now, |tenant| tenant.hear(usage, now));
     }
 
+    pub fn census(&self, now: Instant) -> Census {
+        let (mut all, mut present) = (Headcount::default(), Vec::new());
+        for (name, (tenant, standing)) in &self.tenants {
+            let mut records = Headcount { running: tenant.turns, ..Headcount::default() };
+            match standing {
+                Standing::InLine(_) => records.waiting_for_turn = tenant.waiting(),
+                Standing::Throttled(_) => records.waiting_for_limit = tenant.waiting(),
+                Standing::Working => {}
+                Standing::Resting(_) => continue,
+            }
+            all.add(records);
+            present.push((name, tenant, records));
+        }
+        let more_tenants = present.len() > TOLD_TENANTS_MAX;
+        if more_tenants {
+            present
+                .select_nth_unstable_by_key(TOLD_TENANTS_MAX, |&(name, _, records)| (Reverse(records.total()), name));
+        }
+        let describe = |(name, tenant, records): (&TenantName, &Tenant, Headcount)| TenantCensus {
+            name: name.as_deref().map(str::to_owned),
+            records,
+            held_by: tenant.held_by(now).filter(|_| records.waiting_for_limit > 0),
+        };
+        Census { all, tenants: present.into_iter().take(TOLD_TENANTS_MAX).map(describe).collect(), more_tenants }
+    }
+
     /// Drops every waiter.
     pub fn clear(&mut self, now: Instant) {
         Vec::from_iter(self.waiting.keys().copied()).into_iter().for_each(|ticket| self.leave(ticket, now));
@@ -194,7 +225,8 @@ impl<W> Queue<W> {
 
     /// `None` if there is nothing to remember about it.
     fn place(&mut self, name: &TenantName, tenant: &mut Tenant, now: Instant) -> Option<Standing> {
-        let standing = match (tenant.first().zip(tenant.oldest()), tenant.open_at(now)) {
+        let opens = tenant.open_at(now).filter(|_| !self.waives_limits);
+        let standing = match (tenant.first().zip(tenant.oldest()), opens) {
             (Some((first, oldest)), None) => Standing::InLine(self.lineup.enter(first, oldest, tenant.lead)),
             (Some(_), Some(until)) => {
                 self.throttled.insert((until, name.clone()));

@@ -9,6 +9,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::allowance::{Allowance, Statement};
+use super::census::{Hold, Rate};
 use crate::manifest::{DEFAULT_TENANT, Limit};
 
 /// `None` for the records that name none, which are one tenant.
@@ -85,6 +86,10 @@ impl Tenant {
         self.by_rank.first().map(|&(Reverse(priority), ticket)| (priority, ticket))
     }
 
+    pub fn waiting(&self) -> usize {
+        self.by_age.len()
+    }
+
     pub fn oldest(&self) -> Option<Ticket> {
         self.by_age.first().copied()
     }
@@ -112,6 +117,16 @@ impl Tenant {
     /// `None` if its limits allow a turn now.
     pub fn open_at(&self, now: Instant) -> Option<Instant> {
         self.allowances().filter_map(|allowance| allowance.open_at(now)).max()
+    }
+
+    pub fn held_by(&self, now: Instant) -> Option<Hold> {
+        let hold = |(limit, allowance): (Rate, &Option<Allowance>)| {
+            Some(Hold { limit, wait_ms: (allowance.as_ref()?.open_at(now)? - now).as_millis() as u64 })
+        };
+        [(Rate::RequestsPerMinute, &self.requests), (Rate::TokensPerMinute, &self.tokens)]
+            .into_iter()
+            .filter_map(hold)
+            .max()
     }
 
     /// `None` if its allowances are as good as new.

@@ -255,3 +255,37 @@ proptest! {
         prop_assert!(served().max().unwrap() - served().min().unwrap() <= 100 * (capacity as u64 + 2));
     }
 }
+
+#[test]
+fn a_waiver_lets_a_record_pass_its_limit_and_leaves_a_debt() {
+    let mut rig = Rig::new(&[("a", 0, 1, 0)], 8);
+    rig.queue.waives_limits = true;
+    rig.send(3, "a", 0, 1);
+    rig.queue.waives_limits = false;
+    rig.send(1, "a", 0, 1);
+    rig.pass(3 * MINUTE - Duration::from_secs(1));
+    assert_eq!(rig.count("a"), 3);
+    rig.pass(Duration::from_secs(2));
+    assert_eq!(rig.count("a"), 4);
+}
+
+#[test]
+fn a_census_says_why_records_wait_and_lists_only_the_busiest_tenants() {
+    let mut rig = Rig::new(&[("held", 0, 1, 0)], 2);
+    rig.send(9, "held", 0, 1);
+    rig.send(4, "queued", 0, 1);
+    (0..500).for_each(|number| _ = rig.send(1, format!("tenant {number}").leak(), 0, 1));
+    let node = rig.queue.census(rig.now);
+    assert_eq!((node.tenants.len(), node.more_tenants), (100, true));
+
+    let both: Census = [&node, &node].into_iter().sum();
+    let count =
+        |running, waiting_for_turn, waiting_for_limit| Headcount { running, waiting_for_turn, waiting_for_limit };
+    let tenant = |name: &str, records, held_by| TenantCensus { name: Some(name.to_owned()), records, held_by };
+    let hold = Hold { limit: Rate::RequestsPerMinute, wait_ms: 60_000 };
+    assert_eq!((both.all, both.tenants.len(), both.more_tenants), (count(4, 1006, 16), 20, true));
+    assert_eq!(
+        both.tenants[..2],
+        [tenant("held", count(2, 0, 16), Some(hold)), tenant("queued", count(2, 6, 0), None)]
+    );
+}

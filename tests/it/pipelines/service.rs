@@ -1,8 +1,10 @@
 //! Priority, deadlines, and tenants' shares and limits.
 
+use serde_json::json;
+
 use super::{CHAT, sources};
 use crate::support::models::tiny;
-use crate::support::{Cluster, Connection, Message, Node, PATIENCE, Stored, eventually};
+use crate::support::{Cluster, Message, Node, PATIENCE, RealClient, Stored, eventually};
 
 const PRIORITY: &str = "fatwood.priority";
 /// The model counts on for minutes.
@@ -29,7 +31,7 @@ fn waiting(node: &Node, pipeline: &str) -> Option<usize> {
 }
 
 #[track_caller]
-fn await_results(kafka: &mut Connection, tenant: &str, least: usize) -> Vec<Stored> {
+fn await_results(kafka: &mut RealClient, tenant: &str, least: usize) -> Vec<Stored> {
     eventually(PATIENCE, &format!("{least} results for {tenant}"), || {
         Some(kafka.records("out")).filter(|results| count(results, tenant) >= least)
     })
@@ -49,7 +51,7 @@ fn urgent_records_pass_a_saturated_model_and_tenants_share_it_by_weight() {
         limits.gold.weight = 3"
     );
     let node = Node::options().flags(&["--threads", "1"]).manifest(&manifest).start();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("in", 0, &from("first", 1, BRIEF));
     kafka.await_records("out", 1);
 
@@ -91,7 +93,7 @@ fn limits_delay_only_their_own_tenant_and_drop_nothing() {
         limits.steady.requests_per_minute = 600
         limits.terse = {{ requests_per_minute = 600, tokens_per_minute = 1 }}"
     ));
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     let sent = [("a", 50), ("b", 50), ("terse", 50), ("steady", 610)];
     kafka.produce("in", 0, &sent.map(|(tenant, count)| from(tenant, count, "good")).concat());
     for (tenant, least) in [("a", 2), ("b", 2), ("terse", 1), ("steady", 610)] {
@@ -100,6 +102,13 @@ fn limits_delay_only_their_own_tenant_and_drop_nothing() {
     let results = kafka.records("out");
     assert!(["a", "b", "terse"].iter().all(|tenant| count(&results, tenant) < 25));
     assert!(waiting(&node, "judged") > Some(75));
+    let service = &node.status_of("pipelines", "judged")["service"];
+    assert_eq!(
+        json!([service["tenant"], service["limits"]["terse"]["tokens_per_minute"]]),
+        json!(["headers.tenant", 1])
+    );
+    let terse = service["queue"]["tenants"].as_array().unwrap().iter().find(|tenant| tenant["name"] == "terse");
+    assert_eq!(terse.unwrap()["held_by"]["limit"], "tokens_per_minute");
 
     node.apply(&unlimited).success();
     node.drained("judged");
@@ -111,7 +120,7 @@ fn limits_delay_only_their_own_tenant_and_drop_nothing() {
 #[test]
 fn records_that_are_not_begun_by_their_deadline_expire() {
     let node = Node::start();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("in", 0, &from("a", 10, "{}"));
     node.apply(
         "pipelines.stale = { input = 'in', output = 'stale.out', deadline = '1ms' }
@@ -139,7 +148,7 @@ fn a_tenant_that_has_spent_its_allowance_on_one_node_waits_on_the_others() {
         .apply(&format!("topics.in.partitions = 3\npipelines.relay = {{ input = 'in', output = 'out', {keys} }}"))
         .success();
     cluster.settle();
-    let mut kafka = cluster[1].connect();
+    let mut kafka = cluster.real_client();
     // A node that stalls may hear too late, and then another tenant tries.
     let is_shared = (0..5).map(|attempt| format!("tenant {attempt}")).any(|tenant| {
         kafka.produce("in", 0, &from(&tenant, 150, "{}"));
@@ -152,4 +161,46 @@ fn a_tenant_that_has_spent_its_allowance_on_one_node_waits_on_the_others() {
         })
     });
     assert!(is_shared);
+
+    let name = format!("\u{1b}[2J\n{}", "x".repeat(200));
+    (0..3).for_each(|partition| _ = kafka.produce("in", partition, &from(&name, 1000, "{}")));
+    for node in cluster.running() {
+        eventually(PATIENCE, "the status to count the records on all nodes", || {
+            let first = &node.status_of("pipelines", "relay")["service"]["queue"]["tenants"][0];
+            let is_held = first["name"] == name && first["held_by"]["limit"] == "requests_per_minute";
+            (is_held && first["waiting_for_limit"].as_u64() > Some(2000)).then_some(())
+        });
+    }
+    let row = format!(r#"relay "\u{{1b}}[2J\n{}"… 1 60 requests "#, "x".repeat(35));
+    eventually(PATIENCE, "the tenant's row", || {
+        let text = cluster[2].run(&["status"]).success();
+        assert!(!text.contains('\u{1b}'));
+        let mut rows = text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
+        rows.any(|line| line.starts_with(&row) && line.contains(" requests_per_minute, next in ")).then_some(())
+    });
+}
+
+#[test]
+fn partitions_that_a_limit_holds_back_do_not_keep_the_others_from_being_read() {
+    let keys = "tenant = 'headers.tenant', limits.slow.requests_per_minute = 1";
+    let node = Node::with_manifest(&format!(
+        "topics.in.partitions = 20\npipelines.relay = {{ input = 'in', output = 'out', {keys} }}"
+    ));
+    let mut kafka = node.real_client();
+    // The partitions share room for some 14,000 small records, and each has its own for 100 more.
+    kafka.produce("in", 0, &from("slow", 15_000, "0"));
+    eventually(PATIENCE, "the memory to fill", || (waiting(&node, "relay") > Some(13_500)).then_some(()));
+    (1..9).for_each(|partition| _ = kafka.produce("in", partition, &from("slow", 800, "0")));
+
+    // These too are more than can read at once, and have more records than room.
+    for partition in 9..20 {
+        let numbers = (0..300).map(|number| Message::new((300 * partition + number).to_string()));
+        kafka.produce("in", partition, &Vec::from_iter(numbers.map(|it| it.with_header("tenant", "quick"))));
+    }
+    eventually(PATIENCE, "the other tenant's results", || (kafka.count("out") > 3300).then_some(()));
+    let results = await_results(&mut kafka, "quick", 3300);
+    let mut numbers = Vec::from_iter(results.iter().map(|it| it.text().parse::<u32>().unwrap()).filter(|&it| it > 0));
+    numbers.sort();
+    assert_eq!(numbers, Vec::from_iter(2700..6000));
+    assert!(waiting(&node, "relay") < Some(16_384), "the pipeline has read more than its memory holds");
 }

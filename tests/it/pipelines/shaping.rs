@@ -41,7 +41,7 @@ fn a_pipeline_without_a_model_filters_shapes_rejects_and_keeps_headers() {
         r#"{"lang": "en", "body": "my password", "id": 4}"#,
         r#"{"lang": "en", "body": "URGENT", "id": 5}"#,
     ];
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("raw", 0, &values.map(request));
     let status = node.drained("tidy");
     assert_eq!((&status["dropped"], &status["model"]), (&json!(1), &Value::Null));
@@ -92,7 +92,7 @@ fn a_classifier_routes_records_on_to_different_models() {
         tiny("writer", "qwen2"),
         tiny("embedder", "distilbert-embedder"),
     ));
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     let reviews = ["What a lovely tent.", "It leaked. Awful."];
     kafka.produce("reviews", 0, &reviews.map(|text| Message::new(text).with_header("correlation_id", text)));
     let [vector, reply] = ["vectors", "replies"].map(|topic| kafka.await_records(topic, 1).remove(0));
@@ -125,7 +125,7 @@ fn guards_read_all_of_an_input_and_an_output() {
     let praise = "Wonderful! ".repeat(280);
     let rant = format!("{praise}{}", "It is awful and I hate it. ".repeat(45));
     let escaped = String::from_iter("awful, terrible".chars().map(|it| format!("\\u{:04x}", u32::from(it))));
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("posts", 0, &[&praise, &rant, &escaped].map(|text| Message::new(format!(r#"{{"text": "{text}"}}"#))));
     let openings = ["I love it, it is wonderful. ", "I hate it, it is awful. "];
     kafka.produce(
@@ -167,7 +167,7 @@ fn a_guard_needs_a_classifier_with_its_label_and_does_not_move_the_limit_of_a_pr
         format!("{models}pipelines.p = {{ {keys}, guards = [{guard}] }}")
     };
     let node = Node::with_manifest(&manifest("sorter", "sales"));
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     // Two of the model's 48 tokens are its own.
     kafka.produce("in", 0, &[45, 46, 47].map(|words| Message::new("a ".repeat(words)).with_key("k")));
     node.drained("p");
@@ -195,8 +195,8 @@ fn a_key_keeps_its_order_across_routes_and_editing_them_loses_and_doubles_nothin
         Message::new(json!({ "n": n, "text": "a ".repeat(n % 11) }).to_string()).with_key(format!("k{}", n % 20))
     };
     let mut node = Node::with_manifest(&manifest(0));
+    let mut kafka = node.real_client();
     for round in 0..3 {
-        let mut kafka = node.connect();
         kafka.produce("in", 0, &Vec::from_iter((200 * round..200 * (round + 1)).map(record)));
         kafka.await_records("out", 66 * round + 2);
         node.apply(&manifest(round + 1)).success();
@@ -206,9 +206,9 @@ fn a_key_keeps_its_order_across_routes_and_editing_them_loses_and_doubles_nothin
     node.drained("p");
 
     // An outcome is stamped as it is sent, which is after its key's last one has committed.
-    let (mut kafka, mut sent_ms) = (node.connect(), BTreeMap::new());
+    let (mut stored, mut sent_ms) = (node.connect(), BTreeMap::new());
     for topic in ["out", "side-0", "side-1", "side-2"] {
-        let stamps = kafka.batches(topic).into_iter().flat_map(|(_, batch)| batch.records());
+        let stamps = stored.batches(topic).into_iter().flat_map(|(_, batch)| batch.records());
         for (source, stamped) in sources(&kafka.records(topic)).into_iter().zip(stamps) {
             assert_eq!(topic == "out", source % 3 == 2);
             assert_eq!(sent_ms.insert(source, stamped.unwrap().timestamp), None, "{source} is doubled");

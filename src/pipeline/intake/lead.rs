@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use fatwood_storage::Offset;
 use tokio::sync::{mpsc, watch};
 
-use super::intake::Arrival;
+use super::Arrival;
 use crate::partition::PartitionError;
 
 /// This bounds the settled sets that sinks keep.
@@ -23,14 +23,23 @@ impl Lead {
         Lead { watermark, arrivals, ahead: VecDeque::new() }
     }
 
+    /// Until the span has room for that many more `records`. Cancel-safe.
+    pub async fn await_room(&mut self, records: usize) -> Result<(), PartitionError> {
+        if let Some(excess) = (self.ahead.len() + records).checked_sub(SPAN_RECORDS_MAX + 1) {
+            let has_passed = |&watermark: &Offset| watermark > self.ahead[excess];
+            self.watermark.wait_for(has_passed).await.map_err(|_| PartitionError::Closed)?;
+        }
+        Ok(())
+    }
+
     /// Waits until `offset` is within the span before it makes its arrival.
     pub async fn hand_on(
         &mut self,
         offset: Offset,
         arrival: impl Future<Output = Arrival>,
     ) -> Result<(), PartitionError> {
-        let has_room = |&watermark: &Offset| self.ahead.len() < SPAN_RECORDS_MAX || watermark > self.ahead[0];
-        let watermark = *self.watermark.wait_for(has_room).await.map_err(|_| PartitionError::Closed)?;
+        self.await_room(1).await?;
+        let watermark = *self.watermark.borrow();
         while self.ahead.pop_front_if(|oldest| *oldest < watermark).is_some() {}
         self.ahead.push_back(offset);
         self.arrivals.send(arrival.await).await.map_err(|_| PartitionError::Closed)

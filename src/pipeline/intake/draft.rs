@@ -1,0 +1,119 @@
+//! What can be told of a record with the processor alone: whether it is due, and what it must wait for.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fatwood_storage::batch::{BatchError, Record};
+
+use super::Intake;
+use super::reading::READ_BYTES;
+use crate::pipeline::failure::Failure;
+use crate::pipeline::gate::Claim;
+use crate::pipeline::memory::{Charge, detach, size_of_record};
+use crate::pipeline::outcome::{OutcomeId, Product, check_key};
+use crate::pipeline::quarantine::Isolation;
+use crate::pipeline::stage::Stage;
+use crate::pipeline::timeline::Timeline;
+use crate::pipeline::window::Sink;
+use crate::pipeline::{redrive, workshop};
+
+/// Records are decoded and sorted this many at a time.
+pub const CHUNK_RECORDS: usize = 256;
+
+pub type Records = Box<dyn Iterator<Item = Result<Record, BatchError>> + Send>;
+
+/// A record after the steps that need only the processor.
+pub enum Draft {
+    Settled,
+    Dropped,
+    Due(OutcomeId, Timeline, Fate),
+    /// In an isolation, even those steps wait until it is alone.
+    Suspect(Arc<Isolation>, OutcomeId),
+}
+
+pub enum Fate {
+    /// One for a compacted output.
+    Tombstone,
+    Failed(Failure),
+    Shaped(Product),
+    Waiting(Claim),
+}
+
+impl Draft {
+    pub fn charge(&self, record: &Record) -> Charge {
+        match self {
+            Draft::Settled | Draft::Dropped => Charge::default(),
+            Draft::Due(id, ..) | Draft::Suspect(_, id) => Charge::of(id.partition, record),
+        }
+    }
+}
+
+impl Intake {
+    pub(super) async fn draft_chunk(
+        &self,
+        mut records: Records,
+    ) -> Result<(Records, Vec<(Record, Draft)>), BatchError> {
+        let intake = self.clone();
+        let drafting = workshop::run(move || {
+            let (mut chunk, mut bytes) = (Vec::new(), 0);
+            while chunk.len() < CHUNK_RECORDS && bytes < READ_BYTES {
+                let Some(mut record) = records.next().transpose()? else { break };
+                bytes += size_of_record(&record);
+                let draft = intake.triage(&mut record);
+                if matches!(draft, Draft::Due(_, _, Fate::Waiting(_))) {
+                    detach(&mut record);
+                }
+                chunk.push((record, draft));
+            }
+            Ok((records, chunk))
+        });
+        drafting.await
+    }
+
+    /// A dead letter becomes the record that it was, but keeps its offset.
+    fn triage(&self, record: &mut Record) -> Draft {
+        let id =
+            if self.feed.is_redrive { redrive::revive(record, self.stage.pipeline.id) } else { Some(self.id(record)) };
+        match (id.filter(|_| !self.settled.contains(record.offset)), &self.isolation) {
+            (None, _) => Draft::Settled,
+            (Some(id), Some(isolation)) => Draft::Suspect(isolation.clone(), id),
+            (Some(id), None) => self.draft(id, record),
+        }
+    }
+
+    pub(super) fn draft(&self, id: OutcomeId, record: &Record) -> Draft {
+        let (read, output) = (Instant::now(), self.stage.sink(Sink::OUTPUT));
+        if record.value.is_none() {
+            let passes_on = record.key.is_some() && output.settings.cleanup.compacts();
+            return if passes_on {
+                Draft::Due(id, Timeline::prepared_since(read), Fate::Tombstone)
+            } else {
+                Draft::Dropped
+            };
+        }
+        match workshop::contain(|| self.sort(record)).unwrap_or_else(|failure| Some(Fate::Failed(failure))) {
+            Some(fate) => Draft::Due(id, Timeline::prepared_since(read), fate),
+            None => Draft::Dropped,
+        }
+    }
+
+    /// `None` if the filter drops it.
+    fn sort(&self, record: &Record) -> Result<Option<Fate>, Failure> {
+        let Stage { recipe, pipeline, .. } = &*self.stage;
+        if !self.stage.takes_turns() {
+            let reading = recipe.read(record)?;
+            return recipe.keeps(&reading)?.then(|| recipe.shape(record, &reading).map(Fate::Shaped)).transpose();
+        }
+        let claim = recipe.claim(record)?;
+        if claim.is_some() && pipeline.spec.routes.is_empty() {
+            // Known now, so the model is spared.
+            check_key(self.stage.sink(Sink::OUTPUT), record)?;
+        }
+        Ok(claim.map(Fate::Waiting))
+    }
+
+    fn id(&self, record: &Record) -> OutcomeId {
+        let (offset, incarnation) = (record.offset, self.input.incarnation(record.offset));
+        OutcomeId { pipeline: self.stage.pipeline.id, partition: self.input.id().index, offset, incarnation }
+    }
+}
