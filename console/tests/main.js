@@ -10,6 +10,7 @@ import * as origins from "./origins.js";
 import * as pipelines from "./pipelines.js";
 import * as records from "./records.js";
 import * as redrive from "./redrive.js";
+import * as service from "./service.js";
 import { Tab } from "./tab.js";
 import * as text from "./text.js";
 import * as transactions from "./transactions.js";
@@ -71,6 +72,7 @@ try {
     pipelines.chartsStartFromHistory,
     redrive.deadLettersAreRunAgain,
     pipelines.aPipelineWithoutAModelShowsItsSteps,
+    service.tenantsShowWhatTheyWaitFor,
     cluster.aHiddenTabAsksNothing,
     cluster.theNodeGoesAndComesBack,
   ]);

@@ -53,6 +53,7 @@ const FILES: &[(&str, &str)] = embed![
     "js/parts/icons.js",
     "js/parts/record-list.js",
     "js/parts/send-form.js",
+    "js/parts/service.js",
     "js/parts/table.js",
     "js/parts/trial.js",
     "js/parts/value.js",

@@ -15,7 +15,7 @@ use crate::cluster::catalog::{Catalog, Model, PartitionId, Pipeline, PipelineId,
 use crate::manifest::Name;
 use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed};
 use crate::partition::{Partition, Partitions};
-use crate::pipeline::{Supervisor, Tally};
+use crate::pipeline::{Census, Supervisor, Tally};
 use crate::telemetry::Health;
 
 pub struct Observer {
@@ -40,6 +40,9 @@ pub(super) struct Share {
     pub topics: BTreeMap<TopicId, Vec<Reading<Size>>>,
     pub models: Vec<ModelStatus>,
     pub pipelines: BTreeMap<PipelineId, Work>,
+    /// Its replicas that are, each with the cause.
+    #[serde(default)]
+    pub damaged: Vec<(PartitionId, String)>,
 }
 
 /// What one replica says of its partition.
@@ -74,6 +77,8 @@ pub(super) struct Work {
     /// The watermarks of its redrive.
     #[serde(default)]
     pub redriven: Vec<(PartitionId, Offset)>,
+    #[serde(default)]
+    pub queue: Census,
 }
 
 impl Observer {
@@ -86,6 +91,7 @@ impl Observer {
             topics: catalog.topics.values().map(|topic| (topic.id, self.read(topic, size))).collect(),
             models: self.models(catalog).into_iter().map(|model| self.with_outage(model)).collect(),
             pipelines: catalog.pipelines.values().map(|it| (it.id, self.work(catalog, it))).collect(),
+            damaged: self.partitions.damaged(),
         }
     }
 
@@ -130,6 +136,7 @@ impl Observer {
             inputs: self.read(&catalog.topics[&pipeline.spec.input], backlog),
             recent: self.supervisor.recent(&pipeline.name),
             redriven: self.supervisor.redriven(catalog, pipeline.id),
+            queue: self.supervisor.census(pipeline.id),
         }
     }
 

@@ -38,6 +38,7 @@ export type Topic = {
   cleanup?: "delete" | "compact" | "compact_and_delete";
   offline: number;
   under_replicated: number;
+  damaged: { partition: number; node: number; error: string }[];
   records: number;
   bytes: number | null;
   appended: number;
@@ -87,7 +88,24 @@ export type Pipeline = Health & {
   redrive: { total: number; left: number } | null;
   runners: { node: number; partitions: number[] }[];
   recent: Work;
+  service: Service;
 };
+
+/** Only an admin gets `tenant`, `limits` and `tenants`. */
+export type Service = {
+  priority: number;
+  deadline: string | null;
+  tenant: string | null;
+  limits: Record<string, Limit>;
+  more_limits: boolean;
+  queue: Headcount & { tenants: Tenant[]; more_tenants: boolean };
+};
+
+export type Limit = { weight: number | null; requests_per_minute: number | null; tokens_per_minute: number | null };
+
+export type Headcount = { running: number; waiting_for_turn: number; waiting_for_limit: number };
+
+export type Tenant = Headcount & { name: string | null; held_by: { limit: string; wait_ms: number } | null };
 
 export type Percentiles = { p50: number; p95: number; p99: number };
 

@@ -7,6 +7,7 @@ import { badge, card, causeOf, facts, heading, link, missing, problem, tag } fro
 import { DeadLetterList, Redrive } from "../parts/dead-letter-list.js";
 import { Gauges } from "../parts/gauges.js";
 import { icon } from "../parts/icons.js";
+import { serviceLevels } from "../parts/service.js";
 import { table } from "../parts/table.js";
 import { Trial } from "../parts/trial.js";
 import { href } from "../route.js";
@@ -51,6 +52,7 @@ export function pipelineView({ name }, signal) {
       tiles,
       (status.visitor.admin || named(status.topics, input)?.writable) && trial.draw(pipeline, model?.task),
       charts,
+      serviceLevels(pipeline),
       steps(pipeline),
       card(
         "Dead letters",

@@ -4,6 +4,7 @@ import { h } from "../dom/sketch.js";
 import { badge, causeOf, command, empty, heading, link } from "../parts/blocks.js";
 import { sparkline } from "../parts/chart.js";
 import { icon } from "../parts/icons.js";
+import { waiting } from "../parts/service.js";
 import { Filter, table } from "../parts/table.js";
 import { past, present } from "../state/history.js";
 import { named } from "../state/watch.js";
@@ -72,6 +73,7 @@ const pipelineTable = (pipelines, status) =>
     { title: "Trend", minor: true, cell: (it) => sparkline(past([it]), (point) => point.results) },
     { title: "Results", numeric: true, cell: (it) => rate(present([it]).results) },
     { title: "p95", minor: true, numeric: true, cell: (it) => duration(it.recent.latency_ms?.p95) },
+    { title: "Waiting", minor: true, numeric: true, cell: (it) => count(waiting(it.service.queue)) },
     { title: "Lag", numeric: true, cell: (it) => count(it.lag) },
     {
       title: "Dead letters",

@@ -35,9 +35,10 @@ export function topicsView() {
 }
 
 /** @param {Topic} topic */
-export const ailments = ({ offline, under_replicated: behind }) => [
+export const ailments = ({ offline, under_replicated: behind, damaged }) => [
   offline > 0 && badge(`${offline} offline`, "bad"),
   behind > 0 && badge(`${behind} under-replicated`, "warn"),
+  damaged.length > 0 && badge(`${new Set(damaged.map((it) => it.partition)).size} damaged`, "bad"),
 ];
 
 /** @param {Topic} topic */

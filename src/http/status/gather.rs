@@ -8,10 +8,11 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use super::service::ServiceStatus;
 use super::survival::Survival;
 use super::{
-    ClusterStatus, MemberStatus, ModelStatus, NodeState, NodeStatus, PipelineStatus, RouteStatus, Runners, Settings,
-    Status, TopicStatus, Visitor,
+    ClusterStatus, Damage, MemberStatus, ModelStatus, NodeState, NodeStatus, PipelineStatus, RouteStatus, Runners,
+    Settings, Status, TopicStatus, Visitor,
 };
 use crate::cluster::NodeId;
 use crate::cluster::catalog::{Catalog, Model, Pipeline, Topic};
@@ -25,6 +26,8 @@ use crate::telemetry::Health;
 
 /// For a node that shows signs of life. One that goes silent is given up as soon as the view notices.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// For one topic.
+const DAMAGED_MAX: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 struct AskShare {}
@@ -149,7 +152,19 @@ impl Survey<'_> {
             internal: topic.name.is_internal(),
             readable: true,
             writable: !topic.name.is_internal(),
+            damaged: self.damage(topic),
         }
+    }
+
+    fn damage(&self, topic: &Topic) -> Vec<Damage> {
+        let mut damaged = Vec::new();
+        for (&node, share) in &self.shares {
+            let here = share.damaged.iter().filter(|(id, _)| id.topic == topic.id);
+            damaged.extend(here.map(|(id, error)| Damage { partition: id.index, node, error: error.clone() }));
+        }
+        damaged.sort_by_key(|damage| damage.partition);
+        damaged.truncate(DAMAGED_MAX);
+        damaged
     }
 
     fn model(&self, model: &Model) -> ModelStatus {
@@ -191,6 +206,7 @@ impl Survey<'_> {
             runners: working.map(|(node, work)| Runners { node, partitions: work.running.clone() }).collect(),
             format: pipeline.spec.format,
             prompt: pipeline.spec.prompt.clone(),
+            service: ServiceStatus::new(&pipeline.spec, works.clone().map(|(_, work)| &work.queue).sum()),
             recent: works.map(|(_, work)| &work.recent).sum::<Tally>().into(),
             filter: pipeline.spec.filter.clone(),
             value: pipeline.spec.value.clone(),

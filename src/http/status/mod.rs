@@ -2,6 +2,7 @@
 
 mod gather;
 mod screen;
+mod service;
 mod survival;
 mod text;
 
@@ -11,6 +12,7 @@ use fatwood_engine::{ModelStats, PAGE_TOKENS, Task};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use self::service::ServiceStatus;
 pub use self::text::table;
 use crate::cluster::NodeId;
 use crate::cluster::catalog::RedriveProgress;
@@ -116,6 +118,16 @@ pub struct TopicStatus {
     pub readable: bool,
     #[serde(default)]
     pub writable: bool,
+    /// The first few replicas that are.
+    #[serde(default)]
+    pub damaged: Vec<Damage>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Damage {
+    pub partition: u32,
+    pub node: NodeId,
+    pub error: String,
 }
 
 /// As much of a topic's settings as a user may see.
@@ -220,6 +232,8 @@ pub struct PipelineStatus {
     pub token_output: Option<Name>,
     #[serde(default)]
     pub cache: Option<CacheSpec>,
+    #[serde(default)]
+    pub service: ServiceStatus,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -41,6 +41,7 @@ impl TopicStatus {
             self.settings = Settings::Shape(Shape { partitions: whole.partitions, replication: whole.replication });
         }
         self.bytes = self.bytes.filter(|_| sees_cluster);
+        self.damaged.iter_mut().for_each(|damage| WITHHELD.clone_into(&mut damage.error));
     }
 }
 
@@ -56,6 +57,7 @@ impl PipelineStatus {
         self.routes.retain(|route| sees_topic(pass, &route.output));
         self.routes.iter_mut().filter(|route| !reads(&route.output)).for_each(|route| route.when = None);
         self.token_output.take_if(|topic| !sees_topic(pass, topic));
+        self.service.screen();
         withhold(&mut self.health);
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::{MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus};
-use crate::manifest::TopicSettings;
+use super::{Damage, MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus};
+use crate::manifest::{Limit, TopicSettings};
+use crate::pipeline::{Headcount, Hold, Rate, TenantCensus};
 use crate::telemetry::Health;
 
 const NODE_HEAD: [&str; 10] =
@@ -14,6 +16,10 @@ const NODE_HEAD: [&str; 10] =
 const TOPIC_HEAD: [&str; 5] = ["TOPIC", "PARTITIONS", "RECORDS", "SIZE", "RETENTION"];
 const MODEL_HEAD: [&str; 6] = ["MODEL", "STATE", "TASK", "VERSION", "REPLICAS", "SOURCE"];
 const PIPELINE_HEAD: [&str; 8] = ["PIPELINE", "STATE", "INPUT", "MODEL", "OUTPUT", "LAG", "DROPPED", "RUNNERS"];
+const SERVICE_HEAD: [&str; 6] = ["SERVICE", "PRIORITY", "DEADLINE", "RUNNING", "WAITING", "LIMITED"];
+const TENANT_HEAD: [&str; 8] =
+    ["SERVICE", "TENANT", "WEIGHT", "PER MINUTE", "RUNNING", "WAITING", "LIMITED", "HELD BY"];
+const TENANT_CHARS_MAX: usize = 40;
 
 impl Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -22,10 +28,17 @@ impl Display for Status {
         table(f, TOPIC_HEAD, self.topics.iter().map(topic))?;
         table(f, MODEL_HEAD, self.models.iter().map(|it| model(it, is_alone)))?;
         table(f, PIPELINE_HEAD, self.pipelines.iter().map(|it| pipeline(it, is_alone)))?;
+        table(f, SERVICE_HEAD, self.pipelines.iter().filter(|it| it.service.is_notable()).map(service))?;
+        table(f, TENANT_HEAD, self.pipelines.iter().filter(|it| it.service.has_tenants()).flat_map(tenants))?;
 
+        let place = |node| if is_alone { String::new() } else { format!(" on node {node}") };
+        for TopicStatus { name, damaged, .. } in &self.topics {
+            for Damage { partition, node, error } in damaged {
+                writeln!(f, "topic {name}: partition {partition} is damaged{}: {error}", place(*node))?;
+            }
+        }
         let mut troubles = Vec::new();
         for ModelStatus { name, replicas, .. } in &self.models {
-            let place = |node| if is_alone { String::new() } else { format!(" on node {node}") };
             troubles.extend(replicas.iter().map(|it| (format!("model {name}{}", place(it.node)), &it.health)));
         }
         troubles.extend(self.pipelines.iter().map(|it| (format!("pipeline {}", it.name), &it.health)));
@@ -56,7 +69,8 @@ fn node(MemberStatus { node, state, peer, labels, replicas, leaders }: &MemberSt
 }
 
 fn topic(topic: &TopicStatus) -> [String; 5] {
-    let counts = [(topic.offline, "offline"), (topic.under_replicated, "under-replicated")];
+    let damaged = BTreeSet::from_iter(topic.damaged.iter().map(|damage| damage.partition)).len() as u32;
+    let counts = [(topic.offline, "offline"), (topic.under_replicated, "under-replicated"), (damaged, "damaged")];
     let notes =
         join(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")), ", ");
     let count = topic.settings.partitions();
@@ -96,6 +110,48 @@ fn pipeline(it: &PipelineStatus, is_alone: bool) -> [String; 8] {
     cells([&it.name, &it.health.state(), &it.input, &model, &outputs, &it.lag, &it.dropped, &runners])
 }
 
+fn service(PipelineStatus { name, service, .. }: &PipelineStatus) -> [String; 6] {
+    let Headcount { running, waiting_for_turn, waiting_for_limit } = &service.queue.all;
+    let deadline = join(service.deadline.map(String::from), "");
+    cells([name, &service.priority, &deadline, running, waiting_for_turn, waiting_for_limit])
+}
+
+fn tenants(PipelineStatus { name: pipeline, service, .. }: &PipelineStatus) -> impl Iterator<Item = [String; 8]> {
+    let row = move |TenantCensus { name, records, held_by }: &TenantCensus| {
+        let Limit { weight, requests_per_minute, tokens_per_minute } = service.limit_of(name.as_deref());
+        let rates = [(requests_per_minute, "requests"), (tokens_per_minute, "tokens")];
+        let rates = join(rates.iter().filter_map(|(rate, unit)| Some(format!("{} {unit}", (*rate)?))), ", ");
+        let (name, weight) = (name.as_deref().map_or("(none)".to_owned(), quoted), weight.map_or(1, u32::from));
+        let Headcount { running, waiting_for_turn, waiting_for_limit } = records;
+        cells([
+            pipeline,
+            &name,
+            &weight,
+            &rates,
+            running,
+            waiting_for_turn,
+            waiting_for_limit,
+            &join(held_by.map(hold), ""),
+        ])
+    };
+    let more = service.queue.more_tenants.then(|| cells([pipeline, &"(more)", &"", &"", &"", &"", &"", &""]));
+    service.queue.tenants.iter().map(row).chain(more)
+}
+
+/// Whoever writes a record chooses its tenant, so the name must neither steer a terminal nor pass for another cell.
+fn quoted(name: &str) -> String {
+    let shown = String::from_iter(name.chars().take(TENANT_CHARS_MAX));
+    format!("{shown:?}{}", if shown.len() < name.len() { "…" } else { "" })
+}
+
+fn hold(Hold { limit, wait_ms }: Hold) -> String {
+    let limit = match limit {
+        Rate::RequestsPerMinute => "requests_per_minute",
+        Rate::TokensPerMinute => "tokens_per_minute",
+    };
+    format!("{limit}, next in {}", humantime::format_duration(Duration::from_secs(wait_ms.div_ceil(1000))))
+}
+
 fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(separator)
 }
@@ -114,7 +170,7 @@ pub fn table<const N: usize>(
     if rows.is_empty() {
         return Ok(());
     }
-    let widest = |column: usize| rows.iter().map(|row| row[column].len()).max().filter(|&width| width > 0);
+    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().filter(|&width| width > 0);
     let columns = Vec::from_iter((0..N).filter_map(|column| Some((column, widest(column)?.max(head[column].len())))));
     for line in [&head.map(String::from)].into_iter().chain(&rows) {
         let pad = |&(column, width): &(usize, usize)| {
