@@ -73,6 +73,7 @@ try {
     redrive.deadLettersAreRunAgain,
     pipelines.aPipelineWithoutAModelShowsItsSteps,
     service.tenantsShowWhatTheyWaitFor,
+    service.aCacheShowsItsHitRate,
     cluster.aHiddenTabAsksNothing,
     cluster.theNodeGoesAndComesBack,
   ]);

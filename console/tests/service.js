@@ -35,3 +35,13 @@ export async function tenantsShowWhatTheyWaitFor(tab) {
   await tab.go("pipelines");
   await tab.shows("tbody tr", /^metered Running .* 3 \d 0$/m);
 }
+
+/** @param {Tab} tab */
+export async function aCacheShowsItsHitRate(tab) {
+  await tab.go("pipelines/retort");
+  const askAgain = async () => {
+    await produce(tab.url, "loud", '{"said": "the tin hat"}');
+    return tab.texts("[aria-label='Service levels'] .facts");
+  };
+  await eventually(askAgain, /Cached for 5 m Cache hits [1-9]\d+% of [1-9]\d*$/);
+}

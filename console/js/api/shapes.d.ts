@@ -89,6 +89,7 @@ export type Pipeline = Health & {
   runners: { node: number; partitions: number[] }[];
   recent: Work;
   service: Service;
+  cache: { ttl: string } | null;
 };
 
 /** Only an admin gets `tenant`, `limits` and `tenants`. */
@@ -113,6 +114,8 @@ export type Work = {
   seconds: number;
   results: number;
   dead_letters: number;
+  cache_hits: number;
+  cache_misses: number;
   prompt_tokens: number;
   completion_tokens: number;
   latency_ms: Percentiles | null;

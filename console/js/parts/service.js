@@ -5,7 +5,7 @@ import { count, period, span } from "../text/format.js";
 import { badge, card, facts } from "./blocks.js";
 import { table } from "./table.js";
 
-/** @import { Headcount, Limit, Pipeline, Service, Tenant } from "../api/shapes.js" */
+/** @import { Headcount, Limit, Pipeline, Service, Tenant, Work } from "../api/shapes.js" */
 
 const DEFAULT = "default";
 const NOBODY = { running: 0, waiting_for_turn: 0, waiting_for_limit: 0 };
@@ -14,7 +14,7 @@ const NOBODY = { running: 0, waiting_for_turn: 0, waiting_for_limit: 0 };
 export const waiting = (records) => records.waiting_for_turn + records.waiting_for_limit;
 
 /** @param {Pipeline} pipeline */
-export function serviceLevels({ model, service }) {
+export function serviceLevels({ model, service, cache, recent }) {
   const { priority, deadline, tenant, limits, queue } = service;
   const hasTenants = tenant !== null || Object.keys(limits).length > 0;
   if (!(model || deadline || hasTenants || waiting(queue) > 0)) return null;
@@ -25,8 +25,15 @@ export function serviceLevels({ model, service }) {
     ["Running", count(queue.running)],
     ["Waiting for a turn", count(queue.waiting_for_turn)],
     ["Waiting for a limit", count(queue.waiting_for_limit)],
+    ["Cached for", cache && period(cache.ttl)],
+    ["Cache hits", cache && hitRate(recent)],
   ]);
   return card("Service levels", null, figures, hasTenants && tenants(service));
+}
+
+/** @param {Work} recent */
+function hitRate({ cache_hits: hits, cache_misses: misses }) {
+  return hits + misses > 0 ? `${Math.floor((100 * hits) / (hits + misses))}% of ${count(hits + misses)}` : "None asked";
 }
 
 /**
