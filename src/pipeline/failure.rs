@@ -33,9 +33,6 @@ pub enum FailureKind {
 pub enum Halt {
     #[error("the model stopped before it had answered")]
     ModelStopped,
-    /// The record's journey begins again, so no runner sees this.
-    #[error("a new version has taken the place of a model that was not answering")]
-    Superseded,
     #[error("cannot write to the token topic: {0}")]
     Tokens(#[from] OrderError),
 }
@@ -43,6 +40,8 @@ pub enum Halt {
 #[derive(Debug)]
 pub enum Setback {
     Failure(Failure),
+    /// A new version has taken the place of a model that was not answering, so the record's journey begins again.
+    Superseded,
     Halt(Halt),
 }
 

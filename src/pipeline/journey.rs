@@ -70,20 +70,22 @@ fn age(errand: &Errand) -> Duration {
 async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Source, Epoch)) -> Result<Held, Halt> {
     let stage = errand.stage.clone();
     let mut stream = Stream::open(stage.tokens.as_ref(), errand.id, &errand.record, runner).await?;
-    let ended = loop {
+    let (outcome, text) = loop {
         let ended = match &stage.pipeline.spec.model {
             Some(model) => ask(&mut errand, model, &claim, &turn, &mut stream).await,
             None => shape(&mut errand, &claim).await.map(|product| (product, String::new())),
         };
-        if !matches!(ended, Err(Setback::Halt(Halt::Superseded))) {
-            break ended;
+        match ended {
+            Ok((product, text)) => break (Ok(product), text),
+            Err(Setback::Failure(failure)) => break (Err(failure), String::new()),
+            Err(Setback::Superseded) => {}
+            Err(Setback::Halt(halt)) => return Err(halt),
         }
     };
     drop(turn);
-    let (held, text) = match ended {
-        Ok((product, text)) => (errand.succeed(product), text),
-        Err(Setback::Failure(failure)) => (errand.fail(failure), String::new()),
-        Err(Setback::Halt(halt)) => return Err(halt),
+    let held = match outcome {
+        Ok(product) => errand.succeed(product),
+        Err(failure) => errand.fail(failure),
     };
     stream.close(held.outcome.failure.map_or(Ok(&text), Err)).await?;
     Ok(held)

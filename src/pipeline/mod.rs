@@ -17,7 +17,6 @@ mod gate;
 mod guards;
 mod intake;
 mod journey;
-mod lead;
 mod memory;
 mod metrics;
 mod outcome;
@@ -46,6 +45,7 @@ mod workshop;
 
 pub use cache::CACHE_SIZE_MIN;
 pub use deploy::{DeployError, Deployer, check, check_recipes};
+pub use gate::{Census, Headcount, Hold, Rate, TenantCensus};
 pub use outcome::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};
 pub use recent::{Durations, RECENT_SECONDS, Tally};
 pub use site::Site;

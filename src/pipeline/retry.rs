@@ -29,7 +29,7 @@ pub async fn ask(
             Err(AskError::Stopped) => return Err(Halt::ModelStopped.into()),
             Err(AskError::Superseded) => {
                 sleep(RECAST_PAUSE).await;
-                return Err(Halt::Superseded.into());
+                return Err(Setback::Superseded);
             }
             Err(AskError::Interrupted) => {}
             Err(AskError::Failed(_)) if retries_left > 0 => {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use fatwood_storage::batch::Record;
 use parking_lot::RwLock;
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::Gate;
@@ -19,8 +18,6 @@ use crate::manifest::{KeyError, Name};
 use crate::models::{LoadedModel, Served};
 use crate::telemetry::traces::{Pace, Trace};
 
-/// A runner that is reading also holds batches and records that are not charged yet, so runners take turns.
-const READERS_MAX: usize = 8;
 /// For a pipeline without a model, whose records have only guards and limits to wait for.
 const TURNS_WITHOUT_MODEL: usize = 256;
 
@@ -41,7 +38,6 @@ pub struct Stage {
     cast: RwLock<Cast>,
     /// In the order of [`Pipeline::written`].
     written: Vec<Topic>,
-    readers: Semaphore,
     new_traces: Pace,
 }
 
@@ -72,7 +68,6 @@ impl Stage {
             cast: RwLock::new(cast),
             written: pipeline.written().map(|name| catalog.topics[name].clone()).collect(),
             memory: Memory::new(catalog.topics[&pipeline.spec.input].settings.partitions),
-            readers: Semaphore::new(READERS_MAX),
             new_traces: Pace::default(),
         })
     }
@@ -132,11 +127,6 @@ impl Stage {
     /// `None` unless traces are on, and `record` is sampled.
     pub fn trace(&self, record: &Record) -> Option<Trace> {
         self.site.tracer.as_ref()?.begin(&record.headers, &self.new_traces)
-    }
-
-    /// First come, first served. No record that has been handed on needs a turn to finish, so turns always end.
-    pub async fn turn_to_read(&self) -> SemaphorePermit<'_> {
-        self.readers.acquire().await.expect("the semaphore is never closed")
     }
 
     /// Gives no more turns, and resolves when the runners have settled what they can and let go of the rest.

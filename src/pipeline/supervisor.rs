@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::crew::Crew;
-use super::gate::Gates;
+use super::gate::{Census, Gates};
 use super::metrics::Metrics;
 use super::recent::Tally;
 use super::site::Site;
@@ -82,6 +82,11 @@ impl Supervisor {
     /// What this node has done for the pipeline lately.
     pub fn recent(&self, pipeline: &Name) -> Tally {
         self.metrics.recent(pipeline)
+    }
+
+    /// Who is at the pipeline's gate on this node.
+    pub fn census(&self, pipeline: PipelineId) -> Census {
+        self.gates.census(pipeline)
     }
 
     /// Returns once the catalog is in force on this node, except that it waits only for the models in `awaited`. What

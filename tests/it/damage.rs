@@ -53,6 +53,8 @@ fn damage_that_must_be_replayed_takes_only_its_partition_offline_and_is_named() 
 
     assert_eq!(node.status_of("topics", "notes")["offline"], 1);
     assert!(node.log().contains(&format!("{} is damaged in entries", segment.display())));
+    let named = format!("topic notes: partition 0 is damaged: {} is damaged in entries", segment.display());
+    eventually(PATIENCE, "the status to name it", || node.run(&["status"]).success().contains(&named).then_some(()));
     assert_eq!(fs::read(&segment).unwrap(), bytes);
     assert_eq!(node.connect().produce("notes", 1, &[Message::new("served")]), 0);
 }
@@ -86,6 +88,8 @@ fn damage_that_a_reader_meets_is_placed_and_announced() {
     let read = node.run(&["consume", "notes", "--exit"]);
     assert_eq!((read.code, read.stdout.as_str()), (Some(1), "first\n"));
     assert!(read.stderr.contains("is damaged in partition 1, at offset 1."), "{read:?}");
+    let status = node.run(&["status"]).success();
+    assert!(status.contains(" 2 (1 damaged) ") && status.contains("topic notes: partition 1 is damaged: "), "{status}");
     eventually(PATIENCE, "the event", || {
         node.connect()
             .records("fatwood.events")

@@ -28,7 +28,7 @@ use crate::partition::Source;
 /// How long runners wait for a record that a crash found running. Going first, it is cleared before any more is done, so
 /// kills that come at random cannot keep falling on it.
 const PRECEDENCE: Duration = Duration::from_secs(5);
-/// How long the whole node waits for one record, which may be held up by a limit or a slow server.
+/// How long the whole node waits for one record, which may be held up by a slow server.
 const RECORD_PATIENCE: Duration = Duration::from_secs(300);
 const CHECK_PERIOD: Duration = Duration::from_millis(50);
 

@@ -15,7 +15,7 @@ use super::spool::{Chunk, Slot, Spool};
 use crate::cluster::catalog::{PartitionId, Topic};
 use crate::cluster::now_ms;
 use crate::models::Listener;
-use crate::partition::orders::{Fence, FindEnd};
+use crate::partition::orders::{Fence, FindHeld};
 use crate::partition::{Courier, Epoch, OrderError, Scribe, Source};
 use crate::pipeline::failure::{Failure, FailureKind};
 use crate::pipeline::outcome::{ID_HEADER, OutcomeId, bytes_max, check_key};
@@ -131,7 +131,7 @@ impl Outlet {
             None => drop(self.courier.send(self.partition, Fence { source, epoch }).await?),
         }
         let asked = Instant::now();
-        Ok(known.insert((self.courier.send(self.partition, FindEnd).await?, asked)).0)
+        Ok(known.insert((self.courier.send(self.partition, FindHeld).await?.end, asked)).0)
     }
 
     pub fn begin(&self, slot: Slot) -> Listener {

@@ -14,6 +14,10 @@ const HELD: &str = "hold this";
 
 /// Its server answers at once, but hands over each request for [`HELD`].
 fn start() -> (Node, Receiver<TcpStream>) {
+    start_with("")
+}
+
+fn start_with(keys: &str) -> (Node, Receiver<TcpStream>) {
     let (listener, (sender, held)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {
@@ -27,7 +31,7 @@ fn start() -> (Node, Receiver<TcpStream>) {
     });
     let node = Node::with_manifest(&format!(
         "models.far.endpoint = 'http://{address}/v1'
-        pipelines.p = {{ input = 'in', output = 'out', model = 'far', format = 'text' }}
+        pipelines.p = {{ input = 'in', output = 'out', model = 'far', format = 'text'{keys} }}
         pipelines.other = {{ input = 'beside', output = 'copied' }}"
     ));
     (node, held)
@@ -104,4 +108,19 @@ fn five_kills_and_a_clean_stop_during_one_record_do_not_condemn_it() {
         (node.connect().count("out") == 1).then_some(())
     });
     assert_eq!(node.connect().count("p.dlq"), 0);
+}
+
+#[test]
+fn a_search_does_not_wait_for_a_limit() {
+    let (mut node, held) = start_with(", limits.default.requests_per_minute = 1");
+    node.connect().produce("in", 0, &[vec![Message::new(HELD)], vec![Message::new("harmless"); 3]].concat());
+    for _ in 0..3 {
+        let _request = held.recv_timeout(PATIENCE).unwrap();
+        node.kill();
+        node.restart();
+    }
+    eventually(PATIENCE, "the search to get through four minutes' allowance", || {
+        held.try_iter().for_each(answer);
+        (node.connect().count("out") == 4 && !quarantined(&node)).then_some(())
+    });
 }
