@@ -1,7 +1,9 @@
 //! A request as an OpenAI-compatible server takes it.
 
 use bytes::Bytes;
-use fatwood_engine::{Input, Message, Request, RequestError, ResponseFormat, Sampling, SamplingOptions, Task};
+use fatwood_engine::{
+    Input, JsonSchema, Message, Request, RequestError, ResponseFormat, Sampling, SamplingOptions, Task,
+};
 use serde::Serialize;
 
 const MAX_TOKENS_DEFAULT: u32 = 1024;
@@ -22,6 +24,9 @@ struct Body<'a> {
     subject: Subject<'a>,
     #[serde(flatten)]
     generation: Option<Generation<'a>>,
+    /// llama.cpp's server ignores `response_format` in a raw completion, and reads this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    json_schema: Option<&'a JsonSchema>,
 }
 
 /// An input, under its name in a request body.
@@ -70,8 +75,9 @@ impl Call {
             (Input::Text(_), true) => return wrong("an input to classify or embed"),
         };
         let sampling = (task == Task::Generate).then(|| resolve(&request.sampling));
-        let body =
-            Body { model, subject: Subject::of(&request.input), generation: sampling.as_ref().map(Generation::of) };
+        let (subject, generation) = (Subject::of(&request.input), sampling.as_ref().map(Generation::of));
+        let raw_format = request.sampling.response_format.as_ref().filter(|_| matches!(subject, Subject::Prompt(_)));
+        let body = Body { model, subject, generation, json_schema: raw_format.map(ResponseFormat::schema) };
         let body = serde_json::to_vec(&body).expect("a request has only string keys").into();
         Ok(Call { route, body, sampling })
     }

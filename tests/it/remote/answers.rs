@@ -212,7 +212,7 @@ fn a_server_is_sent_the_schema_and_an_answer_that_ignores_it_is_no_result() {
     let mock = Mock::start();
     let keys = "format = 'text', output_schema = { type = 'object', required = ['A'] }";
     let node = options().manifest(&(model("big", &mock, "concurrency = 4") + &pipeline("ask", "big", keys))).start();
-    let mut kafka = node.connect();
+    let mut kafka = node.real_client();
     kafka.produce("ask", 0, &["{\n\"a\": 1}", "{\"b\": 1}", "words", "unstreamed"].map(Message::new));
 
     let letters = kafka.await_records("ask.dlq", 3);

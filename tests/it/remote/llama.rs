@@ -15,6 +15,8 @@ use crate::support::python::script;
 use crate::support::{Authority, Finished, Message, PATIENCE, eventually, models, project_file};
 
 const QUESTION: &str = "What is the capital of France?";
+const CITY: &str =
+    "{ type = 'object', properties.city.enum = ['Paris', 'Rome'], required = ['city'], additionalProperties = false }";
 
 struct Llama {
     process: Option<Process>,
@@ -67,13 +69,14 @@ fn request(body: Value) -> Message {
 }
 
 #[test]
-fn llama_server_chats_streams_and_embeds_over_https_and_its_crash_costs_no_record() {
+fn llama_server_streams_embeds_and_keeps_to_a_schema_over_https_and_its_crash_costs_no_record() {
     let mut llama = Llama::new();
     llama.start();
     let manifest = [
         llama.model("big", "api_key_env = 'SHOP_KEY'"),
         llama.model("vectors", "api_key_env = 'SHOP_KEY', task = 'embed'"),
         pipeline("ask", "big", "max_tokens = 24, token_output = 'tokens'"),
+        pipeline("form", "big", &format!("max_tokens = 100, output_schema = {CITY}")),
         pipeline("index", "vectors", "format = 'text'"),
     ]
     .concat();
@@ -101,6 +104,13 @@ fn llama_server_chats_streams_and_embeds_over_https_and_its_crash_costs_no_recor
     assert!(texts[0].contains("Paris") && texts[1] == " 7, 8,", "{texts:?}");
     assert_eq!(results[0].json()["usage"], json!({"prompt_tokens": 37, "completion_tokens": 7}));
     assert_eq!([0, 1].map(|index| results[index].json()["finish_reason"].clone()), ["length", "stop"]);
+
+    let asked = [json!({"messages": chat}), json!({"prompt": QUESTION}), json!({"messages": chat, "max_tokens": 2})];
+    kafka.produce("form", 0, &asked.map(request));
+    node.drained("form");
+    let cities = Vec::from_iter(kafka.records("form.out").iter().map(|result| result.json()["json"]["city"].clone()));
+    assert!(cities.len() == 2 && cities.iter().all(|city| city == "Paris" || city == "Rome"), "{cities:?}");
+    assert_eq!(kafka.records("form.dlq")[0].header("fatwood.error.kind"), "schema");
 
     let vectors = kafka.await_records("index.out", 2);
     let [one, other] = [0, 1].map(|index| vectors[index].json()["embedding"].as_array().unwrap().clone());
