@@ -78,7 +78,7 @@ impl Shelf {
     pub fn tidy(&mut self, ttls: &Ttls, is_frozen: bool, now_ms: i64) -> io::Result<()> {
         (self.span, self.is_frozen) = (ttls.values().copied().fold(SPAN_MIN, Duration::max), is_frozen);
         let is_wanted = |(pipeline, newest_ms): (PipelineId, i64)| {
-            ttls.get(&pipeline).is_some_and(|&ttl| is_fresh(newest_ms, ttl, now_ms))
+            ttls.get(&pipeline).is_some_and(|&ttl| is_fresh(newest_ms.min(now_ms), ttl, now_ms))
         };
         for (_, volume) in self.volumes.extract_if(.., |_, volume| !volume.newest().any(is_wanted)) {
             volume.remove()?;

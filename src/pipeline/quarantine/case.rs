@@ -38,6 +38,7 @@ impl Case {
         if let Some(offset) = self.running.take() {
             let before = self.accused.filter(|&(accused, _)| accused == offset).map_or(0, |(_, crashes)| crashes);
             self.accused = Some((offset, before + 1));
+            self.until = self.until.map(|until| until.max(offset.next()));
         }
         Case { crashes: self.crashes.saturating_add(1), is_examined: false, ..self }
     }
@@ -174,6 +175,16 @@ mod tests {
             watermark = goal + progress;
         }
         assert_eq!(reaches, [4, 32, 256, 4, 4, 32]);
+    }
+
+    #[test]
+    fn a_record_that_crashes_just_past_the_goal_stays_accused() {
+        let mut case = Case { crashes: CRASHES_TO_ISOLATE, ..Case::default() };
+        assert!(case.examine(Offset(0)..Offset(9)));
+        let goal = case.goal().unwrap();
+        case.begin(goal);
+        let mut case = case.after_crash();
+        assert!(case.examine(goal..Offset(9)) && case.has_accused());
     }
 
     #[test]

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fatwood_storage::Offset;
@@ -54,6 +55,8 @@ pub struct Isolation {
     quarantine: Arc<Quarantine>,
     source: Source,
     running_since: Mutex<Option<Instant>>,
+    /// No more records begin.
+    has_reached_goal: AtomicBool,
 }
 
 /// While a record has this, a crash counts against it.
@@ -98,7 +101,12 @@ impl Quarantine {
         let isolation = (matters && self.amend(source, |case| case.examine(backlog))).then(|| {
             self.isolations.send_modify(|count| *count += 1);
             self.gauge.inc();
-            Isolation { quarantine: self.clone(), source, running_since: Mutex::default() }
+            Isolation {
+                quarantine: self.clone(),
+                source,
+                running_since: Mutex::default(),
+                has_reached_goal: false.into(),
+            }
         });
         let mut accused = self.accused.subscribe();
         let may_go = |accused: &BTreeSet<Source>| accused.is_empty() || accused.contains(&source);
@@ -145,6 +153,9 @@ impl Isolation {
             _ => {}
         }
         let _floor = self.quarantine.floor.write().await;
+        if self.has_reached_goal.load(Ordering::Relaxed) {
+            return std::future::pending().await;
+        }
         self.quarantine.amend(self.source, |case| case.begin(offset));
         *self.running_since.lock() = Some(Instant::now());
         Ok(Solitude { isolation: self, has_finished: false, _floor })
@@ -153,7 +164,13 @@ impl Isolation {
     /// Resolves when the runner should start again at full speed. Gives the record that was condemned, if one was.
     pub async fn ended(&self, watermark: impl Fn() -> Offset, is_held_up: impl Fn() -> bool) -> Option<Offset> {
         let is_overdue = || self.running_since.lock().is_some_and(|since| since.elapsed() > RECORD_PATIENCE);
-        while self.case().goal() > Some(watermark()) && !is_held_up() && !is_overdue() {
+        while !is_held_up() && !is_overdue() {
+            // The watermark lags, so a record past the goal may have begun. It may be the one that is sought.
+            let has_reached_goal = self.case().goal() <= Some(watermark());
+            self.has_reached_goal.store(has_reached_goal, Ordering::Relaxed);
+            if has_reached_goal && self.running_since.lock().is_none() {
+                break;
+            }
             sleep(CHECK_PERIOD).await;
         }
         let condemned = self.case().condemned().filter(|&offset| offset < watermark());
@@ -186,7 +203,7 @@ impl Solitude<'_> {
 
 impl Drop for Solitude<'_> {
     fn drop(&mut self) {
-        let Isolation { quarantine, source, running_since } = self.isolation;
+        let Isolation { quarantine, source, running_since, .. } = self.isolation;
         quarantine.amend(*source, |case| case.end(self.has_finished));
         *running_since.lock() = None;
     }

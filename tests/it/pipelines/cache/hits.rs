@@ -18,6 +18,14 @@ fn chat(changes: Value) -> Message {
     Message::new(body.to_string())
 }
 
+fn constrained(to: u32) -> Value {
+    let properties = json!({ "a": { "const": to } });
+    let schema =
+        json!({ "type": "object", "properties": properties, "required": ["a"], "additionalProperties": false });
+    let format = json!({ "type": "json_schema", "json_schema": { "name": "same", "schema": schema } });
+    json!({ "max_tokens": 64, "response_format": format })
+}
+
 #[test]
 fn only_an_equal_deterministic_request_of_the_same_tenant_is_a_hit() {
     let keys = format!("{HOURLY}, tenant = 'headers.tenant', token_output = 'tokens'");
@@ -36,6 +44,8 @@ fn only_an_equal_deterministic_request_of_the_same_tenant_is_a_hit() {
         chat(json!({ "temperature": 0.5, "seed": 1 })),
         chat(json!({ "temperature": 1.0, "seed": 1, "top_p": 0.5 })),
         chat(json!({ "temperature": 1.0, "seed": 1, "top_k": 2 })),
+        chat(constrained(1)),
+        chat(constrained(2)),
     ];
     let (first, second) = (ask(&mut kafka, "p", &distinct), ask(&mut kafka, "p", &distinct));
     for (first, second) in first.iter().zip(&second) {
@@ -43,8 +53,8 @@ fn only_an_equal_deterministic_request_of_the_same_tenant_is_a_hit() {
         assert_eq!(answer(first), answer(second));
         assert!(first["id"] != second["id"] && second["timing_ms"]["decode"] == 0, "{second}");
     }
-    assert_eq!(hits(&node, "p"), 12);
-    assert_eq!(metric(&node, "fatwood_pipeline_cache_misses_total{pipeline=\"p\"}"), Some(12));
+    assert_eq!(hits(&node, "p"), 14);
+    assert_eq!(metric(&node, "fatwood_pipeline_cache_misses_total{pipeline=\"p\"}"), Some(14));
 
     let unseeded = chat(json!({ "temperature": 1.0 }));
     let others = [chat(json!({ "seed": 9, "user": "ann" })).with_key("k"), unseeded.clone(), unseeded];

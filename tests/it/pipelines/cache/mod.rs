@@ -34,8 +34,8 @@ fn is_cached(result: &Value) -> bool {
     result.get("cached").inspect(|&cached| assert_eq!(cached, true)).is_some()
 }
 
-fn answer(result: &Value) -> [&Value; 6] {
-    ["text", "finish_reason", "scores", "embedding", "usage", "truncated"].map(|field| &result[field])
+fn answer(result: &Value) -> [&Value; 7] {
+    ["text", "json", "finish_reason", "scores", "embedding", "usage", "truncated"].map(|field| &result[field])
 }
 
 #[track_caller]
