@@ -74,6 +74,7 @@ try {
     pipelines.aPipelineWithoutAModelShowsItsSteps,
     service.tenantsShowWhatTheyWaitFor,
     service.aCacheShowsItsHitRate,
+    service.anOutputSchemaIsShownAsText,
     cluster.aHiddenTabAsksNothing,
     cluster.theNodeGoesAndComesBack,
   ]);

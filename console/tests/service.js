@@ -45,3 +45,12 @@ export async function aCacheShowsItsHitRate(tab) {
   };
   await eventually(askAgain, /Cached for 5 m Cache hits [1-9]\d+% of [1-9]\d*$/);
 }
+
+/** @param {Tab} tab */
+export async function anOutputSchemaIsShownAsText(tab) {
+  await tab.go("pipelines/form");
+  const card = tab.page.getByRole("region", { name: "Output schema" });
+  await card.locator("summary").click();
+  const shown = JSON.parse(await card.locator("pre").innerText());
+  assert.deepEqual(shown, { type: "boolean", description: "<img src=x onerror=window.ran=1>" });
+}

@@ -95,6 +95,12 @@ fn every_view_works_in_chromium() {
         browser.send(&"done");
     }
     browser.finish();
+
+    let status = node.run(&["status"]).success();
+    let rows = Vec::from_iter(status.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")));
+    for start in ["form 0 - 0 0 0 - yes", "metered 7 1h ", "retort 0 - "] {
+        assert!(rows.iter().any(|row| row.starts_with(start)), "{start}: {status}");
+    }
 }
 
 fn get(node: &Node, path: &str, (name, value): (&str, &str)) -> Response<String> {

@@ -90,6 +90,7 @@ export type Pipeline = Health & {
   recent: Work;
   service: Service;
   cache: { ttl: string } | null;
+  output_schema: object | null;
 };
 
 /** Only an admin gets `tenant`, `limits` and `tenants`. */

@@ -54,6 +54,7 @@ export function pipelineView({ name }, signal) {
       charts,
       serviceLevels(pipeline),
       steps(pipeline),
+      schema(pipeline),
       card(
         "Dead letters",
         h("a", { href: href("topics", dead_letter) }, `Browse ${dead_letter}`),
@@ -99,6 +100,13 @@ function steps({ filter, guards, value, reject, routes }) {
       table(rows, (it) => rows.indexOf(it), columns),
     )
   );
+}
+
+/** @param {Pipeline} pipeline */
+function schema({ output_schema }) {
+  const text = h("pre.value", { tabindex: 0 }, JSON.stringify(output_schema, null, 2));
+  const folded = h("details.folded", h("summary", "Every result's JSON fits this"), text);
+  return output_schema && card("Output schema", null, folded);
 }
 
 /** @param {Pipeline} pipeline */

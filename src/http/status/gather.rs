@@ -214,6 +214,7 @@ impl Survey<'_> {
             routes: pipeline.spec.routes.iter().map(route).collect(),
             guards: pipeline.spec.guards.clone(),
             cache: pipeline.spec.cache,
+            output_schema: pipeline.spec.output_schema.clone(),
             token_output: pipeline.spec.token_output.clone(),
         }
     }

@@ -1,6 +1,7 @@
 //! A snapshot of the whole cluster: its nodes, topics, models and pipelines. The field names are the JSON keys.
 
 mod gather;
+mod recent;
 mod screen;
 mod service;
 mod survival;
@@ -12,12 +13,12 @@ use fatwood_engine::{ModelStats, PAGE_TOKENS, Task};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use self::recent::RecentWork;
 use self::service::ServiceStatus;
 pub use self::text::table;
 use crate::cluster::NodeId;
 use crate::cluster::catalog::RedriveProgress;
-use crate::manifest::{CacheSpec, Format, Guard, HostPort, Name, TopicSettings};
-use crate::pipeline::{Durations, RECENT_SECONDS, Tally};
+use crate::manifest::{CacheSpec, Format, Guard, HostPort, Name, OutputSchema, TopicSettings};
 use crate::telemetry::Health;
 
 #[derive(Serialize, Deserialize)]
@@ -233,6 +234,8 @@ pub struct PipelineStatus {
     #[serde(default)]
     pub cache: Option<CacheSpec>,
     #[serde(default)]
+    pub output_schema: Option<OutputSchema>,
+    #[serde(default)]
     pub service: ServiceStatus,
 }
 
@@ -241,60 +244,6 @@ pub struct RouteStatus {
     /// `None` for a user who may not see it.
     pub when: Option<String>,
     pub output: Name,
-}
-
-/// What all nodes have done for a pipeline in the last `seconds`.
-#[derive(Default, Serialize, Deserialize)]
-pub struct RecentWork {
-    pub seconds: i64,
-    pub results: u64,
-    pub dead_letters: u64,
-    #[serde(default)]
-    pub cache_hits: u64,
-    #[serde(default)]
-    pub cache_misses: u64,
-    pub prompt_tokens: u64,
-    pub completion_tokens: u64,
-    /// Both count from when a record is read, and are `None` if the model answered none.
-    pub first_token_ms: Option<Percentiles>,
-    pub latency_ms: Option<Percentiles>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Percentiles {
-    pub p50: f64,
-    pub p95: f64,
-    pub p99: f64,
-}
-
-impl From<Tally> for RecentWork {
-    fn from(tally: Tally) -> RecentWork {
-        let Tally {
-            results,
-            dead_letters,
-            cache_hits,
-            cache_misses,
-            prompt_tokens,
-            completion_tokens,
-            first_token,
-            latency,
-        } = tally;
-        let percentiles = |of: Durations| {
-            Some(Percentiles { p50: of.percentile_ms(50)?, p95: of.percentile_ms(95)?, p99: of.percentile_ms(99)? })
-        };
-        let (seconds, first_token_ms, latency_ms) = (RECENT_SECONDS, percentiles(first_token), percentiles(latency));
-        RecentWork {
-            seconds,
-            results,
-            dead_letters,
-            cache_hits,
-            cache_misses,
-            prompt_tokens,
-            completion_tokens,
-            first_token_ms,
-            latency_ms,
-        }
-    }
 }
 
 /// The partitions of a pipeline's input that one node works.

@@ -50,7 +50,7 @@ impl PipelineStatus {
         let reads = |topic: &Name| pass.allows(Operation::Read, Resource::Topic(topic.as_str()));
         // Results repeat the prompt, and show what was made of a record.
         if !reads(&self.output) {
-            (self.prompt, self.value) = (None, None);
+            (self.prompt, self.value, self.output_schema) = (None, None, None);
         }
         // They say what is kept from the output's readers, and how to get past that.
         (self.filter, self.reject, self.guards) = (None, None, Vec::new());

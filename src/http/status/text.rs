@@ -16,7 +16,7 @@ const NODE_HEAD: [&str; 10] =
 const TOPIC_HEAD: [&str; 5] = ["TOPIC", "PARTITIONS", "RECORDS", "SIZE", "RETENTION"];
 const MODEL_HEAD: [&str; 6] = ["MODEL", "STATE", "TASK", "VERSION", "REPLICAS", "SOURCE"];
 const PIPELINE_HEAD: [&str; 8] = ["PIPELINE", "STATE", "INPUT", "MODEL", "OUTPUT", "LAG", "DROPPED", "RUNNERS"];
-const SERVICE_HEAD: [&str; 7] = ["SERVICE", "PRIORITY", "DEADLINE", "RUNNING", "WAITING", "LIMITED", "CACHE"];
+const SERVICE_HEAD: [&str; 8] = ["SERVICE", "PRIORITY", "DEADLINE", "RUNNING", "WAITING", "LIMITED", "CACHE", "SCHEMA"];
 const TENANT_HEAD: [&str; 8] =
     ["SERVICE", "TENANT", "WEIGHT", "PER MINUTE", "RUNNING", "WAITING", "LIMITED", "HELD BY"];
 const TENANT_CHARS_MAX: usize = 40;
@@ -28,11 +28,7 @@ impl Display for Status {
         table(f, TOPIC_HEAD, self.topics.iter().map(topic))?;
         table(f, MODEL_HEAD, self.models.iter().map(|it| model(it, is_alone)))?;
         table(f, PIPELINE_HEAD, self.pipelines.iter().map(|it| pipeline(it, is_alone)))?;
-        table(
-            f,
-            SERVICE_HEAD,
-            self.pipelines.iter().filter(|it| it.service.is_notable() || it.cache.is_some()).map(service),
-        )?;
+        table(f, SERVICE_HEAD, self.pipelines.iter().filter(has_service).map(service))?;
         table(f, TENANT_HEAD, self.pipelines.iter().filter(|it| it.service.has_tenants()).flat_map(tenants))?;
 
         let place = |node| if is_alone { String::new() } else { format!(" on node {node}") };
@@ -114,13 +110,18 @@ fn pipeline(it: &PipelineStatus, is_alone: bool) -> [String; 8] {
     cells([&it.name, &it.health.state(), &it.input, &model, &outputs, &it.lag, &it.dropped, &runners])
 }
 
-fn service(PipelineStatus { name, service, cache, recent, .. }: &PipelineStatus) -> [String; 7] {
+fn has_service(it: &&PipelineStatus) -> bool {
+    it.service.is_notable() || it.cache.is_some() || it.output_schema.is_some()
+}
+
+fn service(PipelineStatus { name, service, cache, recent, output_schema, .. }: &PipelineStatus) -> [String; 8] {
     let Headcount { running, waiting_for_turn, waiting_for_limit } = &service.queue.all;
     let deadline = join(service.deadline.map(String::from), "");
     let hits = (100 * recent.cache_hits).checked_div(recent.cache_hits + recent.cache_misses);
     let hits = join(hits.map(|percent| format!(", {percent}% hits")), "");
     let cache = join(cache.map(|cache| String::from(cache.ttl) + &hits), "");
-    cells([name, &service.priority, &deadline, running, waiting_for_turn, waiting_for_limit, &cache])
+    let schema = if output_schema.is_some() { "yes" } else { "" };
+    cells([name, &service.priority, &deadline, running, waiting_for_turn, waiting_for_limit, &cache, &schema])
 }
 
 fn tenants(PipelineStatus { name: pipeline, service, .. }: &PipelineStatus) -> impl Iterator<Item = [String; 8]> {

@@ -213,3 +213,21 @@ fn forged(node: &Node, ticket: &str) -> String {
     ticket[at..at + own.len()].copy_from_slice(&other);
     BASE64_URL_SAFE_NO_PAD.encode(ticket)
 }
+
+#[test]
+fn only_an_admin_is_told_a_pipeline_s_tenants() {
+    let keys = "tenant = 'value.team', limits.acme.requests_per_minute = 1";
+    let manifest = format!("pipelines.p = {{ input = 'in', output = 'out', {keys} }}");
+    let node = Node::options().admin(PASSWORD).manifest(&manifest).start();
+    add_user(&node, "ann");
+    for topic in ["in", "out", "p.dlq"] {
+        order(&node, &format!("acl grant ann read --topic {topic}"));
+    }
+    node.run_with_input(&["produce", "in"], "{\"team\": \"acme\"}\n".repeat(20).as_bytes()).success();
+    let seen = eventually(PATIENCE, "records to wait", || {
+        let seen = ask_as(&node, "ann", "GET /api/status", "");
+        (seen.json()["pipelines"][0]["service"]["queue"]["waiting_for_limit"].as_u64() > Some(10)).then_some(seen.body)
+    });
+    assert!(!seen.contains("acme") && !seen.contains("value.team"), "{seen}");
+    assert_eq!(node.status_of("pipelines", "p")["service"]["queue"]["tenants"][0]["name"], "acme");
+}
