@@ -1,4 +1,4 @@
-//! Records at the edges of a model: its context, its KV cache, and its batches.
+//! Records at the edges: of a model's context, KV cache and batches, and of what a template may do.
 
 use serde_json::json;
 
@@ -56,4 +56,28 @@ fn a_text_has_one_embedding_alone_and_in_a_transaction_of_long_ones_which_leaves
     let shorts = Vec::from_iter(results.iter().filter(|it| it.key() == short).map(|it| it.json()["embedding"].clone()));
     assert!(matches!(&shorts[..], [alone, beside] if alone.is_array() && alone == beside), "{shorts:?}");
     assert_eq!((kafka.count("notes"), &node.drained("index")["dropped"]), (6, &json!(0)));
+}
+
+#[test]
+fn a_template_that_runs_away_and_a_rejected_answer_fail_alone() {
+    let pipeline = r#"[pipelines.p]
+        input = "in"
+        output = "out"
+        model = "judge"
+        prompt = "{{ 'a ' * value[0] }}{% for _ in range(value[1]) %}{% for _ in range(value[1]) %}{% endfor %}{% endfor %}"
+        reject = "result.usage.prompt_tokens > 10""#;
+    let node = Node::with_manifest(&(tiny("judge", "bert-classifier") + pipeline));
+    let mut kafka = node.real_client();
+    let values = ["[1, 1]", "[1, 5000]", "[10000000, 1]", "[20, 1]", "[2, 1]"];
+    kafka.produce("in", 0, &values.map(|value| Message::new(value).with_key("k")));
+
+    node.drained("p");
+    assert_eq!(sources(&kafka.records("out")), [0, 4]);
+    let letters = kafka.records("p.dlq");
+    let causes = [("template", "1000000 steps"), ("template", "16 MiB"), ("rejected", "reject")];
+    assert_eq!(letters.len(), causes.len());
+    for (letter, (kind, words)) in letters.iter().zip(causes) {
+        assert_eq!(letter.header("fatwood.error.kind"), kind);
+        assert!(letter.header("fatwood.error.message").contains(words), "{letter:?}");
+    }
 }
