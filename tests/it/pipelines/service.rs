@@ -122,12 +122,11 @@ fn records_that_are_not_begun_by_their_deadline_expire() {
     let node = Node::start();
     let mut kafka = node.real_client();
     kafka.produce("in", 0, &from("a", 10, "{}"));
-    node.apply(
-        "pipelines.stale = { input = 'in', output = 'stale.out', deadline = '1ms' }
-        pipelines.patient = { input = 'in', output = 'patient.out', deadline = '1h' }
-        pipelines.held = { input = 'later', output = 'out', deadline = '1s', limits.default.requests_per_minute = 1 }",
-    )
-    .success();
+    let pipelines =
+        "pipelines.stale = { input = 'in', output = 'stale.out', model = 'judge', format = 'text', deadline = '1ms' }
+        pipelines.patient = { input = 'in', output = 'patient.out', model = 'judge', format = 'text', deadline = '1h' }
+        pipelines.held = { input = 'later', output = 'out', deadline = '1s', limits.default.requests_per_minute = 1 }";
+    node.apply(&(tiny("judge", "bert-classifier") + pipelines)).success();
     kafka.produce("later", 0, &from("a", 10, "{}"));
     for (pipeline, output, expired) in
         [("stale", "stale.out", 10..=10), ("patient", "patient.out", 0..=0), ("held", "out", 8..=10)]
