@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use super::Case;
 use super::rig::{Rig, Rows, random};
 use crate::backend::cpu::sample::{Scratch, sample};
-use crate::backend::{Activation, Backend, Draw, Span};
+use crate::backend::{Activation, Backend, Draw, Mask, Span};
 use crate::load_error::LoadError;
 use crate::types::TokenId;
 
@@ -27,28 +27,37 @@ const SETTINGS: [(f32, u32, f32); 8] = [
 pub struct Drawing {
     logits: Rows,
     draws: Vec<Draw>,
+    /// For each row, if the case has masks. Every third row goes without.
+    allowed: Vec<Option<Vec<u32>>>,
 }
 
-pub fn cases() -> [Drawing; 2] {
-    [Drawing::new(101, 4), Drawing::new(151_936, 1)]
+pub fn cases() -> [Drawing; 3] {
+    [Drawing::new(101, 4, false), Drawing::new(151_936, 1, false), Drawing::new(2077, 3, true)]
 }
 
 impl Drawing {
-    fn new(vocabulary: usize, rounds: usize) -> Self {
+    fn new(vocabulary: usize, rounds: usize, has_masks: bool) -> Self {
         let settings = SETTINGS.repeat(rounds);
         // The cubes give a few likely tokens and a long tail, and the rounding gives ties.
         let shape = |row: Vec<f32>| row.iter().map(|x| (x.powi(3) * 4.0).round() / 4.0 - 30.0).collect();
         let logits: Rows = random(1, settings.len(), vocabulary, 2.5).into_iter().map(shape).collect();
         let mut rng = ChaCha8Rng::seed_from_u64(2);
-        let mut draw = |(logits, (temperature, top_k, top_p)): (&Vec<f32>, _)| loop {
+        let mut mask = || (0..vocabulary.div_ceil(32)).map(|_| rng.random::<u32>() & rng.random::<u32>()).collect();
+        let allowed: Vec<_> = (0..logits.len()).map(|row| (has_masks && row % 3 > 0).then(&mut mask)).collect();
+        let mut draw = |(logits, (temperature, top_k, top_p)): (Vec<f32>, _)| loop {
             let draw = Draw { temperature, top_k, top_p, point: rng.random() };
-            if is_clear_cut(logits, draw) {
+            if is_clear_cut(&logits, draw) {
                 return draw;
             }
         };
-        let draws = logits.iter().zip(settings).map(&mut draw).collect();
-        Self { logits, draws }
+        let draws = logits.iter().zip(&allowed).map(masked).zip(settings).map(&mut draw).collect();
+        Self { logits, draws, allowed }
     }
+}
+
+fn masked((logits, allowed): (&Vec<f32>, &Option<Vec<u32>>)) -> Vec<f32> {
+    let allows = |token: usize| allowed.as_ref().is_none_or(|words| words[token / 32] >> (token % 32) & 1 == 1);
+    logits.iter().enumerate().map(|(token, &logit)| if allows(token) { logit } else { f32::NEG_INFINITY }).collect()
 }
 
 /// Whether the draw falls so far inside a token that rounding cannot move it to the next.
@@ -59,7 +68,8 @@ fn is_clear_cut(logits: &[f32], draw: Draw) -> bool {
 
 impl fmt::Display for Drawing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "sample: greedy, top-k and top-p among {} tokens", self.logits[0].len())
+        let masks = if self.allowed.iter().any(Option::is_some) { ", with masks" } else { "" };
+        write!(f, "sample: greedy, top-k and top-p among {} tokens{masks}", self.logits[0].len())
     }
 }
 
@@ -68,7 +78,10 @@ impl Case for Drawing {
 
     fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError> {
         let (rows, vocabulary) = (self.logits.len(), self.logits[0].len());
-        let spans: Vec<_> = self.draws.iter().map(|&draw| Span { draw, ..Span::whole(&[TokenId(0)], &[]) }).collect();
+        let last = [TokenId(vocabulary as u32 - 1)];
+        let spans: Vec<_> = self.draws.iter().map(|&draw| Span { draw, ..Span::whole(&last, &[]) }).collect();
+        let masks = self.allowed.iter().enumerate();
+        let masks: Vec<_> = masks.filter_map(|(span, words)| Some(Mask { span, allowed: words.as_ref()? })).collect();
         let (batch, mut logits) = (rig.batch(&spans)?, rig.blank(rows, vocabulary)?);
         // Logits of any width come only out of a layer. This one's input picks a row of them out of its weights.
         let input = rig.matrix(&(0..rows).map(|row| (0..rows).map(|i| f32::from(i == row)).collect()).collect())?;
@@ -78,6 +91,7 @@ impl Case for Drawing {
         for last_bias in [0.0, f32::NAN, f32::INFINITY] {
             let bias = [vec![0.0; vocabulary - 1], vec![last_bias]].concat();
             rig.backend.linear(&input, &rig.layer(&weights, Some(bias), Activation::Identity)?, &mut logits);
+            rig.backend.restrict(&batch, &masks, &mut logits);
             let tokens = rig.backend.sample(&batch, &logits).wait()?;
             drawn.extend(tokens.iter().map(|token| vec![token.map_or(-1.0, |token| token.0 as f32)]));
         }

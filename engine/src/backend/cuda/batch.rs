@@ -59,6 +59,8 @@ pub struct Batch {
     pub(super) bounds: Bounds,
     /// The tokens that the last step drew, one for each of its sequences.
     pub(super) drawn: Buffer,
+    /// Room for a mask of each sequence, as `sample.cuh` lays them out.
+    pub(super) masks: Buffer,
     pub(super) graphs: Graphs,
     layout: Option<Layout>,
     words: Buffer,
@@ -85,7 +87,8 @@ impl Batch {
         let pages = sequences * bounds.context_tokens.div_ceil(PAGE_TOKENS).min(bounds.pages);
         let words = 3 * rows + (sequences + 1) + 4 * (3 * sequences + tiles) + pages;
         let (drawn, words) = (Buffer::words(queue, sequences)?, Buffer::words(queue, words)?);
-        Ok(Self { bounds, drawn, graphs: Graphs::default(), layout: None, words })
+        let masks = Buffer::words(queue, sequences * (1 + bounds.vocabulary.div_ceil(32)))?;
+        Ok(Self { bounds, drawn, masks, graphs: Graphs::default(), layout: None, words })
     }
 
     pub(super) fn lay_out(&mut self, transfers: &Transfers, spans: &[Span]) {

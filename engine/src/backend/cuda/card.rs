@@ -142,7 +142,7 @@ impl Card {
 
 /// As `kernels.cu` names them.
 fn kernel_names() -> Vec<String> {
-    let mut names = vec!["rotations".to_owned(), "sample".to_owned()];
+    let mut names = ["rotations", "restrict", "sample"].map(String::from).to_vec();
     for precision in ["f32", "bf16"] {
         names.extend(["embed", "add_and_norm", "activate", "pool"].map(|kernel| format!("{kernel}_{precision}")));
         for kernel in ["rotate_and_cache", "decode_attention", "prefill_attention", "encoder_attention"] {

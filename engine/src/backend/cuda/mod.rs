@@ -36,8 +36,8 @@ use queue::Queue;
 use transfer::Transfers;
 
 use super::{
-    Activation, Backend, Bounds, CacheBudget, CacheShape, Heads, Later, LinearWeights, Norm, Outline, Pooling, Queries,
-    Sampled, Span, StepSize,
+    Activation, Backend, Bounds, CacheBudget, CacheShape, Heads, Later, LinearWeights, Mask, Norm, Outline, Pooling,
+    Queries, Sampled, Span, StepSize,
 };
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task, TokenId};
@@ -189,6 +189,12 @@ impl Backend for Cuda {
 
     fn pool(&self, batch: &Batch, input: &Matrix, pooling: Pooling, output: &mut Matrix) {
         rows::pool(&self.queue, batch, input, pooling, output);
+    }
+
+    fn restrict(&self, batch: &Batch, masks: &[Mask], logits: &mut Matrix) {
+        if !masks.is_empty() {
+            rows::restrict(&self.queue, &self.transfers, batch, masks, logits);
+        }
     }
 
     fn sample(&self, batch: &Batch, logits: &Matrix) -> Later<Sampled> {

@@ -4,7 +4,8 @@ use super::batch::Batch;
 use super::linear::Linear;
 use super::memory::{ALIGNMENT, Address, Buffer, Matrix, padded};
 use super::queue::{Grid, Queue};
-use crate::backend::{Norm, Pooling};
+use super::transfer::Transfers;
+use crate::backend::{Mask, Norm, Pooling};
 use crate::types::Precision;
 
 const WARP: usize = 32;
@@ -74,6 +75,26 @@ pub fn pool(queue: &Queue, batch: &Batch, input: &Matrix, pooling: Pooling, outp
             &format!("pool_{}", output.precision),
             Grid::eights(padded(output.rows()), output.columns()),
             &[&input.argument(), &output.argument(), &layout.starts.address, &(pooling as u32)],
+        );
+    }
+}
+
+pub fn restrict(queue: &Queue, transfers: &Transfers, batch: &Batch, masks: &[Mask], logits: &mut Matrix) {
+    let words_each = logits.columns().div_ceil(32);
+    let mut words = Vec::with_capacity(masks.len() * (1 + words_each));
+    for mask in masks {
+        assert!(mask.span < logits.rows());
+        words.push(mask.span as u32);
+        words.extend(&mask.allowed[..words_each]);
+    }
+    assert!(words.len() <= batch.masks.len && logits.precision == Precision::F32);
+    // SAFETY: the words fit, and name rows that the logits have.
+    unsafe {
+        transfers.upload(bytemuck::cast_slice(&words), batch.masks.address);
+        queue.launch(
+            "restrict",
+            Grid::eights(masks.len(), logits.columns()),
+            &[&logits.argument(), &batch.masks.address],
         );
     }
 }

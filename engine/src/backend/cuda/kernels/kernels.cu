@@ -17,6 +17,8 @@ KERNEL(rotations, 64, Rows<f32> output, const u32 *positions, const f32 *frequen
     turn(output, positions, frequencies);
 }
 
+KERNEL(restrict, 128, Rows<f32> logits, const u32 *masks) { forbid_tokens(logits, masks); }
+
 KERNEL(sample, SAMPLE_THREADS, Rows<f32> logits, const Draw *draws, u32 *drawn) { draw_tokens(logits, draws, drawn); }
 
 #define FOR_HEAD_SIZE(T, SIZE)                                                                                         \

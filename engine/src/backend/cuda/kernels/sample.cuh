@@ -112,6 +112,17 @@ struct Candidates {
     }
 };
 
+// Each of the `masks` is its row of logits, and then a bit for each token that is allowed.
+__device__ inline void forbid_tokens(Rows<f32> logits, const u32 *masks) {
+    const u32 *mask = masks + blockIdx.x * (1 + divide_up(logits.columns, 32)), first = own_column();
+    if (first >= logits.columns) return;
+    const u32 allowed = mask[1 + first / 32] >> first % 32;
+    f32 *place = logits[mask[0]] + first;
+    Eight eight = load(place);
+    UNROLL for (u32 i = 0; i < 8; i++) eight.at[i] = allowed >> i & 1 ? eight.at[i] : -INFINITY;
+    store(place, eight);
+}
+
 __device__ inline void draw_tokens(Rows<f32> logits, const Draw *draws, u32 *drawn) {
     const u32 row = blockIdx.x;
     const Draw draw = draws[row];
