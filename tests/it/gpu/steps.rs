@@ -61,6 +61,23 @@ fn a_warm_decode_step_is_one_graph_that_is_queued_before_the_last_is_waited_for(
 }
 
 #[test]
+fn a_schema_gives_the_answers_of_the_cpu_and_the_next_step_is_still_queued_ahead() {
+    let schema = "output_schema = { type = 'array', items = { type = 'integer', minimum = 0, maximum = 9 }, minItems = 3, maxItems = 3 }";
+    let manifest = chat_manifest().replace("format = 'text'", &format!("format = 'text', {schema}"));
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let sides = [Node::options().env("EMULATOR_TRACE", trace.path()), Node::options().env("FATWOOD_DEVICE", "cpu")];
+    let [gpu, cpu] = sides.map(|options| {
+        let node = options.manifest(&manifest).start();
+        ask(&node, 0..5);
+        answers(&node)
+    });
+    assert_eq!((gpu.len(), &gpu), (5, &cpu));
+    assert!(gpu.iter().all(|(_, text)| serde_json::from_str::<[u8; 3]>(text).is_ok()), "{gpu:?}");
+    let ahead = ["replay", "wait with more queued", "launch restrict", "launch sample"];
+    assert!(read_trace(trace.path()).windows(ahead.len()).any(|events| events == ahead));
+}
+
+#[test]
 fn a_step_whose_recording_is_spoilt_runs_without_a_graph_and_is_recorded_later() {
     let trace = tempfile::NamedTempFile::new().unwrap();
     let spoilt = Node::options().env("EMULATOR_TRACE", trace.path()).env("EMULATOR_SPOIL", "2");
