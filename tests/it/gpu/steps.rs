@@ -65,7 +65,7 @@ fn a_schema_gives_the_answers_of_the_cpu_and_the_next_step_is_still_queued_ahead
     let schema = "output_schema = { type = 'array', items = { type = 'integer', minimum = 0, maximum = 9 }, minItems = 3, maxItems = 3 }";
     let manifest = chat_manifest().replace("format = 'text'", &format!("format = 'text', {schema}"));
     let trace = tempfile::NamedTempFile::new().unwrap();
-    let sides = [Node::options().env("EMULATOR_TRACE", trace.path()), Node::options().env("FATWOOD_DEVICE", "cpu")];
+    let sides = [Node::options().env("EMULATOR_TRACE", trace.path()), Node::options().flags(&["--device", "cpu"])];
     let [gpu, cpu] = sides.map(|options| {
         let node = options.manifest(&manifest).start();
         ask(&node, 0..5);
