@@ -13,6 +13,7 @@ is [KEY, VALUE, [[NAME, VALUE], ...]].
 import json
 import sys
 import time
+from contextlib import suppress
 from functools import cached_property
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -41,7 +42,11 @@ class Client:
     def producer(self) -> Producer:
         # Lingering until the flush sends a command's records together.
         batching = {"linger.ms": 60_000, "batch.num.messages": 100_000, "batch.size": BATCH_BYTES_MAX}
-        return Producer(self.config | batching | {"message.max.bytes": BATCH_BYTES_MAX, "enable.idempotence": True})
+        producer = Producer(self.config | batching | {"message.max.bytes": BATCH_BYTES_MAX, "enable.idempotence": True})
+        # Otherwise the first record waits half a second or more for a timer of librdkafka's.
+        with suppress(KafkaException):
+            producer.list_topics(timeout=ATTEMPT_S)
+        return producer
 
     @cached_property
     def consumer(self) -> Consumer:
