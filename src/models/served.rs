@@ -143,6 +143,8 @@ impl Served {
                     breaker.note_answer();
                     return Ok(answer);
                 }
+                // So long a pause is a quota's, under which a probe may fit where no real request does.
+                Err(Fault::Busy) if self.backend.pause() > Some(self.backend.patience()) => put_off = None,
                 Err(Fault::Busy) if put_off.get_or_insert_with(Instant::now).elapsed() < self.backend.patience() => {}
                 Err(Fault::Busy) if is_shunned => {
                     break (judge_failure().await?, AskError::Refused(ALWAYS_PUT_OFF.into()));
