@@ -22,13 +22,18 @@ PROPERTIES = {
 }
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": [*PROPERTIES], "additionalProperties": False}
 FORMAT = {"type": "json_schema", "json_schema": {"name": "ticket", "schema": SCHEMA}}
-MANIFEST = """
-[pipelines.batch]
-input = "in"
-output = "out"
-model = "chat"
-system = "You work in a bicycle shop. Answer every ticket in great detail, step by step."
-"""
+MANIFEST = 'pipelines.batch = { input = "in", output = "out", model = "chat" }'
+# The two endings have about as many tokens. A model that counts never stops, so `max_tokens` sets its lengths.
+AS_JSON = "Our answer to that ticket, as JSON:\n"
+COUNTING = "Count: 1, 2, 3,"
+# Without one, a small model fills strings with digits.
+EXAMPLE = {
+    "team": "repairs",
+    "urgency": 2,
+    "parts": ["tyre"],
+    "reply": "Bring it in, and we will mend it while you wait.",
+}
+OPENING = f"Ticket 7: My tyre is flat.\n{AS_JSON}{json.dumps(EXAMPLE)}\n\nTicket "
 
 
 @dataclass(frozen=True)
@@ -39,40 +44,39 @@ class Batch:
 
 def run(plan: Plan, report: Report) -> None:
     records = plan.records or RECORDS
-    report.begin(
-        "Schemas", f"{ROUNDS} rounds of {records} tickets under a schema, and as free text of the same lengths"
-    )
+    report.begin("Schemas", f"{ROUNDS} rounds of {records} tickets under a schema, then as free text")
     questions = repeated(built_in_questions(), records)
     constrained, free = [], []
     with running(plan, plan.model_section() + MANIFEST) as node:
         node.follow("out", "batch.dlq")
-        _answer(node, [_request("Warm up.", response_format=FORMAT)])
+        _answer(node, [{"prompt": OPENING, "max_tokens": 1}, {"prompt": AS_JSON, "response_format": FORMAT}])
         warm_up_s = node.metric(MASK_SECONDS)
         for turn in range(ROUNDS):
-            # The numbers keep each question out of the prefix cache.
-            first = [
-                _request(f"{turn}0{place}: {text}", response_format=FORMAT) for place, text in enumerate(questions)
-            ]
-            constrained.append(_answer(node, first))
-            limits = enumerate(zip(questions, constrained[-1].lengths, strict=True))
-            second = [_request(f"{turn}1{place}: {text}", max_tokens=limit) for place, (text, limit) in limits]
-            free.append(_answer(node, second))
+            # Its letter and number keep each ticket out of the prefix cache.
+            tickets = [f"{turn}.{place}: {text}\n" for place, text in enumerate(questions)]
+            first, second = (
+                [f"{OPENING}A{it}{AS_JSON}" for it in tickets],
+                [f"{OPENING}B{it}{COUNTING}" for it in tickets],
+            )
+            batch = _answer(node, [{"prompt": prompt, "response_format": FORMAT} for prompt in first])
+            limits = zip(second, batch.lengths, strict=True)
+            free.append(_answer(node, [{"prompt": prompt, "max_tokens": limit} for prompt, limit in limits]))
+            constrained.append(batch)
         mask_s = node.metric(MASK_SECONDS) - warm_up_s
 
-    for name, batches in [("Free text", free), ("Under the schema", constrained)]:
-        report.figure(name, f"{_rate(batches):,.0f} tokens/s, {_tokens(batches) / ROUNDS / records:.0f} in an answer")
+    report.figure("Free text", f"{_rate(free):,.0f} tokens/s")
+    report.figure("Under the schema", f"{_rate(constrained):,.0f} tokens/s")
     report.figure("A token's mask", f"{1e6 * mask_s / _tokens(constrained):.0f} µs")
+    # Shorter answers would spend more of their time on prompts, and flatter the schema.
+    lengths = " and ".join(f"{_tokens(batches) / ROUNDS / records:.0f}" for batches in (free, constrained))
+    report.judge("Tokens in an answer", lengths, "within 5%", _tokens(free) >= 0.95 * _tokens(constrained))
     share = _rate(constrained) / _rate(free)
     report.judge("Constrained against free", f"{share:.0%}", f"at least {SHARE_MIN:.0%}", share >= SHARE_MIN)
 
 
-def _request(text: str, **fields: object) -> bytes:
-    return json.dumps({"messages": [{"role": "user", "content": text}], **fields}).encode()
-
-
-def _answer(node: Node, requests: list[bytes]) -> Batch:
+def _answer(node: Node, requests: list[dict[str, object]]) -> Batch:
     started = time.monotonic()
-    produce_all(node.producer, "in", requests)
+    produce_all(node.producer, "in", (json.dumps(request).encode() for request in requests))
     results = [json.loads(node.receive().value() or b"") for _ in requests]
     seconds = time.monotonic() - started
     results.sort(key=lambda result: result["source"]["offset"])

@@ -6,12 +6,13 @@ use llguidance::Matcher;
 use llguidance::toktrie::SimpleVob;
 
 use super::Grammar;
-use super::grammar::reason;
+use super::grammar::{Lane, reason};
 use crate::response::ModelError;
 use crate::types::TokenId;
 
 pub struct Cursor {
     grammar: Arc<Grammar>,
+    lane: Lane,
     parser: Matcher,
     shares_lexer: bool,
     tokens: Vec<u32>,
@@ -27,9 +28,13 @@ enum State {
 }
 
 impl Cursor {
-    pub fn new(grammar: Arc<Grammar>) -> Self {
-        let parser = grammar.shared_parser();
-        Self { grammar, parser, shares_lexer: true, tokens: Vec::new(), state: State::Open, allowed: None }
+    pub(super) fn new(grammar: Arc<Grammar>, lane: Lane) -> Self {
+        let parser = grammar.shared_parser(lane);
+        Self { grammar, lane, parser, shares_lexer: true, tokens: Vec::new(), state: State::Open, allowed: None }
+    }
+
+    pub(super) fn lane(&self) -> Lane {
+        self.lane
     }
 
     /// Moves past the answer's token at `index`, unless it has already.
@@ -51,7 +56,7 @@ impl Cursor {
     }
 
     /// Works out [`Cursor::allowed`].
-    pub fn look_ahead(&mut self) {
+    pub(super) fn look_ahead(&mut self) {
         if self.allowed.is_none() && matches!(self.state, State::Open) {
             self.allowed = self.attempt(|parser| parser.compute_mask().map_err(reason));
         }
@@ -74,7 +79,7 @@ impl Cursor {
     fn attempt<T>(&mut self, work: impl Fn(&mut Matcher) -> Result<T, String>) -> Option<T> {
         let mut outcome = work(&mut self.parser);
         if outcome.is_err() && std::mem::take(&mut self.shares_lexer) {
-            self.parser = self.grammar.own_parser();
+            self.parser = self.grammar.own_parser(self.lane);
             outcome = self.parser.consume_tokens(&self.tokens).map_err(reason).and_then(|()| work(&mut self.parser));
         }
         outcome.map_err(|reason| self.state = State::Failed(reason)).ok()

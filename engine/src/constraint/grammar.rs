@@ -3,12 +3,13 @@
 use std::collections::{HashMap, VecDeque};
 use std::fmt::Display;
 use std::sync::{Arc, LazyLock, OnceLock};
-use std::thread::{self, ThreadId};
+use std::thread;
 
 use llguidance::api::{ParserLimits, TopLevelGrammar};
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv};
 use llguidance::{JsonCompileOptions, Matcher, ParserFactory};
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::vocabulary::Vocabulary;
 use super::{JsonSchema, SchemaError};
@@ -33,11 +34,15 @@ pub struct Grammars {
 
 /// A parser at the start of an answer.
 ///
-/// Its lexer is built as it is used, which is most of the cost of a mask. So the answers on one thread share a lexer.
+/// Its lexer is built as it is used, which is most of the cost of a mask. So the answers in one lane share a lexer.
 pub struct Grammar {
     unused: Mutex<Matcher>,
-    shared: Mutex<HashMap<ThreadId, Matcher>>,
+    shared: Mutex<HashMap<Lane, Matcher>>,
 }
+
+/// Answers whose masks are worked out one after another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Lane(pub usize);
 
 impl Grammars {
     /// `size` is the number of logits.
@@ -65,13 +70,13 @@ impl Grammars {
 }
 
 impl Grammar {
-    pub(super) fn shared_parser(&self) -> Matcher {
-        self.shared.lock().entry(thread::current().id()).or_insert_with(|| self.unused.lock().deep_clone()).clone()
+    pub(super) fn shared_parser(&self, lane: Lane) -> Matcher {
+        self.shared.lock().entry(lane).or_insert_with(|| self.unused.lock().deep_clone()).clone()
     }
 
     /// For an answer whose shared lexer has failed, which is for good. Later answers share a new one.
-    pub(super) fn own_parser(&self) -> Matcher {
-        self.shared.lock().remove(&thread::current().id());
+    pub(super) fn own_parser(&self, lane: Lane) -> Matcher {
+        self.shared.lock().remove(&lane);
         self.unused.lock().deep_clone()
     }
 }
@@ -102,6 +107,7 @@ fn compile(factory: &ParserFactory, schema: &JsonSchema) -> Result<Matcher, Sche
             ..JsonCompileOptions::default()
         };
         let mut document = schema.to_value();
+        make_integers(&mut document);
         layout.apply_to(&mut document);
         let parser = factory.create_parser(TopLevelGrammar::from_json_schema(document)).map_err(reason)?;
         let mut matcher = Matcher::new(Ok(parser));
@@ -114,6 +120,19 @@ fn compile(factory: &ParserFactory, schema: &JsonSchema) -> Result<Matcher, Sche
         compiler.map_err(reason)?.join().unwrap_or_else(|_| Err("the compiler crashed".to_owned()))
     });
     compiled.map_err(SchemaError::Unsupported)
+}
+
+/// To JSON Schema `5.0` is `5`, but the compiler takes only the latter for a length.
+fn make_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_integers),
+        Value::Object(members) => members.values_mut().for_each(make_integers),
+        _ => {
+            if let Some(whole) = value.as_f64().filter(|&number| f64::from(number as u32) == number) {
+                *value = (whole as u32).into();
+            }
+        }
+    }
 }
 
 /// One line, without the parser's state or backtrace.

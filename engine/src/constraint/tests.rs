@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::grammar::Lane;
 use super::*;
 use crate::text::fixture::{self, END, byte_tokens};
 use crate::text::{Tokenizer, TokenizerConfig};
@@ -103,9 +104,9 @@ fn a_grammar_is_kept_until_sixteen_others_have_been_used() {
 #[test]
 fn an_answer_survives_the_failure_of_the_lexer_that_it_shares() {
     let grammar = grammars().get(ResponseFormat::JsonObject.schema()).unwrap();
-    let mut cursor = Cursor::new(grammar.clone());
+    let mut cursor = Cursor::new(grammar.clone(), Lane(0));
     follow(&mut cursor, 0, "{\"a\"");
-    Cursor::new(grammar.clone()).break_lexer();
+    Cursor::new(grammar.clone(), Lane(0)).break_lexer();
     follow(&mut cursor, 4, ": 1}");
     assert_eq!(cursor.is_whole(), Ok(true));
 }
@@ -114,10 +115,26 @@ fn an_answer_survives_the_failure_of_the_lexer_that_it_shares() {
 fn a_token_that_was_ruled_out_fails_the_answer() {
     let grammar = grammars().get(&schema(json!({"type": "string"}))).unwrap();
     for (token, is_end_token) in [(END, true), (fixture::START, false), (TokenId(299), false), (TokenId(0xff), false)] {
-        let mut cursor = Cursor::new(grammar.clone());
+        let mut cursor = Cursor::new(grammar.clone(), Lane(0));
         follow(&mut cursor, 0, "\"a");
         cursor.look_ahead();
         cursor.advance(2, token, is_end_token);
         assert!(cursor.is_whole().is_err() && cursor.allowed().is_none());
     }
+}
+
+#[test]
+fn masks_are_the_same_on_any_number_of_threads() {
+    let grammar = grammars().get(&schema(json!({"type": "string", "minLength": 20.0, "maxLength": 30.0}))).unwrap();
+    let masks = |count| {
+        let mut lanes = Lanes::new(count);
+        let mut cursors = Vec::from_iter((0..31).map(|_| lanes.cursor(grammar.clone())));
+        (0..).zip(&mut cursors).for_each(|(length, cursor)| follow(cursor, 0, &format!("\"{}", "a".repeat(length))));
+        Lanes::look_ahead(cursors.iter_mut());
+        Vec::from_iter(cursors.iter().map(|cursor| cursor.allowed().unwrap().to_vec()))
+    };
+    let alone = masks(1);
+    let allows = |length: usize, byte: u8| alone[length][usize::from(byte / 32)] >> (byte % 32) & 1 == 1;
+    assert!((0..31).all(|length| allows(length, b'"') == (length >= 20) && allows(length, b'a') == (length < 30)));
+    assert_eq!([masks(2), masks(4), masks(8)], [alone.clone(), alone.clone(), alone]);
 }

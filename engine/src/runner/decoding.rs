@@ -5,7 +5,7 @@
 //! Under a schema those tokens decide which may be drawn next. They are then read, and the masks worked out, between
 //! the start of the step and its draw, while the device is busy with its forward pass.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,7 +13,7 @@ use std::time::Instant;
 use super::generation::Generation;
 use super::{Batcher, Finished, Job, ModelStats, Outcome, Reply, contain_panic};
 use crate::backend::{Draw, Later, Mask, Sampled};
-use crate::constraint::Cursor;
+use crate::constraint::Lanes;
 use crate::device_error::DeviceError;
 use crate::models::Decoder;
 use crate::response::ModelError;
@@ -25,6 +25,7 @@ pub struct Decoding {
     decoder: Box<dyn Decoder>,
     tokenizer: Arc<Tokenizer>,
     end_tokens: Vec<TokenId>,
+    lanes: Lanes,
     scheduler: Scheduler,
     /// One for each sequence in the scheduler.
     requests: BTreeMap<SequenceId, (Generation, Reply)>,
@@ -46,6 +47,7 @@ impl Decoding {
             decoder,
             tokenizer,
             end_tokens,
+            lanes: Lanes::for_this_machine(),
             scheduler: Scheduler::new(Limits { pages, resident, running: step.sequences, step_tokens: step.tokens }),
             requests: BTreeMap::new(),
             planned: Vec::new(),
@@ -94,7 +96,7 @@ impl Decoding {
     /// Works out which tokens the schemas of a step allow. Only cursors move, since the scheduler is in mid-round.
     fn look_ahead(&mut self, chunks: &[Chunk]) -> Result<(), DeviceError> {
         let is_constrained = |chunk: &&Chunk| chunk.samples && self.requests[&chunk.id].0.cursor.is_some();
-        let constrained = Vec::from_iter(chunks.iter().filter(is_constrained));
+        let constrained = BTreeSet::from_iter(chunks.iter().filter(is_constrained).map(|chunk| chunk.id));
         if constrained.is_empty() {
             return Ok(());
         }
@@ -106,10 +108,8 @@ impl Decoding {
             }
         }
         let began = Instant::now();
-        for chunk in constrained {
-            let (generation, _) = self.requests.get_mut(&chunk.id).expect("every sequence has a request");
-            generation.cursor.iter_mut().for_each(Cursor::look_ahead);
-        }
+        let requests = self.requests.iter_mut().filter(|(id, _)| constrained.contains(id));
+        Lanes::look_ahead(requests.filter_map(|(_, (generation, _))| generation.cursor.as_mut()));
         self.totals.mask_time += began.elapsed();
         Ok(())
     }
@@ -156,7 +156,8 @@ impl Batcher for Decoding {
     fn add(&mut self, job: Job) {
         let (priority, Job { prepared, listener, reply }) = (job.priority(), job);
         let sampling = prepared.sampling.expect("a decoder's requests are prepared with sampling");
-        let generation = Generation::new(sampling, prepared.tokens.len(), prepared.grammar.map(Cursor::new), listener);
+        let cursor = prepared.grammar.map(|grammar| self.lanes.cursor(grammar));
+        let generation = Generation::new(sampling, prepared.tokens.len(), cursor, listener);
         self.requests.insert(self.scheduler.add(prepared.tokens, priority), (generation, reply));
     }
 

@@ -29,7 +29,7 @@ fn a_real_model_answers_in_the_schema_and_a_bad_request_fails_alone() {
     node.write("capital.json", format!("\u{feff}{schema:#}").replace('\n', "\r\n"));
     let manifest = format!(
         r#"{CHAT}
-        pipelines.open = {{ input = "requests", output = "answers", model = "chat" }}
+        pipelines.open = {{ input = "requests", output = "answers", model = "chat", cache.ttl = "1h" }}
         [pipelines.capitals]
         input = "countries"
         output = "abroad"
@@ -51,11 +51,12 @@ fn a_real_model_answers_in_the_schema_and_a_bad_request_fails_alone() {
     assert_eq!(home["request"]["response_format"]["json_schema"]["schema"], schema);
 
     // After so many blank lines, the model would write nothing else.
-    let blank = json!({"prompt": "\n".repeat(200), "max_tokens": 40, "response_format": named(schema.clone())});
+    let blank =
+        json!({"prompt": format!("a{}", " \n".repeat(30)), "max_tokens": 99, "response_format": named(schema.clone())});
     let requests = [
         Message::new(home["request"].to_string()),
         Message::new(blank.to_string()),
-        chat("Give me a JSON object with only the name Ada.", json!({"response_format": {"type": "json_object"}})),
+        chat(r#"Repeat exactly: {"name": "Ada"}"#, json!({"response_format": {"type": "json_object"}})),
         chat("Hello", json!({"response_format": {"type": "text"}, "max_tokens": 2})),
         chat("Hello", json!({"response_format": named(json!({}))})),
         chat("Hello", json!({"response_format": named(schema.clone()), "max_tokens": 5})),
@@ -66,7 +67,7 @@ fn a_real_model_answers_in_the_schema_and_a_bad_request_fails_alone() {
     let results = by_source(&kafka.await_records("answers", 4));
     assert_eq!(results[0]["json"], home["json"]);
     assert!(results[1]["json"]["big"].is_boolean() && !results[1]["text"].as_str().unwrap().contains('\n'));
-    assert!(results[2]["json"].is_object() && results[3].get("json").is_none(), "{results:?}");
+    assert!(results[2]["json"] == json!({"name": "Ada"}) && results[3].get("json").is_none(), "{results:?}");
 
     let mut letters = kafka.await_records("open.dlq", 4);
     letters.sort_by_key(|letter| letter.header("__connect.errors.offset").to_owned());
@@ -76,6 +77,13 @@ fn a_real_model_answers_in_the_schema_and_a_bad_request_fails_alone() {
         let message = letter.header("fatwood.error.message");
         assert!(letter.header("fatwood.error.kind") == kind && message.contains(cause), "{message}");
     }
+
+    let mut other = home["request"].clone();
+    other["response_format"] = named(json!({"const": [7]}));
+    kafka.produce("requests", 0, &[&home["request"], &other].map(|request| Message::new(request.to_string())));
+    let again = by_source(&kafka.await_records("answers", 6)).split_off(4);
+    assert_eq!([&again[0]["cached"], &again[0]["json"], &again[1]["json"]], [&json!(true), &home["json"], &json!([7])]);
+
     node.drained("open");
     let metrics = node.get("/metrics").1;
     assert!(metrics.contains(r#"fatwood_pipeline_dead_letters_total{pipeline="open",kind="schema"} 2"#), "{metrics}");
