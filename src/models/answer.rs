@@ -21,6 +21,9 @@ pub enum Fault {
     Unreachable(String),
     #[error("{0}")]
     TooLong(String),
+    /// The request's own schema led nowhere, which says nothing about the model's health.
+    #[error("{0}")]
+    DeadEnd(String),
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
@@ -32,7 +35,7 @@ impl From<ModelError> for Fault {
         match error {
             ModelError::Stopped => Fault::Stopped,
             ModelError::OutgrewCache { .. } => Fault::TooLong(error.to_string()),
-            ModelError::Constraint(_) => Fault::Refused(error.to_string()),
+            ModelError::Constraint(_) => Fault::DeadEnd(error.to_string()),
             _ => Fault::Failed(error.to_string()),
         }
     }

@@ -155,6 +155,7 @@ impl Served {
                 }
                 Err(Fault::Stopped) => return Err(AskError::Stopped),
                 Err(Fault::TooLong(cause)) => return Err(AskError::TooLong(cause)),
+                Err(Fault::DeadEnd(cause)) => return Err(AskError::Refused(cause)),
                 Err(Fault::Unreachable(_)) => break (breaker.judge_doubt().await?, AskError::Interrupted),
                 Err(Fault::Refused(cause)) => break (judge_failure().await?, AskError::Refused(cause)),
                 Err(Fault::Failed(cause)) => {

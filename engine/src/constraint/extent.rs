@@ -1,6 +1,7 @@
 //! Limits on a schema. Compilers and validators recurse through it, so a small one whose `$ref`s form a long chain, or
 //! double at every link, could exhaust a stack or take years.
 
+use std::collections::HashSet;
 use std::ptr;
 
 use serde_json::Value;
@@ -10,6 +11,8 @@ use super::SchemaError;
 const VALUES_MAX: usize = 5_000;
 const LEVELS_MAX: usize = 64;
 const EXPANDED_MAX: usize = 50_000;
+/// A validator builds an automaton for each, and a dozen characters can ask for a large one.
+const PATTERNS_MAX: usize = 32;
 
 /// Keywords whose values are data, or are maps in which any name may be a key.
 const DATA: [&str; 4] = ["const", "enum", "default", "examples"];
@@ -19,8 +22,12 @@ pub fn check(root: &Value) -> Result<(), SchemaError> {
     if count_values(root, 1)? > VALUES_MAX {
         return Err(SchemaError::TooLarge { limit: VALUES_MAX, what: "JSON values" });
     }
-    let mut walk = Walk { root, path: Vec::new(), visits: 0, has_reference: false, has_inner_id: false };
+    let mut walk =
+        Walk { root, path: Vec::new(), visits: 0, patterns: HashSet::new(), has_reference: false, has_inner_id: false };
     walk.visit(root)?;
+    if walk.patterns.len() > PATTERNS_MAX {
+        return Err(SchemaError::TooLarge { limit: PATTERNS_MAX, what: "different patterns" });
+    }
     // An inner `$id` changes what the pointers below it mean.
     if walk.has_reference && walk.has_inner_id { Err(SchemaError::InnerId) } else { Ok(()) }
 }
@@ -38,6 +45,7 @@ struct Walk<'a> {
     root: &'a Value,
     path: Vec<&'a Value>,
     visits: usize,
+    patterns: HashSet<&'a str>,
     has_reference: bool,
     has_inner_id: bool,
 }
@@ -65,7 +73,9 @@ impl<'a> Walk<'a> {
                     self.visit(target.ok_or_else(|| SchemaError::Reference(reference.clone()))?)?;
                 }
                 ("$id" | "id", Value::String(id)) => self.has_inner_id |= self.path.len() > 1 && !id.starts_with('#'),
+                ("pattern", Value::String(pattern)) => _ = self.patterns.insert(pattern),
                 (keyword, Value::Object(map)) if MAPS.contains(&keyword) => {
+                    self.patterns.extend(map.keys().map(String::as_str).filter(|_| keyword == "patternProperties"));
                     map.values().try_for_each(|schema| self.visit(schema))?;
                 }
                 (keyword, Value::Array(_) | Value::Object(_)) if !DATA.contains(&keyword) => self.visit(value)?,

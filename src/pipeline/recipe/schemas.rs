@@ -14,6 +14,8 @@ use crate::manifest::OutputSchema;
 use crate::pipeline::failure::{Failure, FailureKind};
 
 const KEPT_MAX: usize = 16;
+/// For each pattern's automaton, and as much again for its cache. The default is 10 MiB.
+const PATTERN_BYTES_MAX: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Schemas {
@@ -71,13 +73,16 @@ impl Schemas {
             return Ok(validator.clone());
         }
         // Patterns that cannot backtrack take time in proportion to the answer.
+        let patterns = PatternOptions::regex().size_limit(PATTERN_BYTES_MAX).dfa_size_limit(PATTERN_BYTES_MAX);
         let options = jsonschema::options().offline().should_validate_formats(true);
-        let built = options.with_pattern_options(PatternOptions::regex()).build(&schema.to_value());
+        let built = options.with_pattern_options(patterns).build(&schema.to_value());
         let invalid = |error: jsonschema::ValidationError| {
             format!("the schema is not valid at \"{}\": {error}", error.instance_path())
         };
         let validator = Arc::new(built.map_err(invalid)?);
         let mut validators = self.validators.lock();
+        // Another record may have built the same meanwhile.
+        validators.retain(|(known, _)| known != schema);
         validators.push_front((schema.clone(), validator.clone()));
         validators.truncate(KEPT_MAX);
         Ok(validator)

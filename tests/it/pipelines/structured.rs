@@ -1,10 +1,12 @@
 //! `output_schema` and `response_format`: every result is JSON that fits, and nothing else becomes one.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use super::CHAT;
 use crate::support::records::Message;
-use crate::support::{Node, Stored, models};
+use crate::support::{Node, Stored, models, project_file};
 
 fn named(schema: Value) -> Value {
     json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}})
@@ -13,6 +15,10 @@ fn named(schema: Value) -> Value {
 fn chat(content: &str, mut fields: Value) -> Message {
     fields["messages"] = json!([{"role": "user", "content": content}]);
     Message::new(fields.to_string())
+}
+
+fn metric(node: &Node, series: &str) -> Option<u64> {
+    node.get("/metrics").1.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok())
 }
 
 fn by_source(results: &[Stored]) -> Vec<Value> {
@@ -85,9 +91,8 @@ fn a_real_model_answers_in_the_schema_and_a_bad_request_fails_alone() {
     assert_eq!([&again[0]["cached"], &again[0]["json"], &again[1]["json"]], [&json!(true), &home["json"], &json!([7])]);
 
     node.drained("open");
-    let metrics = node.get("/metrics").1;
-    assert!(metrics.contains(r#"fatwood_pipeline_dead_letters_total{pipeline="open",kind="schema"} 2"#), "{metrics}");
-    assert!(!metrics.contains("fatwood_constrained_tokens_total{model=\"chat\"} 0\n"), "{metrics}");
+    assert_eq!(metric(&node, r#"fatwood_pipeline_dead_letters_total{pipeline="open",kind="schema"}"#), Some(2));
+    assert!(metric(&node, r#"fatwood_constrained_tokens_total{model="chat"}"#) > Some(0));
 }
 
 #[test]
@@ -114,4 +119,39 @@ fn a_random_model_keeps_to_an_inline_schema_after_a_restart_if_it_has_the_tokens
     for letter in kafka.await_records("llama.dlq", 20) {
         assert!(letter.header("fatwood.error.message").ends_with("no token can follow"), "{letter:?}");
     }
+}
+
+#[test]
+fn schemas_that_lead_nowhere_or_have_huge_patterns_fail_their_records_and_leave_the_breaker_closed() {
+    // This model can open an array, and has no token to close it.
+    let node = Node::start();
+    let folder = node.folder().join("model");
+    fs::create_dir(&folder).unwrap();
+    for file in fs::read_dir(project_file("tests/references/tiny/llama")).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), folder.join(file.file_name())).unwrap();
+    }
+    let tokenizer = folder.join("tokenizer.json");
+    fs::write(&tokenizer, fs::read_to_string(&tokenizer).unwrap().replace("\"z\"", "\"[\"")).unwrap();
+    node.apply("models.m.source = './model'\npipelines.p = { input = 'in', output = 'out', model = 'm' }").success();
+
+    let any_of =
+        |patterns: Vec<String>| json!({"anyOf": Vec::from_iter(patterns.iter().map(|it| json!({"pattern": it})))});
+    let mut cases = vec![(json!({"const": []}), "could not be kept to its schema: no token can follow"); 10];
+    cases.push((any_of((0..33).map(|number| number.to_string()).collect()), "limit of 32 different patterns"));
+    cases.push((any_of(vec![".{5001}".into()]), "the schema is not valid"));
+    let ordinary = json!({"type": "null", "pattern": r"^[\w.+-]{1,64}@[\w-]+(\.\p{L}+)+ .{0,200}$"});
+    let schemas = cases.iter().map(|(schema, _)| schema.clone()).chain([ordinary]);
+    let requests =
+        schemas.map(|schema| Message::new(json!({"prompt": "a", "response_format": named(schema)}).to_string()));
+    let mut kafka = node.connect();
+    kafka.produce("in", 0, &Vec::from_iter(requests));
+
+    node.drained("p");
+    let letters = kafka.records("p.dlq");
+    assert_eq!((letters.len(), kafka.count("out")), (cases.len(), 1), "{letters:?}");
+    for letter in letters {
+        let (_, cause) = cases[letter.header("__connect.errors.offset").parse::<usize>().unwrap()];
+        assert!(letter.header("fatwood.error.message").contains(cause), "{letter:?}");
+    }
+    assert_eq!(metric(&node, r#"fatwood_breaker_openings_total{model="m"}"#), Some(0));
 }
