@@ -60,7 +60,7 @@ impl Server {
             Err(Fault::Unreachable(cause) | Fault::TooLong(cause) | Fault::Refused(cause) | Fault::Failed(cause)) => {
                 *cause = self.censor(cause);
             }
-            Err(Fault::Busy | Fault::Stopped) => {}
+            Err(Fault::Busy | Fault::Stopped | Fault::DeadEnd(_)) => {}
         }
         outcome
     }
