@@ -1,8 +1,8 @@
 //! Keeps the cache within its bounds. It blocks, and reads no clock.
 //!
-//! Entries go into the newer of two volumes, and so does one that is found in the older. When that has half of the room,
-//! the older is removed and a new one begun. So what goes is what was least recently used, and the bound holds for the
-//! files themselves, which sled does not shrink reliably.
+//! Entries go into the newer of two volumes, and so does one that is found in the older. When that has half of the
+//! room, the older is removed and a new one begun. So what goes is what was least recently used, and the bound holds
+//! for the files themselves, which sled does not shrink reliably.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -147,6 +147,7 @@ fn an_entry_with_a_wrong_or_missing_piece_is_a_miss() {
 
 #[tokio::test]
 async fn damaged_files_give_no_wrong_answer_and_the_cache_works_again() {
+    let mut lost = 0;
     for seed in 0..12 {
         let (folder, mut random) = (TempDir::new().unwrap(), StdRng::seed_from_u64(seed));
         // The second start leaves a snapshot.
@@ -158,6 +159,7 @@ async fn damaged_files_give_no_wrong_answer_and_the_cache_works_again() {
             cache.close().await;
         }
         let mut files = files(folder.path());
+        files.retain(|file| fs::metadata(file).unwrap().len() > 0);
         files.sort();
         let file = &files[seed as usize % files.len()];
         let mut bytes = fs::read(file).unwrap();
@@ -171,28 +173,30 @@ async fn damaged_files_give_no_wrong_answer_and_the_cache_works_again() {
         fs::write(file, bytes).unwrap();
 
         let (cache, _) = start(folder.path(), roomy());
-        for number in 0..251 {
-            ask(&cache, number).await;
+        for number in 0..250 {
+            lost += u32::from(!ask(&cache, number).await);
         }
+        ask(&cache, 250).await;
         ask(&cache, 250).await;
         assert!(ask(&cache, 250).await, "with seed {seed}");
         cache.close().await;
     }
+    assert!(lost > 0, "no damage was met");
 }
 
 #[tokio::test]
 async fn a_short_disk_stops_the_cache_growing_and_a_full_one_empties_it() {
     let (folder, free_bytes) = (TempDir::new().unwrap(), roomy());
-    let (cache, metrics) = start(folder.path(), free_bytes.clone());
+    let (cache, _) = start(folder.path(), free_bytes.clone());
     assert_eq!([ask(&cache, 1).await, ask(&cache, 1).await], [false, true]);
     cache.close().await;
     for (free, expected) in [(199, [true, false, false]), (99, [false; 3]), (200, [false, false, true])] {
         *free_bytes.lock() = free;
-        let (cache, _) = start(folder.path(), free_bytes.clone());
+        let (cache, metrics) = start(folder.path(), free_bytes.clone());
         assert_eq!([ask(&cache, 1).await, ask(&cache, 2).await, ask(&cache, 2).await], expected, "with {free} free");
         cache.close().await;
+        assert_eq!(metrics.resets.get(), 0);
     }
-    assert_eq!(metrics.resets.get(), 0);
 }
 
 #[tokio::test]

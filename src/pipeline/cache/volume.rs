@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ const PAGE_CACHE_BYTES: u64 = 4 << 20;
 /// Only small values keep that small.
 const PIECE_BYTES: usize = 512;
 const FLUSH_PERIOD_MS: u64 = 1000;
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_PERIOD: Duration = Duration::from_millis(10);
 
 pub struct Volume {
     folder: PathBuf,
@@ -48,6 +51,7 @@ struct Head {
 impl Volume {
     /// Makes it if need be.
     pub fn open(folder: &Path) -> io::Result<Volume> {
+        await_unlocked(&folder.join("db"));
         let config = sled::Config::new().path(folder).cache_capacity(PAGE_CACHE_BYTES);
         let pieces = config.flush_every_ms(Some(FLUSH_PERIOD_MS)).open()?;
         let ledger = pieces.open_tree("ledger")?;
@@ -119,6 +123,15 @@ impl Parcel {
 /// Closes it elsewhere, since sled waits for ever for a thread of its own that damage has made panic.
 pub fn abandon(open: impl Send + 'static) {
     drop(thread::Builder::new().name("fatwood-cache".to_owned()).spawn(move || drop(open)));
+}
+
+/// sled's threads keep its lock for a moment after it is closed, and it fails to open rather than wait.
+fn await_unlocked(path: &Path) {
+    let (Ok(file), began) = (fs::File::open(path), Instant::now()) else { return };
+    while matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) && began.elapsed() < LOCK_PATIENCE {
+        thread::sleep(LOCK_PERIOD);
+    }
+    drop(file.unlock());
 }
 
 fn piece_key(key: &Key, number: u32) -> Vec<u8> {
