@@ -32,7 +32,7 @@ const NAMESPACE_NAME_BYTES_MAX: usize = 16 << 10;
 const ESCAPE_GROWTH: usize = 6;
 
 /// Begins each name that a rewritten source uses. Users' sources cannot have it, so they can redefine none.
-pub const PREFIX: &str = "_bounded_";
+pub const PREFIX: &str = "_fatwood_held_";
 
 /// These make no text and no list. Any other filter is unknown to a rewritten source unless it is listed below.
 const LOOKING_FILTERS: &str = "abs attr bool count d default first float int last length max min round _required";

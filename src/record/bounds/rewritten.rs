@@ -47,10 +47,7 @@ struct Editor<'a> {
 impl Editor<'_> {
     fn new(source: &str) -> Result<Editor<'_>, Error> {
         if source.contains(PREFIX) {
-            return Err(Error::new(
-                ErrorKind::SyntaxError,
-                "\"bounded\" between two underscores is reserved for Fatwood's own use",
-            ));
+            return Err(Error::new(ErrorKind::SyntaxError, "_fatwood_held, with another _ after it, is reserved"));
         }
         Ok(Editor { source, edits: Vec::new() })
     }

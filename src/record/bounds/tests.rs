@@ -175,7 +175,7 @@ fn a_template_means_what_it_does_in_jinja() {
         "{{ 'order 123456789: %5s%%' | format(value.n) }}{{ 'id: 123456789 {0:>4}{a}'.format(1, a=2) }}\
          {{ ','.join(value.s.split()) }}{{ value.s | indent(2, true) }}{{ value.map.get('k') }}{{ dict(a=1) | pprint }}",
         "{% with a = [value.n] %}{% autoescape true %}{{ ('<' | safe) + '<' }}{% endautoescape %}{{ a }}{% endwith %}",
-        "{% raw %}{{ [a] * 2 }}{% endraw %}{# [a] #}{{ ('a' * 8000000) | replace('b', 'c' * 9999) | length }}\n",
+        "upper_bounded_range {% raw %}{{ [a] * 2 }}{% endraw %}{# [a] #}{{ ('a' * 8000000) | replace('b', 'c' * 9999) | length }}\n",
         &row,
     ];
     let mut plain = Environment::new();
@@ -195,7 +195,7 @@ fn a_mistake_is_named_as_it_was_written() {
         ("{{ value.s * value.s }}", "multiplied with integers (in prompt:1)"),
         ("{{ value.s | center(9) }}", "there is no filter \"center\""),
         ("{% include 'prompt' %}", "no other templates"),
-        ("{% set _bounded_hold = 1 %}{{ value }}", "is reserved"),
+        ("{% set _fatwood_held_hold = 1 %}{{ value }}", "is reserved"),
     ] {
         let message = render(source).unwrap_err();
         assert!(message.contains(expected), "{source}: {message}");
