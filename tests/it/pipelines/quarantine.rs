@@ -9,7 +9,8 @@ use super::sources;
 use crate::protocol::connection::metric;
 use crate::support::{Message, Node, PATIENCE, eventually};
 
-const ANSWER: &str = r#"{"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}]}"#;
+const ANSWER: &str = r#"{"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 50, "completion_tokens": 10}}"#;
 const HELD: &str = "hold this";
 
 /// Its server answers at once, but hands over each request for [`HELD`].
@@ -112,14 +113,14 @@ fn five_kills_and_a_clean_stop_during_one_record_do_not_condemn_it() {
 
 #[test]
 fn a_search_does_not_wait_for_a_limit() {
-    let (mut node, held) = start_with(", limits.default.requests_per_minute = 1");
+    let (mut node, held) = start_with(", limits.default.tokens_per_minute = 1");
     node.connect().produce("in", 0, &[vec![Message::new(HELD)], vec![Message::new("harmless"); 3]].concat());
     for _ in 0..3 {
         let _request = held.recv_timeout(PATIENCE).unwrap();
         node.kill();
         node.restart();
     }
-    eventually(PATIENCE, "the search to get through four minutes' allowance", || {
+    eventually(PATIENCE, "the search to get through hours of allowance", || {
         held.try_iter().for_each(answer);
         (node.connect().count("out") == 4 && !quarantined(&node)).then_some(())
     });
