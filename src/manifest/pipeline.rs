@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
 
+use super::service::DEFAULT_TENANT;
 use super::{CacheSpec, Guard, KeyError, Limit, Name, NameError, OutputSchema, Period, Route, Side, Suggestion};
 
 const ROUTES_MAX: usize = 32;
@@ -108,6 +109,11 @@ impl PipelineSpec {
             return refuse("guards", &format!("a pipeline has at most {GUARDS_MAX}"));
         } else if self.retries > Some(RETRIES_MAX) {
             return refuse("retries", &format!("the limit is {RETRIES_MAX}"));
+        } else if let Some(name) = self.limits.keys().find(|name| self.tenant.is_none() && *name != DEFAULT_TENANT) {
+            return refuse(
+                &format!("limits.{name}"),
+                "no record has a tenant; add one, as in tenant = \"headers.tenant\"",
+            );
         }
         for (place, guard) in self.guards.iter().enumerate() {
             if !(0.0..1.0).contains(&guard.above) {

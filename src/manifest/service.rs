@@ -10,7 +10,7 @@ pub const DEFAULT_TENANT: &str = "default";
 
 /// What one tenant may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a tenant's limits, as in default = { requests_per_minute = 10 }")]
 pub struct Limit {
     pub weight: Option<NonZeroU32>,
     pub requests_per_minute: Option<NonZeroU64>,
@@ -19,7 +19,7 @@ pub struct Limit {
 
 /// How equal requests reuse an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table, as in { ttl = \"1h\" }")]
 pub struct CacheSpec {
     pub ttl: Period,
 }

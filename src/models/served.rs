@@ -157,7 +157,10 @@ impl Served {
                 Err(Fault::TooLong(cause)) => return Err(AskError::TooLong(cause)),
                 Err(Fault::DeadEnd(cause)) => return Err(AskError::Refused(cause)),
                 Err(Fault::Unreachable(_)) => break (breaker.judge_doubt().await?, AskError::Interrupted),
-                Err(Fault::Refused(cause)) => break (judge_failure().await?, AskError::Refused(cause)),
+                Err(Fault::Refused(cause)) => {
+                    prepared.has_failed.store(true, Ordering::Relaxed);
+                    break (breaker.judge_refusal(admission).await?, AskError::Refused(cause));
+                }
                 Err(Fault::Failed(cause)) => {
                     let verdict = judge_failure().await?;
                     // The outage that a trial meets was there before it.

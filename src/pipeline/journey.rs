@@ -165,7 +165,9 @@ async fn prepare(
         let request = stage.recipe.request(&reading, seed)?;
         let (prepared, pipeline) = (model.model.prepare(&request)?, &stage.pipeline);
         let key = |_| Key::of(pipeline.id, tenant.as_deref(), &model.version, &request, &prepared, seed);
-        Ok(Question { key: pipeline.spec.cache.and_then(key), prepared, reading, request, model })
+        // A record that fails to name its tenant could be anyone's.
+        let cache = pipeline.spec.cache.filter(|_| tenant.is_some() || pipeline.spec.tenant.is_none());
+        Ok(Question { key: cache.and_then(key), prepared, reading, request, model })
     })
     .await
 }

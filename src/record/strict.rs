@@ -1,10 +1,12 @@
-//! Rewrites an expression so that it fails where a field is missing.
+//! Rewrites an expression so that it fails where a field is missing, or of the wrong type to be compared.
 //!
 //! MiniJinja lets a missing value into a map, a list, a test or most filters, which then give null or false. So each
-//! look-up is passed through a filter of ours, which knows how it was written.
+//! look-up is passed through a filter of ours, which knows how it was written. It also puts every text above every
+//! number, so `<` and its kin go through another.
 
 use minijinja::machinery::ast::{BinOpKind, CallArg, CompareOpKind, Expr, UnaryOpKind};
 use minijinja::machinery::parse_expr;
+use minijinja::value::Rest;
 use minijinja::{Environment, Error, ErrorKind, Value};
 
 /// MiniJinja's parser must still take the expression once it has more brackets.
@@ -24,6 +26,7 @@ pub fn rewrite(source: &str, need: Need) -> Result<String, Error> {
 /// Adds what a rewritten expression uses.
 pub fn equip(environment: &mut Environment) {
     environment.add_filter("_required", required);
+    environment.add_filter("_ordered", ordered);
 }
 
 fn required(value: Value, written: &str) -> Result<Value, Error> {
@@ -31,6 +34,29 @@ fn required(value: Value, written: &str) -> Result<Value, Error> {
         return Err(Error::new(ErrorKind::UndefinedError, format!("{written} is missing")));
     }
     Ok(value)
+}
+
+/// `steps` has an operator and then a value for each comparison in a row, such as `"<", 5`.
+fn ordered(first: Value, steps: Rest<Value>) -> Result<bool, Error> {
+    let mut left = &first;
+    for [operator, right] in steps.as_chunks().0 {
+        if left.kind() != right.kind() {
+            let (left, right) = (left.kind(), right.kind());
+            let problem = format!("{operator} cannot compare {left} with {right}; | float makes a number of a text");
+            return Err(Error::new(ErrorKind::InvalidOperation, problem));
+        }
+        let holds = match operator.as_str() {
+            Some("<") => left < right,
+            Some("<=") => left <= right,
+            Some(">") => left > right,
+            _ => left >= right,
+        };
+        if !holds {
+            return Ok(false);
+        }
+        left = right;
+    }
+    Ok(true)
 }
 
 #[derive(Clone, Copy)]
@@ -93,11 +119,10 @@ impl Printer {
                 (op @ ("and" | "or" | "~" | "+" | "*"), Expr::BinOp(left)) if binary(&left.op) == op => {
                     format!("{} {op} {}", whole(&it.left)?, operand(&it.right)?)
                 }
-                (op, left) => format!("{} {op} {}", operand(left)?, operand(&it.right)?),
+                (op, left) => self.row(left, &[(op, &it.right)])?,
             },
             Expr::Compare(it) => {
-                let rest = it.ops.iter().map(|step| Ok(format!(" {} {}", comparison(&step.op), operand(&step.expr)?)));
-                operand(&it.expr)? + &join(rest, "")?
+                self.row(&it.expr, &Vec::from_iter(it.ops.iter().map(|step| (comparison(&step.op), &step.expr))))?
             }
             Expr::IfExpr(it) => {
                 let no_else = || Error::new(ErrorKind::SyntaxError, "an if needs an else, which may be none");
@@ -123,6 +148,16 @@ impl Printer {
                 format!("{{ {} }}", join(it.keys.iter().zip(&it.values).map(pair), ", ")?)
             }
         })
+    }
+
+    /// Operands with operators between them.
+    fn row(self, first: &Expr, steps: &[(&str, &Expr)]) -> Result<String, Error> {
+        let operand = |expr: &Expr| self.operand(expr, Need::Required);
+        if self.is_strict && steps.iter().all(|(op, _)| op.starts_with(['<', '>'])) {
+            let steps = steps.iter().map(|(op, expr)| Ok(format!("'{op}', {}", self.print(expr, Need::Required)?)));
+            return Ok(format!("{} | _ordered({})", operand(first)?, join(steps, ", ")?));
+        }
+        Ok(operand(first)? + &join(steps.iter().map(|(op, expr)| Ok(format!(" {op} {}", operand(expr)?))), "")?)
     }
 
     fn arguments(self, arguments: &[CallArg]) -> Result<String, Error> {

@@ -17,6 +17,10 @@ pub enum TemplateError {
     Jinja(#[from] minijinja::Error),
     #[error("this sees {}, but not {unknown:?}{suggestion}", seen.join(", "))]
     Variable { seen: &'static [&'static str], unknown: String, suggestion: Suggestion },
+    #[error("there is no {0}; in Jinja, write none")]
+    Null(String),
+    #[error("this subtracts {0:?}; for a name with a dash in it, write headers['x-name']")]
+    Dash(String),
     #[error("there is no {0} {1:?}")]
     Unknown(&'static str, String),
     #[error("value.{0} needs format = \"json\": a text has no fields")]
@@ -70,6 +74,11 @@ pub(super) fn check(source: &str, format: Format, sight: Sight) -> Result<Enviro
         return Err(TemplateError::SingleBraces);
     }
     if let Some(unknown) = used.into_iter().filter(|name| !known(name)).min() {
+        if ["null", "nil"].contains(&unknown.as_str()) {
+            return Err(TemplateError::Null(unknown));
+        } else if source.contains(&format!("-{unknown}")) {
+            return Err(TemplateError::Dash(unknown));
+        }
         let suggestion = Suggestion::among(&unknown, sight.names().iter().copied());
         return Err(TemplateError::Variable { seen: sight.names(), unknown, suggestion });
     }

@@ -104,6 +104,11 @@ impl Circuit {
 
     pub fn handle_failure(&mut self, request: RequestId, admission: Admission) -> Case {
         note(&mut self.unexamined, request);
+        self.handle_refusal(admission)
+    }
+
+    /// Anyone can send a run of records that a sound model refuses, so these never make it hollow.
+    pub fn handle_refusal(&mut self, admission: Admission) -> Case {
         let (case, hollow_alibi) = (self.handle_doubt(), self.ended + u64::from(self.outage != Some(Outage::Hollow)));
         match admission {
             Admission::Ordinary => Case { hollow_alibi: Some(hollow_alibi), ..case },

@@ -74,6 +74,11 @@ impl Breaker {
         self.judge(self.change(|circuit| circuit.handle_failure(request, admission))).await
     }
 
+    /// See [`Circuit::handle_refusal`].
+    pub async fn judge_refusal(&self, admission: Admission) -> Result<Verdict, Retired> {
+        self.judge(self.change(|circuit| circuit.handle_refusal(admission))).await
+    }
+
     /// See [`Circuit::handle_doubt`].
     pub async fn judge_doubt(&self) -> Result<Verdict, Retired> {
         self.judge(self.change(Circuit::handle_doubt)).await

@@ -1,6 +1,7 @@
 //! All that one pipeline does to a record with the processor alone. It does no I/O.
 
 mod asking;
+mod keywords;
 #[cfg(test)]
 mod schema_tests;
 mod schemas;

@@ -10,6 +10,7 @@ use jsonschema::{PatternOptions, Validator};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::keywords;
 use crate::manifest::OutputSchema;
 use crate::pipeline::failure::{Failure, FailureKind};
 
@@ -31,7 +32,9 @@ impl Schemas {
         let schemas = Schemas::default();
         schemas.validator(&schema)?;
         schema.check_support().map_err(|error| error.to_string())?;
-        let is_object = schema.to_value()["type"] == "object";
+        let document = schema.to_value();
+        keywords::check(&document)?;
+        let is_object = document["type"] == "object";
         Ok(Schemas { own: Some((schema, is_object)), ..schemas })
     }
 

@@ -35,6 +35,7 @@ fn an_expression_means_what_it_does_in_jinja() {
         "[1 + 2 * value.n, (1 + 2) * value.n, 10 - (4 - 3), 10 - 4 - 3, -value.n ** 2, 7 // 2, 7 % 4, 1 / 4, 1e20]",
         "[value.list[1:], value.list[::-1], value.list[-1], value.list.0, value['deep'].er[0].x, (1,), ()]",
         "[1 < value.n <= 7, 3 not in value.list, 0 < 3 not in value.list, not value.null, value.n != 7]",
+        "[value.n < 7, value.n <= 7.0, value.n > 7, value.n >= 7, 9 < value.n < 99, 'a' < 'b', not 1 > 2, [1] < [2]]",
         "[true or false and false, (true or false) and false, 0 or none or 'c', 'a' ~ 1 ~ (2 + 3)]",
         "['a' if value.n > 9 else 'b' if value.n > 5 else 'c', ('a' if true else 'b') if false else 'c']",
         "[value.no | default('d'), value.no is defined, value.no is not undefined, value.n is divisibleby 7]",
@@ -77,6 +78,15 @@ fn a_missing_field_is_named_with_its_key_wherever_it_is() {
     assert_eq!(shape(routes, "{}").unwrap_err().message, "routes[1].when: undefined value: result.n is missing");
     assert!(value_of("value | map(attribute='a') | list", r#"[{"a": 1}, {}]"#).is_err());
     assert_eq!(shape("filter = 'value.no is defined and value.no > 1'", "{}"), Ok(None));
+}
+
+#[test]
+fn values_of_different_types_have_no_order() {
+    for (source, value) in [("headers['x-lang'] > 3", "1"), ("value <= 5", "null"), ("1 < value < 9", "[]")] {
+        let failure = shape(&format!("filter = \"{source}\""), value).unwrap_err();
+        assert!(failure.kind == FailureKind::Template && failure.message.contains("cannot compare"), "{failure:?}");
+    }
+    assert_eq!(shape("filter = 'value | float > 3'", r#""0""#), Ok(None));
 }
 
 #[test]
@@ -130,6 +140,9 @@ fn a_mistake_in_a_key_is_refused_with_the_manifest() {
         ("filter = 'result.a'", "pipelines.p.filter: this sees value, key, headers, timestamp, but not \"result\""),
         ("filter = '{{ value.a }}'", "leave out the {{ and }}"),
         ("filter = 'value.a = 1'", "pipelines.p.filter: syntax error"),
+        ("filter = 'value.a == null'", "write none"),
+        ("tenant = 'headers.x-tenant-id'", "write headers['x-name']"),
+        ("limits.gold.weight = 2", "limits.gold: no record has a tenant"),
         ("filter = ''", "pipelines.p.filter: syntax error"),
         ("value = '1 if value'", "an if needs an else"),
         ("value = 'value | trimm'", "no filter \"trimm\""),

@@ -35,7 +35,8 @@ const ESCAPE_GROWTH: usize = 6;
 pub const PREFIX: &str = "_fatwood_held_";
 
 /// These make no text and no list. Any other filter is unknown to a rewritten source unless it is listed below.
-const LOOKING_FILTERS: &str = "abs attr bool count d default first float int last length max min round _required";
+const LOOKING_FILTERS: &str = "abs attr bool count d default first float int last length max min round \
+    _ordered _required";
 const MAKING_FILTERS: &str = "batch capitalize chain dictsort e escape format groupby indent items join lines list \
     lower map pprint reject rejectattr replace reverse safe select selectattr slice sort split string sum title tojson \
     trim unique upper zip";

@@ -82,7 +82,7 @@ fn a_broken_server_pauses_its_pipelines_until_it_is_back_or_replaced() {
 }
 
 #[test]
-fn refusals_of_everything_open_the_breaker_and_a_stray_one_does_not_keep_it_open() {
+fn a_missing_route_opens_the_breaker_and_refused_records_do_not() {
     let mock = Mock::start();
     let manifest = [model("big", &mock, ""), pipeline("ask", "big", "format = 'text'"), pipeline("raw", "big", "")];
     let node = options().manifest(&manifest.concat()).start();
@@ -97,15 +97,13 @@ fn refusals_of_everything_open_the_breaker_and_a_stray_one_does_not_keep_it_open
     assert_eq!(kafka.await_records("ask.dlq", 1)[0].text(), "stray");
     await_state(&node, "ask", "running");
 
-    // These cannot be told from bad records, so a few are lost, ever more slowly.
+    // A run of bad records is dead-lettered, and holds up no one.
+    let openings = || metric(&node, "breaker_openings_total{model=\"big\"}");
+    let before = openings();
     mock.set(Mood::Hollow(400));
     kafka.produce("ask", 0, &backlog());
-    let status = await_state(&node, "ask", "failed");
-    assert!(status["error"].as_str().unwrap().contains("has failed 5 records in a row"), "{status}");
-    mock.set(Mood::Well);
     node.drained("ask");
-    let (answered, lost) = (kafka.count("ask.out"), kafka.count("ask.dlq") - 1);
-    assert!(answered + lost == BACKLOG && lost < BACKLOG / 2, "{answered} were answered, and {lost} lost");
+    assert_eq!((kafka.count("ask.dlq"), openings()), (1 + BACKLOG, before));
 }
 
 #[test]

@@ -31,10 +31,12 @@ fn only_an_equal_deterministic_request_of_the_same_tenant_is_a_hit() {
     let keys = format!("{HOURLY}, tenant = 'headers.tenant', token_output = 'tokens'");
     let node = Node::with_manifest(&[CHAT, &pipeline("p", "chat", &keys), &pipeline("q", "chat", HOURLY)].concat());
     let mut kafka = node.real_client();
+    let nameless = chat(json!({}));
+    let chat = |body| chat(body).with_header("tenant", "cy");
     let distinct = [
         chat(json!({})),
-        chat(json!({})).with_header("tenant", "ann"),
-        chat(json!({})).with_header("tenant", "bob"),
+        nameless.clone().with_header("tenant", "ann"),
+        nameless.clone().with_header("tenant", "bob"),
         chat(json!({ "messages": [{ "role": "user", "content": "Be brief." }, { "role": "user", "content": "Hi" }] })),
         chat(json!({ "messages": null, "prompt": "Hi" })),
         chat(json!({ "max_tokens": 2 })),
@@ -61,6 +63,7 @@ fn only_an_equal_deterministic_request_of_the_same_tenant_is_a_hit() {
     let others = ask(&mut kafka, "p", &others);
     assert_eq!(Vec::from_iter(others.iter().map(is_cached)), [true, false, false]);
     assert_eq!((&others[0]["input"]["user"], &others[0]["request"]["seed"]), (&json!("ann"), &json!(9)));
+    assert!(!ask(&mut kafka, "p", &[nameless.clone(), nameless]).iter().any(is_cached));
     assert!(!is_cached(&ask(&mut kafka, "q", &distinct[..1])[0]));
 
     let chunks = streams(&kafka.records("tokens"));
