@@ -1,5 +1,6 @@
 //! The keys of a pipeline that say how soon, and how often, its records are answered.
 
+use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
@@ -15,6 +16,19 @@ pub struct Limit {
     pub weight: Option<NonZeroU32>,
     pub requests_per_minute: Option<NonZeroU64>,
     pub tokens_per_minute: Option<NonZeroU64>,
+}
+
+impl Limit {
+    /// A tenant's own entry of `limits`, filled in from the default.
+    pub fn of(tenant: Option<&str>, limits: &BTreeMap<String, Limit>) -> Limit {
+        let entry = |name: Option<&str>| name.and_then(|name| limits.get(name)).copied().unwrap_or_default();
+        let (own, default) = (entry(tenant), entry(Some(DEFAULT_TENANT)));
+        Limit {
+            weight: own.weight.or(default.weight),
+            requests_per_minute: own.requests_per_minute.or(default.requests_per_minute),
+            tokens_per_minute: own.tokens_per_minute.or(default.tokens_per_minute),
+        }
+    }
 }
 
 /// How equal requests reuse an answer.

@@ -48,17 +48,6 @@ impl ServiceStatus {
         self.tenant.is_some() || !self.limits.is_empty()
     }
 
-    /// A tenant's own entry, filled in from the default.
-    pub(super) fn limit_of(&self, tenant: Option<&str>) -> Limit {
-        let [own, default] = [tenant, Some(DEFAULT_TENANT)]
-            .map(|name| name.and_then(|it| self.limits.get(it)).copied().unwrap_or_default());
-        Limit {
-            weight: own.weight.or(default.weight),
-            requests_per_minute: own.requests_per_minute.or(default.requests_per_minute),
-            tokens_per_minute: own.tokens_per_minute.or(default.tokens_per_minute),
-        }
-    }
-
     /// Tenants are other users' business, and the expression says how to pass for one.
     pub(super) fn screen(&mut self) {
         let queue = Census { all: self.queue.all, ..Census::default() };

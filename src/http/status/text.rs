@@ -126,7 +126,7 @@ fn service(PipelineStatus { name, service, cache, recent, output_schema, .. }: &
 
 fn tenants(PipelineStatus { name: pipeline, service, .. }: &PipelineStatus) -> impl Iterator<Item = [String; 8]> {
     let row = move |TenantCensus { name, records, held_by }: &TenantCensus| {
-        let Limit { weight, requests_per_minute, tokens_per_minute } = service.limit_of(name.as_deref());
+        let Limit { weight, requests_per_minute, tokens_per_minute } = Limit::of(name.as_deref(), &service.limits);
         let rates = [(requests_per_minute, "requests"), (tokens_per_minute, "tokens")];
         let rates = join(rates.iter().filter_map(|(rate, unit)| Some(format!("{} {unit}", (*rate)?))), ", ");
         let (name, weight) = (name.as_deref().map_or("(none)".to_owned(), quoted), weight.map_or(1, u32::from));

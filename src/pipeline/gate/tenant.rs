@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::allowance::{Allowance, Statement};
 use super::census::{Hold, Rate};
-use crate::manifest::{DEFAULT_TENANT, Limit};
+use crate::manifest::Limit;
 
 /// `None` for the records that name none, which are one tenant.
 pub type TenantName = Option<Arc<str>>;
@@ -51,8 +51,7 @@ pub struct Usage {
 
 impl Tenant {
     pub fn new(name: &TenantName, limits: &BTreeMap<String, Limit>, now: Instant) -> Tenant {
-        let entry = |name: Option<&str>| name.and_then(|name| limits.get(name)).copied().unwrap_or_default();
-        let (own, default) = (entry(name.as_deref()), entry(Some(DEFAULT_TENANT)));
+        let limit = Limit::of(name.as_deref(), limits);
         let allowance = |per_minute| Allowance::new(per_minute, now);
         Tenant {
             lead: 0,
@@ -60,9 +59,9 @@ impl Tenant {
             turns: 0,
             typical: None,
             credit: 0,
-            weight: own.weight.or(default.weight).unwrap_or(NonZeroU32::MIN),
-            requests: own.requests_per_minute.or(default.requests_per_minute).map(allowance),
-            tokens: own.tokens_per_minute.or(default.tokens_per_minute).map(allowance),
+            weight: limit.weight.unwrap_or(NonZeroU32::MIN),
+            requests: limit.requests_per_minute.map(allowance),
+            tokens: limit.tokens_per_minute.map(allowance),
             by_rank: BTreeSet::new(),
             by_age: BTreeSet::new(),
         }
