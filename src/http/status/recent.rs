@@ -30,30 +30,19 @@ pub struct Percentiles {
 
 impl From<Tally> for RecentWork {
     fn from(tally: Tally) -> RecentWork {
-        let Tally {
-            results,
-            dead_letters,
-            cache_hits,
-            cache_misses,
-            prompt_tokens,
-            completion_tokens,
-            first_token,
-            latency,
-        } = tally;
         let percentiles = |of: Durations| {
             Some(Percentiles { p50: of.percentile_ms(50)?, p95: of.percentile_ms(95)?, p99: of.percentile_ms(99)? })
         };
-        let (seconds, first_token_ms, latency_ms) = (RECENT_SECONDS, percentiles(first_token), percentiles(latency));
         RecentWork {
-            seconds,
-            results,
-            dead_letters,
-            cache_hits,
-            cache_misses,
-            prompt_tokens,
-            completion_tokens,
-            first_token_ms,
-            latency_ms,
+            seconds: RECENT_SECONDS,
+            results: tally.results,
+            dead_letters: tally.dead_letters,
+            cache_hits: tally.cache_hits,
+            cache_misses: tally.cache_misses,
+            prompt_tokens: tally.prompt_tokens,
+            completion_tokens: tally.completion_tokens,
+            first_token_ms: percentiles(tally.first_token),
+            latency_ms: percentiles(tally.latency),
         }
     }
 }
