@@ -5,8 +5,8 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::CHAT;
-use crate::support::records::Message;
-use crate::support::{Node, Stored, models, project_file};
+use crate::protocol::connection::metric;
+use crate::support::{Message, Node, Stored, models, project_file};
 
 fn named(schema: Value) -> Value {
     json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}})
@@ -15,10 +15,6 @@ fn named(schema: Value) -> Value {
 fn chat(content: &str, mut fields: Value) -> Message {
     fields["messages"] = json!([{"role": "user", "content": content}]);
     Message::new(fields.to_string())
-}
-
-fn metric(node: &Node, series: &str) -> Option<u64> {
-    node.get("/metrics").1.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok())
 }
 
 fn by_source(results: &[Stored]) -> Vec<Value> {
