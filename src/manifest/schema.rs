@@ -43,6 +43,7 @@ impl OutputSchema {
 /// The order of properties is the order in which they are generated, so another order is a change.
 impl PartialEq for OutputSchema {
     fn eq(&self, other: &OutputSchema) -> bool {
-        serde_json::to_string(self).ok() == serde_json::to_string(other).ok()
+        matches!((self, other), (OutputSchema::Inline(ours), OutputSchema::Inline(theirs)) if Arc::ptr_eq(ours, theirs))
+            || serde_json::to_string(self).ok() == serde_json::to_string(other).ok()
     }
 }
