@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
+use futures::future::maybe_done;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
+use tokio::task::unconstrained;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::breaker::Tenure;
@@ -127,10 +130,13 @@ impl Roster {
     }
 
     fn load(&self, name: Name, entry: &Entry, wanted: HashSet<Key>) -> impl Future<Output = ()> + use<> {
-        let (library, entries, turns) = (self.library.clone(), self.entries.clone(), self.turns.clone());
+        let (library, entries) = (self.library.clone(), self.entries.clone());
         let (key, is_changing) = (entry.key.clone(), entry.is_changing);
+        // It joins the queue here, since tasks start in any order and the order decides the sizes of KV caches.
+        let mut turn = Box::pin(maybe_done(unconstrained(self.turns.clone().acquire_owned())));
+        turn.as_mut().now_or_never();
         async move {
-            let _turn = turns.acquire().await;
+            turn.as_mut().await;
             let loaded = match library.load(key.clone(), &wanted).await {
                 // A server that is down is the breaker's business.
                 Ok(loaded) if is_changing && !key.source.is_remote() => loaded.warm().await.map(|()| loaded),
