@@ -26,8 +26,10 @@ use crate::partition::{Epoch, Source};
 use crate::record::prose;
 
 /// `None` if the gate closes first. `deadline_applies` is false for a record that is being run again on request.
+///
+/// Thousands of these wait at once. So the errand, which a future would hold twice, is boxed, as is what follows the wait.
 pub async fn travel(
-    mut errand: Errand,
+    mut errand: Box<Errand>,
     claim: Claim,
     runner: (Source, Epoch),
     deadline_applies: bool,
@@ -42,12 +44,11 @@ pub async fn travel(
     errand.timeline().take_up();
     match turn {
         Ok(None) => Ok(None),
-        // Boxed, so that the many records that wait are small.
-        Ok(Some(turn)) => Box::pin(go_through(errand, claim, turn, runner)).await.map(Some),
+        Ok(Some(turn)) => Box::pin(go_through(*errand, claim, turn, runner)).await.map(Some),
         Err(()) => {
             let deadline = humantime::format_duration(deadline.unwrap_or_default());
             let reason = format!("it was not begun within the deadline of {deadline} from its timestamp");
-            refuse(errand, Failure::new(FailureKind::Expired, reason), runner).await
+            Box::pin(refuse(*errand, Failure::new(FailureKind::Expired, reason), runner)).await
         }
     }
 }
