@@ -10,6 +10,7 @@ mod gate;
 mod groups;
 mod guard;
 mod health;
+mod learning;
 mod manners;
 mod metrics;
 mod observer;
@@ -40,6 +41,7 @@ use self::gate::Gate;
 use crate::auth::{Auth, Pass};
 use crate::browse::Browser;
 use crate::coordinator::Coordinator;
+use crate::learning::Learning;
 use crate::pipeline::Deployer;
 use crate::tls::Acceptor;
 pub use acls::Acls;
@@ -63,6 +65,7 @@ pub struct Parts {
     pub deployer: Arc<Deployer>,
     pub coordinator: Coordinator,
     pub browser: Browser,
+    pub learning: Learning,
     pub auth: Auth,
     pub registry: Registry,
 }
@@ -80,7 +83,7 @@ pub async fn serve(listener: TcpListener, tls: Acceptor, guard: Guard, mut parts
     connections.serve(listener, tls, routes, stop).await;
 }
 
-fn router(Parts { observer, deployer, coordinator, browser, auth, registry }: Parts) -> Router {
+fn router(Parts { observer, deployer, coordinator, browser, learning, auth, registry }: Parts) -> Router {
     let exporter = metrics::Exporter::new(observer.clone(), coordinator.clone(), browser.clone(), registry);
     let observing = Router::new()
         .route("/api/status", get(show_status))
@@ -114,6 +117,7 @@ fn router(Parts { observer, deployer, coordinator, browser, auth, registry }: Pa
         .merge(clustering.with_state(observer.metadata.clone()))
         .route("/metrics", get(metrics::scrape).with_state(Arc::new(exporter)))
         .merge(backup::routes(observer.backups.clone()))
+        .merge(learning::routes(learning))
         .merge(users::routes(auth.clone()))
         .merge(acls::routes(auth))
         .merge(console::routes(observer.clone()))

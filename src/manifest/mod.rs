@@ -6,6 +6,7 @@ mod inert;
 mod model;
 mod name;
 mod pipeline;
+mod rollout;
 mod schema;
 mod service;
 mod shaping;
@@ -13,6 +14,7 @@ mod suggestion;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod tune;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -25,11 +27,13 @@ pub use inert::{InertConfigs, InertError};
 pub use model::{Endpoint, ModelSource, ModelSpec, Precision, is_url};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
+pub use rollout::{Promotion, Rollout, Variant};
 pub use schema::OutputSchema;
 pub use service::{CacheSpec, DEFAULT_TENANT, Limit, Period};
 pub use shaping::{Guard, Route, Side};
 pub use suggestion::Suggestion;
 pub use topic::{Cleanup, Ratio, Retention, SizeLimit, TopicSettings, TopicSpec};
+pub use tune::{Method, TuneSpec};
 
 /// The topics, models and pipelines of one manifest file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

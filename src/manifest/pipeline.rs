@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::service::DEFAULT_TENANT;
 use super::{CacheSpec, Guard, KeyError, Limit, Name, NameError, OutputSchema, Period, Route, Side, Suggestion};
+use super::{Rollout, TuneSpec, Variant};
 
 const ROUTES_MAX: usize = 32;
 const GUARDS_MAX: usize = 8;
@@ -57,16 +58,50 @@ pub struct PipelineSpec {
     pub limits: BTreeMap<String, Limit>,
     pub retries: Option<u32>,
     pub cache: Option<CacheSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<Name>,
+    /// In place of `model`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variants: Vec<Variant>,
+    /// The tenants that have a model of their own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tenant_models: BTreeMap<String, Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tune: Option<TuneSpec>,
 }
 
 impl PipelineSpec {
+    /// With every other key at its default.
+    pub fn between(input: Name, output: Name) -> PipelineSpec {
+        let keys = [("input", input.as_str()), ("output", output.as_str())].into_iter();
+        let keys = keys.map(|(key, name)| (key, toml::Value::from(name)));
+        toml::Value::from(BTreeMap::from_iter(keys)).try_into().expect("only these two keys are required")
+    }
+
+    /// The models that share its records, each with its weight. The first is the live one.
+    pub fn arms(&self) -> impl Iterator<Item = (&Name, u32)> {
+        let variants = self.variants.iter().filter(|variant| !variant.shadow);
+        self.model.iter().map(|model| (model, 1)).chain(variants.map(|it| (&it.model, it.weight.unwrap_or(1))))
+    }
+
+    pub fn first_model(&self) -> Option<&Name> {
+        self.arms().next().map(|(model, _)| model)
+    }
+
+    /// Those that may answer a record.
+    pub fn answerers(&self) -> impl Iterator<Item = &Name> {
+        self.arms().map(|(model, _)| model).chain(self.tenant_models.values())
+    }
+
     pub fn may_run_on(&self, labels: &BTreeSet<Name>) -> bool {
         self.nodes.is_empty() || !self.nodes.is_disjoint(labels)
     }
 
     /// Its own, and its guards'.
     pub fn models(&self) -> impl Iterator<Item = &Name> {
-        self.model.iter().chain(self.guards.iter().map(|guard| &guard.model))
+        self.answerers().chain(self.guards.iter().map(|guard| &guard.model))
     }
 
     pub fn uses_model(&self, name: &Name) -> bool {
@@ -93,12 +128,16 @@ impl PipelineSpec {
             ("prompt", self.prompt.is_some()),
             ("too_long", self.too_long.is_some()),
             ("cache", self.cache.is_some()),
+            ("feedback", self.feedback.is_some()),
+            ("tenant_models", !self.tenant_models.is_empty()),
+            ("rollout", self.rollout.is_some()),
+            ("tune", self.tune.is_some()),
             ("include", self.include != Included::all()),
         ];
         let model_key = model_keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key));
-        if let Some(key) = model_key.or(self.generation_key()).filter(|_| self.model.is_none()) {
+        if let Some(key) = model_key.or(self.generation_key()).filter(|_| self.first_model().is_none()) {
             return refuse(key, "this key is for a pipeline with a model, and this one names none");
-        } else if self.model.is_some() && self.value.is_some() {
+        } else if self.first_model().is_some() && self.value.is_some() {
             return refuse(
                 "value",
                 "this key is for a pipeline without a model; to shape results, add one that reads them",
@@ -114,6 +153,13 @@ impl PipelineSpec {
                 &format!("limits.{name}"),
                 "no record has a tenant; add one, as in tenant = \"headers.tenant\"",
             );
+        }
+        if let Some((key, problem)) = self.tune.and_then(|tune| tune.fault()) {
+            return refuse(&format!("tune.{key}"), &problem);
+        } else if self.tune.is_some() && self.feedback.is_none() {
+            return refuse("tune", &format!("it learns from feedback; add feedback = \"{name}.feedback\""));
+        } else if self.tune.is_some() && !self.include.contains(&Included::Request) {
+            return refuse("tune", "it learns from each result's request, so include must have \"request\"");
         }
         for (place, guard) in self.guards.iter().enumerate() {
             if !(0.0..1.0).contains(&guard.above) {

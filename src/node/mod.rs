@@ -30,6 +30,7 @@ use crate::cluster::{Arrival, Metadata, MetadataError};
 use crate::coordinator::Coordinator;
 use crate::http::{self, Guard, NodeStatus, Observer};
 use crate::kafka::{Broker, Entrance};
+use crate::learning::{self, Learning};
 use crate::manifest::{Manifest, Name};
 use crate::models::{Hub, Library, Roster};
 use crate::partition::{Courier, Partitions, Scribe};
@@ -117,14 +118,26 @@ impl Node {
         let site = Site::open(
             metadata.clone(),
             partitions.clone(),
-            courier,
+            courier.clone(),
             tracer.clone(),
             folder,
             cache_bytes,
             &mut registry,
         );
         let supervisor = Supervisor::start(site, roster.clone(), &mut registry);
-        let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
+        let deployer = Arc::new(Deployer::new(library.clone(), supervisor.clone()));
+        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        let parts = learning::Parts {
+            metadata: metadata.clone(),
+            courier,
+            scribe: scribe.clone(),
+            roster: roster.clone(),
+            library,
+            supervisor: supervisor.clone(),
+            deployer: deployer.clone(),
+            stop: stop.clone(),
+        };
+        let learning = Learning::start(&parts, &mut registry);
         let advertised = settings.advertise_kafka.clone();
         let node = NodeStatus {
             id: metadata.node().0,
@@ -150,12 +163,12 @@ impl Node {
             started: Arc::default(),
         });
 
-        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         let parts = http::Parts {
             observer: observer.clone(),
             deployer: deployer.clone(),
             coordinator: coordinator.clone(),
             browser: Browser::start(metadata.clone(), partitions.clone(), scribe.clone(), stop.clone()),
+            learning,
             auth: auth.clone(),
             registry,
         };

@@ -14,6 +14,7 @@ use super::orders::{
     AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindHeld, FindProgress, Order, ReadExpired,
     RetireSinks, Settle, StartRunner,
 };
+use super::scan::ReadStretch;
 use super::{MakeCut, OrderError, Partition, PartitionError, Partitions, TakeBaseline};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::peers::{Call, Lane};
@@ -65,6 +66,7 @@ impl Courier {
         courier.take::<FindHeld>();
         courier.take::<FindProgress>();
         courier.take::<ReadExpired>();
+        courier.take::<ReadStretch>();
         courier.take::<TakeBaseline>();
         courier.take::<MakeCut>();
         courier.take::<FormerFindEnd>();

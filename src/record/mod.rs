@@ -2,6 +2,7 @@
 
 mod bounds;
 mod expression;
+mod judged;
 mod numbers;
 mod request;
 mod schema;
@@ -11,6 +12,7 @@ mod template;
 mod value;
 
 pub use expression::Expression;
+pub use judged::{Judged, Postmark};
 pub use request::{BodyError, RequestBody};
 pub use scope::{Scope, Sight};
 pub use template::{Template, TemplateError};

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
 
+pub const EVENTS_TOPIC: &str = "fatwood.events";
 /// Room for the most topics that one change can make. Past it the oldest go, as when there is no majority for long.
 const WAITING_MAX: usize = 16_384;
 

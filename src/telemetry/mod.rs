@@ -7,6 +7,6 @@ mod logging;
 pub mod traces;
 
 pub use activity::Activity;
-pub use events::{Announcement, Event};
+pub use events::{Announcement, EVENTS_TOPIC, Event};
 pub use health::Health;
 pub use logging::{LogFormat, log_fatal, start_logging};

@@ -16,6 +16,7 @@ mod gpu;
 mod groups;
 mod history;
 mod kill;
+mod learning;
 mod monitoring;
 mod package;
 mod pipelines;

@@ -7,7 +7,8 @@ use uuid::Uuid;
 
 use super::access::AccessChange;
 use super::{
-    Catalog, Kind, Member, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId, Placement, Redrives, Topic, TopicId,
+    Bulletin, Catalog, Kind, Lineage, Member, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId, Placement, Redrives,
+    Topic, TopicId,
 };
 use crate::cluster::NodeId;
 use crate::manifest::Name;
@@ -36,6 +37,9 @@ pub enum Change {
     Inherit(Box<Catalog>),
     Access(AccessChange),
     PutRedrives(PipelineId, Redrives),
+    PutLineage(PipelineId, Lineage),
+    Announce(Bulletin),
+    Told { serial: u64 },
 }
 
 /// Ends an update. One that was planned on a catalog that another has changed since is passed over.
@@ -55,9 +59,12 @@ impl Catalog {
             Change::PutModel(model) => drop(self.models.insert(model.name.clone(), model)),
             Change::PutPipeline(pipeline) => {
                 self.pipelines.insert(pipeline.name.clone(), *pipeline);
-                self.forget_redrives_of_deleted();
+                self.forget_deleted_pipelines();
             }
             Change::PutRedrives(pipeline, redrives) => drop(self.redrives.insert(pipeline, redrives)),
+            Change::PutLineage(pipeline, lineage) => drop(self.lineages.insert(pipeline, lineage)),
+            Change::Announce(bulletin) => self.post(bulletin),
+            Change::Told { serial } => self.note_told(serial),
             Change::Remove(Kind::Topic, name) => {
                 let Some(topic) = self.topics.remove(&name) else { return };
                 self.placements.remove(&topic.id);
@@ -67,7 +74,7 @@ impl Catalog {
             Change::Remove(Kind::Model, name) => drop(self.models.remove(&name)),
             Change::Remove(Kind::Pipeline, name) => {
                 self.pipelines.remove(&name);
-                self.forget_redrives_of_deleted();
+                self.forget_deleted_pipelines();
             }
             Change::ReserveProducerIds { until } => self.producer_ids_reserved = until,
             Change::PutNode(node, member) => {
@@ -99,5 +106,11 @@ impl Catalog {
         let mut catalog = self.clone();
         changes.into_iter().for_each(|change| catalog.apply(change));
         catalog
+    }
+
+    fn forget_deleted_pipelines(&mut self) {
+        let is_known = |id: &PipelineId| self.pipelines.values().any(|pipeline| pipeline.id == *id);
+        self.redrives.retain(|id, _| is_known(id));
+        self.lineages.retain(|id, _| is_known(id));
     }
 }

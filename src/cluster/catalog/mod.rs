@@ -4,9 +4,12 @@
 //! old entry means the same to every later release.
 
 pub mod access;
+mod aides;
+mod bulletin;
 mod change;
 mod error;
 mod ids;
+mod lineage;
 mod news;
 mod nodes;
 mod placement;
@@ -28,9 +31,12 @@ use uuid::Uuid;
 use self::access::Access;
 use super::NodeId;
 use crate::manifest::{ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
+pub use aides::{Aide, Chore};
+pub use bulletin::{Bulletin, Milestone};
 pub use change::{Change, Stamp};
 pub use error::CatalogError;
 pub use ids::{PartitionId, PipelineId, TopicId};
+pub use lineage::{Lineage, Standing, VariantId, Version};
 pub use nodes::{Member, NODES_MAX, Profile};
 pub use placement::Placement;
 pub use redrive::{Redrive, RedriveProgress, Redrives};
@@ -50,6 +56,10 @@ pub struct Catalog {
     pub pipelines: BTreeMap<Name, Pipeline>,
     pub redrives: BTreeMap<PipelineId, Redrives>,
     pub access: Arc<Access>,
+    lineages: BTreeMap<PipelineId, Lineage>,
+    /// Those that follow the first `bulletins_told`.
+    bulletins: VecDeque<Bulletin>,
+    bulletins_told: u64,
     /// The latest to be deleted. Only their records may be removed: any other topic may be newer than this catalog.
     deleted_topics: VecDeque<TopicId>,
     producer_ids_reserved: i64,
@@ -87,6 +97,9 @@ pub struct Pipeline {
     pub former_sinks: BTreeSet<Name>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
+    /// `None` for one that a manifest declares.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aide: Option<Aide>,
 }
 
 impl Topic {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::requests::check_settings;
-use super::{Catalog, CatalogError, Change, Kind, Model, Pipeline, PipelineId, Topic};
+use super::{Aide, Catalog, CatalogError, Change, Kind, Model, Pipeline, PipelineId, Topic, aides};
 use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, Retention, TopicSettings, TopicSpec};
 
 impl Catalog {
@@ -19,7 +19,8 @@ impl Catalog {
             draft.after.apply(Change::PutModel(model));
         }
         for (name, spec) in &manifest.pipelines {
-            draft.put_pipeline(name, spec)?;
+            draft.put_pipeline(name, spec, None)?;
+            draft.put_aides(name, spec)?;
         }
         for name in draft.topics_upstream_first()? {
             draft.put_topic(&name)?;
@@ -104,10 +105,18 @@ struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    fn put_pipeline(&mut self, name: &Name, spec: &PipelineSpec) -> Result<(), KeyError> {
+    fn put_aides(&mut self, of: &Name, spec: &PipelineSpec) -> Result<(), KeyError> {
+        for name in Vec::from_iter(self.before.aides_of(of).map(|aide| aide.name.clone())) {
+            self.after.pipelines.remove(&name);
+        }
+        let mut aides = aides::called_for(of, spec)?.into_iter();
+        aides.try_for_each(|(name, spec, chore)| self.put_pipeline(&name, &spec, Some(Aide { of: of.clone(), chore })))
+    }
+
+    fn put_pipeline(&mut self, name: &Name, spec: &PipelineSpec, aide: Option<Aide>) -> Result<(), KeyError> {
         let key = |key: &str| format!("pipelines.{name}.{key}");
         let guards = spec.guards.iter().enumerate().map(|(place, it)| (format!("guards[{place}].model"), &it.model));
-        for (field, model) in spec.model.iter().map(|model| ("model".to_owned(), model)).chain(guards) {
+        for (field, model) in spec.answerers().map(|model| ("model".to_owned(), model)).chain(guards) {
             self.after.find(Kind::Model, model.as_str()).map_err(|error| KeyError::new(key(&field), error))?;
         }
         let dead_letter = spec.dead_letter_topic(name).map_err(|error| KeyError::new(key("dead_letter"), error))?;
@@ -131,6 +140,7 @@ impl Draft<'_> {
             first_partitions: 0,
             former_sinks: BTreeSet::new(),
             paused: self.before.pipelines.get(name).is_some_and(|old| old.paused),
+            aide,
         };
         // Progress belongs to an input, so a pipeline that is given another one is a new pipeline.
         if let Some(old) = self.before.pipelines.get(name).filter(|old| old.spec.input == spec.input) {
@@ -231,10 +241,13 @@ impl Draft<'_> {
         fn changed<T: PartialEq>(before: &BTreeMap<Name, T>, after: BTreeMap<Name, T>) -> impl Iterator<Item = T> {
             after.into_iter().filter(|(name, new)| before.get(name) != Some(new)).map(|(_, new)| new)
         }
+        let gone = self.before.pipelines.keys().filter(|name| !self.after.pipelines.contains_key(*name));
+        let gone = Vec::from_iter(gone.map(|name| Change::Remove(Kind::Pipeline, name.clone())));
+        let lineages = self.after.follow_manifest(self.before);
         let topics = changed(&self.before.topics, self.after.topics).map(Change::PutTopic);
         let models = changed(&self.before.models, self.after.models).map(Change::PutModel);
         let pipelines = changed(&self.before.pipelines, self.after.pipelines).map(Box::new).map(Change::PutPipeline);
-        topics.chain(models).chain(pipelines).collect()
+        topics.chain(models).chain(gone).chain(pipelines).chain(lineages).collect()
     }
 }
 

@@ -121,8 +121,4 @@ impl Catalog {
         };
         self.redrives.clone().into_iter().map(rewind).collect()
     }
-
-    pub(super) fn forget_redrives_of_deleted(&mut self) {
-        self.redrives.retain(|&id, _| self.pipelines.values().any(|pipeline| pipeline.id == id));
-    }
 }

@@ -39,12 +39,15 @@ impl Catalog {
         }
         let user = self.pipelines.values().find(|pipeline| match kind {
             Kind::Topic => pipeline.uses(&name),
-            Kind::Model => pipeline.spec.uses_model(&name),
+            Kind::Model => self.models_of(pipeline).any(|model| *model == name),
             Kind::Pipeline => false,
         });
         match user {
             Some(pipeline) => Err(CatalogError::InUse { kind, name, pipeline: pipeline.name.clone() }),
-            None => Ok(vec![Change::Remove(kind, name)]),
+            None => {
+                let aides = self.aides_of(&name).filter(|_| kind == Kind::Pipeline).map(|aide| aide.name.clone());
+                Ok(aides.chain([name.clone()]).map(|name| Change::Remove(kind, name)).collect())
+            }
         }
     }
 

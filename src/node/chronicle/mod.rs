@@ -18,8 +18,8 @@ use crate::cluster::catalog::Catalog;
 use crate::http::Observer;
 use crate::manifest::{Name, TopicSettings};
 use crate::partition::Scribe;
+use crate::telemetry::EVENTS_TOPIC;
 
-const EVENTS_TOPIC: &str = "fatwood.events";
 const METRICS_TOPIC: &str = "fatwood.metrics";
 /// How long the last events may hold up a stop.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(1);

@@ -1,0 +1,45 @@
+//! The learning loop: what feedback says, how models compare, and which of them answers.
+//!
+//! It reads the log and steers pipelines through the catalog, and keeps nothing that those two do not. So any node can
+//! take over at any stage.
+
+mod herald;
+
+use std::sync::Arc;
+
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::Metadata;
+use crate::partition::{Courier, Scribe};
+use crate::pipeline::{Deployer, Supervisor};
+
+/// The parts of a node that the loop calls on.
+pub struct Parts {
+    pub metadata: Metadata,
+    pub courier: Courier,
+    pub scribe: Scribe,
+    pub roster: Arc<crate::models::Roster>,
+    pub library: crate::models::Library,
+    pub supervisor: Arc<Supervisor>,
+    pub deployer: Arc<Deployer>,
+    /// Ends all that it has started.
+    pub stop: CancellationToken,
+}
+
+/// What the routes call on.
+#[derive(Clone)]
+pub struct Learning {}
+
+impl Learning {
+    pub fn start(parts: &Parts, _registry: &mut Registry) -> Learning {
+        parts.spawn(herald::keep(parts.metadata.clone(), parts.courier.clone(), parts.scribe.clone()));
+        Learning {}
+    }
+}
+
+impl Parts {
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+    }
+}

@@ -1,0 +1,1 @@
+//! The learning loop: feedback, exports, replays, experiments and tuning.
