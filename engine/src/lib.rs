@@ -9,7 +9,7 @@
 //! - `models` are the architectures, written over the operations of a `backend`.
 //! - `sampling` says how the backend is to draw each next token, and a `constraint` which tokens it may draw.
 //!
-//! `selftest` checks a device's backend against the CPU's.
+//! `selftest` checks a device's backend against the CPU's, and `tuning` trains adapters.
 
 pub mod backend;
 mod constraint;
@@ -28,6 +28,7 @@ mod sampling;
 mod scheduler;
 mod selftest;
 mod text;
+pub mod tuning;
 pub mod types;
 
 pub use constraint::{JsonSchema, NamedSchema, ResponseFormat, SchemaError};
