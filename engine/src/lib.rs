@@ -9,8 +9,10 @@
 //! - `models` are the architectures, written over the operations of a `backend`.
 //! - `sampling` says how the backend is to draw each next token, and a `constraint` which tokens it may draw.
 //!
+//! `adapter` reads and writes LoRA adapters, which the models apply.
 //! `selftest` checks a device's backend against the CPU's, and `tuning` trains adapters.
 
+pub mod adapter;
 pub mod backend;
 mod constraint;
 mod device;
@@ -31,6 +33,7 @@ mod text;
 pub mod tuning;
 pub mod types;
 
+pub use adapter::ADAPTER_FILES;
 pub use constraint::{JsonSchema, NamedSchema, ResponseFormat, SchemaError};
 pub use device::{DeviceChoice, DeviceMemory, StartError};
 pub use device_error::DeviceError;

@@ -50,6 +50,9 @@ pub enum LoadError {
     #[error("its {dimension} is {found}, and on a GPU it must be {supported}; a node with --device cpu can run it")]
     NoKernel { dimension: &'static str, found: usize, supported: &'static str },
 
+    #[error("the adapter does not fit its base model: {0}")]
+    AdapterMisfit(String),
+
     #[error("cannot convert its weights: {0}")]
     Convert(Box<candle_core::Error>),
 

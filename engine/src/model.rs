@@ -66,6 +66,13 @@ impl Model {
         Ok(Self(Arc::new(Loaded { preparer, precision, labels, slots, capacity, backlog })))
     }
 
+    /// This model's base with the PEFT adapter in `folder`. The two share weights, KV pages, slots and batches. This
+    /// blocks the calling thread, but not the models that are running.
+    pub fn with_adapter(&self, folder: &Path) -> Result<Self, LoadError> {
+        crate::adapter::Adapter::read(folder)?;
+        Err(LoadError::AdapterMisfit("this model takes no adapters".into()))
+    }
+
     pub fn task(&self) -> Task {
         self.0.preparer.task
     }

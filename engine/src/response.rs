@@ -19,6 +19,8 @@ pub struct Response {
     pub started: Instant,
     /// When its first token was sampled, or its scores or embedding were ready.
     pub first_token: Instant,
+    /// The mean of its tokens' log-probabilities under the raw logits, or that of a classifier's likeliest label.
+    pub log_probability: Option<f32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,7 +12,7 @@ mod weights;
 use std::path::Path;
 
 use bert::Bert;
-use config::ConfigFile;
+pub(crate) use config::ConfigFile;
 use llama::Llama;
 pub use network::{Decoder, Encoder, Network};
 use serde::Deserialize;

@@ -50,7 +50,13 @@ impl Encoding {
         let (rows, first_token) = (rows.wait()?, Instant::now());
         for (job, row) in jobs.into_iter().zip(rows) {
             let prompt_tokens = job.prepared.prompt_tokens();
-            let outcome = self.output(row).map(|output| Response { output, prompt_tokens, started, first_token });
+            let outcome = self.output(row).map(|output| Response {
+                output,
+                prompt_tokens,
+                started,
+                first_token,
+                log_probability: None,
+            });
             self.finished.push((job.reply, outcome));
         }
         Ok(())

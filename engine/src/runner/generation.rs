@@ -86,6 +86,7 @@ impl Generation {
             prompt_tokens: self.prompt_tokens,
             started: self.started.unwrap_or(first_token),
             first_token,
+            log_probability: None,
         }))
     }
 }
