@@ -119,6 +119,7 @@ impl Reply {
             prompt_tokens: self.usage.prompt_tokens.unwrap_or(0) as usize,
             started: self.started,
             first_token: self.first_token.unwrap_or_else(Instant::now),
+            log_probability: None,
         };
         Ok(Answer { response, completion_tokens: self.usage.completion_tokens.map_or(self.pieces, |it| it as usize) })
     }

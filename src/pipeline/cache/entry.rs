@@ -40,5 +40,8 @@ pub fn decode(body: &[u8]) -> Option<Answer> {
         Content::Embedding(embedding) => Output::Embedding(embedding),
     };
     let now = Instant::now();
-    Some(Answer { response: Response { output, prompt_tokens, started: now, first_token: now }, completion_tokens })
+    Some(Answer {
+        response: Response { output, prompt_tokens, started: now, first_token: now, log_probability: None },
+        completion_tokens,
+    })
 }

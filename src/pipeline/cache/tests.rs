@@ -43,7 +43,13 @@ fn files(folder: &Path) -> Vec<std::path::PathBuf> {
 
 fn answer(text: &str) -> Answer {
     let output = Output::Text { text: text.to_owned(), tokens: Vec::new(), finish_reason: FinishReason::Length };
-    let response = Response { output, prompt_tokens: 3, started: Instant::now(), first_token: Instant::now() };
+    let response = Response {
+        output,
+        prompt_tokens: 3,
+        started: Instant::now(),
+        first_token: Instant::now(),
+        log_probability: None,
+    };
     Answer { response, completion_tokens: 2 }
 }
 
