@@ -1,5 +1,6 @@
 //! A result together with the feedback on it: a record of the topic `<pipeline>.judged`.
 
+use fatwood_storage::batch::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -27,6 +28,18 @@ pub struct Judged {
     pub input: Option<Box<RawValue>>,
     /// A request body. It is missing if the pipeline does not `include` it.
     pub request: Option<Box<RawValue>>,
+}
+
+impl Judged {
+    /// `None` for a record that no joiner wrote.
+    pub fn read(record: &Record) -> Option<Judged> {
+        serde_json::from_slice(record.value.as_deref()?).ok()
+    }
+
+    /// Feedback that says nothing withdraws what came before it.
+    pub fn says_anything(&self) -> bool {
+        self.score.is_some() || self.correction.is_some() || self.comment.is_some()
+    }
 }
 
 /// Where a piece of feedback stands in its topic. Of two on one result, the greater counts.

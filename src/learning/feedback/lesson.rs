@@ -1,0 +1,47 @@
+//! What one piece of feedback teaches. Exports and tuning runs both go by these rules.
+
+use fatwood_engine::{Input, Task};
+
+use crate::record::{Judged, RequestBody};
+
+/// The score from which an answer counts as desirable.
+const PASS_MARK: f64 = 0.5;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lesson<'a> {
+    /// What the model was asked.
+    pub input: Input,
+    /// The text or the label that it gave.
+    pub given: &'a str,
+    pub correction: Option<&'a str>,
+    pub score: Option<f64>,
+}
+
+impl<'a> Lesson<'a> {
+    /// `None` for an embedding, and for a result that does not have its request.
+    pub fn of(judged: &'a Judged) -> Option<Lesson<'a>> {
+        let task = if judged.text.is_some() { Task::Generate } else { Task::Classify };
+        let given = judged.text.as_deref().or(judged.label.as_deref())?;
+        let input = RequestBody::parse(judged.request.as_deref()?, task).ok()?.input;
+        Some(Lesson { input, given, correction: judged.correction.as_deref(), score: judged.score })
+    }
+
+    /// The text or label to learn: the correction whatever the score, or else what was given, if it scored enough.
+    pub fn answer(&self, min_score: f64) -> Option<&'a str> {
+        self.correction.or(self.score.is_some_and(|score| score >= min_score).then_some(self.given))
+    }
+
+    /// The chosen answer, and the rejected one.
+    pub fn preference(&self) -> Option<(&'a str, &'a str)> {
+        self.correction.filter(|correction| correction.trim() != self.given.trim()).map(|chosen| (chosen, self.given))
+    }
+
+    /// Answers, each with whether it is desirable. One that was corrected is not, whatever its score.
+    pub fn verdicts(&self) -> Vec<(&'a str, bool)> {
+        match (self.preference(), self.correction) {
+            (Some((chosen, rejected)), _) => vec![(chosen, true), (rejected, false)],
+            (None, Some(confirmed)) => vec![(confirmed, true)],
+            (None, None) => Vec::from_iter(self.score.map(|score| (self.given, score >= PASS_MARK))),
+        }
+    }
+}
