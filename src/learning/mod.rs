@@ -3,6 +3,7 @@
 //! It reads the log and steers pipelines through the catalog, and keeps nothing that those two do not. So any node can
 //! take over at any stage.
 
+pub mod feedback;
 mod herald;
 
 use std::sync::Arc;
