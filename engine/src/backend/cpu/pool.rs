@@ -4,6 +4,9 @@
 //! thread starts on its own run of consecutive tasks, which keeps its data in its own cache, and then takes what is
 //! left of the others'. The caller works too, and waits only for workers that have joined the job: one that the
 //! system has not scheduled costs nothing.
+//!
+//! A pool in the *background* waits between its jobs while any other pool is busy. Being nicer would not be enough,
+//! since a step stalls whenever one of its workers has lost its core to the background.
 
 use std::any::Any;
 use std::cell::UnsafeCell;
@@ -20,9 +23,18 @@ use parking_lot::Mutex;
 /// How long a thread spins before it parks. Waking it again takes about as long.
 const SPIN_TIME: Duration = Duration::from_micros(100);
 
-/// How much nicer than the rest of the process inference is.
-#[cfg(target_os = "linux")]
+/// How much nicer than the rest of the process inference is, and the background. Much more would starve a tuning run
+/// beside other processes.
 const NICENESS: libc::c_int = 10;
+const BACKGROUND_NICENESS: libc::c_int = 12;
+
+/// The background waits at most this many times as long as it has worked, so that it ends under any load.
+const PATIENCE: u32 = 4;
+const NAP: Duration = Duration::from_millis(1);
+
+/// The jobs of all this process's pools that are not in the background.
+static JOBS_BEGUN: AtomicU64 = AtomicU64::new(0);
+static JOBS_ENDED: AtomicU64 = AtomicU64::new(0);
 
 /// The gate counts the workers inside the job in its low half. Above that are a bit that says whether more may join,
 /// and the job's number.
@@ -32,12 +44,59 @@ const NEXT_JOB: u64 = OPEN << 1;
 
 /// Lets the process's other threads run first, so that a busy model does not delay the log.
 pub fn lower_thread_priority() {
+    be_nicer(NICENESS);
+}
+
+/// Puts a thread of ordinary priority below inference.
+pub fn enter_background() {
+    be_nicer(BACKGROUND_NICENESS);
+}
+
+fn be_nicer(by: libc::c_int) {
     // Elsewhere the nice value belongs to the whole process.
-    #[cfg(target_os = "linux")]
-    // SAFETY: the call takes no pointers. If it is refused, the thread keeps its priority.
-    unsafe {
-        libc::nice(NICENESS)
-    };
+    if cfg!(target_os = "linux") {
+        // SAFETY: the call takes no pointers. If it is refused, the thread keeps its priority.
+        unsafe { libc::nice(by) };
+    }
+}
+
+/// Counts a job while it lives.
+struct Serving;
+
+impl Serving {
+    fn begin() -> Self {
+        JOBS_BEGUN.fetch_add(1, Relaxed);
+        Self
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        JOBS_ENDED.fetch_add(1, Relaxed);
+    }
+}
+
+/// What the background saw when it last went to work.
+struct Courtesy {
+    at: Instant,
+    jobs_ended: u64,
+}
+
+impl Courtesy {
+    fn now() -> Self {
+        Self { at: Instant::now(), jobs_ended: JOBS_ENDED.load(Relaxed) }
+    }
+
+    /// Sleeps until a whole nap has passed with nothing served, or its patience ends.
+    fn give_way(&mut self) {
+        // A long time since the last job was not all work.
+        let deadline = Instant::now() + PATIENCE * self.at.elapsed().min(50 * NAP);
+        while JOBS_BEGUN.load(Relaxed) != self.jobs_ended && Instant::now() < deadline {
+            self.jobs_ended = JOBS_ENDED.load(Relaxed);
+            thread::sleep(NAP.min(deadline - Instant::now()));
+        }
+        *self = Self::now();
+    }
 }
 
 pub struct Pool {
@@ -55,6 +114,8 @@ struct Shared {
     cursors: Box<[Cursor]>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     stopping: AtomicBool,
+    /// Present in the background.
+    courtesy: Option<Mutex<Courtesy>>,
 }
 
 // SAFETY: the gate orders every access to `job`, whose closure is `Sync`.
@@ -78,18 +139,29 @@ struct Cursor(AtomicUsize);
 impl Pool {
     /// The caller of [`Pool::run`] counts as one of `threads`.
     pub fn new(threads: usize) -> io::Result<Self> {
+        Self::start(threads, None)
+    }
+
+    /// Its callers should [`enter_background`] too.
+    pub fn in_background(threads: usize) -> io::Result<Self> {
+        Self::start(threads, Some(Mutex::new(Courtesy::now())))
+    }
+
+    fn start(threads: usize, courtesy: Option<Mutex<Courtesy>>) -> io::Result<Self> {
+        let name = if courtesy.is_some() { "tuning" } else { "kernel" };
         let shared = Arc::new(Shared {
             gate: AtomicU64::new(0),
             job: UnsafeCell::new(None),
             cursors: (0..threads.max(1)).map(|_| Cursor::default()).collect(),
             panic: Mutex::new(None),
             stopping: AtomicBool::new(false),
+            courtesy,
         });
         let mut pool = Self { shared, workers: Vec::new(), turn: Mutex::new(()) };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
             pool.workers
-                .push(thread::Builder::new().name(format!("kernel-{index}")).spawn(move || shared.serve(index))?);
+                .push(thread::Builder::new().name(format!("{name}-{index}")).spawn(move || shared.serve(index))?);
         }
         Ok(pool)
     }
@@ -100,7 +172,14 @@ impl Pool {
 
     /// Calls `run` once with each number below `tasks`. If a task panics, so does this, after the others have ended.
     pub fn run(&self, tasks: usize, run: &(dyn Fn(usize) + Sync)) {
-        if tasks <= 1 || self.workers.is_empty() {
+        if tasks <= 1 {
+            return (0..tasks).for_each(run);
+        }
+        let _serving = self.shared.courtesy.is_none().then(Serving::begin);
+        if let Some(courtesy) = &self.shared.courtesy {
+            courtesy.lock().give_way();
+        }
+        if self.workers.is_empty() {
             return (0..tasks).for_each(run);
         }
         let _turn = self.turn.lock();
@@ -117,7 +196,7 @@ impl Pool {
         self.workers.iter().for_each(|worker| worker.thread().unpark());
         shared.work(0, tasks, run);
         shared.gate.fetch_and(!OPEN, AcqRel);
-        wait_until(|| shared.gate.load(Acquire) & INSIDE == 0);
+        shared.wait_until(|| shared.gate.load(Acquire) & INSIDE == 0);
 
         if let Some(payload) = shared.panic.lock().take() {
             panic::resume_unwind(payload);
@@ -138,10 +217,14 @@ impl Drop for Pool {
 
 impl Shared {
     fn serve(&self, index: usize) {
-        lower_thread_priority();
+        if self.courtesy.is_some() {
+            enter_background()
+        } else {
+            lower_thread_priority()
+        }
         let mut last_job = 0;
         while !self.stopping.load(Acquire) {
-            wait_until(|| self.gate.load(Relaxed) / NEXT_JOB != last_job || self.stopping.load(Acquire));
+            self.wait_until(|| self.gate.load(Relaxed) / NEXT_JOB != last_job || self.stopping.load(Acquire));
             let entry = self.gate.fetch_update(Acquire, Relaxed, |gate| (gate & OPEN != 0).then_some(gate + 1));
             last_job = entry.unwrap_or_else(|shut| shut) / NEXT_JOB;
             if entry.is_err() {
@@ -171,13 +254,14 @@ impl Shared {
             self.panic.lock().get_or_insert(payload);
         }
     }
-}
 
-/// Spins and then parks. Whoever makes `done` true must unpark this thread afterwards.
-fn wait_until(done: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !done() {
-        if start.elapsed() < SPIN_TIME { hint::spin_loop() } else { thread::park() }
+    /// Spins and then parks. Whoever makes `done` true must unpark this thread afterwards.
+    fn wait_until(&self, done: impl Fn() -> bool) {
+        let start = Instant::now();
+        while !done() {
+            let is_in_the_way = self.courtesy.is_some() && JOBS_BEGUN.load(Relaxed) != JOBS_ENDED.load(Relaxed);
+            if start.elapsed() < SPIN_TIME && !is_in_the_way { hint::spin_loop() } else { thread::park() }
+        }
     }
 }
 
@@ -196,8 +280,9 @@ mod tests {
     #[test]
     fn every_task_runs_once_on_any_number_of_threads() {
         for threads in [1, 2, 7] {
-            let pool = Pool::new(threads).unwrap();
-            (0..200).for_each(|tasks| assert_each_task_runs_once(&pool, tasks));
+            for pool in [Pool::new(threads).unwrap(), Pool::in_background(threads).unwrap()] {
+                (0..200).for_each(|tasks| assert_each_task_runs_once(&pool, tasks));
+            }
         }
     }
 
