@@ -42,13 +42,14 @@ pub struct EngineOptions {
 pub struct Engine {
     devices: Arc<[Box<dyn Device>]>,
     reason: Option<String>,
+    pub(crate) threads: usize,
     kv_cache_bytes: Option<usize>,
 }
 
 impl Engine {
     pub fn start(choice: &DeviceChoice, options: EngineOptions) -> Result<Self, StartError> {
         let (devices, reason) = device::open(choice, options.threads)?;
-        Ok(Self { devices: devices.into(), reason, kv_cache_bytes: options.kv_cache_bytes })
+        Ok(Self { devices: devices.into(), reason, threads: options.threads, kv_cache_bytes: options.kv_cache_bytes })
     }
 
     /// The devices in words, such as `cpu (AVX-512, 2 threads)`.

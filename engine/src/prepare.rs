@@ -71,38 +71,42 @@ type Fit = Result<Vec<TokenId>, InputSize>;
 
 impl Preparer {
     pub fn load(folder: &Path, network: &Network) -> Result<Self, LoadError> {
-        let config = TokenizerConfig::load(folder)?;
-        let tokenizer = Arc::new(Tokenizer::load(folder, &config)?);
-        let vocabulary = match network {
-            Network::Decoder(decoder) => decoder.vocabulary(),
-            Network::Encoder(encoder) => encoder.vocabulary(),
-        };
-        if tokenizer.vocabulary() > vocabulary {
-            let reason = format!("its tokenizer has {} tokens, but its weights {vocabulary}", tokenizer.vocabulary());
-            return Err(LoadError::Invalid { path: folder.to_owned(), reason });
-        }
-        Ok(match network {
+        match network {
             Network::Decoder(decoder) => {
-                let generation = GenerationConfig::load(folder)?;
-                Self {
-                    task: Task::Generate,
-                    context_tokens: decoder.context_tokens(),
-                    grammars: Some(Grammars::new(tokenizer.clone(), vocabulary, generation.end_tokens().to_vec())),
-                    tokenizer,
-                    generation: Some(generation),
-                    chat_template: ChatTemplate::load(folder, &config)?,
-                    prompt_tokens_max: decoder.context_tokens().saturating_sub(1).min(decoder.pages() * PAGE_TOKENS),
-                }
+                Self::for_decoder(folder, decoder.vocabulary(), decoder.context_tokens(), decoder.pages() * PAGE_TOKENS)
             }
-            Network::Encoder(encoder) => Self {
-                task: encoder.task(),
-                context_tokens: encoder.context_tokens().min(config.tokens_max()),
-                tokenizer,
-                generation: None,
-                grammars: None,
-                chat_template: None,
-                prompt_tokens_max: encoder.context_tokens().min(config.tokens_max()),
-            },
+            Network::Encoder(encoder) => {
+                let (config, tokenizer) = load_tokenizer(folder, encoder.vocabulary())?;
+                Ok(Self {
+                    task: encoder.task(),
+                    context_tokens: encoder.context_tokens().min(config.tokens_max()),
+                    tokenizer,
+                    generation: None,
+                    grammars: None,
+                    chat_template: None,
+                    prompt_tokens_max: encoder.context_tokens().min(config.tokens_max()),
+                })
+            }
+        }
+    }
+
+    /// For a decoder that has `room` for so many tokens at once.
+    pub fn for_decoder(
+        folder: &Path,
+        vocabulary: usize,
+        context_tokens: usize,
+        room: usize,
+    ) -> Result<Self, LoadError> {
+        let (config, tokenizer) = load_tokenizer(folder, vocabulary)?;
+        let generation = GenerationConfig::load(folder)?;
+        Ok(Self {
+            task: Task::Generate,
+            context_tokens,
+            grammars: Some(Grammars::new(tokenizer.clone(), vocabulary, generation.end_tokens().to_vec())),
+            tokenizer,
+            generation: Some(generation),
+            chat_template: ChatTemplate::load(folder, &config)?,
+            prompt_tokens_max: context_tokens.saturating_sub(1).min(room),
         })
     }
 
@@ -207,6 +211,16 @@ impl Preparer {
         let head = self.tokenizer.encode(&prompt, limit)?;
         Ok(excess(&head, prompt.bytes(), limit).map_or(Ok(head.tokens), Err))
     }
+}
+
+fn load_tokenizer(folder: &Path, vocabulary: usize) -> Result<(TokenizerConfig, Arc<Tokenizer>), LoadError> {
+    let config = TokenizerConfig::load(folder)?;
+    let tokenizer = Tokenizer::load(folder, &config)?;
+    if tokenizer.vocabulary() > vocabulary {
+        let reason = format!("its tokenizer has {} tokens, but its weights {vocabulary}", tokenizer.vocabulary());
+        return Err(LoadError::Invalid { path: folder.to_owned(), reason });
+    }
+    Ok((config, Arc::new(tokenizer)))
 }
 
 /// The size of a text of `bytes` that starts with `head`, if it is over `limit` tokens.

@@ -14,10 +14,12 @@ use std::path::Path;
 use bert::Bert;
 pub(crate) use config::ConfigFile;
 use llama::Llama;
+pub(crate) use llama::{Config as DecoderConfig, Family as DecoderFamily};
 pub use network::{Decoder, Encoder, Network};
 use serde::Deserialize;
+use weights::Files;
+pub(crate) use weights::Weights;
 pub use weights::weight_files;
-use weights::{Files, Weights};
 
 pub use crate::backend::Span;
 use crate::backend::{Backend, CacheBudget, Footprint};
@@ -48,6 +50,13 @@ pub fn inspect(folder: &Path) -> Result<Task, LoadError> {
         Architecture::Llama(_) => Task::Generate,
         Architecture::Bert(_, task) => task,
     })
+}
+
+/// The sizes of the model in `folder`, if it generates.
+pub(crate) fn decoder_config(folder: &Path) -> Result<Option<DecoderConfig>, LoadError> {
+    let file = ConfigFile::read(folder.join("config.json"))?;
+    let Architecture::Llama(family) = architecture(&file)? else { return Ok(None) };
+    DecoderConfig::read(family, &file).map(Some)
 }
 
 /// About how much of a device the model in `folder` will take. Reads only the headers of its weights.

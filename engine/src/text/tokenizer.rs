@@ -87,6 +87,17 @@ impl Tokenizer {
         })
     }
 
+    /// Tokenises a user's text with no frame, as a model would write it. `None` if it has more than `limit` tokens.
+    pub fn encode_answer(&self, text: &str, limit: usize) -> Option<Vec<TokenId>> {
+        let text = (text.len() <= Self::bytes_max(limit)).then_some(text)?;
+        let Head { tokens, whole } = self.encode(&Prompt::from_user(text, &self.masker), limit).ok()?;
+        (whole && tokens.len() <= limit).then_some(tokens)
+    }
+
+    pub fn id_of(&self, token: &str) -> Option<TokenId> {
+        self.inner.token_to_id(token).map(TokenId)
+    }
+
     /// Cuts the result of [`Self::encode_text`] to `limit` tokens, keeping its frame.
     pub fn truncate_text(&self, tokens: &mut Vec<TokenId>, limit: usize) {
         let closing = tokens.len() - self.closing.len();

@@ -8,12 +8,12 @@ mod attention;
 mod batch;
 mod buffer;
 mod linear;
-mod math;
+pub(crate) mod math;
 mod matrix;
 mod pool;
 mod rows;
 pub(crate) mod sample;
-mod simd;
+pub(crate) mod simd;
 #[cfg(test)]
 mod tests;
 
@@ -23,10 +23,10 @@ use std::sync::Arc;
 use attention::paged::KvCache;
 use batch::Batch;
 use linear::{Existing, Format, Linear};
-use matrix::Matrix;
+use matrix::{Matrix, SharedRows};
 use parking_lot::Mutex;
 use pool::Pool;
-pub use pool::lower_thread_priority;
+pub use pool::{enter_background, lower_thread_priority};
 use rows::{EachRow, RowKernel};
 pub use simd::Isa;
 use simd::{Kernel, Supported};
@@ -67,6 +67,24 @@ impl Cpu {
         })
     }
 
+    /// Has threads of its own, which give way to those of every other.
+    pub(crate) fn in_background(threads: usize) -> io::Result<Self> {
+        Ok(Self { pool: Arc::new(Pool::in_background(threads)?), ..Self::new(1)? })
+    }
+
+    /// `output += input × weightsᵀ + bias`, on rows with no padding. `staged` is working space.
+    pub(crate) fn add_product(&self, input: &[f32], layer: &Linear, output: &mut [f32], staged: &mut Matrix) {
+        staged.reshape(input.len() / layer.inputs(), layer.inputs());
+        self.for_each_row(staged, &rows::Unpadded(input));
+        let output = SharedRows::new(output, layer.outputs(), layer.outputs());
+        linear::multiply(self, staged, layer, Existing::AddTo, output);
+    }
+
+    /// Adds one output's weights to `sum`.
+    pub(crate) fn add_row(table: &Linear, row: usize, sum: &mut [f32]) {
+        table.add_row_to(row, sum);
+    }
+
     pub fn describe(&self) -> String {
         let threads = self.pool.threads();
         format!("cpu ({}, {threads} thread{})", self.isa(), if threads == 1 { "" } else { "s" })
@@ -76,7 +94,7 @@ impl Cpu {
         self.instructions.isa()
     }
 
-    fn run(&self, tasks: usize, kernel: &impl Kernel) {
+    pub(crate) fn run(&self, tasks: usize, kernel: &impl Kernel) {
         // SAFETY: the pool runs each task once.
         self.pool.run(tasks, &|task| unsafe { self.instructions.run(kernel, task) });
     }

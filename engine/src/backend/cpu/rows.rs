@@ -35,6 +35,16 @@ impl<K: RowKernel> Kernel for EachRow<'_, K> {
     }
 }
 
+/// Copies rows that lie end to end.
+pub struct Unpadded<'a>(pub &'a [f32]);
+
+impl RowKernel for Unpadded<'_> {
+    #[inline(always)]
+    fn compute<V: Vector>(&self, row: usize, output: &mut [f32]) {
+        output.copy_from_slice(&self.0[row * output.len()..][..output.len()]);
+    }
+}
+
 pub struct Embed<'a> {
     pub batch: &'a Batch,
     pub tokens: &'a Linear,

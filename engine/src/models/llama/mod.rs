@@ -6,8 +6,7 @@ mod rope;
 
 use std::mem;
 
-use self::config::Config;
-pub use self::config::Family;
+pub use self::config::{Config, Family};
 use super::config::ConfigFile;
 use super::network::Decoder;
 use super::weights::{Bias, Weights};
