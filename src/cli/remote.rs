@@ -88,6 +88,11 @@ impl Remote {
         Ok(self.accept(self.agent()?.post(self.route("backups")).send_empty())?.into_body().into_reader())
     }
 
+    /// A `GET` whose answer is a file's bytes.
+    pub fn file(&self, route: &str) -> Result<impl Read + use<>> {
+        Ok(self.accept(self.agent()?.get(self.route(route)).call())?.into_body().into_reader())
+    }
+
     pub fn confirm_backup(&self, id: Uuid) -> Result<()> {
         let request = self.agent()?.post(self.route(&format!("backups/{id}/stored")));
         self.accept(request.config().timeout_global(Some(STATUS_TIMEOUT)).build().send_empty()).map(drop)

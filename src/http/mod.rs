@@ -48,6 +48,7 @@ pub use acls::Acls;
 pub use admin::{Changes, Redriven};
 pub use error::{ErrorBody, ErrorKind};
 pub use guard::{COMMAND_HEADER, Guard, HostName};
+pub use learning::adapters::AdapterListing;
 pub use observer::Observer;
 pub use outlook::Replicas;
 pub use removal::Departure;
@@ -118,6 +119,7 @@ fn router(Parts { observer, deployer, coordinator, browser, learning, auth, regi
         .route("/metrics", get(metrics::scrape).with_state(Arc::new(exporter)))
         .merge(backup::routes(observer.backups.clone()))
         .merge(learning::routes(learning))
+        .merge(learning::adapters::routes(observer.clone()))
         .merge(users::routes(auth.clone()))
         .merge(acls::routes(auth))
         .merge(console::routes(observer.clone()))

@@ -13,7 +13,7 @@ use crate::backup::Backups;
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, PartitionId, Pipeline, PipelineId, Topic, TopicId};
 use crate::manifest::Name;
-use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed};
+use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed, shows_figures};
 use crate::partition::{Partition, Partitions};
 use crate::pipeline::{Census, Supervisor, Tally};
 use crate::telemetry::Health;
@@ -98,7 +98,9 @@ impl Observer {
     /// Those that this node needs, as far as loading goes. A broken model must not make the log's node unready.
     pub(super) fn models(&self, catalog: &Catalog) -> Vec<ModelStatus> {
         let needed = catalog.models.values().filter(|model| is_needed(catalog, &model.name, self.roster.labels()));
-        needed.map(|model| self.model(model)).collect()
+        let needed = Vec::from_iter(needed);
+        let status = |model: &&Model| self.model(model, shows_figures(model, &needed));
+        needed.iter().map(status).collect()
     }
 
     pub(super) fn breakers(&self, catalog: &Catalog) -> Vec<(Name, BreakerFigures)> {
@@ -140,11 +142,12 @@ impl Observer {
         }
     }
 
-    fn model(&self, model: &Model) -> ModelStatus {
+    fn model(&self, model: &Model, shows_figures: bool) -> ModelStatus {
+        let shown = |stats| if shows_figures { stats } else { ModelStats::default() };
         let (node, found) = (self.metadata.node(), self.roster.get(&model.name));
         let present = |Replica { device, failure, stats }| {
             let health = failure.map_or(Health::Running, |error| Health::Failed { error });
-            ReplicaStatus::new(node, device, health, stats)
+            ReplicaStatus::new(node, device, health, shown(stats))
         };
         let absent = |device: &String, health: &Health| {
             ReplicaStatus::new(node, device.clone(), health.clone(), ModelStats::default())
@@ -158,7 +161,7 @@ impl Observer {
         ModelStatus {
             task: loaded.as_ref().map(|loaded| loaded.model.task()),
             version: loaded.as_ref().map(|loaded| loaded.version.to_string()),
-            stats: loaded.map(|loaded| loaded.model.stats()).unwrap_or_default(),
+            stats: loaded.map(|loaded| shown(loaded.model.stats())).unwrap_or_default(),
             ..ModelStatus::of(model, replicas)
         }
     }
@@ -167,10 +170,16 @@ impl Observer {
 impl ModelStatus {
     /// A model serves as long as any of its replicas does.
     pub(super) fn of(model: &Model, replicas: Vec<ReplicaStatus>) -> ModelStatus {
-        let unwanted = || Health::Waiting { reason: "no node that is up may run its pipelines".to_owned() };
+        let reason = match model.owner {
+            Some(_) => "no pipeline that can run asks it, so it is not loaded",
+            None => "no node that is up may run its pipelines",
+        };
+        let unwanted = || Health::Waiting { reason: reason.to_owned() };
         ModelStatus {
             name: model.name.clone(),
-            source: model.spec.source.to_string(),
+            source: model.weights().spec.source.to_string(),
+            base: model.spec.base.clone(),
+            adapter: model.base.is_some().then(|| model.spec.source.to_string()),
             health: replicas.iter().map(|replica| replica.health.clone()).min().unwrap_or_else(unwanted),
             task: None,
             version: None,

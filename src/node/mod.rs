@@ -108,7 +108,7 @@ impl Node {
         let reason = engine.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
         tracing::info!("the log is in {}, and models run on {device}{reason}", settings.data.display());
         let on_gpus = engine.runs_on_gpus();
-        let library = Library::new(engine.clone(), Hub::from_env()).among(&metadata, data.path());
+        let library = Library::new(engine.clone(), Hub::from_env()).among(&metadata, &courier, data.path());
         let roster = Arc::new(Roster::new(library.clone(), profile.labels.clone(), on_gpus));
 
         let backups = Backups::new(metadata.clone(), courier.clone(), coordinator.clone(), &mut registry);

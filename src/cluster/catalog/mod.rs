@@ -4,6 +4,7 @@
 //! old entry means the same to every later release.
 
 pub mod access;
+mod adapters;
 mod aides;
 mod bulletin;
 mod change;
@@ -81,8 +82,14 @@ pub struct Topic {
 pub struct Model {
     pub name: Name,
     pub spec: ModelSpec,
-    /// The hub's commit, or a digest of the folder.
+    /// The hub's commit, or a digest of the folder. An adapter's is that of its own files.
     pub revision: String,
+    /// The model under an adapter, as it was when that was applied or tuned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<Box<Model>>,
+    /// The pipeline for which it was tuned or restored. `None` for one that a manifest declares.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<PipelineId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

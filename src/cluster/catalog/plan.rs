@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::requests::check_settings;
-use super::{Aide, Catalog, CatalogError, Change, Kind, Model, Pipeline, PipelineId, Topic, aides};
+use super::{Aide, Catalog, CatalogError, Change, Kind, Pipeline, PipelineId, Topic, aides};
 use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, Retention, TopicSettings, TopicSpec};
 
 impl Catalog {
@@ -14,10 +14,7 @@ impl Catalog {
         revision_of: impl Fn(&Name) -> String,
     ) -> Result<Vec<Change>, CatalogError> {
         let mut draft = Draft { before: self, manifest, after: self.clone() };
-        for (name, spec) in &manifest.models {
-            let model = Model { name: name.clone(), spec: spec.clone(), revision: revision_of(name) };
-            draft.after.apply(Change::PutModel(model));
-        }
+        draft.after.put_models(manifest, revision_of)?;
         for (name, spec) in &manifest.pipelines {
             draft.put_pipeline(name, spec, None)?;
             draft.put_aides(name, spec)?;

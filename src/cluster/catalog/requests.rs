@@ -37,6 +37,9 @@ impl Catalog {
         if kind == Kind::Topic && name.is_internal() {
             return Err(CatalogError::Internal(name));
         }
+        if kind == Kind::Model {
+            self.check_no_adapter_follows(&name)?;
+        }
         let user = self.pipelines.values().find(|pipeline| match kind {
             Kind::Topic => pipeline.uses(&name),
             Kind::Model => self.models_of(pipeline).any(|model| *model == name),

@@ -64,6 +64,9 @@ fn keys(declared: &impl Serialize) -> Value {
 fn model_keys(model: &Model) -> Value {
     let mut keys = keys(&model.spec);
     keys["pinned"] = model.revision.as_str().into();
+    if let Some(base) = &model.base {
+        keys["weights"] = model_keys(base);
+    }
     keys
 }
 

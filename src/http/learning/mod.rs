@@ -1,5 +1,7 @@
 //! The routes of the learning loop.
 
+pub mod adapters;
+
 use axum::Router;
 
 use crate::learning::Learning;

@@ -162,7 +162,13 @@ impl Settings {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ModelStatus {
     pub name: Name,
+    /// Of the weights.
     pub source: String,
+    /// For an adapter, the model that it runs on and where it comes from itself.
+    #[serde(default)]
+    pub base: Option<Name>,
+    #[serde(default)]
+    pub adapter: Option<String>,
     #[serde(flatten)]
     pub health: Health,
     pub task: Option<Task>,

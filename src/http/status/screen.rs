@@ -66,6 +66,7 @@ impl ModelStatus {
     /// Its source may be a folder on the box.
     fn screen(&mut self) {
         self.source.clear();
+        (self.base, self.adapter) = (None, None);
         withhold(&mut self.health);
         self.replicas.iter_mut().for_each(|replica| withhold(&mut replica.health));
     }

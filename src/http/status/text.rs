@@ -89,7 +89,9 @@ fn model(model: &ModelStatus, is_alone: bool) -> [String; 6] {
     let task = model.task.map_or("-".to_owned(), |task| task.to_string());
     let placed = |it: &ReplicaStatus| if is_alone { replica(it) } else { format!("node {} {}", it.node, replica(it)) };
     let (version, replicas) = (model.version.as_deref().unwrap_or("-"), join(model.replicas.iter().map(placed), ", "));
-    cells([&model.name, &model.health.state(), &task, &version, &replicas, &model.source])
+    let adapter = model.base.as_ref().zip(model.adapter.as_ref());
+    let source = adapter.map_or_else(|| model.source.clone(), |(base, adapter)| format!("{base} + {adapter}"));
+    cells([&model.name, &model.health.state(), &task, &version, &replicas, &source])
 }
 
 fn replica(ReplicaStatus { device, health, kv_cache_tokens, .. }: &ReplicaStatus) -> String {
