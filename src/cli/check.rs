@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use crate::cluster::catalog::{Catalog, CatalogError, Change};
 use crate::manifest::{KeyError, Manifest, ModelSource};
+use crate::models::Layout;
 use crate::node::Given;
 use crate::{pipeline, tls};
 
@@ -57,7 +58,7 @@ fn plan_for_empty_node(manifest: &Manifest) -> Result<Vec<Change>, CatalogError>
     let changes = pipeline::check(manifest, &Catalog::default())?;
     for (name, model) in &manifest.models {
         if let ModelSource::Folder(folder) = &model.source {
-            fatwood_engine::inspect(folder).map_err(|error| KeyError::new(format!("models.{name}"), error))?;
+            Layout::of(model).inspect(folder).map_err(|error| KeyError::new(format!("models.{name}"), error))?;
         }
     }
     Ok(changes)

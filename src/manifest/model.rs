@@ -9,8 +9,10 @@ use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
 use ureq::http::Uri;
 
-use super::Period;
+use super::{Name, Period};
 
+/// How [`ModelSource::Tuned`] is written. It is neither a path nor a hub id.
+const TUNED: &str = "(tuned)";
 const CONCURRENCY_DEFAULT: u32 = 16;
 /// Each request under way takes a thread.
 const CONCURRENCY_MAX: u32 = 1024;
@@ -21,8 +23,11 @@ const TIMEOUT_MAX: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "Stored")]
 pub struct ModelSpec {
+    /// Of the adapter, if it has a base.
     pub source: ModelSource,
     pub precision: Precision,
+    /// The model whose weights and precision an adapter runs on.
+    pub base: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +39,8 @@ pub enum ModelSource {
     },
     Folder(PathBuf),
     Remote(Box<Endpoint>),
+    /// An adapter in the cluster's log, whose revision is its digest. A manifest cannot declare one.
+    Tuned,
 }
 
 /// A model on an OpenAI-compatible server.
@@ -66,6 +73,8 @@ struct Written {
     source: Option<String>,
     revision: Option<String>,
     precision: Option<Precision>,
+    base: Option<Name>,
+    adapter: Option<String>,
     endpoint: Option<String>,
     name: Option<String>,
     task: Option<Task>,
@@ -79,6 +88,7 @@ struct Written {
 #[serde(untagged)]
 enum Stored {
     Local { source: String, revision: Option<String>, precision: Precision },
+    Adapter { base: Name, adapter: String, revision: Option<String> },
     Remote(Box<Endpoint>),
 }
 
@@ -86,29 +96,32 @@ impl TryFrom<Written> for ModelSpec {
     type Error = String;
 
     fn try_from(written: Written) -> Result<ModelSpec, String> {
-        let Written { source, revision, precision, endpoint, name, task, api_key_env, concurrency, timeout } = written;
+        let Written { revision, precision, name, task, api_key_env, concurrency, timeout, .. } = written;
         let refuse = |keys: &[(&str, bool)], kind: &str| match keys.iter().find(|(_, is_set)| *is_set) {
             Some((key, _)) => Err(format!("the key {key:?} is for a model with {kind}")),
             None => Ok(()),
         };
-        match (source, endpoint) {
-            (None, None) => Err("the key \"source\" is missing, or \"endpoint\" for a model on a server".to_owned()),
-            (Some(_), Some(_)) => Err("a model has either a source or an endpoint".to_owned()),
-            (Some(source), None) => {
-                let keys = [
-                    ("name", name.is_some()),
-                    ("task", task.is_some()),
-                    ("api_key_env", api_key_env.is_some()),
-                    ("concurrency", concurrency.is_some()),
-                    ("timeout", timeout.is_some()),
-                ];
-                refuse(&keys, "an endpoint")?;
-                Ok(ModelSpec {
-                    source: ModelSource::parse(source, revision)?,
-                    precision: precision.unwrap_or_default(),
-                })
+        let remote_keys = [
+            ("name", name.is_some()),
+            ("task", task.is_some()),
+            ("api_key_env", api_key_env.is_some()),
+            ("concurrency", concurrency.is_some()),
+            ("timeout", timeout.is_some()),
+        ];
+        let problem = match (written.source, written.endpoint, written.base, written.adapter) {
+            (Some(source), None, None, None) => {
+                refuse(&remote_keys, "an endpoint")?;
+                let source = ModelSource::parse("source", source, revision)?;
+                return Ok(ModelSpec { source, precision: precision.unwrap_or_default(), base: None });
             }
-            (None, Some(url)) => {
+            (None, None, Some(base), Some(adapter)) => {
+                refuse(&remote_keys, "an endpoint")?;
+                refuse(&[("precision", precision.is_some())], "a source; an adapter has its base's")?;
+                let source =
+                    if adapter == TUNED { ModelSource::Tuned } else { ModelSource::parse("adapter", adapter, revision)? };
+                return Ok(ModelSpec { source, precision: Precision::Auto, base: Some(base) });
+            }
+            (None, Some(url), None, None) => {
                 refuse(&[("revision", revision.is_some()), ("precision", precision.is_some())], "a source")?;
                 let endpoint = Endpoint {
                     url: url.trim_end_matches('/').to_owned(),
@@ -119,9 +132,16 @@ impl TryFrom<Written> for ModelSpec {
                     timeout: timeout.unwrap_or(TIMEOUT_DEFAULT),
                 };
                 endpoint.check()?;
-                Ok(ModelSpec { source: ModelSource::Remote(Box::new(endpoint)), precision: Precision::Auto })
+                let source = ModelSource::Remote(Box::new(endpoint));
+                return Ok(ModelSpec { source, precision: Precision::Auto, base: None });
             }
-        }
+            (None, None, None, None) => "the key \"source\" is missing, or \"endpoint\" for a model on a server",
+            (None, None, Some(_), None) => "the key \"adapter\" is missing: a PEFT folder or hub id to put on the base",
+            (None, None, None, Some(_)) => "the key \"base\" is missing: the name of the model that the adapter is for",
+            (Some(_), Some(_), ..) => "a model has either a source or an endpoint",
+            _ => "an adapter has a base in place of a source or an endpoint; declare that base as a model of its own",
+        };
+        Err(problem.to_owned())
     }
 }
 
@@ -166,19 +186,19 @@ impl ModelSource {
         matches!(self, ModelSource::Remote(_))
     }
 
-    fn parse(source: String, revision: Option<String>) -> Result<ModelSource, String> {
+    fn parse(key: &str, source: String, revision: Option<String>) -> Result<ModelSource, String> {
         let source = if is_url(&source) {
-            return Err("the source is a web address; a model on a server has an endpoint in its place".to_owned());
+            return Err(format!("the {key} is a web address; a model on a server has an endpoint in its place"));
         } else if source.ends_with(".gguf") {
-            return Err(format!("source {source:?} is a GGUF file, which is not supported; use safetensors weights"));
+            return Err(format!("{key} {source:?} is a GGUF file, which is not supported; use safetensors weights"));
         } else if ["./", "../", "/"].iter().any(|start| source.starts_with(start)) {
             if revision.is_some() {
-                return Err(format!("a revision belongs to a hub id, and source {source:?} is a folder"));
+                return Err(format!("a revision belongs to a hub id, and {key} {source:?} is a folder"));
             }
             ModelSource::Folder(source.into())
         } else if !is_hub_path(&source) || source.matches('/').count() > 1 {
             return Err(format!(
-                "source {source:?} is neither a hub id like \"owner/name\" nor a path that starts with ./, ../ or /"
+                "{key} {source:?} is neither a hub id like \"owner/name\" nor a path that starts with ./, ../ or /"
             ));
         } else if let Some(revision) = revision.as_ref().filter(|revision| !is_hub_path(revision)) {
             return Err(format!("revision {revision:?} is not a branch, a tag or a commit"));
@@ -200,11 +220,12 @@ fn is_hub_path(text: &str) -> bool {
 }
 
 impl From<ModelSpec> for Stored {
-    fn from(ModelSpec { source, precision }: ModelSpec) -> Stored {
-        match source {
-            ModelSource::Hub { id, revision } => Stored::Local { source: id, revision, precision },
-            ModelSource::Folder(_) => Stored::Local { source: source.to_string(), revision: None, precision },
-            ModelSource::Remote(endpoint) => Stored::Remote(endpoint),
+    fn from(ModelSpec { source, precision, base }: ModelSpec) -> Stored {
+        let revision = if let ModelSource::Hub { revision, .. } = &source { revision.clone() } else { None };
+        match (source, base) {
+            (ModelSource::Remote(endpoint), _) => Stored::Remote(endpoint),
+            (source, Some(base)) => Stored::Adapter { base, adapter: source.to_string(), revision },
+            (source, None) => Stored::Local { source: source.to_string(), revision, precision },
         }
     }
 }
@@ -215,6 +236,7 @@ impl fmt::Display for ModelSource {
             ModelSource::Hub { id, .. } => f.write_str(id),
             ModelSource::Folder(folder) => folder.display().fmt(f),
             ModelSource::Remote(endpoint) => f.write_str(&endpoint.url),
+            ModelSource::Tuned => f.write_str(TUNED),
         }
     }
 }

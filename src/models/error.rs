@@ -7,6 +7,7 @@ use std::{fmt, io};
 use fatwood_engine::LoadError;
 
 use super::HubError;
+use super::store::StoreError;
 use crate::cluster::NodeId;
 use crate::cluster::peers::PeerError;
 use crate::manifest::ModelSource;
@@ -32,10 +33,24 @@ pub enum ModelError {
     Cold(String),
     #[error("the model is on a server, and has no files")]
     NoFiles,
+    #[error("a tuned adapter is in a cluster's log, and only a node can reach that")]
+    NoLog,
+    #[error(transparent)]
+    Store(Arc<StoreError>),
+    #[error("the adapter {adapter} cannot run on {base}: {error}")]
+    Misfit { adapter: String, base: String, error: Arc<LoadError> },
+    #[error("it was tuned on weights that {0} no longer holds; put those back, or roll back")]
+    OtherBase(String),
     #[error("cannot start a thread for the model: {0}")]
     Thread(Arc<io::Error>),
     #[error("the thread that was reading the model panicked; the log has the details")]
     Panicked,
+}
+
+impl From<StoreError> for ModelError {
+    fn from(error: StoreError) -> ModelError {
+        ModelError::Store(Arc::new(error))
+    }
 }
 
 impl ModelError {

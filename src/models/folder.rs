@@ -6,9 +6,75 @@ use std::num::NonZero;
 use std::path::Path;
 use std::{io, thread};
 
-use fatwood_engine::{LoadError, MODEL_FILES};
+use fatwood_engine::{ADAPTER_FILES, LoadError, MODEL_FILES};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+use crate::manifest::ModelSpec;
+
+pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+/// What a tuned adapter has learnt from. It travels with the adapter, and loading does not read it.
+pub const TRAINING_FILE: &str = "training.json";
+
+/// What a folder is taken for. Some hold both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Layout {
+    #[default]
+    Whole,
+    /// As PEFT saves one.
+    Adapter,
+}
+
+impl Layout {
+    pub fn of(spec: &ModelSpec) -> Layout {
+        if spec.base.is_some() { Layout::Adapter } else { Layout::Whole }
+    }
+
+    /// Nothing loads a folder without this file.
+    pub fn config_file(self) -> &'static str {
+        match self {
+            Layout::Whole => "config.json",
+            Layout::Adapter => "adapter_config.json",
+        }
+    }
+
+    /// Those that loading reads if they are there, apart from the weights.
+    pub fn small_files(self) -> impl Iterator<Item = &'static str> {
+        let files = if self == Layout::Whole { MODEL_FILES } else { ADAPTER_FILES };
+        files.iter().copied().filter(|name| *name != ADAPTER_WEIGHTS)
+    }
+
+    /// The names of the files that the engine reads the weights from.
+    pub fn weights(self, folder: &Path) -> io::Result<Vec<String>> {
+        let paths = match self {
+            Layout::Whole => fatwood_engine::weight_files(folder)?,
+            Layout::Adapter => Vec::from_iter(Some(folder.join(ADAPTER_WEIGHTS)).filter(|path| path.exists())),
+        };
+        Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
+    }
+
+    /// Refuses what the configuration alone shows that the engine cannot run.
+    pub fn inspect(self, folder: &Path) -> Result<(), LoadError> {
+        let has = |layout: Layout| folder.join(layout.config_file()).exists();
+        let reason = match (self, has(Layout::Whole), has(Layout::Adapter)) {
+            (Layout::Whole, false, true) => "it holds an adapter, which takes the keys base and adapter",
+            (Layout::Adapter, true, false) => "it holds a whole model, which takes the key source",
+            (Layout::Whole, ..) => return fatwood_engine::inspect(folder).map(drop),
+            (Layout::Adapter, ..) => return inspect_adapter(folder),
+        };
+        Err(LoadError::Invalid { path: folder.to_owned(), reason: reason.to_owned() })
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        *self == Layout::Whole
+    }
+}
+
+fn inspect_adapter(folder: &Path) -> Result<(), LoadError> {
+    let path = folder.join(Layout::Adapter.config_file());
+    File::open(&path).map(drop).map_err(|error| LoadError::Read { path, error })
+}
 
 /// The files that loading reads, by name. Other files make no difference.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,18 +90,19 @@ pub struct Item {
 }
 
 impl Inventory {
-    pub fn of(folder: &Path) -> Result<Inventory, LoadError> {
-        Inventory::trusting(folder, &HashMap::new())
+    pub fn of(folder: &Path, layout: Layout) -> Result<Inventory, LoadError> {
+        Inventory::trusting(folder, layout, &HashMap::new())
     }
 
     /// Files that have a hash in `known` are not read.
-    pub fn trusting(folder: &Path, known: &HashMap<String, String>) -> Result<Inventory, LoadError> {
-        fatwood_engine::inspect(folder)?;
-        let weights = weights(folder).map_err(|error| LoadError::Read { path: folder.to_owned(), error })?;
+    pub fn trusting(folder: &Path, layout: Layout, known: &HashMap<String, String>) -> Result<Inventory, LoadError> {
+        layout.inspect(folder)?;
+        let weights = layout.weights(folder).map_err(|error| LoadError::Read { path: folder.to_owned(), error })?;
         if weights.is_empty() {
             return Err(LoadError::NoWeights { folder: folder.to_owned() });
         }
-        let mut names: Vec<&str> = MODEL_FILES.iter().copied().filter(|name| folder.join(name).exists()).collect();
+        let small = layout.small_files().chain((layout == Layout::Adapter).then_some(TRAINING_FILE));
+        let mut names: Vec<&str> = small.filter(|name| folder.join(name).exists()).collect();
         names.extend(weights.iter().map(String::as_str));
         names.sort_unstable();
 
@@ -81,12 +148,8 @@ impl Item {
 
     /// Whether loading could read a file of this name. No such name leads out of a folder.
     pub fn has_legal_name(&self) -> bool {
-        MODEL_FILES.contains(&self.name.as_str()) || (self.name.ends_with(".safetensors") && !self.name.contains('/'))
+        let name = self.name.as_str();
+        let is_known = MODEL_FILES.contains(&name) || ADAPTER_FILES.contains(&name) || name == TRAINING_FILE;
+        is_known || (name.ends_with(".safetensors") && !name.contains('/'))
     }
-}
-
-/// The names of the files that the engine reads the weights from.
-pub fn weights(folder: &Path) -> io::Result<Vec<String>> {
-    let paths = fatwood_engine::weight_files(folder)?;
-    Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
 }

@@ -1,5 +1,5 @@
-//! Where models come from (the Hugging Face [`Hub`], a folder, another node or a server that runs them), and the
-//! [`Library`] of those that are loaded.
+//! Where models come from (the Hugging Face [`Hub`], a folder, another node, the log or a server that runs them),
+//! and the [`Library`] of those that are loaded.
 
 mod answer;
 mod backend;
@@ -14,12 +14,14 @@ mod remote;
 mod roster;
 mod served;
 mod sharing;
+mod store;
 
 pub use answer::{Answer, Listener};
 pub use breaker::BreakerFigures;
 pub use error::ModelError;
+pub use folder::{Inventory, Item, Layout, TRAINING_FILE};
 pub use hub::{Hub, HubError, PullError, Pulled};
-pub use library::{Key, Library, LoadedModel};
+pub use library::{AdapterFiles, Key, Library, LoadedModel, ModelFiles};
 pub use remote::{REMOTE_DEVICE, Subject};
 pub use roster::{Hold, Roster, is_needed};
 pub use served::{AskError, Prepared, Served};

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::breaker::Tenure;
 use super::{Key, Library, LoadedModel, ModelError};
-use crate::cluster::catalog::Catalog;
+use crate::cluster::catalog::{Catalog, Model};
 use crate::manifest::Name;
 use crate::telemetry::{Event, Health};
 
@@ -43,10 +43,13 @@ pub struct Hold {
     _key: Arc<Key>,
 }
 
-/// A node can do without a model only if there are pipelines that use it, and its labels rule them all out.
+/// A node can do without a declared model only if there are pipelines that use it, alone or under an adapter, and its
+/// labels rule them all out. One that the learning loop has made is loaded only while a pipeline asks it.
 pub fn is_needed(catalog: &Catalog, model: &Name, labels: &BTreeSet<Name>) -> bool {
-    let mut users = catalog.pipelines.values().filter(|pipeline| pipeline.spec.uses_model(model)).peekable();
-    users.peek().is_none() || users.any(|pipeline| pipeline.spec.may_run_on(labels))
+    let is_it = |used: &Name| used == model || catalog.models.get(used).and_then(Model::declared_base) == Some(model);
+    let mut users = catalog.pipelines.values().filter(|pipeline| catalog.models_of(pipeline).any(is_it)).peekable();
+    let is_declared = catalog.models.get(model).is_none_or(|model| model.owner.is_none());
+    (users.peek().is_none() && is_declared) || users.any(|pipeline| pipeline.spec.may_run_on(labels))
 }
 
 impl Roster {
@@ -54,6 +57,10 @@ impl Roster {
     pub fn new(library: Library, labels: BTreeSet<Name>, one_at_a_time: bool) -> Roster {
         let turns = Arc::new(Semaphore::new(if one_at_a_time { 1 } else { Semaphore::MAX_PERMITS }));
         Roster { library, labels, entries: watch::Sender::default(), trials: Mutex::default(), turns }
+    }
+
+    pub fn library(&self) -> &Library {
+        &self.library
     }
 
     /// This node's.
@@ -86,9 +93,7 @@ impl Roster {
 
     /// What this node needs of `catalog`.
     pub fn wanted(&self, catalog: &Catalog) -> HashSet<Key> {
-        let mut needed = catalog.clone();
-        needed.models.retain(|name, _| is_needed(catalog, name, &self.labels));
-        Key::all_of(&needed)
+        catalog.models.values().filter(|model| is_needed(catalog, &model.name, &self.labels)).map(Key::from).collect()
     }
 
     /// Loads a model ahead of the catalog. See [`Library::load`].

@@ -85,6 +85,11 @@ impl Served {
         self.backend.probe().await.map(drop).or_else(|fault| if fault == Fault::Busy { Ok(()) } else { Err(fault) })
     }
 
+    /// `None` for a model on a server.
+    pub(super) fn in_engine(&self) -> Option<&fatwood_engine::Model> {
+        if let Backend::Local(model) = &self.backend { Some(model) } else { None }
+    }
+
     pub fn task(&self) -> Task {
         self.backend.task()
     }

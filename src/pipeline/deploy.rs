@@ -14,9 +14,9 @@ use super::supervisor::Supervisor;
 use super::trial::{Skills, TrialError, Trials, Tried};
 use super::{pause, upkeep};
 use crate::cluster::MetadataError;
-use crate::cluster::catalog::{Catalog, CatalogError, Change, Kind, Model, Summary};
+use crate::cluster::catalog::{Catalog, CatalogError, Change, Kind, Model, Pipeline, Summary};
 use crate::cluster::view::{Picture, Report};
-use crate::manifest::{KeyError, Manifest, ModelSource, Name, Start, TooLong};
+use crate::manifest::{KeyError, Manifest, ModelSource, Name, PipelineSpec, Start, TooLong};
 use crate::models::Library;
 use crate::partition::orders::ClaimInput;
 
@@ -60,7 +60,7 @@ pub fn check(manifest: &Manifest, catalog: &Catalog) -> Result<Vec<Change>, Cata
 pub fn check_recipes(manifest: &Manifest) -> Result<(), CatalogError> {
     for (name, spec) in &manifest.pipelines {
         // A model that generates takes every key, so only faults that no model could mend show here.
-        Recipe::new(name, spec, spec.model.as_ref().map(|_| Task::Generate))?;
+        Recipe::new(name, spec, spec.first_model().map(|_| Task::Generate))?;
     }
     Ok(())
 }
@@ -158,7 +158,7 @@ impl Deployer {
         for (name, spec) in &manifest.models {
             let revision = match (&spec.source, catalog.models.get(name)) {
                 (ModelSource::Hub { .. }, Some(known)) if known.spec.source == spec.source => known.revision.clone(),
-                (source, _) => self.library.pin(source).await.map_err(blame(name))?,
+                _ => self.library.pin(spec).await.map_err(blame(name))?,
             };
             revisions.insert(name.clone(), revision);
         }
@@ -225,27 +225,54 @@ impl Deployer {
     }
 }
 
-/// Those that `manifest` declares or uses.
+/// Those that `manifest` declares or uses, the adapters that follow them, and those that share a pipeline's records
+/// with any of these. Bases come first, so that one that cannot load takes the blame itself.
 fn models_of<'a>(manifest: &Manifest, planned: &'a Catalog) -> Vec<&'a Model> {
-    let used = |name: &Name| manifest.pipelines.values().any(|pipeline| pipeline.uses_model(name));
-    planned.models.values().filter(|model| manifest.models.contains_key(&model.name) || used(&model.name)).collect()
+    let is_declared = |name: &Name| manifest.models.contains_key(name);
+    let used = manifest.pipelines.values().flat_map(|spec| spec.models().chain(contenders(spec)));
+    let changed = planned.models.values().filter(|it| is_declared(&it.name) || it.declared_base().is_some_and(is_declared));
+    let changed = BTreeSet::from_iter(changed.map(|model| &model.name));
+    let touched = planned.pipelines.values().filter(|it| contenders(&it.spec).any(|model| changed.contains(model)));
+    let rivals = touched.flat_map(|pipeline| contenders(&pipeline.spec));
+    let names = BTreeSet::from_iter(used.chain(rivals).chain(changed.iter().copied()));
+    let mut models = Vec::from_iter(names.into_iter().filter_map(|name| planned.models.get(name)));
+    models.sort_by_key(|model| model.base.is_some());
+    models
+}
+
+/// Every model that may be asked a pipeline's requests, in earnest or as a shadow.
+fn contenders(spec: &PipelineSpec) -> impl Iterator<Item = &Name> {
+    spec.answerers().chain(spec.variants.iter().map(|variant| &variant.model))
 }
 
 /// Checks pipelines' keys against their models' tasks. `false` if a model is not the one that was tried.
 fn check_tasks(manifest: &Manifest, planned: &Catalog, evidence: &Evidence) -> Result<bool, CatalogError> {
+    let mut known = Vec::new();
     for model in models_of(manifest, planned) {
         let Some((_, tried)) = evidence.get(&model.name).filter(|(tried, _)| tried == model) else { return Ok(false) };
-        tried.skills.as_ref().map_or(Ok(()), |skills| check_users(model, skills, planned))?;
+        known.extend(tried.skills.as_ref().map(|skills| (model, skills)));
     }
+    let task_of = |name: &Name| Some(known.iter().find(|(model, _)| model.name == *name)?.1.task);
+    planned.pipelines.values().filter(|it| it.aide.is_none()).try_for_each(|it| check_one_task(it, task_of))?;
+    known.iter().try_for_each(|(model, skills)| check_users(model, skills, planned))?;
     Ok(true)
 }
 
-/// Checks every pipeline that asks `model`, or has it as a guard.
+/// A result has one shape, whichever model gives it.
+fn check_one_task(pipeline: &Pipeline, task_of: impl Fn(&Name) -> Option<Task>) -> Result<(), KeyError> {
+    let mut tasks = contenders(&pipeline.spec).filter_map(|name| Some((name, task_of(name)?)));
+    let Some((first, task)) = tasks.next() else { return Ok(()) };
+    let Some((other, other_task)) = tasks.find(|(_, other)| *other != task) else { return Ok(()) };
+    let problem = format!("its models must have one task, but that of {first:?} is {task}, and of {other:?} {other_task}");
+    Err(KeyError::new(format!("pipelines.{}", pipeline.name), problem))
+}
+
+/// Checks every pipeline that may ask `model`, or has it as a guard.
 fn check_users(model: &Model, Skills { task, labels }: &Skills, planned: &Catalog) -> Result<(), KeyError> {
     let name = &model.name;
     for pipeline in planned.pipelines.values() {
         let spec = &pipeline.spec;
-        if spec.model.as_ref() == Some(name) {
+        if contenders(spec).any(|contender| contender == name) {
             Recipe::new(&pipeline.name, spec, Some(*task))?;
             if model.spec.source.is_remote() && spec.too_long == Some(TooLong::Truncate) {
                 let problem = format!("cutting a text takes a tokenizer, and {name:?} is on a server");

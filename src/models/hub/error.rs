@@ -28,6 +28,12 @@ pub enum HubError {
     #[error("model {id:?} has no config.json; use a model in the format of the transformers library")]
     NoConfig { id: String },
 
+    #[error("{id:?} is an adapter; declare it with the keys base and adapter")]
+    IsAdapter { id: String },
+
+    #[error("{id:?} has no adapter_config.json; use a LoRA adapter as PEFT saves one")]
+    NoAdapter { id: String },
+
     #[error("model {id:?} has no safetensors weights; use one that has, or convert it and give the folder as source")]
     NoWeights { id: String },
 
@@ -72,6 +78,8 @@ impl HubError {
                 | Self::NotACommit(_)
                 | Self::UnknownRevision { .. }
                 | Self::NoConfig { .. }
+                | Self::IsAdapter { .. }
+                | Self::NoAdapter { .. }
                 | Self::NoWeights { .. }
                 | Self::Unsupported { .. }
         )

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use fatwood_engine::MODEL_FILES;
 use serde::{Deserialize, Serialize};
 
 use super::HubError;
+use crate::models::folder::{ADAPTER_WEIGHTS, Layout};
 
-pub const CONFIG_FILE: &str = "config.json";
 const FORMAT_VERSION: u32 = 1;
 
 /// Serialised, this is the `trees/<commit>.json` of Python's library, which trusts it to name every file.
@@ -73,19 +72,32 @@ impl Listing {
         serde_json::from_slice(json).ok().filter(|listing: &Listing| listing.format_version == FORMAT_VERSION)
     }
 
-    pub fn config(&self, id: &str) -> Result<RemoteFile<'_>, HubError> {
-        let (path, listed) =
-            self.files.get_key_value(CONFIG_FILE).ok_or_else(|| HubError::NoConfig { id: id.to_owned() })?;
-        checked(id, path, listed)
+    /// What it is, as far as its files tell. One that has both is taken for a whole model.
+    pub fn layout(&self) -> Layout {
+        let has = |name| self.files.contains_key(name);
+        let is_whole = has(Layout::Whole.config_file()) && self.weights().iter().any(|(path, _)| *path != ADAPTER_WEIGHTS);
+        if has(Layout::Adapter.config_file()) && !is_whole { Layout::Adapter } else { Layout::Whole }
+    }
+
+    pub fn config(&self, layout: Layout, id: &str) -> Result<RemoteFile<'_>, HubError> {
+        match (self.files.get_key_value(layout.config_file()), layout, self.layout()) {
+            (_, Layout::Whole, Layout::Adapter) => Err(HubError::IsAdapter { id: id.to_owned() }),
+            (Some((path, listed)), ..) => checked(id, path, listed),
+            (None, Layout::Whole, _) => Err(HubError::NoConfig { id: id.to_owned() }),
+            (None, Layout::Adapter, _) => Err(HubError::NoAdapter { id: id.to_owned() }),
+        }
     }
 
     /// Everything that loading reads, with the weights last.
-    pub fn needed(&self, id: &str) -> Result<Vec<RemoteFile<'_>>, HubError> {
-        let weights = self.weights();
+    pub fn needed(&self, layout: Layout, id: &str) -> Result<Vec<RemoteFile<'_>>, HubError> {
+        let weights = match layout {
+            Layout::Whole => self.weights(),
+            Layout::Adapter => Vec::from_iter(self.files.get_key_value(ADAPTER_WEIGHTS)),
+        };
         if weights.is_empty() {
             return Err(HubError::NoWeights { id: id.to_owned() });
         }
-        let small = MODEL_FILES.iter().filter_map(|path| self.files.get_key_value(*path));
+        let small = layout.small_files().filter_map(|path| self.files.get_key_value(path));
         small.chain(weights).map(|(path, listed)| checked(id, path, listed)).collect()
     }
 

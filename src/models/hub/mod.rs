@@ -24,10 +24,10 @@ use self::cache::ModelCache;
 use self::client::Client;
 use self::download::Download;
 pub use self::error::HubError;
-use self::listing::{CONFIG_FILE, Listing, RemoteFile, is_commit, is_plain_path};
+use self::listing::{Listing, RemoteFile, is_commit, is_plain_path};
 pub use self::pull::{PullError, Pulled};
 use self::settings::Settings;
-use super::folder;
+use super::folder::Layout;
 
 const REVISION_DEFAULT: &str = "main";
 /// How long the hub gets to say what a branch holds now, when the cache knows what it held before.
@@ -73,6 +73,10 @@ impl Hub {
 
     /// A folder with the files that the engine needs from a commit. If they are all cached, no request is made.
     pub fn fetch(&self, id: &str, commit: &str) -> Result<PathBuf, HubError> {
+        self.fetch_as(Layout::Whole, id, commit)
+    }
+
+    pub(super) fn fetch_as(&self, layout: Layout, id: &str, commit: &str) -> Result<PathBuf, HubError> {
         let (client, cache) = self.open(id, commit)?;
         if !is_commit(commit) {
             return Err(HubError::NotACommit(commit.to_owned()));
@@ -81,7 +85,7 @@ impl Hub {
         let listing = match cache.listing(commit).map_or_else(|| list(&client, &cache), Ok) {
             Ok(listing) => listing,
             // Older releases of Python's library keep no listing, and then only the hub could say what is missing.
-            Err(error) if looks_whole(&snapshot) => {
+            Err(error) if looks_whole(&snapshot, layout) => {
                 tracing::debug!("using {} as it is: {error}", snapshot.display());
                 return Ok(snapshot);
             }
@@ -93,16 +97,16 @@ impl Hub {
                 Download { client: &client, file, path, received: &self.received }.run(&self.bars)
             })
         };
-        ensure(listing.config(id)?)?;
-        fatwood_engine::inspect(&snapshot).map_err(|error| HubError::Unsupported { id: id.to_owned(), error })?;
-        listing.needed(id)?.into_iter().try_for_each(ensure)?;
+        ensure(listing.config(layout, id)?)?;
+        layout.inspect(&snapshot).map_err(|error| HubError::Unsupported { id: id.to_owned(), error })?;
+        listing.needed(layout, id)?.into_iter().try_for_each(ensure)?;
         Ok(snapshot)
     }
 
     /// The SHA-256 that the hub listed for each of a fetched commit's large files.
-    pub(super) fn digests(&self, id: &str, commit: &str) -> HashMap<String, String> {
+    pub(super) fn digests(&self, layout: Layout, id: &str, commit: &str) -> HashMap<String, String> {
         let listing = self.open(id, commit).ok().and_then(|(_, cache)| cache.listing(commit));
-        let files = listing.iter().flat_map(|listing| listing.needed(id)).flatten();
+        let files = listing.iter().flat_map(|listing| listing.needed(layout, id)).flatten();
         files.filter_map(|file| Some((file.path.to_owned(), file.sha256?.to_owned()))).collect()
     }
 
@@ -127,6 +131,6 @@ fn list(client: &Client, cache: &ModelCache) -> Result<Listing, HubError> {
     Ok(listing)
 }
 
-fn looks_whole(snapshot: &Path) -> bool {
-    snapshot.join(CONFIG_FILE).is_file() && folder::weights(snapshot).is_ok_and(|weights| !weights.is_empty())
+fn looks_whole(snapshot: &Path, layout: Layout) -> bool {
+    snapshot.join(layout.config_file()).is_file() && layout.weights(snapshot).is_ok_and(|weights| !weights.is_empty())
 }

@@ -177,7 +177,7 @@ fn names_that_would_leave_the_cache_are_refused() {
     assert_eq!(fs::read_dir(scene.home.path()).unwrap().count(), 0);
 
     let listing = br#"{"format_version": 1, "files": {"config.json": {"size": 2, "blob_id": "../elsewhere"}}}"#;
-    assert_says(Listing::from_json(listing).unwrap().config(MODEL), "with id \"../elsewhere\"");
+    assert_says(Listing::from_json(listing).unwrap().config(Layout::Whole, MODEL), "with id \"../elsewhere\"");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::os::unix::fs::symlink;
 use fatwood_engine::{DeviceChoice, EngineOptions, Task};
 
 use super::*;
+use crate::manifest::Precision;
 
 const MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 
@@ -24,13 +25,17 @@ fn fill_with_model(folder: &Path) {
     }
 }
 
+fn whole(source: &ModelSource) -> ModelSpec {
+    ModelSpec { source: source.clone(), precision: Precision::Auto, base: None }
+}
+
 async fn load_alone(
     library: &Library,
     source: &ModelSource,
     revision: &str,
     precision: Precision,
 ) -> Result<LoadedModel, ModelError> {
-    library.load(Key { source: source.clone(), revision: revision.to_owned(), precision }, &HashSet::new()).await
+    library.load(Key { source: source.clone(), revision: revision.to_owned(), precision, adapter: None }, &HashSet::new()).await
 }
 
 /// Each load makes its own version string, so that string's address tells loads apart.
@@ -42,7 +47,7 @@ fn is_same_load(first: &LoadedModel, second: &LoadedModel) -> bool {
 async fn equal_requests_share_one_model_until_it_is_let_go() {
     let library = library();
     let source = ModelSource::Hub { id: MODEL.to_owned(), revision: None };
-    let commit = library.pin(&source).await.unwrap();
+    let commit = library.pin(&whole(&source)).await.unwrap();
     let load = async |precision| load_alone(&library, &source, &commit, precision).await.unwrap();
 
     let (first, second, half) = tokio::join!(load(Precision::F32), load(Precision::F32), load(Precision::Bf16));
@@ -51,7 +56,7 @@ async fn equal_requests_share_one_model_until_it_is_let_go() {
     assert_eq!(*first.version, format!("{}-f32", &commit[..8]));
     assert_eq!(*half.version, format!("{}-bf16", &commit[..8]));
 
-    library.retain(&[Key { source: source.clone(), revision: commit.clone(), precision: Precision::Bf16 }].into());
+    library.retain(&[Key { source: source.clone(), revision: commit.clone(), precision: Precision::Bf16, adapter: None }].into());
     assert!(is_same_load(&half, &load(Precision::Bf16).await));
     assert!(!is_same_load(&first, &load(Precision::F32).await));
 }
@@ -71,12 +76,12 @@ async fn a_folders_version_follows_the_files_that_are_loaded() {
     let (library, folder) = (library(), tempfile::tempdir().unwrap());
     let source = ModelSource::Folder(folder.path().to_owned());
     fill_with_model(folder.path());
-    let pinned = library.pin(&source).await.unwrap();
+    let pinned = library.pin(&whole(&source)).await.unwrap();
     fs::write(folder.path().join("README.md"), "Not part of the model.").unwrap();
-    assert_eq!(library.pin(&source).await.unwrap(), pinned);
+    assert_eq!(library.pin(&whole(&source)).await.unwrap(), pinned);
 
     fs::write(folder.path().join("sentence_bert_config.json"), r#"{"max_seq_length": 32}"#).unwrap();
-    let edited = library.pin(&source).await.unwrap();
+    let edited = library.pin(&whole(&source)).await.unwrap();
     assert_ne!(edited, pinned);
     let loaded = load_alone(&library, &source, &pinned, Precision::F32).await.unwrap();
     assert_eq!(*loaded.version, format!("{}-f32", &edited[..8]));

@@ -1,4 +1,4 @@
-//! The models that came from other nodes, in the data folder.
+//! The models that came from other nodes or from the log, in the data folder.
 //!
 //! ```text
 //! models/ID/            a whole, checked copy, with its inventory.json
@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use crate::models::edition::Edition;
 use crate::models::error::Miss;
-use crate::models::folder::{Inventory, Item};
+use crate::models::folder::{Inventory, Item, Layout};
 
 const INVENTORY_FILE: &str = "inventory.json";
 const PARTIAL: &str = "partial";
@@ -49,7 +49,7 @@ impl Copies {
     }
 
     pub fn place(&self, edition: &Edition) -> Place {
-        Place(self.folder.join(edition.id()))
+        Place { folder: self.folder.join(edition.id()), layout: edition.origin.layout }
     }
 
     pub fn lease(&self, edition: &Edition) -> Arc<Lease> {
@@ -100,10 +100,14 @@ pub fn copies_in(data: &Path) -> Vec<PathBuf> {
 
 /// The size of a copy, and those of its files that are not as they arrived. Changes nothing.
 pub fn audit_copy(copy: &Path) -> (u64, Vec<PathBuf>) {
-    let inventory = Place(copy.to_owned()).inventory().filter(|it| it.files.iter().all(Item::has_legal_name));
+    let inventory = inventory_in(copy).filter(|it| it.files.iter().all(Item::has_legal_name));
     let Some(Inventory { files }) = inventory else { return (0, vec![copy.join(INVENTORY_FILE)]) };
     let spoilt = files.iter().filter(|item| !item.is_in(copy)).map(|item| copy.join(&item.name));
     (files.iter().fold(0, |sum, item| sum.saturating_add(item.bytes)), spoilt.collect())
+}
+
+fn inventory_in(copy: &Path) -> Option<Inventory> {
+    serde_json::from_slice(&fs::read(copy.join(INVENTORY_FILE)).ok()?).ok()
 }
 
 fn id_of(path: &Path) -> Option<&str> {
@@ -112,27 +116,30 @@ fn id_of(path: &Path) -> Option<&str> {
 
 /// Where one edition's copy belongs. Everything here blocks.
 #[derive(Clone)]
-pub struct Place(PathBuf);
+pub struct Place {
+    folder: PathBuf,
+    layout: Layout,
+}
 
 impl Place {
     pub fn whole(&self) -> PathBuf {
-        self.0.clone()
+        self.folder.clone()
     }
 
     pub fn partial(&self) -> PathBuf {
-        self.0.with_extension(PARTIAL)
+        self.folder.with_extension(PARTIAL)
     }
 
     /// What the copy held when it arrived.
     pub fn inventory(&self) -> Option<Inventory> {
-        serde_json::from_slice(&fs::read(self.0.join(INVENTORY_FILE)).ok()?).ok()
+        inventory_in(&self.folder)
     }
 
     /// Whether there is a copy that still holds what arrived. A damaged one is deleted.
     pub fn check(&self) -> bool {
-        let is_sound = self.inventory().is_some_and(|arrived| Inventory::of(&self.0).is_ok_and(|now| now == arrived));
-        if !is_sound && fs::remove_dir_all(&self.0).is_ok() {
-            tracing::warn!("deleted the damaged copy of a model in {}", self.0.display());
+        let is_sound = self.inventory().is_some_and(|arrived| self.is_held_by(&self.folder, &arrived));
+        if !is_sound && fs::remove_dir_all(&self.folder).is_ok() {
+            tracing::warn!("deleted the damaged copy of a model in {}", self.folder.display());
         }
         is_sound
     }
@@ -140,7 +147,7 @@ impl Place {
     /// Makes the partial copy, whose files are synced, the whole one. If it is not what was `offered`, it is deleted.
     pub fn complete(&self, offered: &Inventory, resumed: bool) -> Result<(), Miss> {
         let partial = self.partial();
-        if !Inventory::of(&partial).is_ok_and(|arrived| arrived == *offered) {
+        if !self.is_held_by(&partial, offered) {
             fs::remove_dir_all(partial)?;
             return Err(Miss::Corrupt { resumed });
         }
@@ -149,12 +156,16 @@ impl Place {
         let paths = offered.files.iter().map(|item| partial.join(&item.name));
         let folders: HashSet<_> = paths.filter_map(|path| Some(path.parent()?.to_owned())).collect();
         folders.iter().chain([&inventory]).try_for_each(|path| File::open(path)?.sync_all())?;
-        fs::rename(partial, &self.0)?;
-        Ok(self.0.ancestors().skip(1).take(2).try_for_each(|folder| File::open(folder)?.sync_all())?)
+        fs::rename(partial, &self.folder)?;
+        Ok(self.folder.ancestors().skip(1).take(2).try_for_each(|folder| File::open(folder)?.sync_all())?)
     }
 
     pub fn abandon_partial(&self) {
         // Usually there is none.
         let _ = fs::remove_dir_all(self.partial());
+    }
+
+    fn is_held_by(&self, folder: &Path, inventory: &Inventory) -> bool {
+        Inventory::of(folder, self.layout).is_ok_and(|found| found == *inventory)
     }
 }

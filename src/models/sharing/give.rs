@@ -12,7 +12,7 @@ use crate::cluster::peers::{Channel, Outbound, PeerError};
 use crate::cluster::unblock;
 use crate::manifest::ModelSource;
 use crate::models::ModelError;
-use crate::models::edition::Edition;
+use crate::models::edition::{Edition, Origin};
 use crate::models::folder::Inventory;
 use crate::models::job::on_thread;
 
@@ -24,17 +24,17 @@ const PINS_MAX: usize = 1024;
 impl Sharing {
     pub(super) fn serve(self: &Arc<Self>) {
         let (peers, sharing) = (self.metadata.peers(), self.clone());
-        peers.answer(move |_, Pin(spec)| {
+        peers.answer(move |_, Pin(origin)| {
             let sharing = sharing.clone();
-            async move { sharing.pin_here(&spec.source).await.map_err(|error| error.to_string()) }
+            async move { sharing.pin_here(&origin).await.map_err(|error| error.to_string()) }
         });
         let sharing = self.clone();
         peers.accept(FILES, move |_, channel| sharing.clone().give(channel));
     }
 
-    pub(super) async fn pin_here(&self, source: &ModelSource) -> Result<String, ModelError> {
-        let revision = Edition::pin(&self.hub, source).await?;
-        let (id, mut pins) = (Edition::new(source, &revision).id(), self.pins.lock());
+    pub(super) async fn pin_here(&self, origin: &Origin) -> Result<String, ModelError> {
+        let revision = origin.pin(&self.hub).await?;
+        let (id, mut pins) = (origin.at(&revision).id(), self.pins.lock());
         pins.retain(|pinned| *pinned != id);
         pins.truncate(PINS_MAX - 1);
         pins.push_front(id);
@@ -70,10 +70,11 @@ impl Sharing {
         }
         let (folder, hub) = (edition.fetch(&self.hub).await?.folder, self.hub.clone());
         on_thread(move || {
+            let layout = edition.origin.layout;
             let inventory = match edition.source() {
                 // With the hub's own digests, the other node finds out if this one's cache is damaged.
-                ModelSource::Hub { id, .. } => Inventory::trusting(&folder, &hub.digests(id, &edition.revision)),
-                _ => Inventory::of(&folder),
+                ModelSource::Hub { id, .. } => Inventory::trusting(&folder, layout, &hub.digests(layout, id, &edition.revision)),
+                _ => Inventory::of(&folder, layout),
             };
             let inventory = inventory.map_err(ModelError::load(edition.source()))?;
             if edition.admits(&inventory) { Ok((folder, inventory)) } else { Err(ModelError::Changed(folder)) }

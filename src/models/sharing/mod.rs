@@ -1,4 +1,4 @@
-//! Models from other nodes: when to turn to them, and how long to keep what they gave.
+//! Models from other nodes and from the log: when to turn to them, and how long to keep what they gave.
 
 mod copies;
 mod give;
@@ -19,9 +19,10 @@ use tokio::time::sleep;
 use self::copies::Copies;
 pub use self::copies::Lease;
 pub use self::copies::{audit_copy, copies_in};
-use super::edition::{Edition, Found};
-use super::error::Misses;
+use super::edition::{Edition, Found, Origin};
+use super::error::{Miss, Misses};
 use super::job::on_thread;
+use super::store::{Store, StoreError};
 use super::{Hub, ModelError};
 use crate::cluster::{Metadata, NodeId, unblock};
 use crate::manifest::ModelSource;
@@ -35,14 +36,15 @@ const ROUND_PAUSE: Duration = Duration::from_millis(500);
 pub struct Sharing {
     metadata: Metadata,
     hub: Hub,
+    pub store: Store,
     copies: Copies,
     /// The ids of the editions that this node has pinned, the latest first.
     pins: Mutex<VecDeque<String>>,
 }
 
 impl Sharing {
-    pub fn start(metadata: Metadata, hub: Hub, data: &Path) -> Arc<Sharing> {
-        let sharing = Arc::new(Sharing { metadata, hub, copies: Copies::new(data), pins: Mutex::default() });
+    pub fn start(metadata: Metadata, hub: Hub, store: Store, data: &Path) -> Arc<Sharing> {
+        let sharing = Arc::new(Sharing { metadata, hub, store, copies: Copies::new(data), pins: Mutex::default() });
         sharing.serve();
         sharing.metadata.peers().spawn(sharing.clone().keep_sweeping());
         sharing
@@ -53,16 +55,18 @@ impl Sharing {
     }
 
     /// The source's current revision, as this node finds it or else the others.
-    pub async fn pin(&self, source: &ModelSource) -> Result<String, ModelError> {
-        let own = async { Ok(vec![(self.metadata.node(), self.pin_here(source).await?)]) };
-        let others = || persist(|| self.pins_of_others(source));
+    pub async fn pin(&self, origin: &Origin) -> Result<String, ModelError> {
+        let source = origin.source();
+        let own = async { Ok(vec![(self.metadata.node(), self.pin_here(origin).await?)]) };
+        let others = || persist(|| self.pins_of_others(origin));
         let pins = match source {
             ModelSource::Hub { .. } => self.hub_or_else(own, others).await?,
             ModelSource::Remote(_) => return Err(ModelError::NoFiles),
+            ModelSource::Tuned => return Err(ModelError::NoLog),
             ModelSource::Folder(_) => match own.await {
                 Err(error) if ModelError::is_local(&error) => match others().await {
                     Ok(pins) => pins,
-                    Err(misses) => return self.copied_revision(source).await.ok_or_else(|| error.and(misses)),
+                    Err(misses) => return self.copied_revision(origin).await.ok_or_else(|| error.and(misses)),
                 },
                 pins => pins?,
             },
@@ -87,6 +91,7 @@ impl Sharing {
                 self.hub_or_else(edition.fetch(&self.hub), || persist(|| self.copy(edition))).await?
             }
             ModelSource::Remote(_) => return Err(ModelError::NoFiles),
+            ModelSource::Tuned => self.rebuild(edition).await?,
             ModelSource::Folder(_) if self.others().is_empty() => edition.fetch(&self.hub).await?,
             ModelSource::Folder(folder) => self.folder_or_copy(edition, folder).await?,
         };
@@ -95,8 +100,24 @@ impl Sharing {
         Ok(found)
     }
 
+    /// Makes the copy of a tuned adapter from the log.
+    async fn rebuild(&self, edition: &Edition) -> Result<Found, StoreError> {
+        let place = self.copies.place(edition);
+        for deposit in self.store.deposits_of(&edition.revision).await? {
+            self.store.copy(&deposit, place.partial()).await?;
+            let filled = place.clone();
+            match unblock(move || filled.complete(&deposit.inventory, false)).await {
+                Ok(()) => return Ok(edition.at(place.whole())),
+                Err(Miss::Disk(error)) => return Err(error.into()),
+                // The node that was storing it was lost midway.
+                Err(_) => {}
+            }
+        }
+        Err(StoreError::Lost(edition.revision.clone()))
+    }
+
     async fn folder_or_copy(&self, edition: &Edition, folder: &Path) -> Result<Found, ModelError> {
-        let own = Edition::pin(&self.hub, edition.source()).await;
+        let own = edition.origin.pin(&self.hub).await;
         if own.as_ref().is_ok_and(|revision| *revision == edition.revision) {
             return Ok(edition.at(folder.to_owned()));
         }
@@ -149,10 +170,11 @@ impl Sharing {
     }
 
     /// The catalog's revision of a folder that no node can read any more, if this node has a copy.
-    async fn copied_revision(&self, source: &ModelSource) -> Option<String> {
+    async fn copied_revision(&self, origin: &Origin) -> Option<String> {
         let catalog = self.metadata.catalog();
-        let revision = catalog.models.values().find(|model| model.spec.source == *source)?.revision.clone();
-        let place = self.copies.place(&Edition::new(source, &revision));
+        let mut declared = catalog.models.values().filter(|model| model.owner.is_none());
+        let revision = declared.find(|model| model.spec.source == *origin.source())?.revision.clone();
+        let place = self.copies.place(&origin.at(&revision));
         unblock(move || place.inventory()).await.map(|_| revision)
     }
 
@@ -163,7 +185,7 @@ impl Sharing {
     /// The ids of the catalog's editions.
     fn named(&self) -> HashSet<String> {
         let catalog = self.metadata.catalog();
-        catalog.models.values().map(|model| Edition::new(&model.spec.source, &model.revision).id()).collect()
+        catalog.models.values().flat_map(Edition::all_of).map(|edition| edition.id()).collect()
     }
 
     async fn keep_sweeping(self: Arc<Self>) {

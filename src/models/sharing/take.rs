@@ -14,7 +14,7 @@ use super::wire::{Chunk, FILES, Offer, Pin, Pull};
 use crate::cluster::peers::{Channel, Lane, PeerError};
 use crate::cluster::{NodeId, unblock};
 use crate::manifest::ModelSource;
-use crate::models::edition::{Edition, Found, spec_of};
+use crate::models::edition::{Edition, Found, Origin};
 use crate::models::error::{Miss, Misses};
 use crate::models::folder::{Inventory, Item};
 use crate::models::job::on_thread;
@@ -27,13 +27,13 @@ const SPARE_BYTES: u64 = 512 << 20;
 
 impl Sharing {
     /// The revisions that other nodes find. For a hub, that is only the first answer, since some may wait long.
-    pub(super) async fn pins_of_others(&self, source: &ModelSource) -> Result<Vec<(NodeId, String)>, Misses> {
-        let ask = async |node| (node, self.pin_on(node, source).await);
+    pub(super) async fn pins_of_others(&self, origin: &Origin) -> Result<Vec<(NodeId, String)>, Misses> {
+        let ask = async |node| (node, self.pin_on(node, origin).await);
         let mut answers = FuturesUnordered::from_iter(self.others().into_iter().map(ask));
         let (mut pins, mut misses) = (Vec::new(), Misses::default());
         while let Some((node, answer)) = answers.next().await {
             match answer {
-                Ok(commit) if matches!(source, ModelSource::Hub { .. }) => return Ok(vec![(node, commit)]),
+                Ok(commit) if matches!(origin.source(), ModelSource::Hub { .. }) => return Ok(vec![(node, commit)]),
                 Ok(digest) => pins.push((node, digest)),
                 Err(miss) => misses.0.push((node, miss)),
             }
@@ -63,8 +63,8 @@ impl Sharing {
         Err(misses)
     }
 
-    async fn pin_on(&self, node: NodeId, source: &ModelSource) -> Result<String, Miss> {
-        self.metadata.peers().call(node, Pin(spec_of(source))).await?.map_err(Miss::Declined)
+    async fn pin_on(&self, node: NodeId, origin: &Origin) -> Result<String, Miss> {
+        self.metadata.peers().call(node, Pin(origin.clone())).await?.map_err(Miss::Declined)
     }
 
     async fn offer_of(&self, node: NodeId, edition: &Edition) -> Result<(Channel, Inventory), Miss> {
@@ -72,7 +72,8 @@ impl Sharing {
         if let ModelSource::Hub { id, .. } = edition.source()
             && !self.named().contains(&edition.id())
         {
-            self.pin_on(node, &ModelSource::Hub { id: id.clone(), revision: Some(edition.revision.clone()) }).await?;
+            let commit = ModelSource::Hub { id: id.clone(), revision: Some(edition.revision.clone()) };
+            self.pin_on(node, &Origin::new(&commit, edition.origin.layout)).await?;
         }
         let mut channel = self.metadata.peers().open(node, FILES, Lane::Data, edition).await?;
         let inventory = channel.inbound.receive::<Offer>().await?.0.map_err(Miss::Declined)?;

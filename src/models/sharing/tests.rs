@@ -7,12 +7,12 @@ use super::copies::Place;
 use super::take::check;
 use super::*;
 use crate::models::error::Miss;
-use crate::models::folder::Inventory;
+use crate::models::folder::{Inventory, Layout};
 
 fn original() -> (PathBuf, Inventory, Edition) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/references/tiny/distilbert-embedder");
-    let inventory = Inventory::of(&folder).unwrap();
-    let edition = Edition::new(&ModelSource::Folder(folder.clone()), &inventory.digest());
+    let inventory = Inventory::of(&folder, Layout::Whole).unwrap();
+    let edition = Edition::new(&ModelSource::Folder(folder.clone()), Layout::Whole, &inventory.digest());
     (folder, inventory, edition)
 }
 

@@ -6,14 +6,14 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::peers::Call;
-use crate::manifest::ModelSpec;
+use crate::models::edition::Origin;
 use crate::models::folder::Inventory;
 
 pub const FILES: &str = "models.files";
 
 /// Asks a node to pin a source, as it would for an `apply` of its own.
 #[derive(Serialize, Deserialize)]
-pub struct Pin(pub ModelSpec);
+pub struct Pin(pub Origin);
 
 impl Call for Pin {
     const NAME: &'static str = "models.pin";

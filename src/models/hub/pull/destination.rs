@@ -10,10 +10,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use fatwood_engine::MODEL_FILES;
-
 use super::PullError;
-use crate::models::folder::{self, Inventory};
+use crate::models::folder::{Inventory, Layout};
 use crate::models::hub::listing::RemoteFile;
 
 const SUMS_FILE: &str = "SHA256SUMS";
@@ -41,15 +39,15 @@ impl Destination {
     }
 
     /// Creates the folder if need be, and keeps other pulls out of it.
-    pub fn claim(folder: &Path, id: &str, commit: &str, files: &[RemoteFile]) -> Result<Destination, PullError> {
+    pub fn claim(folder: &Path, layout: Layout, id: &str, commit: &str, files: &[RemoteFile]) -> Result<Destination, PullError> {
         let handle = create_readable(folder).and_then(|()| File::open(folder)).map_err(PullError::disk(folder))?;
         // A file system that has no locks is no reason to give up.
         if let Err(TryLockError::WouldBlock) = handle.try_lock() {
             return Err(PullError::Busy(folder.to_owned()));
         }
         Destination::check(folder, id, Some(commit))?;
-        let present = MODEL_FILES.iter().filter(|name| folder.join(name).exists()).map(|name| name.to_string());
-        let mut read = present.chain(folder::weights(folder).map_err(PullError::disk(folder))?);
+        let present = layout.small_files().filter(|name| folder.join(name).exists()).map(str::to_owned);
+        let mut read = present.chain(layout.weights(folder).map_err(PullError::disk(folder))?);
         if let Some(name) = read.find(|name| files.iter().all(|file| file.path != name)) {
             let found = format!("{name:?}, which would change the model");
             return Err(PullError::Occupied { folder: folder.to_owned(), found });

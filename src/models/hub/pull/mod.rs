@@ -8,15 +8,15 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use fatwood_engine::{LoadError, MODEL_FILES};
+use fatwood_engine::LoadError;
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 use self::destination::Destination;
 use super::client::Client;
 use super::download::Download;
-use super::listing::{CONFIG_FILE, RemoteFile, is_commit};
+use super::listing::{RemoteFile, is_commit};
 use super::{Hub, HubError, REVISION_DEFAULT};
-use crate::models::folder::Inventory;
+use crate::models::folder::{Inventory, Layout};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PullError {
@@ -51,6 +51,7 @@ impl From<HubError> for PullError {
 
 pub struct Pulled {
     pub commit: String,
+    pub layout: Layout,
     /// The folder's revision, from which a `version` is made.
     pub digest: String,
     pub bytes: u64,
@@ -72,36 +73,38 @@ impl Hub {
         Destination::check(folder, id, Some(&commit))?;
         let (client, cache) = self.open(id, &commit)?;
         let listing = cache.listing(&commit).map_or_else(|| client.listing(), Ok)?;
-        listing.config(id)?;
-        let mut files = listing.needed(id)?;
+        let layout = listing.layout();
+        let (config, mut files) = (listing.config(layout, id)?, listing.needed(layout, id)?);
 
         let scratch = tempfile::tempdir().map_err(PullError::disk(&std::env::temp_dir()))?;
         let nearby = [scratch.path().to_owned(), folder.to_owned(), cache.snapshot(&commit)];
         let supply = Supply { hub: self, client, nearby };
-        for &file in files.iter().filter(|file| MODEL_FILES.contains(&file.path)) {
+        for &file in files.iter().filter(|file| layout.small_files().any(|name| name == file.path)) {
             supply.bring(file, &scratch.path().join(file.blob), &scratch.path().join(file.path))?;
         }
-        trial::run(id, scratch.path())?;
+        match layout {
+            Layout::Whole => trial::run(id, scratch.path())?,
+            Layout::Adapter => layout.inspect(scratch.path()).map_err(|error| trial::refusal(id, scratch.path(), error))?,
+        }
 
-        let destination = Destination::claim(folder, id, &commit, &files)?;
+        let destination = Destination::claim(folder, layout, id, &commit, &files)?;
         let known = files.iter().filter_map(|file| Some((file.path.to_owned(), file.sha256?.to_owned())));
         let (known, bytes) = (HashMap::from_iter(known), files.iter().map(|file| file.size).sum());
-        let config = listing.config(id)?;
         files.retain(|&file| !holds(&folder.join(file.path), file));
         let was_whole = files.is_empty();
         if !was_whole {
             // Nothing loads a folder without this file, so it goes first and comes last.
-            destination.withdraw(CONFIG_FILE)?;
-            files.retain(|file| file.path != CONFIG_FILE);
+            destination.withdraw(config.path)?;
+            files.retain(|file| file.path != config.path);
             files.push(config);
         }
         for file in files {
             announce(file.path, file.size);
             destination.add(file, |partial, whole| supply.bring(file, partial, whole))?;
         }
-        let inventory = Inventory::trusting(folder, &known)?;
+        let inventory = Inventory::trusting(folder, layout, &known)?;
         destination.finish(&inventory)?;
-        Ok(Pulled { digest: inventory.digest(), commit: commit.clone(), bytes, was_whole })
+        Ok(Pulled { digest: inventory.digest(), commit: commit.clone(), layout, bytes, was_whole })
     }
 
     /// Like [`Hub::pin`], for a user who may have no cache to write to.

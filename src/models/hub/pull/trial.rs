@@ -22,14 +22,16 @@ pub fn run(id: &str, folder: &Path) -> Result<(), PullError> {
     };
     match outcome {
         Ok(()) | Err(LoadError::MissingTensor { .. } | LoadError::OutOfMemory { .. }) => {}
-        Err(mut error) => {
-            // The folder is about to be deleted, so its name would only mislead.
-            if let LoadError::Invalid { path, .. } | LoadError::UnsupportedOption { path, .. } = &mut error {
-                *path = path.strip_prefix(folder).map_or_else(|_| path.clone(), PathBuf::from);
-            }
-            return Err(HubError::Unsupported { id: id.to_owned(), error }.into());
-        }
+        Err(error) => return Err(refusal(id, folder, error)),
     }
     let has_tokenizer = ["tokenizer.json", "vocab.txt"].iter().any(|name| folder.join(name).exists());
     if has_tokenizer { Ok(()) } else { Err(PullError::NoTokenizer(id.to_owned())) }
+}
+
+/// The folder is about to be deleted, so its name would only mislead.
+pub fn refusal(id: &str, folder: &Path, mut error: LoadError) -> PullError {
+    if let LoadError::Invalid { path, .. } | LoadError::UnsupportedOption { path, .. } = &mut error {
+        *path = path.strip_prefix(folder).map_or_else(|_| path.clone(), PathBuf::from);
+    }
+    HubError::Unsupported { id: id.to_owned(), error }.into()
 }
