@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::io::ErrorKind::NotFound;
 use std::num::NonZero;
 use std::path::Path;
 use std::{io, thread};
 
+use fatwood_engine::adapter::Adapter;
 use fatwood_engine::{ADAPTER_FILES, LoadError, MODEL_FILES};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -54,7 +56,7 @@ impl Layout {
         Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
     }
 
-    /// Refuses what the configuration alone shows that the engine cannot run.
+    /// Refuses what the engine could not run, as far as that shows without loading it.
     pub fn inspect(self, folder: &Path) -> Result<(), LoadError> {
         let has = |layout: Layout| folder.join(layout.config_file()).exists();
         let reason = match (self, has(Layout::Whole), has(Layout::Adapter)) {
@@ -72,8 +74,11 @@ impl Layout {
 }
 
 fn inspect_adapter(folder: &Path) -> Result<(), LoadError> {
-    let path = folder.join(Layout::Adapter.config_file());
-    File::open(&path).map(drop).map_err(|error| LoadError::Read { path, error })
+    match Adapter::read(folder) {
+        // The options have passed, and the tensors may be yet to come.
+        Err(LoadError::Read { path, error }) if path.ends_with(ADAPTER_WEIGHTS) && error.kind() == NotFound => Ok(()),
+        read => read.map(drop),
+    }
 }
 
 /// The files that loading reads, by name. Other files make no difference.
