@@ -117,8 +117,11 @@ impl TryFrom<Written> for ModelSpec {
             (None, None, Some(base), Some(adapter)) => {
                 refuse(&remote_keys, "an endpoint")?;
                 refuse(&[("precision", precision.is_some())], "a source; an adapter has its base's")?;
-                let source =
-                    if adapter == TUNED { ModelSource::Tuned } else { ModelSource::parse("adapter", adapter, revision)? };
+                let source = if adapter == TUNED {
+                    ModelSource::Tuned
+                } else {
+                    ModelSource::parse("adapter", adapter, revision)?
+                };
                 return Ok(ModelSpec { source, precision: Precision::Auto, base: Some(base) });
             }
             (None, Some(url), None, None) => {

@@ -52,6 +52,14 @@ pub fn is_needed(catalog: &Catalog, model: &Name, labels: &BTreeSet<Name>) -> bo
     (users.peek().is_none() && is_declared) || users.any(|pipeline| pipeline.spec.may_run_on(labels))
 }
 
+/// Models that share weights share their batches and their cache, whose figures must count once. They go to the one
+/// that is declared with those weights or, if that is not among the `loaded`, to the first that has them.
+pub fn shows_figures(model: &Model, loaded: &[&Model]) -> bool {
+    let (weights, is_plain) = (Key::from(model).base(), |it: &Model| it.base.is_none() && it.owner.is_none());
+    let sharing = || loaded.iter().filter(|other| Key::from(**other).base() == weights);
+    is_plain(model) || sharing().min_by_key(|it| (!is_plain(it), &it.name)).is_none_or(|it| it.name == model.name)
+}
+
 impl Roster {
     /// Models that share a GPU's memory must load `one_at_a_time`, so that each sees what the others have left.
     pub fn new(library: Library, labels: BTreeSet<Name>, one_at_a_time: bool) -> Roster {

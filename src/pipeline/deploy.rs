@@ -230,7 +230,8 @@ impl Deployer {
 fn models_of<'a>(manifest: &Manifest, planned: &'a Catalog) -> Vec<&'a Model> {
     let is_declared = |name: &Name| manifest.models.contains_key(name);
     let used = manifest.pipelines.values().flat_map(|spec| spec.models().chain(contenders(spec)));
-    let changed = planned.models.values().filter(|it| is_declared(&it.name) || it.declared_base().is_some_and(is_declared));
+    let changed =
+        planned.models.values().filter(|it| is_declared(&it.name) || it.declared_base().is_some_and(is_declared));
     let changed = BTreeSet::from_iter(changed.map(|model| &model.name));
     let touched = planned.pipelines.values().filter(|it| contenders(&it.spec).any(|model| changed.contains(model)));
     let rivals = touched.flat_map(|pipeline| contenders(&pipeline.spec));
@@ -263,7 +264,8 @@ fn check_one_task(pipeline: &Pipeline, task_of: impl Fn(&Name) -> Option<Task>) 
     let mut tasks = contenders(&pipeline.spec).filter_map(|name| Some((name, task_of(name)?)));
     let Some((first, task)) = tasks.next() else { return Ok(()) };
     let Some((other, other_task)) = tasks.find(|(_, other)| *other != task) else { return Ok(()) };
-    let problem = format!("its models must have one task, but that of {first:?} is {task}, and of {other:?} {other_task}");
+    let problem =
+        format!("its models must have one task, but that of {first:?} is {task}, and of {other:?} {other_task}");
     Err(KeyError::new(format!("pipelines.{}", pipeline.name), problem))
 }
 

@@ -75,7 +75,8 @@ impl Listing {
     /// What it is, as far as its files tell. One that has both is taken for a whole model.
     pub fn layout(&self) -> Layout {
         let has = |name| self.files.contains_key(name);
-        let is_whole = has(Layout::Whole.config_file()) && self.weights().iter().any(|(path, _)| *path != ADAPTER_WEIGHTS);
+        let is_whole =
+            has(Layout::Whole.config_file()) && self.weights().iter().any(|(path, _)| *path != ADAPTER_WEIGHTS);
         if has(Layout::Adapter.config_file()) && !is_whole { Layout::Adapter } else { Layout::Whole }
     }
 

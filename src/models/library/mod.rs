@@ -117,7 +117,8 @@ impl Library {
             Job::start(self.clone().fetch_and_attach(key.clone(), base, self.lease(&key)))
         } else {
             // Only a GPU needs to know them, which takes their files.
-            let mut later = HashSet::<_>::from_iter(wanted.iter().map(Key::base).filter(|_| self.engine.runs_on_gpus()));
+            let mut later =
+                HashSet::<_>::from_iter(wanted.iter().map(Key::base).filter(|_| self.engine.runs_on_gpus()));
             later.retain(|other| *other != key && !loads.contains_key(other) && !other.source.is_remote());
             let leases = Vec::from_iter(later.iter().chain([&key]).filter_map(|key| self.lease(key)));
             Job::start(self.clone().fetch_and_load(key.clone(), later, leases))

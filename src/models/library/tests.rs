@@ -35,7 +35,9 @@ async fn load_alone(
     revision: &str,
     precision: Precision,
 ) -> Result<LoadedModel, ModelError> {
-    library.load(Key { source: source.clone(), revision: revision.to_owned(), precision, adapter: None }, &HashSet::new()).await
+    library
+        .load(Key { source: source.clone(), revision: revision.to_owned(), precision, adapter: None }, &HashSet::new())
+        .await
 }
 
 /// Each load makes its own version string, so that string's address tells loads apart.
@@ -56,7 +58,9 @@ async fn equal_requests_share_one_model_until_it_is_let_go() {
     assert_eq!(*first.version, format!("{}-f32", &commit[..8]));
     assert_eq!(*half.version, format!("{}-bf16", &commit[..8]));
 
-    library.retain(&[Key { source: source.clone(), revision: commit.clone(), precision: Precision::Bf16, adapter: None }].into());
+    library.retain(
+        &[Key { source: source.clone(), revision: commit.clone(), precision: Precision::Bf16, adapter: None }].into(),
+    );
     assert!(is_same_load(&half, &load(Precision::Bf16).await));
     assert!(!is_same_load(&first, &load(Precision::F32).await));
 }

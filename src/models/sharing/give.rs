@@ -73,7 +73,9 @@ impl Sharing {
             let layout = edition.origin.layout;
             let inventory = match edition.source() {
                 // With the hub's own digests, the other node finds out if this one's cache is damaged.
-                ModelSource::Hub { id, .. } => Inventory::trusting(&folder, layout, &hub.digests(layout, id, &edition.revision)),
+                ModelSource::Hub { id, .. } => {
+                    Inventory::trusting(&folder, layout, &hub.digests(layout, id, &edition.revision))
+                }
                 _ => Inventory::of(&folder, layout),
             };
             let inventory = inventory.map_err(ModelError::load(edition.source()))?;

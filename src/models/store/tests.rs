@@ -53,7 +53,11 @@ impl Scene {
         while let Some(records) = scan.next(|record| Some((record.key?, record.value.is_some()))).await.unwrap() {
             latest.extend(records);
         }
-        latest.into_iter().filter(|(_, lives)| *lives).map(|(key, _)| String::from_utf8_lossy(&key[..64]).into()).collect()
+        latest
+            .into_iter()
+            .filter(|(_, lives)| *lives)
+            .map(|(key, _)| String::from_utf8_lossy(&key[..64]).into())
+            .collect()
     }
 }
 

@@ -39,7 +39,13 @@ impl Destination {
     }
 
     /// Creates the folder if need be, and keeps other pulls out of it.
-    pub fn claim(folder: &Path, layout: Layout, id: &str, commit: &str, files: &[RemoteFile]) -> Result<Destination, PullError> {
+    pub fn claim(
+        folder: &Path,
+        layout: Layout,
+        id: &str,
+        commit: &str,
+        files: &[RemoteFile],
+    ) -> Result<Destination, PullError> {
         let handle = create_readable(folder).and_then(|()| File::open(folder)).map_err(PullError::disk(folder))?;
         // A file system that has no locks is no reason to give up.
         if let Err(TryLockError::WouldBlock) = handle.try_lock() {

@@ -84,7 +84,9 @@ impl Hub {
         }
         match layout {
             Layout::Whole => trial::run(id, scratch.path())?,
-            Layout::Adapter => layout.inspect(scratch.path()).map_err(|error| trial::refusal(id, scratch.path(), error))?,
+            Layout::Adapter => {
+                layout.inspect(scratch.path()).map_err(|error| trial::refusal(id, scratch.path(), error))?
+            }
         }
 
         let destination = Destination::claim(folder, layout, id, &commit, &files)?;
