@@ -43,7 +43,10 @@ pub fn routes(observer: Arc<Observer>) -> Router {
     listing.route("/api/models/{name}/adapter/{file}", get(download)).with_state(observer)
 }
 
-async fn list(State(observer): State<Arc<Observer>>, Path(name): Path<String>) -> Result<Json<AdapterListing>, ErrorBody> {
+async fn list(
+    State(observer): State<Arc<Observer>>,
+    Path(name): Path<String>,
+) -> Result<Json<AdapterListing>, ErrorBody> {
     let (model, adapter) = find(&observer, &name).await?;
     let Model { name, spec, revision, .. } = model.weights();
     let base = BaseListing { name: name.clone(), source: spec.source.to_string(), revision: revision.clone() };
@@ -55,7 +58,8 @@ async fn download(
     Path((name, file)): Path<(String, String)>,
 ) -> Result<impl IntoResponse, ErrorBody> {
     let (_, adapter) = find(&observer, &name).await?;
-    let Some(item) = adapter.inventory().await.map_err(failure)?.files.into_iter().find(|item| item.name == file) else {
+    let Some(item) = adapter.inventory().await.map_err(failure)?.files.into_iter().find(|item| item.name == file)
+    else {
         return Err(ErrorBody::new(ErrorKind::NotFound, format!("the adapter of {name:?} has no file {file:?}")));
     };
     let opened = File::open(adapter.folder.join(&item.name)).await;
