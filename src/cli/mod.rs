@@ -13,6 +13,7 @@ mod demo;
 mod lines;
 mod man;
 mod model;
+mod moment;
 mod pipeline;
 mod produce;
 mod recover;
