@@ -59,13 +59,16 @@ impl Need {
             ("GET", [""] | ["console", ..] | ["api", "status"]) => Need::Status,
             ("GET", ["metrics"] | ["api", "cluster"]) => Need::Cluster,
             ("GET", ["api", "groups" | "transactions"] | ["api", "topics", _]) => Need::User,
+            ("GET", ["api", "pipelines", _, "feedback"]) => Need::User,
             (
                 "GET",
                 ["api", "topics", _, "records"]
                 | ["api", "topics", _, "partitions", _, "records", _]
-                | ["api", "pipelines", _, "outcome"],
+                | ["api", "pipelines", _, "outcome" | "export"],
             ) => Need::Records(Flow::Consume),
-            ("POST", ["api", "topics" | "pipelines", _, "records"]) => Need::Records(Flow::Produce),
+            ("POST", ["api", "topics" | "pipelines", _, "records"] | ["v1", "feedback"]) => {
+                Need::Records(Flow::Produce)
+            }
             _ => Need::Admin,
         }
     }

@@ -3,8 +3,9 @@
 use fatwood_engine::RequestError;
 
 use crate::partition::OrderError;
-use crate::record::{BodyError, DecodeError, TemplateError};
+use crate::record::{BodyError, DecodeError, FeedbackError, TemplateError};
 
+pub const UNKNOWN_ID: &str = "unknown_id";
 /// Errors quote the value that caused them, which may be megabytes long.
 const MESSAGE_BYTES_MAX: usize = 1024;
 
@@ -26,6 +27,7 @@ pub enum FailureKind {
     Expired,
     Crash,
     Schema,
+    UnknownId,
 }
 
 /// No fault of the record. Its runner ends, and the next one tries it again.
@@ -35,6 +37,8 @@ pub enum Halt {
     ModelStopped,
     #[error("cannot write to the token topic: {0}")]
     Tokens(#[from] OrderError),
+    #[error("cannot search the results: {0}")]
+    Search(String),
 }
 
 #[derive(Debug)]
@@ -59,9 +63,9 @@ impl Failure {
 }
 
 impl FailureKind {
-    pub const ALL: [FailureKind; 10] = {
+    pub const ALL: [FailureKind; 11] = {
         use FailureKind::*;
-        [Decode, Template, Request, TooLong, TooLarge, Model, Rejected, Expired, Crash, Schema]
+        [Decode, Template, Request, TooLong, TooLarge, Model, Rejected, Expired, Crash, Schema, UnknownId]
     };
 
     pub fn as_str(self) -> &'static str {
@@ -76,6 +80,7 @@ impl FailureKind {
             FailureKind::Expired => "expired",
             FailureKind::Crash => "crash",
             FailureKind::Schema => "schema",
+            FailureKind::UnknownId => UNKNOWN_ID,
         }
     }
 }
@@ -107,6 +112,17 @@ impl From<TemplateError> for Failure {
 impl From<BodyError> for Failure {
     fn from(error: BodyError) -> Failure {
         Failure::new(FailureKind::Request, error)
+    }
+}
+
+impl From<FeedbackError> for Failure {
+    fn from(error: FeedbackError) -> Failure {
+        let kind = match error {
+            FeedbackError::TooLarge(_) => FailureKind::TooLarge,
+            FeedbackError::Shape => FailureKind::Decode,
+            _ => FailureKind::Request,
+        };
+        Failure::new(kind, error)
     }
 }
 

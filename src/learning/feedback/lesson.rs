@@ -1,8 +1,9 @@
 //! What one piece of feedback teaches. Exports and tuning runs both go by these rules.
 
-use fatwood_engine::{Input, Task};
+use fatwood_engine::{Input, Message};
+use serde::Deserialize;
 
-use crate::record::{Judged, RequestBody};
+use crate::record::Judged;
 
 /// The score from which an answer counts as desirable.
 const PASS_MARK: f64 = 0.5;
@@ -17,12 +18,20 @@ pub struct Lesson<'a> {
     pub score: Option<f64>,
 }
 
+/// Of a result's request, which has one of these.
+#[derive(Deserialize)]
+struct Asked {
+    messages: Option<Vec<Message>>,
+    prompt: Option<String>,
+    input: Option<String>,
+}
+
 impl<'a> Lesson<'a> {
     /// `None` for an embedding, and for a result that does not have its request.
     pub fn of(judged: &'a Judged) -> Option<Lesson<'a>> {
-        let task = if judged.text.is_some() { Task::Generate } else { Task::Classify };
         let given = judged.text.as_deref().or(judged.label.as_deref())?;
-        let input = RequestBody::parse(judged.request.as_deref()?, task).ok()?.input;
+        let Asked { messages, prompt, input } = serde_json::from_str(judged.request.as_deref()?.get()).ok()?;
+        let input = messages.map(Input::Chat).or(prompt.map(Input::Completion)).or(input.map(Input::Text))?;
         Some(Lesson { input, given, correction: judged.correction.as_deref(), score: judged.score })
     }
 

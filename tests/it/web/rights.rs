@@ -73,7 +73,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights() {
     order(&node, "acl grant ann all --topic * --group * --cluster");
     let is_for_admins = |route: &str| match route.split_once(' ').unwrap() {
         ("GET", path) => ["/api/users", "/api/acls", "/api/cluster/nodes/1"].contains(&path),
-        (_, path) => !path.ends_with("/records"),
+        (_, path) => !path.ends_with("/records") && path != "/v1/feedback",
     };
     for (route, body) in routes.iter().filter(|(route, _)| is_for_admins(route)) {
         ask_as(&node, "ann", route, body).refuses(403, "denied", "admin");
@@ -143,6 +143,42 @@ fn each_right_opens_what_it_does_in_kafka() {
     assert!(get("/api/topics/out/records").headers.contains_key("retry-after"));
     order(&node, "user quota ann");
     assert_eq!(post("topics/in").status, 200);
+}
+
+#[test]
+fn feedback_takes_the_right_to_its_topic_and_an_export_those_to_what_it_reads() {
+    let pipeline = |name: &str| {
+        let keys = format!("input = 'in', output = '{name}', model = 'tiny', format = 'text', feedback = '{name}.fb'");
+        format!("pipelines.{name} = {{ {keys} }}\n")
+    };
+    let node = Node::options().admin(PASSWORD).manifest(&[CLASSIFIER, &pipeline("p"), &pipeline("q")].concat()).start();
+    add_user(&node, "ann");
+    node.run_with_input(&["produce", "in"], b"The tin hat.").success();
+    let [own, other] = ["p", "q"].map(|name| {
+        node.drained(name);
+        json!({"id": node.run(&["consume", name, "--exit"]).json::<Value>()["id"], "score": 1})
+    });
+    let post = |body: Value| ask_as(&node, "ann", "POST /v1/feedback", &body.to_string());
+    let get = |path: &str| ask_as(&node, "ann", &format!("GET /api/pipelines/p/{path}"), "");
+
+    order(&node, "acl grant ann write --topic p.fb");
+    let refused = post(json!([own, other]));
+    refused.refuses(403, "denied", "write on the feedback topic");
+    assert_eq!(post(json!({"id": "nope", "score": 1})).body, refused.body);
+    assert_eq!(post(own.clone()).status, 200);
+    get("feedback").refuses(403, "denied", "describe");
+    order(&node, "acl grant ann describe --topic p.*");
+    eventually(PATIENCE, "the join", || (get("feedback").json()["joined"] == 1).then_some(()));
+    get("export?format=sft").refuses(403, "denied", "read");
+    order(&node, "acl grant ann read --topic p.judged");
+    assert_eq!(get("export?format=sft").json()["prompt"], "The tin hat.");
+    get("export?format=jsonl").refuses(403, "denied", "read");
+    order(&node, "acl grant ann read --topic p");
+    assert_eq!(get("export?format=jsonl").json()["feedback"]["score"], 1.0);
+
+    order(&node, "user quota ann --produce 1B");
+    assert_eq!(post(json!(vec![&own; 100])).status, 200);
+    post(own).refuses(429, "busy", "quota");
 }
 
 #[test]
