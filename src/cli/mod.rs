@@ -10,6 +10,7 @@ mod consume;
 mod credentials;
 mod delete;
 mod demo;
+mod export;
 mod lines;
 mod man;
 mod model;
@@ -68,6 +69,8 @@ enum Command {
     /// Pause or resume a pipeline
     #[command(subcommand)]
     Pipeline(pipeline::Pipeline),
+    /// Write a pipeline's results and feedback as training data
+    Export(export::Export),
     /// Fetch a model for a box that has no network
     #[command(subcommand)]
     Model(model::Model),
@@ -125,6 +128,7 @@ fn run(command: Command) -> Result<()> {
         Command::Produce(produce) => block_on(produce.run()),
         Command::Consume(consume) => block_on(consume.run()),
         Command::Pipeline(pipeline) => pipeline.run(),
+        Command::Export(export) => export.run(),
         Command::Model(model) => model.run(),
         Command::Verify(verify) => verify.run(),
         Command::Cluster(cluster) => cluster.run(),

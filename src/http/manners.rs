@@ -24,7 +24,7 @@ const COMPLAINT_BYTES_MAX: usize = 256 << 10;
 pub async fn finish(request: Request, next: Next) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let mut response = next.run(request).await;
-    if uri.path() == "/api" || uri.path().starts_with("/api/") {
+    if uri.path() == "/api" || uri.path().starts_with("/api/") || uri.path() == "/v1/feedback" {
         let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
         if response.status() >= StatusCode::BAD_REQUEST && !is_json {
             response = as_error_body(response, format!("{method} {}", uri.path())).await;

@@ -49,6 +49,7 @@ pub use admin::{Changes, Redriven};
 pub use error::{ErrorBody, ErrorKind};
 pub use guard::{COMMAND_HEADER, Guard, HostName};
 pub use learning::adapters::AdapterListing;
+pub use learning::export::ExportEnding;
 pub use observer::Observer;
 pub use outlook::Replicas;
 pub use removal::Departure;

@@ -3,6 +3,7 @@
 //! It reads the log and steers pipelines through the catalog, and keeps nothing that those two do not. So any node can
 //! take over at any stage.
 
+pub mod export;
 pub mod feedback;
 mod herald;
 
@@ -30,12 +31,14 @@ pub struct Parts {
 
 /// What the routes call on.
 #[derive(Clone)]
-pub struct Learning {}
+pub struct Learning {
+    pub feedback: feedback::Desk,
+}
 
 impl Learning {
-    pub fn start(parts: &Parts, _registry: &mut Registry) -> Learning {
+    pub fn start(parts: &Parts, registry: &mut Registry) -> Learning {
         parts.spawn(herald::keep(parts.metadata.clone(), parts.courier.clone(), parts.scribe.clone()));
-        Learning {}
+        Learning { feedback: feedback::Desk::open(parts, registry) }
     }
 }
 

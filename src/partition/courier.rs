@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::orders::{
-    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindHeld, FindProgress, Order, ReadExpired,
-    RetireSinks, Settle, StartRunner,
+    AdvanceWatermark, Append, ClaimInput, EndTransaction, Fence, FindHeld, FindProgress, FindSettled, Order,
+    ReadExpired, RetireSinks, Settle, StartRunner,
 };
 use super::scan::ReadStretch;
 use super::{MakeCut, OrderError, Partition, PartitionError, Partitions, TakeBaseline};
@@ -65,6 +65,7 @@ impl Courier {
         courier.take::<EndTransaction>();
         courier.take::<FindHeld>();
         courier.take::<FindProgress>();
+        courier.take::<FindSettled>();
         courier.take::<ReadExpired>();
         courier.take::<ReadStretch>();
         courier.take::<TakeBaseline>();
@@ -113,7 +114,8 @@ impl Courier {
         self.metadata.view().wait_for(|picture| (leader_of(picture, partition) != leader).then_some(())).await;
     }
 
-    fn take<O: Order>(&self) {
+    /// Carries out such orders for other nodes from now on.
+    pub fn take<O: Order>(&self) {
         let partitions = self.partitions.clone();
         self.metadata.peers().answer(move |_, Addressed::<O> { partition, order }| {
             let local = partitions.get(partition);

@@ -226,6 +226,19 @@ impl Order for FindProgress {
     }
 }
 
+/// Asks a sink what it has of one source. The answer is committed, but may be old.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FindSettled(pub Source);
+
+impl Order for FindSettled {
+    const NAME: &'static str = "order.find_settled";
+    type Answer = Settled;
+
+    async fn carry_out(self, sink: &Partition) -> Result<Settled, OrderError> {
+        Ok(sink.state().sinks.settled(self.0))
+    }
+}
+
 /// Asks for records that a replica has let go before its leader did. Each replica applies retention by itself.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ReadExpired {

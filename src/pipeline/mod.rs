@@ -13,6 +13,7 @@ mod deploy;
 mod errand;
 mod failure;
 mod feed;
+mod feedback;
 mod gate;
 mod guards;
 mod intake;
@@ -45,6 +46,8 @@ mod workshop;
 
 pub use cache::CACHE_SIZE_MIN;
 pub use deploy::{DeployError, Deployer, check, check_recipes};
+pub use failure::UNKNOWN_ID;
+pub use feedback::{parse_id, result_id};
 pub use gate::{Census, Headcount, Hold, Rate, TenantCensus};
 pub use outcome::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};
 pub use recent::{Durations, RECENT_SECONDS, Tally};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use prometheus_client::registry::Registry;
 
 use super::cache::Cache;
+use super::feedback;
 use super::quarantine::Quarantine;
 use crate::cluster::Metadata;
 use crate::partition::{Courier, Partitions};
@@ -33,6 +34,7 @@ impl Site {
         cache_bytes: u64,
         registry: &mut Registry,
     ) -> Site {
+        feedback::answer_searches(&courier, registry);
         let cache = Arc::new(Cache::new(data, cache_bytes, metadata.clone(), partitions.clone(), registry));
         Site { metadata, partitions, courier, tracer, quarantine: Quarantine::open(data, registry), cache }
     }

@@ -6,6 +6,7 @@ use fatwood_storage::batch::Record;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
+use super::feedback::Joiner;
 use super::gate::Gate;
 use super::memory::Memory;
 use super::metrics::PipelineMetrics;
@@ -31,6 +32,7 @@ pub struct Stage {
     pub recipe: Recipe,
     pub gate: Gate,
     pub memory: Memory,
+    pub joiner: Option<Joiner>,
     pub tokens: Option<Tokens>,
     pub metrics: PipelineMetrics,
     /// Cancelled when the node is stopping.
@@ -69,6 +71,7 @@ impl Stage {
             written: pipeline.written().map(|name| catalog.topics[name].clone()).collect(),
             memory: Memory::new(catalog.topics[&pipeline.spec.input].settings.partitions),
             new_traces: Pace::default(),
+            joiner: Joiner::of(pipeline),
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod expression;
+mod feedback;
 mod judged;
 mod numbers;
 mod request;
@@ -12,6 +13,7 @@ mod template;
 mod value;
 
 pub use expression::Expression;
+pub use feedback::{Feedback, FeedbackError};
 pub use judged::{Judged, Postmark};
 pub use request::{BodyError, RequestBody};
 pub use scope::{Scope, Sight};

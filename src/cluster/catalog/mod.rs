@@ -102,6 +102,9 @@ pub struct Pipeline {
     pub first_partitions: u32,
     /// Topics written before an edit. Until the runners have fenced them, only they know what they have settled.
     pub former_sinks: BTreeSet<Name>,
+    /// Those that took its results before an edit. They may have been deleted since.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_outputs: BTreeSet<TopicId>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
     /// `None` for one that a manifest declares.
@@ -153,6 +156,12 @@ impl Pipeline {
 impl Catalog {
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Topic> {
         self.topics.values().find(|topic| topic.id == id)
+    }
+
+    /// Each once: the pipeline's outputs, and those that it had before.
+    pub fn result_topics(&self, pipeline: &Pipeline) -> Vec<&Topic> {
+        let former = pipeline.former_outputs.iter().filter_map(|&id| self.topic_by_id(id));
+        pipeline.spec.outputs().map(|name| &self.topics[name]).chain(former).collect()
     }
 
     /// A partition, as users know it.

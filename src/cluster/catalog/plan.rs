@@ -136,6 +136,7 @@ impl Draft<'_> {
             dead_letter,
             first_partitions: 0,
             former_sinks: BTreeSet::new(),
+            former_outputs: BTreeSet::new(),
             paused: self.before.pipelines.get(name).is_some_and(|old| old.paused),
             aide,
         };
@@ -143,6 +144,13 @@ impl Draft<'_> {
         if let Some(old) = self.before.pipelines.get(name).filter(|old| old.spec.input == spec.input) {
             let written = old.former_sinks.iter().chain(old.sinks());
             let former_sinks = written.filter(|topic| pipeline.sinks().all(|sink| sink != *topic)).cloned().collect();
+            let outputs = self.before.result_topics(old).into_iter();
+            pipeline.former_outputs =
+                outputs.filter(|it| spec.outputs().all(|name| *name != it.name)).map(|it| it.id).collect();
+            // One that has been deleted is no reason for a change.
+            pipeline
+                .former_outputs
+                .extend(old.former_outputs.iter().filter(|&&id| self.before.topic_by_id(id).is_none()));
             pipeline = Pipeline { id: old.id, first_partitions: old.first_partitions, former_sinks, ..pipeline };
         }
         self.after.apply(Change::PutPipeline(Box::new(pipeline)));

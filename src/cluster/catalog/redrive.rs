@@ -64,6 +64,12 @@ impl Catalog {
         self.redrives.get(&pipeline).map_or(0, |redrives| redrives.dropped)
     }
 
+    /// Where the dead letters that no redrive has had begin.
+    pub fn redriven_until(&self, pipeline: PipelineId, letters: PartitionId) -> Offset {
+        let reached = self.redrives.get(&pipeline).and_then(|redrives| redrives.reached.get(&letters.topic));
+        reached.and_then(|reached| reached.get(&letters.index)).copied().unwrap_or_default()
+    }
+
     /// Every partition that the pipeline reads, with the id under which it does, and where it starts.
     pub fn read_by(&self, pipeline: &Pipeline) -> Vec<(PartitionId, PipelineId, Start)> {
         let inputs = self.topics[&pipeline.spec.input].partitions().map(|id| (id, pipeline.id, pipeline.start_of(id)));

@@ -1,11 +1,13 @@
 //! The routes of the learning loop.
 
 pub mod adapters;
+pub mod export;
+mod feedback;
 
 use axum::Router;
 
 use crate::learning::Learning;
 
-pub fn routes(_learning: Learning) -> Router {
-    Router::new()
+pub fn routes(learning: Learning) -> Router {
+    Router::new().merge(feedback::routes(learning.feedback.clone())).merge(export::routes(learning.feedback.clone()))
 }

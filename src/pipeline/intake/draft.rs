@@ -8,6 +8,7 @@ use fatwood_storage::batch::{BatchError, Record};
 use super::Intake;
 use super::reading::READ_BYTES;
 use crate::pipeline::failure::Failure;
+use crate::pipeline::feedback::Remark;
 use crate::pipeline::gate::Claim;
 use crate::pipeline::memory::{Charge, detach, size_of_record};
 use crate::pipeline::outcome::{OutcomeId, Product, check_key};
@@ -34,6 +35,7 @@ pub enum Draft {
 pub enum Fate {
     /// One for a compacted output.
     Tombstone,
+    Feedback(Box<Remark>),
     Failed(Failure),
     Shaped(Product),
     Waiting(Claim),
@@ -60,7 +62,7 @@ impl Intake {
                 let Some(mut record) = records.next().transpose()? else { break };
                 bytes += size_of_record(&record);
                 let draft = intake.triage(&mut record);
-                if matches!(draft, Draft::Due(_, _, Fate::Waiting(_))) {
+                if matches!(draft, Draft::Due(_, _, Fate::Waiting(_) | Fate::Feedback(_))) {
                     detach(&mut record);
                 }
                 chunk.push((record, draft));
@@ -100,6 +102,9 @@ impl Intake {
     /// `None` if the filter drops it.
     fn sort(&self, record: &Record) -> Result<Option<Fate>, Failure> {
         let Stage { recipe, pipeline, .. } = &*self.stage;
+        if let Some(joiner) = &self.stage.joiner {
+            return Ok(joiner.read(&self.stage, record)?.map(Fate::Feedback));
+        }
         if !self.stage.takes_turns() {
             let reading = recipe.read(record)?;
             return recipe.keeps(&reading)?.then(|| recipe.shape(record, &reading).map(Fate::Shaped)).transpose();

@@ -13,7 +13,7 @@ use crate::pipeline::memory::Room;
 use crate::pipeline::outcome::OutcomeId;
 use crate::pipeline::quarantine::Isolation;
 use crate::pipeline::timeline::Timeline;
-use crate::pipeline::{journey, workshop};
+use crate::pipeline::{feedback, journey, workshop};
 
 impl Intake {
     pub(super) async fn start(&self, record: Record, draft: Draft, room: Room) -> Arrival {
@@ -28,7 +28,10 @@ impl Intake {
         timeline.arrived = sighting.map_or(timeline.read, |seen| seen.min(timeline.read));
         let errand = Errand::begin(self.stage.clone(), id, record, timeline, room);
         let runner = (self.feed.source, self.epoch);
+        // Its postmark orders feedback, so none waits for an earlier one with its key.
+        let key = key.filter(|_| self.stage.joiner.is_none());
         let outcome = match fate {
+            Fate::Feedback(remark) => feedback::join(Box::new(errand), remark, self.isolation.is_none()).boxed(),
             Fate::Tombstone => future::ok(Some(errand.pass_on())).boxed(),
             Fate::Failed(failure) => journey::refuse(errand, failure, runner).boxed(),
             Fate::Shaped(product) => future::ok(Some(errand.succeed(product))).boxed(),

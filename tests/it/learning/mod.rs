@@ -1,1 +1,4 @@
 //! The learning loop: feedback, exports, replays, experiments and tuning.
+
+mod export;
+pub mod feedback;
