@@ -86,6 +86,11 @@ impl PipelineSpec {
         self.model.iter().map(|model| (model, 1)).chain(variants.map(|it| (&it.model, it.weight.unwrap_or(1))))
     }
 
+    /// Those that answer every record again, out of sight.
+    pub fn shadow_models(&self) -> impl Iterator<Item = &Name> {
+        self.variants.iter().filter(|variant| variant.shadow).map(|variant| &variant.model)
+    }
+
     pub fn first_model(&self) -> Option<&Name> {
         self.arms().next().map(|(model, _)| model)
     }
@@ -124,6 +129,9 @@ impl PipelineSpec {
     /// Finds the keys that contradict each other, or are out of range.
     pub fn check(&self, name: &Name) -> Result<(), KeyError> {
         let refuse = |key: &str, problem: &str| Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
+        if let Some((key, problem)) = self.rollout_fault(name) {
+            return refuse(&key, &problem);
+        }
         let model_keys = [
             ("prompt", self.prompt.is_some()),
             ("too_long", self.too_long.is_some()),

@@ -6,13 +6,15 @@ use std::time::Instant;
 use fatwood_engine::{Output, Response};
 use fatwood_storage::batch::Record;
 
-use super::failure::Failure;
+use super::cast::{Part, Track};
+use super::failure::{Failure, FailureKind};
 use super::memory::Room;
 use super::outcome::{Outcome, OutcomeId, Product};
 use super::question::Question;
 use super::span::RecordSpan;
 use super::stage::Stage;
 use super::timeline::{Run, Timeline};
+use crate::cluster::catalog::VariantId;
 use crate::models::Answer;
 
 /// A record that has no outcome yet.
@@ -33,13 +35,20 @@ struct Account {
     timeline: Timeline,
     /// Boxed, so that a record that is not traced pays for a pointer.
     span: Option<Box<RecordSpan>>,
+    /// The model that has answered, or is to blame.
+    author: Option<Author>,
     _memory: Room,
+}
+
+struct Author {
+    track: Arc<Track>,
+    mark: Option<VariantId>,
 }
 
 impl Errand {
     pub fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline, _memory: Room) -> Errand {
         let span = stage.trace(&record).map(|trace| Box::new(RecordSpan::new(trace, &stage, id, &record)));
-        Errand { stage, id, record, account: Account { timeline, span, _memory } }
+        Errand { stage, id, record, account: Account { timeline, span, author: None, _memory } }
     }
 
     pub fn arrived(&self) -> Instant {
@@ -50,28 +59,45 @@ impl Errand {
         &mut self.account.timeline
     }
 
-    pub fn note_answer(&mut self, question: &Question, answer: &Answer) {
+    pub fn give_to(&mut self, part: &Part) {
+        self.account.span.iter_mut().for_each(|span| span.model = Some(part.name().clone()));
+    }
+
+    /// Counts the outcome for the model, or against it.
+    pub fn ascribe_to(&mut self, part: &Part) {
+        self.account.author = Some(Author { track: part.track.clone(), mark: part.mark });
+    }
+
+    /// `load` is how many other requests the model had meanwhile.
+    pub fn note_answer(&mut self, part: &Part, question: &Question, answer: &Answer, load: u64) {
         let Account { timeline, span, .. } = &mut self.account;
         let Response { started, first_token, ref output, .. } = answer.response;
         let (finished, generates) = (Instant::now(), matches!(output, Output::Text { .. }));
         let run = timeline.run.insert(Run { started, first_token, finished, generates });
         self.stage.metrics.observe(timeline.read, *run, answer);
+        part.track.observe(answer, finished - timeline.read, load);
         span.iter_mut().for_each(|span| span.note_answer(question, answer));
     }
 
     /// It still becomes a dead letter if its sink cannot take it.
     pub fn succeed(self, product: Product) -> Held {
         let traceparent = self.account.span.as_ref().map(|span| span.trace.traceparent());
-        self.conclude(|stage, id, record| Outcome::result(stage, id, record, product, traceparent))
+        let mark = self.mark();
+        self.conclude(|stage, id, record| Outcome::result(stage, id, record, product, mark, traceparent))
     }
 
     pub fn fail(self, failure: Failure) -> Held {
-        self.conclude(|stage, id, record| Outcome::dead_letter(stage, id, record, failure))
+        let mark = self.mark();
+        self.conclude(|stage, id, record| Outcome::dead_letter(stage, id, record, failure, mark))
     }
 
     /// For a tombstone.
     pub fn pass_on(self) -> Held {
         self.conclude(Outcome::tombstone)
+    }
+
+    fn mark(&self) -> Option<VariantId> {
+        self.account.author.as_ref()?.mark
     }
 
     fn conclude(mut self, outcome: impl FnOnce(&Stage, OutcomeId, Record) -> Outcome) -> Held {
@@ -83,8 +109,14 @@ impl Errand {
 impl Held {
     /// Its memory is let go last, so a pipeline that has drained has also queued its spans.
     pub fn report(self, stage: &Stage, committed: Instant) {
-        let (Account { timeline, span, _memory }, failure) = (self.account, self.outcome.failure);
+        let (Account { timeline, span, author, _memory }, failure) = (self.account, self.outcome.failure);
         stage.metrics.count(failure, &timeline, committed);
+        match (author, failure) {
+            (Some(author), None) => author.track.count_result(),
+            // A result that its topic cannot take is no fault of the model's.
+            (None, _) | (_, Some(FailureKind::TooLarge)) => {}
+            (Some(author), Some(_)) => author.track.count_error(),
+        }
         if let Some(span) = span {
             span.finish(stage, &timeline, failure, committed);
         }

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use fatwood_engine::Output;
 use fatwood_storage::batch::Record;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::cache::{Found, Key};
+use super::cast::Part;
 use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind, Halt, Setback};
 use super::gate::{Claim, Turn};
@@ -20,10 +21,13 @@ use super::stage::Stage;
 use super::tokens::Stream;
 use super::{guards, retry, workshop};
 use crate::cluster::now_ms;
-use crate::manifest::{Format, Name, Side};
+use crate::manifest::{Format, Side};
 use crate::models::Answer;
 use crate::partition::{Epoch, Source};
 use crate::record::prose;
+
+/// How soon a record that waits for a broken model notices that another answers for it now.
+const RECAST_PERIOD: Duration = Duration::from_millis(250);
 
 /// `None` if the gate closes first. `deadline_applies` is false for a record that is being run again on request.
 ///
@@ -72,8 +76,8 @@ async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Sourc
     let stage = errand.stage.clone();
     let mut stream = Stream::open(stage.tokens.as_ref(), errand.id, &errand.record, runner).await?;
     let (outcome, text) = loop {
-        let ended = match &stage.pipeline.spec.model {
-            Some(model) => ask(&mut errand, model, &claim, &turn, &mut stream).await,
+        let ended = match part_for(&errand, &claim) {
+            Some(part) => ask(&mut errand, &part, &claim, &turn, &mut stream).await,
             None => shape(&mut errand, &claim).await.map(|product| (product, String::new())),
         };
         match ended {
@@ -92,19 +96,24 @@ async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Sourc
     Ok(held)
 }
 
+fn part_for(errand: &Errand, claim: &Claim) -> Option<Arc<Part>> {
+    errand.stage.cast().part_for(claim.tenant.as_deref(), &errand.record, errand.id).cloned()
+}
+
 /// Also gives the answer's text, if it has one.
 async fn ask(
     errand: &mut Errand,
-    model: &Name,
+    part: &Arc<Part>,
     claim: &Claim,
     turn: &Turn,
     stream: &mut Stream,
 ) -> Result<(Product, String), Setback> {
     stream.check()?;
     let (stage, id) = (errand.stage.clone(), errand.id);
-    let question = prepare(&stage, model, errand.record.clone(), claim.tenant.clone(), id.seed()).await;
+    errand.give_to(part);
+    let question = prepare(&stage, part.clone(), errand.record.clone(), claim.tenant.clone(), id.seed()).await;
     errand.timeline().prepared = Instant::now();
-    let question = Arc::new(question?);
+    let question = Arc::new(question?.inspect_err(|_| errand.ascribe_to(part))?);
     guard(errand, Side::Input, || question.text(stage.pipeline.spec.system.as_deref()), claim).await?;
 
     let found = consult(&stage, &question, claim).await;
@@ -113,14 +122,21 @@ async fn ask(
         stream.begin();
         answer.clone()
     } else {
-        let answer =
-            retry::ask(&stage, &question.model.model, &question.prepared, claim.priority, || stream.begin()).await?;
+        let load_before = part.load();
+        let asked = tokio::select! {
+            biased;
+            asked = retry::ask(&stage, &question.model.model, &question.prepared, claim.priority, || stream.begin()) => asked,
+            () = passed_over(errand, part, claim) => Err(Setback::Superseded),
+        };
+        let answer = asked.inspect_err(blame(errand, part, &[FailureKind::Model, FailureKind::Request]))?;
         turn.charge(answer.response.prompt_tokens + answer.completion_tokens);
-        errand.note_answer(&question, &answer);
+        errand.note_answer(part, &question, &answer, load_before.max(part.load()));
         answer
     };
-    let json = conform(&stage, &question, &answer).await?;
-    guard(errand, Side::Output, || text_of(&answer).to_owned(), claim).await?;
+    let json = conform(&stage, &question, &answer).await.map_err(Setback::from);
+    let json = json.inspect_err(blame(errand, part, &[FailureKind::Schema]))?;
+    let guarded = guard(errand, Side::Output, || text_of(&answer).to_owned(), claim).await;
+    guarded.inspect_err(blame(errand, part, &[FailureKind::Rejected]))?;
 
     let reply = Reply {
         answer: &answer,
@@ -129,12 +145,33 @@ async fn ask(
         is_cached: matches!(found, Some(Found::Hit(_))),
     };
     let value = result::write(&stage, id, &question, reply, errand.timeline())?;
-    let product = judge(stage.clone(), question, value).await?;
+    let product = judge(stage.clone(), question, value).await.map_err(Setback::from);
+    let product = product.inspect_err(blame(errand, part, &[FailureKind::Rejected]))?;
+    errand.ascribe_to(part);
     // Only now, so that a redrive of what has failed a check asks the model again.
     if let Some(Found::Miss(vacancy)) = found {
         vacancy.fill(&answer).await;
     }
     Ok((product, text_of(&answer).to_owned()))
+}
+
+/// Lays a failure of one of these `kinds` at the model's door.
+fn blame(errand: &mut Errand, part: &Part, kinds: &[FailureKind]) -> impl FnOnce(&Setback) {
+    move |setback| {
+        if matches!(setback, Setback::Failure(failure) if kinds.contains(&failure.kind)) {
+            errand.ascribe_to(part);
+        }
+    }
+}
+
+/// Resolves once the model is out, and the record would no longer be given to it.
+async fn passed_over(errand: &Errand, part: &Part, claim: &Claim) {
+    loop {
+        sleep(RECAST_PERIOD).await;
+        if part.is_out() && part_for(errand, claim).is_some_and(|now| now.name() != part.name()) {
+            return;
+        }
+    }
 }
 
 async fn consult<'a>(stage: &'a Stage, question: &Question, claim: &Claim) -> Option<Found<'a>> {
@@ -153,22 +190,27 @@ async fn judge(stage: Arc<Stage>, question: Arc<Question>, value: Bytes) -> Resu
     }
 }
 
+/// The inner failure is one that the model is to blame for.
 async fn prepare(
     stage: &Arc<Stage>,
-    model: &Name,
+    part: Arc<Part>,
     record: Record,
     tenant: Option<Arc<str>>,
     seed: u64,
-) -> Result<Question, Failure> {
-    let (model, stage) = (stage.model(model), stage.clone());
+) -> Result<Result<Question, Failure>, Failure> {
+    let (model, stage) = (part.loaded.clone(), stage.clone());
     workshop::attempt(move || {
         let reading = stage.recipe.read(&record)?;
         let request = stage.recipe.request(&reading, seed)?;
-        let (prepared, pipeline) = (model.model.prepare(&request)?, &stage.pipeline);
+        let prepared = match model.model.prepare(&request) {
+            Err(error) if part.is_alone_in_refusing(&request) => return Ok(Err(error.into())),
+            prepared => prepared?,
+        };
+        let (pipeline, model_name) = (&stage.pipeline, part.name().clone());
         let key = |_| Key::of(pipeline.id, tenant.as_deref(), &model.version, &request, &prepared, seed);
         // A record that fails to name its tenant could be anyone's.
         let cache = pipeline.spec.cache.filter(|_| tenant.is_some() || pipeline.spec.tenant.is_none());
-        Ok(Question { key: cache.and_then(key), prepared, reading, request, model })
+        Ok(Ok(Question { key: cache.and_then(key), prepared, reading, request, model, model_name }))
     })
     .await
 }

@@ -10,11 +10,12 @@ use sha2::{Digest, Sha256};
 use super::failure::{Failure, FailureKind};
 use super::stage::Stage;
 use super::window::Sink;
-use crate::cluster::catalog::{PipelineId, Topic};
+use crate::cluster::catalog::{PipelineId, Topic, VariantId};
 use crate::partition::Incarnation;
 use crate::telemetry::traces::TRACEPARENT;
 
 pub const ID_HEADER: &str = "fatwood.id";
+pub const VARIANT_HEADER: &str = "fatwood.variant";
 pub const ERROR_KIND_HEADER: &str = "fatwood.error.kind";
 
 /// Names one input record within one pipeline, and so is the same on every attempt.
@@ -64,14 +65,15 @@ impl Outcome {
         id: OutcomeId,
         record: Record,
         product: Product,
+        variant: Option<VariantId>,
         traceparent: Option<String>,
     ) -> Outcome {
-        Outcome::fitting(stage, id, record, product.sink, Some(product.value), traceparent)
+        Outcome::fitting(stage, id, record, product.sink, Some(product.value), variant, traceparent)
     }
 
     /// Deletes the key's result from a compacted output.
     pub fn tombstone(stage: &Stage, id: OutcomeId, record: Record) -> Outcome {
-        Outcome::fitting(stage, id, record, Sink::OUTPUT, None, None)
+        Outcome::fitting(stage, id, record, Sink::OUTPUT, None, None, None)
     }
 
     /// A dead letter if the sink cannot take it.
@@ -81,25 +83,36 @@ impl Outcome {
         record: Record,
         sink: Sink,
         value: Option<Bytes>,
+        variant: Option<VariantId>,
         traceparent: Option<String>,
     ) -> Outcome {
-        let is_replaced =
-            |header: &Header| header.key == ID_HEADER || traceparent.is_some() && header.key == TRACEPARENT;
+        let is_replaced = |header: &Header| {
+            header.key == ID_HEADER
+                || header.key == VARIANT_HEADER
+                || traceparent.is_some() && header.key == TRACEPARENT
+        };
         let kept = record.headers.iter().filter(|header| !is_replaced(header)).cloned();
         let traceparent = traceparent.as_ref().map(|value| header(TRACEPARENT, value));
-        let headers = kept.chain(traceparent).chain([header(ID_HEADER, id)]).collect();
+        let headers = kept.chain(traceparent).chain(identity(id, variant)).collect();
         let outcome = Outcome { sink, key: record.key.clone(), value, headers, failure: None };
         let (bytes, topic) = (batch::HEADER_BYTES + outcome.bytes(), stage.sink(sink));
         match check_key(topic, &record).and_then(|()| check_size(topic, bytes)) {
             Ok(()) => outcome,
-            Err(failure) => Outcome::dead_letter(stage, id, record, failure),
+            Err(failure) => Outcome::dead_letter(stage, id, record, failure, None),
         }
     }
 
-    pub fn dead_letter(stage: &Stage, id: OutcomeId, record: Record, failure: Failure) -> Outcome {
+    /// `blamed` is the version whose fault it is.
+    pub fn dead_letter(
+        stage: &Stage,
+        id: OutcomeId,
+        record: Record,
+        failure: Failure,
+        blamed: Option<VariantId>,
+    ) -> Outcome {
         let Record { key, value, mut headers, .. } = record;
+        headers.extend(identity(id, blamed));
         headers.extend([
-            header(ID_HEADER, id),
             header(ERROR_KIND_HEADER, failure.kind.as_str()),
             header("fatwood.error.message", failure.message),
             header("__connect.errors.topic", &stage.input.name),
@@ -113,6 +126,21 @@ impl Outcome {
     pub fn bytes(&self) -> usize {
         batch::record_bytes_max(self.key.as_deref(), self.value.as_deref(), &self.headers)
     }
+}
+
+/// The version that gave a result, or is to blame for a dead letter.
+pub fn variant_of(outcome: &Record) -> Option<VariantId> {
+    let mark = own_headers(outcome).iter().find(|header| header.key == VARIANT_HEADER)?;
+    str::from_utf8(mark.value.as_deref()?).ok()?.parse().ok().map(VariantId)
+}
+
+/// From its id on. Those before are its input's, which may have been another pipeline's outcome.
+pub fn own_headers(outcome: &Record) -> &[Header] {
+    outcome.headers.iter().rposition(|header| header.key == ID_HEADER).map_or(&[], |own| &outcome.headers[own..])
+}
+
+fn identity(id: OutcomeId, variant: Option<VariantId>) -> impl Iterator<Item = Header> {
+    [header(ID_HEADER, id)].into_iter().chain(variant.map(|variant| header(VARIANT_HEADER, variant)))
 }
 
 pub fn check_key(output: &Topic, record: &Record) -> Result<(), Failure> {

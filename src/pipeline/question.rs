@@ -4,6 +4,7 @@ use fatwood_engine::{Input, Request, Role};
 
 use super::cache::Key;
 use super::recipe::Reading;
+use crate::manifest::Name;
 use crate::models::{LoadedModel, Prepared};
 
 pub struct Question {
@@ -12,6 +13,7 @@ pub struct Question {
     pub prepared: Prepared,
     /// The version that prepared it, which answers it even if another has taken its place by then.
     pub model: LoadedModel,
+    pub model_name: Name,
     /// `None` unless the pipeline has a cache, and an equal request would get the same answer.
     pub key: Option<Key>,
 }

@@ -12,11 +12,14 @@ use super::question::Question;
 use super::stage::Stage;
 use super::timeline::Timeline;
 use crate::coordinator::PIPELINE_GROUP_PREFIX;
+use crate::manifest::Name;
 use crate::models::Answer;
 use crate::telemetry::traces::{Span, Trace};
 
 pub struct RecordSpan {
     pub trace: Trace,
+    /// The live one, until the record has been given to any.
+    pub model: Option<Name>,
     attributes: Vec<KeyValue>,
 }
 
@@ -34,14 +37,14 @@ impl RecordSpan {
             KeyValue::new("messaging.message.body.size", record.value.as_ref().map_or(0, |value| value.len() as i64)),
             KeyValue::new("fatwood.pipeline", pipeline.name.to_string()),
         ];
-        if let Some(model) = &pipeline.spec.model {
+        let model = stage.cast().live().map(|live| live.name().clone());
+        if model.is_some() {
             attributes.extend([
                 KeyValue::new("gen_ai.provider.name", "fatwood"),
-                KeyValue::new("gen_ai.request.model", model.to_string()),
                 KeyValue::new("gen_ai.response.id", id.to_string()),
             ]);
         }
-        RecordSpan { trace, attributes }
+        RecordSpan { trace, model, attributes }
     }
 
     pub fn note_answer(&mut self, question: &Question, Answer { response, completion_tokens }: &Answer) {
@@ -74,6 +77,7 @@ impl RecordSpan {
     pub fn finish(mut self, stage: &Stage, timeline: &Timeline, failure: Option<FailureKind>, committed: Instant) {
         let error = failure.map(FailureKind::as_str);
         self.attributes.extend(error.map(|kind| KeyValue::new("error.type", kind)));
+        self.attributes.extend(self.model.map(|model| KeyValue::new("gen_ai.request.model", model.to_string())));
         let (name, time) = (format!("process {}", stage.input.name), timeline.arrived..committed);
         let steps = timeline.steps(committed).map(|(step, time)| (step.as_str(), time));
         self.trace.finish(Span { name, time, attributes: self.attributes, error }, steps);

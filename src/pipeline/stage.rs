@@ -1,11 +1,12 @@
 //! One pipeline, resolved against the catalog and its loaded models: what all its runners work from.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use fatwood_storage::batch::Record;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
+use super::cast::Cast;
 use super::feedback::Joiner;
 use super::gate::Gate;
 use super::memory::Memory;
@@ -15,15 +16,12 @@ use super::site::Site;
 use super::tokens::Tokens;
 use super::window::Sink;
 use crate::cluster::catalog::{Catalog, Pipeline, Topic};
-use crate::manifest::{KeyError, Name};
-use crate::models::{LoadedModel, Served};
+use crate::manifest::{KeyError, Name, PipelineSpec};
+use crate::models::LoadedModel;
 use crate::telemetry::traces::{Pace, Trace};
 
 /// For a pipeline without a model, whose records have only guards and limits to wait for.
 const TURNS_WITHOUT_MODEL: usize = 256;
-
-/// The models that a pipeline uses, its guards' too.
-pub type Cast = BTreeMap<Name, LoadedModel>;
 
 pub struct Stage {
     pub site: Site,
@@ -37,7 +35,7 @@ pub struct Stage {
     pub metrics: PipelineMetrics,
     /// Cancelled when the node is stopping.
     pub closing: CancellationToken,
-    cast: RwLock<Cast>,
+    cast: RwLock<Arc<Cast>>,
     /// In the order of [`Pipeline::written`].
     written: Vec<Topic>,
     new_traces: Pace,
@@ -51,15 +49,12 @@ impl Stage {
         cast: Cast,
         metrics: PipelineMetrics,
     ) -> Result<Stage, KeyError> {
-        let model = pipeline.spec.model.as_ref().map(|name| &cast[name].model);
-        // Some more than the model holds, so that the next requests are prepared by the time it has room.
-        let turns = model.map_or(TURNS_WITHOUT_MODEL, |model| model.capacity() + model.capacity() / 4);
         Ok(Stage {
             site: site.clone(),
             pipeline: pipeline.clone(),
             input: catalog.topics[&pipeline.spec.input].clone(),
-            recipe: Recipe::new(&pipeline.name, &pipeline.spec, model.map(Served::task))?,
-            gate: Gate::new(site, pipeline, turns),
+            recipe: Recipe::new(&pipeline.name, &pipeline.spec, cast.task())?,
+            gate: Gate::new(site, pipeline, turns(&cast)),
             tokens: pipeline
                 .spec
                 .token_output
@@ -67,7 +62,7 @@ impl Stage {
                 .map(|it| Tokens::new(site, &pipeline.spec, &catalog.topics[it])),
             metrics,
             closing: CancellationToken::new(),
-            cast: RwLock::new(cast),
+            cast: RwLock::new(Arc::new(cast)),
             written: pipeline.written().map(|name| catalog.topics[name].clone()).collect(),
             memory: Memory::new(catalog.topics[&pipeline.spec.input].settings.partitions),
             new_traces: Pace::default(),
@@ -80,33 +75,36 @@ impl Stage {
         let Pipeline { id, name, spec, former_sinks, .. } = &self.pipeline;
         let unchanged = |topic: &Topic| catalog.topics.get(&topic.name) == Some(topic);
         let retires = |now: &Pipeline| now.former_sinks.is_empty() || now.former_sinks == *former_sinks;
-        catalog.pipelines.get(name).is_some_and(|now| now.id == *id && now.spec == *spec && !now.paused && retires(now))
+        // Former sinks are let go by runners that were started from exactly the pipeline as it is.
+        let agrees = |now: &Pipeline| now.spec == *spec || now.former_sinks.is_empty() && only_recasts(spec, &now.spec);
+        catalog.pipelines.get(name).is_some_and(|now| now.id == *id && agrees(now) && !now.paused && retires(now))
             && self.written.iter().chain([&self.input]).all(unchanged)
     }
 
-    /// The version for a request that begins now.
+    /// For a request that begins now.
+    pub fn cast(&self) -> Arc<Cast> {
+        self.cast.read().clone()
+    }
+
+    /// A guard's.
     pub fn model(&self, name: &Name) -> LoadedModel {
-        self.cast.read()[name].clone()
+        self.cast.read().guard(name).clone()
     }
 
     /// Gives the next requests to `new`, and lets those under way finish. False if that takes a new stage.
     pub fn recast(&self, new: Cast) -> bool {
-        let mut cast = self.cast.write();
-        let is_alike = |old: &Served, new: &Served| {
-            !old.is_stopped() && (old.task(), old.capacity()) == (new.task(), new.capacity())
-        };
-        let fits = cast.iter().all(|(name, old)| new.get(name).is_some_and(|new| is_alike(&old.model, &new.model)));
+        let old = self.cast();
+        let fits = old.is_whole() && old.task() == new.task();
         if fits {
-            *cast = new;
+            self.gate.resize(turns(&new));
+            *self.cast.write() = Arc::new(new);
         }
         fits
     }
 
     /// Why one of its models answers nothing at the moment.
     pub fn outage(&self) -> Option<String> {
-        let describe =
-            |(name, loaded): (&Name, &LoadedModel)| Some(format!("its model {name:?} {}", loaded.model.outage()?));
-        self.cast.read().iter().find_map(describe)
+        self.cast().outage()
     }
 
     pub fn sinks(&self) -> &[Topic] {
@@ -138,4 +136,17 @@ impl Stage {
         self.gate.close();
         self.memory.drain().await;
     }
+}
+
+/// Some more than the models hold, so that the next requests are prepared by the time there is room.
+fn turns(cast: &Cast) -> usize {
+    cast.capacity().map_or(TURNS_WITHOUT_MODEL, |capacity| capacity + capacity / 4)
+}
+
+/// Whether an edit touches only the keys of an experiment, which reach the runners through the cast.
+fn only_recasts(old: &PipelineSpec, new: &PipelineSpec) -> bool {
+    let PipelineSpec { model, variants, rollout, tune, .. } = new.clone();
+    let has_variants = !(old.variants.is_empty() && variants.is_empty());
+    let model = if has_variants && new.first_model().is_some() { model } else { old.model.clone() };
+    PipelineSpec { model, variants, rollout, tune, ..old.clone() } == *new
 }

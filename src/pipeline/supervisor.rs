@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fatwood_engine::Task;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
@@ -11,16 +12,18 @@ use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::cast::{Cast, Tracks};
 use super::crew::Crew;
 use super::gate::{Census, Gates};
 use super::metrics::Metrics;
 use super::recent::Tally;
+use super::recipe::Recipe;
 use super::site::Site;
-use super::stage::{Cast, Stage};
+use super::stage::Stage;
 use super::upkeep::{self, RollCall};
 use crate::cluster::Metadata;
-use crate::cluster::catalog::{Catalog, Pipeline, PipelineId};
-use crate::manifest::{Name, PipelineSpec};
+use crate::cluster::catalog::{Catalog, Pipeline, PipelineId, VariantId};
+use crate::manifest::{KeyError, Name};
 use crate::models::Roster;
 use crate::telemetry::Health;
 
@@ -33,6 +36,7 @@ pub struct Supervisor {
     pub(super) site: Site,
     pub(super) roster: Arc<Roster>,
     metrics: Metrics,
+    tracks: Tracks,
     gates: Gates,
     /// For each pipeline its crew, or its state without one.
     crews: Mutex<BTreeMap<Name, Result<Crew, Health>>>,
@@ -50,6 +54,7 @@ impl Supervisor {
             site,
             roster,
             metrics: Metrics::register(registry),
+            tracks: Tracks::register(registry),
             crews: Mutex::default(),
             round: Default::default(),
             begun: SetOnce::new(),
@@ -87,6 +92,17 @@ impl Supervisor {
     /// Who is at the pipeline's gate on this node.
     pub fn census(&self, pipeline: PipelineId) -> Census {
         self.gates.census(pipeline)
+    }
+
+    /// The pipeline's versions whose breakers are open on this node, in an outage that is theirs alone.
+    pub async fn broken_versions(&self, pipeline: &Name) -> Vec<VariantId> {
+        let cast = self.crews.lock().get(pipeline).and_then(|crew| Some(crew.as_ref().ok()?.stage.cast()));
+        cast.unwrap_or_default().broken().await
+    }
+
+    /// Checks the pipeline's keys against a model that has this `task`.
+    pub fn check_task(pipeline: &Pipeline, task: Task) -> Result<(), KeyError> {
+        Recipe::new(&pipeline.name, &pipeline.spec, Some(task)).map(drop)
     }
 
     /// Returns once the catalog is in force on this node, except that it waits only for the models in `awaited`. What
@@ -161,14 +177,18 @@ impl Supervisor {
         self.site.metadata.view().report(|report| report.crews = able);
         crews.extend(stages.into_iter().map(|(name, stage)| (name, stage.map(Crew::start))));
         crews.values_mut().flatten().for_each(|crew| crew.follow_redrive(&catalog));
+        self.tracks.sweep();
         (catalog.version, loading)
     }
 
     async fn stop_outdated(&self, catalog: &Catalog) {
         let is_current = |name: &Name, crew: &Result<Crew, Health>| match crew {
-            Ok(Crew { stage, .. }) => {
-                stage.is_current(catalog) && self.cast(&stage.pipeline.spec).is_ok_and(|cast| stage.recast(cast))
-            }
+            Ok(Crew { stage, .. }) if !stage.is_current(catalog) => false,
+            Ok(Crew { stage, .. }) => match self.cast(catalog, &catalog.pipelines[name]) {
+                Ok(cast) => stage.recast(cast),
+                // The old cast answers until the new one has loaded.
+                Err(health) => health == Health::Starting && stage.cast().is_whole(),
+            },
             Err(_) => catalog.pipelines.contains_key(name),
         };
         let outdated = Vec::from_iter(self.crews.lock().extract_if(.., |name, crew| !is_current(name, crew)));
@@ -190,22 +210,14 @@ impl Supervisor {
         if !spec.may_run_on(self.roster.labels()) {
             return Err(health_from_afar(catalog, pipeline, &self.site.metadata));
         }
-        // Its keys were checked against the new version.
-        if spec.models().any(|name| self.roster.is_changing(name)) {
-            return Err(Health::Starting);
-        }
-        let stage = Stage::new(&self.site, catalog, pipeline, self.cast(spec)?, self.metrics.of(&pipeline.name));
+        let cast = self.cast(catalog, pipeline)?;
+        let stage = Stage::new(&self.site, catalog, pipeline, cast, self.metrics.of(&pipeline.name));
         let stage = stage.inspect(|stage| self.gates.enrol(pipeline, &stage.gate));
         stage.map_err(|error| Health::Failed { error: error.to_string() })
     }
 
-    fn cast(&self, spec: &PipelineSpec) -> Result<Cast, Health> {
-        let find = |name: &Name| match self.roster.get(name) {
-            Ok(model) if !model.model.is_stopped() => Ok((name.clone(), model)),
-            Err(Health::Starting) => Err(Health::Starting),
-            _ => Err(Health::Failed { error: format!("its model {name:?} is not loaded") }),
-        };
-        spec.models().map(find).collect()
+    fn cast(&self, catalog: &Catalog, pipeline: &Pipeline) -> Result<Cast, Health> {
+        Cast::gather(catalog, pipeline, &self.roster, &self.tracks)
     }
 
     async fn started(&self) {

@@ -195,7 +195,7 @@ impl Survey<'_> {
             input: pipeline.spec.input.clone(),
             output: pipeline.spec.output.clone(),
             dead_letter: pipeline.dead_letter.clone(),
-            model: pipeline.spec.first_model().cloned(),
+            model: catalog.live_model(pipeline).cloned(),
             health: if pipeline.paused { Health::Paused } else { health.cloned().unwrap_or(Health::Starting) },
             lag: backlogs.iter().map(|backlog| backlog.figures.lag).sum(),
             dropped: backlogs.iter().map(|backlog| backlog.figures.dropped).sum::<u64>()

@@ -68,7 +68,8 @@ impl Gate {
     /// `capacity` is how many turns keep the model busy.
     pub fn new(site: &Site, pipeline: &Pipeline, capacity: usize) -> Gate {
         let limits = &pipeline.spec.limits;
-        let gate = Gate::with(limits.clone(), capacity, if pipeline.spec.model.is_some() { GUESS_TOKENS } else { 1 });
+        let gate =
+            Gate::with(limits.clone(), capacity, if pipeline.spec.first_model().is_some() { GUESS_TOKENS } else { 1 });
         if limits.values().any(|limit| limit.requests_per_minute.or(limit.tokens_per_minute).is_some()) {
             gate.spawn(gate.0.clone().keep_time());
             gate.spawn(gates::keep_reporting(gate.0.clone(), site.metadata.clone(), pipeline.id));
@@ -88,6 +89,10 @@ impl Gate {
         let ticket = self.0.change(|queue, now| is_open().then(|| queue.join(claim.clone(), waiter, now)))?;
         let _place = Place(&self.0, ticket);
         turn.await.ok()
+    }
+
+    pub fn resize(&self, capacity: usize) {
+        self.0.change(|queue, _| queue.capacity = capacity);
     }
 
     pub fn waive_limits(&self) -> Waiver<'_> {

@@ -19,7 +19,7 @@ const RESTING_MAX: usize = 65_536;
 
 pub struct Queue<W> {
     limits: BTreeMap<String, Limit>,
-    capacity: usize,
+    pub capacity: usize,
     /// What a request costs, for a tenant that has had none answered: a guess at first, and then the recent mean.
     guess: u64,
     typical: Option<u64>,
