@@ -27,7 +27,7 @@ pub use inert::{InertConfigs, InertError};
 pub use model::{Endpoint, ModelSource, ModelSpec, Precision, is_url};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
-pub use rollout::{Promotion, Rollout, Variant};
+pub use rollout::{Measure, Promotion, Rollout, Rule, Variant};
 pub use schema::OutputSchema;
 pub use service::{CacheSpec, DEFAULT_TENANT, Limit, Period};
 pub use shaping::{Guard, Route, Side};

@@ -7,9 +7,11 @@
 //! the sinks.
 
 mod cache;
+mod cast;
 mod choice;
 mod crew;
 mod deploy;
+mod drift;
 mod errand;
 mod failure;
 mod feed;
@@ -49,7 +51,7 @@ pub use deploy::{DeployError, Deployer, check, check_recipes};
 pub use failure::UNKNOWN_ID;
 pub use feedback::{parse_id, result_id};
 pub use gate::{Census, Headcount, Hold, Rate, TenantCensus};
-pub use outcome::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};
+pub use outcome::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId, own_headers, variant_of};
 pub use recent::{Durations, RECENT_SECONDS, Tally};
 pub use site::Site;
 pub use supervisor::Supervisor;

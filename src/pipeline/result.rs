@@ -67,7 +67,7 @@ struct ResultValue<'a> {
     id: String,
     pipeline: &'a Name,
     source: Source<'a>,
-    model: Option<&'a Name>,
+    model: &'a Name,
     version: &'a str,
     #[serde(flatten)]
     answer: Answer<'a>,
@@ -155,7 +155,7 @@ impl<'a> ResultValue<'a> {
             id: id.to_string(),
             pipeline: &stage.pipeline.name,
             source: Source { topic: &spec.input, partition: id.partition, offset: id.offset },
-            model: spec.model.as_ref(),
+            model: &question.model_name,
             version: &question.model.version,
             answer,
             json,

@@ -47,6 +47,7 @@ pub enum Event {
     PipelineResumed { pipeline: String },
     PipelineFailed { pipeline: String },
     PipelineRecovered { pipeline: String },
+    Anomaly { pipeline: String, model: String, variant: Option<u32>, signal: &'static str },
     RedriveStarted { pipeline: String },
     RedriveFinished { pipeline: String },
     UserCreated { user: String, admin: bool },

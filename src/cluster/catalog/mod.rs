@@ -37,7 +37,7 @@ pub use bulletin::{Bulletin, Milestone};
 pub use change::{Change, Stamp};
 pub use error::CatalogError;
 pub use ids::{PartitionId, PipelineId, TopicId};
-pub use lineage::{Lineage, Standing, VariantId, Version};
+pub use lineage::{Lineage, Move, Standing, SteerError, VariantId, Version};
 pub use nodes::{Member, NODES_MAX, Profile};
 pub use placement::Placement;
 pub use redrive::{Redrive, RedriveProgress, Redrives};

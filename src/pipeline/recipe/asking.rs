@@ -18,7 +18,7 @@ pub struct Asking {
 impl Asking {
     pub fn new(name: &Name, spec: &PipelineSpec, task: Task) -> Result<Asking, KeyError> {
         let generation_key = spec.generation_key().or(spec.guards_output().then_some("guards"));
-        if let Some((key, model)) = generation_key.zip(spec.model.as_ref()).filter(|_| task != Task::Generate) {
+        if let Some((key, model)) = generation_key.zip(spec.first_model()).filter(|_| task != Task::Generate) {
             let what = if key == "guards" { "a check of the output" } else { "this key" };
             let problem = format!("{what} is for models that generate, and the task of {model:?} is {task}");
             return Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
