@@ -7,19 +7,25 @@ use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
+use crate::adapter::Adapter;
 use crate::load_error::LoadError;
-use crate::models::Network;
+use crate::models::{Fitter, Network};
 use crate::prepare::{Prepared, Preparer};
 use crate::request::{Request, RequestError};
 use crate::response::{Listener, ModelError, Response};
 use crate::runner::{
-    Backlog, Batcher, Decoding, Encoding, Job, Mailbox, ModelStats, Outcome, Permit, Replica, Reply, Runner, Slots,
+    Adaptation, Backlog, Batcher, Decoding, Encoding, Job, Mailbox, ModelStats, Outcome, Permit, Replica, Reply,
+    Runner, Slots,
 };
 use crate::types::{Precision, Task};
 
-/// The model is unloaded when the last clone and its last request are gone.
+/// The model is unloaded when the last clone and its last request are gone. A model with an adapter counts as a clone of
+/// its base, and the two report the same statistics.
 #[derive(Clone)]
-pub struct Model(Arc<Loaded>);
+pub struct Model {
+    base: Arc<Loaded>,
+    adapter: Option<Arc<Adaptation>>,
+}
 
 struct Loaded {
     preparer: Preparer,
@@ -28,6 +34,8 @@ struct Loaded {
     slots: Slots,
     capacity: usize,
     backlog: Backlog,
+    /// One for each replica.
+    fitters: Vec<Fitter>,
 }
 
 /// A network on a device, and the thread that is to run it.
@@ -51,54 +59,63 @@ impl Model {
             Network::Encoder(encoder) if encoder.task() == Task::Classify => encoder.labels().to_vec(),
             _ => Vec::new(),
         };
+        let fitters = networks().map(Network::fitter).collect();
 
         let backlog = Backlog::default();
-        for Placement { device, network, thread } in replicas {
+        for (index, Placement { device, network, thread }) in replicas.into_iter().enumerate() {
             let batcher: Box<dyn Batcher> = match network {
                 Network::Decoder(decoder) => {
                     let end_tokens = preparer.generation.iter().flat_map(|config| config.end_tokens());
-                    Box::new(Decoding::new(decoder, Arc::clone(&preparer.tokenizer), end_tokens.copied().collect()))
+                    Box::new(Decoding::new(
+                        decoder,
+                        index,
+                        Arc::clone(&preparer.tokenizer),
+                        end_tokens.copied().collect(),
+                    ))
                 }
-                Network::Encoder(encoder) => Box::new(Encoding::new(encoder)),
+                Network::Encoder(encoder) => Box::new(Encoding::new(encoder, index)),
             };
             thread.send(Runner::new(batcher, backlog.tap(device, thread.thread()), folder.display().to_string()));
         }
-        Ok(Self(Arc::new(Loaded { preparer, precision, labels, slots, capacity, backlog })))
+        let base = Loaded { preparer, precision, labels, slots, capacity, backlog, fitters };
+        Ok(Self { base: Arc::new(base), adapter: None })
     }
 
     /// This model's base with the PEFT adapter in `folder`. The two share weights, KV pages, slots and batches. This
     /// blocks the calling thread, but not the models that are running.
     pub fn with_adapter(&self, folder: &Path) -> Result<Self, LoadError> {
-        crate::adapter::Adapter::read(folder)?;
-        Err(LoadError::AdapterMisfit("this model takes no adapters".into()))
+        let adapter = Adapter::read(folder)?;
+        let fitted = self.base.fitters.iter().map(|fit| fit(&adapter).map(Arc::new)).collect::<Result<_, _>>()?;
+        let adaptation = Adaptation { fitted, labels: adapter.labels_over(&self.base.labels) };
+        Ok(Self { base: Arc::clone(&self.base), adapter: Some(Arc::new(adaptation)) })
     }
 
     pub fn task(&self) -> Task {
-        self.0.preparer.task
+        self.base.preparer.task
     }
 
     pub fn precision(&self) -> Precision {
-        self.0.precision
+        self.base.precision
     }
 
     /// In the order of its scores. Empty unless it classifies.
     pub fn labels(&self) -> &[String] {
-        &self.0.labels
+        self.adapter.as_ref().map_or(&self.base.labels, |adapter| &adapter.labels)
     }
 
     /// How many requests of one priority it has room for.
     pub fn capacity(&self) -> usize {
-        self.0.capacity
+        self.base.capacity
     }
 
     pub fn context_tokens(&self) -> usize {
-        self.0.preparer.context_tokens
+        self.base.preparer.context_tokens
     }
 
     /// Checks the request, applies the chat template, tokenises, fills in defaults and compiles a new schema, while
     /// the caller waits. The work is bounded by the model's context, however long the text.
     pub fn prepare(&self, request: &Request) -> Result<Prepared, RequestError> {
-        self.0.preparer.prepare(request)
+        self.base.preparer.prepare(request)
     }
 
     /// Waits until the model has room for a request, first come first served. This is the backpressure. Cancel-safe.
@@ -108,23 +125,23 @@ impl Model {
 
     /// Like [`Model::reserve`], for a request that goes ahead of all lower priorities, and preempts them if need be.
     pub async fn reserve_for(&self, priority: i32) -> Slot {
-        let permit = self.0.slots.acquire(priority).await;
+        let permit = self.base.slots.acquire(priority).await;
         Slot { model: self.clone(), permit }
     }
 
     /// Whether every replica has stopped, through a failed device or a panic outside its forward pass. The model then
     /// answers nothing.
     pub fn is_stopped(&self) -> bool {
-        self.0.backlog.is_stopped()
+        self.base.backlog.is_stopped()
     }
 
     /// The sum over its replicas, and the requests that none has taken yet.
     pub fn stats(&self) -> ModelStats {
-        self.0.backlog.stats()
+        self.base.backlog.stats()
     }
 
     pub fn replicas(&self) -> Vec<Replica> {
-        self.0.backlog.replicas()
+        self.base.backlog.replicas()
     }
 }
 
@@ -142,8 +159,8 @@ impl Slot {
     /// The listener has heard the whole text when the response arrives. It may hear one more step's after a cancel.
     pub fn submit_with(self, prepared: Prepared, listener: Option<Listener>) -> Pending {
         let (reply, outcome) = Reply::new(self.permit);
-        if self.model.0.preparer.made(&prepared) {
-            self.model.0.backlog.push(Job { prepared, listener, reply });
+        if self.model.base.preparer.made(&prepared) {
+            self.model.base.backlog.push(Job { prepared, adapter: self.model.adapter, listener, reply });
         } else {
             reply.send(Err(ModelError::WrongModel));
         }

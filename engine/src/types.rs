@@ -1,6 +1,7 @@
 //! The small values that the scheduler, the models and the backends all speak in.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,18 @@ const AWAITED: u32 = 1 << 31;
 /// A page of a decoder's KV cache. It holds the keys and values of [`PAGE_TOKENS`] tokens, for every layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PageId(pub u32);
+
+/// Names one loading of an adapter, whose weights never change. No id is used twice, so whatever is kept under one
+/// cannot go stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AdapterId(u64);
+
+impl AdapterId {
+    pub(crate) fn next() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self(ISSUED.fetch_add(1, Ordering::Relaxed))
+    }
+}
 
 /// How many consecutive tokens of a sequence share one page.
 pub const PAGE_TOKENS: usize = 16;

@@ -31,6 +31,20 @@ impl<T: 'static> Later<T> {
         Ok(value)
     }
 
+    /// Ready if they all are.
+    pub fn join(all: Vec<Self>) -> Later<Vec<T>>
+    where
+        T: Send,
+    {
+        let is_ready = all.iter().all(Self::is_ready);
+        let wait = move || all.into_iter().map(Self::wait).collect::<Result<Vec<T>, _>>();
+        if is_ready {
+            Later::Ready(wait().expect("what is ready has not failed"))
+        } else {
+            Later::Queued(Box::new(wait))
+        }
+    }
+
     pub fn map<U>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Later<U> {
         match self {
             Self::Ready(value) => Later::Ready(convert(value)),

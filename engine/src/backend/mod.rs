@@ -18,13 +18,15 @@ pub use terms::*;
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task};
 
-pub trait Backend: Clone + Send + 'static {
+pub trait Backend: Clone + Send + Sync + 'static {
     /// Activations: one row per token.
     type Matrix: Send;
     /// A short list of parameters, such as a norm's scales.
     type Vector: Send;
     /// A layer's weights, bias and activation, in the layout that the device multiplies fastest.
-    type Linear: Send;
+    type Linear: Send + Sync;
+    /// All of one adapter's matrices.
+    type Loras: Send + Sync;
     /// Keys and values, by page and layer.
     type KvCache: Send;
     /// Which token, position, sequence and pages each row of a step has.
@@ -32,6 +34,9 @@ pub trait Backend: Clone + Send + 'static {
 
     /// Whether a KV cache takes its memory when it is made, and not as its pages are first used.
     const CACHE_IS_RESIDENT: bool;
+
+    /// Whether a layer in f32 can take the activations of a model in bf16.
+    const MIXES_PRECISIONS: bool;
 
     /// The steps that keep this device busy without holding up a new request for long.
     fn step_size(&self, task: Task) -> StepSize;
@@ -42,6 +47,13 @@ pub trait Backend: Clone + Send + 'static {
     fn new_vector(&self, values: Vec<f32>) -> Result<Self::Vector, LoadError>;
 
     fn new_linear(&self, layer: &LinearWeights, precision: Precision) -> Result<Self::Linear, LoadError>;
+
+    /// A handle that makes an adapter's weights. They may be made and dropped on any thread while the model runs, and a
+    /// failure to make them does the model no harm.
+    fn aside(&self) -> Self;
+
+    /// Takes every layer of a model that an adapter may add to.
+    fn new_loras(&self, sites: &[LoraWeights], precision: Precision) -> Result<Self::Loras, LoadError>;
 
     /// Makes room for activations, held at `precision` or better. SwiGLU needs room for its gate too.
     fn new_matrix(&self, rows: usize, columns: usize, precision: Precision) -> Result<Self::Matrix, LoadError>;
@@ -54,8 +66,11 @@ pub trait Backend: Clone + Send + 'static {
     /// Lays `spans` end to end, one row per token.
     fn lay_out(&self, spans: &[Span], batch: &mut Self::Batch);
 
+    /// Gives each span that was just laid out its adapter, which must live until the step's last operation has returned.
+    fn assign(&self, adapters: &[Option<&Self::Loras>], batch: &mut Self::Batch);
+
     /// Runs `operations`, or else repeats what they did for an earlier batch of the same size. So for one `batch` they
-    /// must always be the same operations on the same things, and only `output` may be read afterwards.
+    /// must always be the same operations on the same things, and only `output` has its shape afterwards.
     fn run_step(&self, batch: &Self::Batch, output: &mut Self::Matrix, operations: impl FnMut(&mut Self::Matrix));
 
     /// Looks up each row's token in the weights of `tokens`, and adds its position's row of the f32 `positions`.
@@ -70,11 +85,24 @@ pub trait Backend: Clone + Send + 'static {
     fn norm(&self, input: &Self::Matrix, norm: &Norm<Self::Vector>, output: &mut Self::Matrix);
 
     /// `output = activation(input × weightsᵀ + bias)`.
-    fn linear(&self, input: &Self::Matrix, layer: &Self::Linear, output: &mut Self::Matrix);
+    fn linear(&self, input: &Self::Matrix, layer: &Self::Linear, output: &mut Self::Matrix) {
+        self.adapted_linear(None, input, layer, output);
+    }
 
-    /// `residual += input × weightsᵀ + bias`, for a layer with no activation. Then `normed = norm(residual)`.
+    /// Like [`Backend::linear`], with what each row's adapter has for the `site` added before the activation.
+    fn adapted_linear(
+        &self,
+        site: Option<Site<Self::Batch>>,
+        input: &Self::Matrix,
+        layer: &Self::Linear,
+        output: &mut Self::Matrix,
+    );
+
+    /// Adds what [`Backend::adapted_linear`] gives to `residual`, for a layer with no activation.
+    /// Then `normed = norm(residual)`.
     fn add_and_norm(
         &self,
+        site: Option<Site<Self::Batch>>,
         input: &Self::Matrix,
         layer: &Self::Linear,
         residual: &mut Self::Matrix,
@@ -120,12 +148,15 @@ pub trait Backend: Clone + Send + 'static {
     /// Reduces the rows of each sequence to one.
     fn pool(&self, batch: &Self::Batch, input: &Self::Matrix, pooling: Pooling, output: &mut Self::Matrix);
 
+    /// Gives `ln Σ exp` of each row of the f32 `logits`, in f32. A logit less this is a log-probability.
+    fn log_totals(&self, logits: &Self::Matrix, totals: &mut Self::Matrix);
+
     /// Sets the f32 `logits` that the masks do not allow to −∞. A span has at most one mask.
     fn restrict(&self, batch: &Self::Batch, masks: &[Mask], logits: &mut Self::Matrix);
 
     /// Draws each sequence's next token from its row of the f32 `logits`. If the tokens are not ready at once, the next
     /// batch may refer to them as [`TokenId::awaited`](crate::TokenId::awaited).
-    fn sample(&self, batch: &Self::Batch, logits: &Self::Matrix) -> Later<Sampled>;
+    fn sample(&self, batch: &Self::Batch, logits: &Self::Matrix, log_totals: &Self::Matrix) -> Later<Sampled>;
 
     fn to_host(&self, input: &Self::Matrix) -> Later<Vec<Vec<f32>>>;
 }

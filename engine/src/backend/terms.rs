@@ -1,9 +1,12 @@
 //! The plain values that a backend's operations take and give.
 
+use std::any::Any;
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use candle_core::Tensor;
 
-use crate::types::{PageId, Precision, TokenId};
+use crate::types::{AdapterId, PageId, Precision, TokenId};
 
 /// The part of one sequence that a step computes: a chunk of its prompt, or its newest token.
 #[derive(Clone, Copy, Debug)]
@@ -16,18 +19,60 @@ pub struct Span<'a> {
     pub pages: &'a [PageId],
     /// How to choose the token that follows the span.
     pub draw: Draw,
+    /// A step is quickest if the spans of each adapter are side by side.
+    pub adapter: Option<&'a Fitted>,
 }
 
 impl<'a> Span<'a> {
     /// A sequence from its start.
     pub fn whole(tokens: &'a [TokenId], pages: &'a [PageId]) -> Self {
-        Self { tokens, position: 0, pages, draw: Draw::GREEDY }
+        Self { tokens, position: 0, pages, draw: Draw::GREEDY, adapter: None }
     }
 
     pub fn end(&self) -> usize {
         self.position + self.tokens.len()
     }
 }
+
+/// An adapter on a device, in the form that the network it was fitted to wants.
+#[derive(Debug)]
+pub struct Fitted {
+    pub id: AdapterId,
+    weights: Box<dyn Any + Send + Sync>,
+}
+
+impl Fitted {
+    pub fn new(weights: impl Any + Send + Sync) -> Self {
+        Self { id: AdapterId::next(), weights: Box::new(weights) }
+    }
+
+    pub fn weights<T: Any>(&self) -> &T {
+        self.weights.downcast_ref().expect("a network is given only the adapters that were fitted to it")
+    }
+}
+
+/// A linear layer that adapters may add to, and the batch that says which rows have one. The layer's input has a row
+/// for each token of the batch, or else one for each sequence.
+pub struct Site<'a, Batch> {
+    pub batch: &'a Batch,
+    /// Its place among the layers that [`Backend::new_loras`](super::Backend::new_loras) was given.
+    pub index: usize,
+}
+
+impl<'a, Batch> Site<'a, Batch> {
+    /// In a model whose layers each have `N`, one layer after another.
+    pub fn of_layer<const N: usize>(batch: &'a Batch, layer: usize) -> [Option<Self>; N] {
+        std::array::from_fn(|nth| Some(Self { batch, index: layer * N + nth }))
+    }
+}
+
+impl<Batch> Clone for Site<'_, Batch> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Batch> Copy for Site<'_, Batch> {}
 
 /// One choice of a token. Temperature, top-k and top-p apply in that order, with ties going to the lower id. The tokens
 /// that remain are laid end to end in the order of their ids, each as long as it is likely, and `point` falls on one.
@@ -56,7 +101,14 @@ pub struct Mask<'a> {
 }
 
 /// A token for each span of a step, or `None` where a logit was NaN or the largest was infinite.
-pub type Sampled = Vec<Option<TokenId>>;
+pub type Sampled = Vec<Option<Drawn>>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Drawn {
+    pub token: TokenId,
+    /// Under the logits as the model gave them, before any mask or temperature.
+    pub log_probability: f32,
+}
 
 /// The most that one step holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +172,24 @@ pub struct LinearWeights {
     pub weights: Tensor,
     pub bias: Option<Vec<f32>>,
     pub activation: Activation,
+}
+
+/// What an adapter has for one linear layer, whose sizes are those of its [`LinearWeights`].
+#[derive(Clone, Debug)]
+pub struct LoraWeights {
+    /// In the order of their outputs. Empty if the adapter leaves the layer alone.
+    pub parts: Vec<LoraPart>,
+    pub inputs: usize,
+    pub outputs: usize,
+    pub activation: Activation,
+}
+
+/// Adds `input × aᵀ × b` to some of a layer's outputs. Both are f32 in the host's memory, with a row for each rank.
+#[derive(Clone, Debug)]
+pub struct LoraPart {
+    pub a: Tensor,
+    pub b: Tensor,
+    pub outputs: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

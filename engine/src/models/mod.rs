@@ -2,6 +2,7 @@
 
 mod bert;
 mod config;
+mod fitting;
 mod llama;
 mod network;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::path::Path;
 
 use bert::Bert;
 pub(crate) use config::ConfigFile;
+pub use fitting::Fitter;
 use llama::Llama;
 pub(crate) use llama::{Config as DecoderConfig, Family as DecoderFamily};
 pub use network::{Decoder, Encoder, Network};

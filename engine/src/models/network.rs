@@ -1,5 +1,6 @@
 //! What a loaded model looks like to the scheduler, whatever its architecture and device.
 
+use super::fitting::Fitter;
 use crate::backend::{Later, Mask, Sampled, Span, StepSize};
 use crate::types::{Task, TokenId};
 
@@ -13,6 +14,13 @@ impl Network {
         match self {
             Self::Decoder(decoder) => decoder.step_size(),
             Self::Encoder(encoder) => encoder.step_size(),
+        }
+    }
+
+    pub fn fitter(&self) -> Fitter {
+        match self {
+            Self::Decoder(decoder) => decoder.fitter(),
+            Self::Encoder(encoder) => encoder.fitter(),
         }
     }
 
@@ -38,6 +46,8 @@ pub trait Decoder: Send {
 
     /// Whether pages take memory even if they are never used.
     fn cache_is_resident(&self) -> bool;
+
+    fn fitter(&self) -> Fitter;
 
     /// Starts one step, as far as the logits of the token that follows each span.
     ///
@@ -73,6 +83,18 @@ pub trait Encoder: Send {
     /// A classifier's labels, in the order of its probabilities. Empty for an embedder.
     fn labels(&self) -> &[String];
 
-    /// Starts on the probabilities or the embedding of each sequence. None may be empty or exceed the context.
-    fn forward(&mut self, sequences: &[&[TokenId]]) -> Later<Vec<Vec<f32>>>;
+    fn fitter(&self) -> Fitter;
+
+    /// Starts on the probabilities or the embedding of each span, which is a whole sequence within the context.
+    fn encode(&mut self, spans: &[Span]) -> Later<Vec<Vec<f32>>>;
+
+    /// Like [`Encoder::encode`], but a classifier gives what its last layer would take, so that one can be trained.
+    fn features(&mut self, spans: &[Span]) -> Later<Vec<Vec<f32>>> {
+        self.encode(spans)
+    }
+
+    /// Encodes with no adapter.
+    fn forward(&mut self, sequences: &[&[TokenId]]) -> Later<Vec<Vec<f32>>> {
+        self.encode(&sequences.iter().map(|tokens| Span::whole(tokens, &[])).collect::<Vec<_>>())
+    }
 }

@@ -1,6 +1,6 @@
 //! Tiny models with random weights, so that whole forward passes can be checked with nothing to download.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::{fs, io};
 
 use candle_core::{Device, Tensor};
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Network;
+use crate::adapter::{Adapter, Dense, Lora};
 use crate::backend::{Backend, CacheBudget, Heads};
 use crate::load_error::LoadError;
 use crate::types::{Precision, TokenId};
@@ -113,6 +114,28 @@ impl Tiny {
         }
     }
 
+    /// A LoRA of `rank` on each linear layer whose name has any of these words.
+    pub fn adapter(&self, rank: usize, words: &[&str]) -> Adapter {
+        let mut rng = ChaCha8Rng::seed_from_u64(rank as u64);
+        let mut adapter = Adapter::default();
+        for (name, tensor) in BTreeMap::from_iter(&self.tensors) {
+            if let (Some(module), &[outputs, inputs]) = (name.strip_suffix(".weight"), tensor.dims())
+                && words.iter().any(|word| module.contains(word))
+            {
+                let (a, b) = (random_layer(&mut rng, rank, inputs), random_layer(&mut rng, outputs, rank));
+                adapter.loras.insert(module.to_owned(), Lora { a, b, scale: 0.5 });
+            }
+        }
+        adapter
+    }
+
+    /// A layer for a classifier's head.
+    pub fn dense(outputs: usize) -> Dense {
+        let mut rng = ChaCha8Rng::seed_from_u64(outputs as u64);
+        let bias = random_layer(&mut rng, 1, outputs).flatten_all().expect("a row is flat");
+        Dense { weight: random_layer(&mut rng, outputs, HIDDEN), bias }
+    }
+
     pub fn write(&self) -> io::Result<TempDir> {
         let folder = TempDir::new()?;
         fs::create_dir(folder.path().join("1_Pooling"))?;
@@ -129,6 +152,12 @@ impl Tiny {
         let folder = self.write().map_err(|error| LoadError::Write { folder: std::env::temp_dir(), error })?;
         super::load(backend, folder.path(), precision, &CacheBudget::of(KV_CACHE_BYTES))
     }
+}
+
+fn random_layer(rng: &mut ChaCha8Rng, outputs: usize, inputs: usize) -> Tensor {
+    let size = (3.0 / inputs as f32).sqrt();
+    let values = (0..outputs * inputs).map(|_| rng.random_range(-size..size)).collect();
+    Tensor::from_vec(values, (outputs, inputs), &Device::Cpu).expect("there is a value for every place")
 }
 
 pub fn tokens(seed: u64, count: usize) -> Vec<TokenId> {

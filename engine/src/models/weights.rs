@@ -6,6 +6,7 @@ use std::{fs, io};
 use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, Tensor};
 
+use super::fitting::Joined;
 use crate::backend::{Activation, Backend, Heads, LinearWeights, Outline};
 use crate::load_error::LoadError;
 use crate::types::Precision;
@@ -83,6 +84,11 @@ impl<'a, B: Backend> Weights<'a, B> {
 
     pub fn vector(&self, name: &str, len: usize) -> Result<B::Vector, LoadError> {
         self.backend.new_vector(self.numbers(name, len)?)
+    }
+
+    pub fn joined(&self, layer: &Joined, bias: Bias) -> Result<B::Linear, LoadError> {
+        let parts: Vec<_> = layer.parts.iter().map(|(name, outputs)| (name.as_str(), *outputs)).collect();
+        self.linear(&parts, layer.inputs, bias, layer.activation)
     }
 
     /// Reads layers that take the same input, given by name and number of outputs, and joins them into one.

@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use super::generation::Generation;
 use super::{Batcher, Finished, Job, ModelStats, Outcome, Reply, contain_panic};
-use crate::backend::{Draw, Later, Mask, Sampled};
+use crate::backend::{Draw, Drawn, Later, Mask, Sampled};
 use crate::constraint::Lanes;
 use crate::device_error::DeviceError;
 use crate::models::Decoder;
@@ -23,6 +23,8 @@ use crate::types::TokenId;
 
 pub struct Decoding {
     decoder: Box<dyn Decoder>,
+    /// Its place among the model's.
+    replica: usize,
     tokenizer: Arc<Tokenizer>,
     end_tokens: Vec<TokenId>,
     lanes: Lanes,
@@ -41,10 +43,11 @@ struct Step {
 }
 
 impl Decoding {
-    pub fn new(decoder: Box<dyn Decoder>, tokenizer: Arc<Tokenizer>, end_tokens: Vec<TokenId>) -> Self {
+    pub fn new(decoder: Box<dyn Decoder>, replica: usize, tokenizer: Arc<Tokenizer>, end_tokens: Vec<TokenId>) -> Self {
         let (step, pages, resident) = (decoder.step_size(), decoder.pages(), decoder.cache_is_resident());
         Self {
             decoder,
+            replica,
             tokenizer,
             end_tokens,
             lanes: Lanes::for_this_machine(),
@@ -102,7 +105,7 @@ impl Decoding {
         }
         if let Some(Step { chunks, tokens }) = &mut self.under_way {
             for (chunk, token) in chunks.iter().zip(tokens.settle()?).filter(|(chunk, _)| chunk.samples) {
-                if let Some(((generation, _), token)) = self.requests.get_mut(&chunk.id).zip(*token) {
+                if let Some(((generation, _), Drawn { token, .. })) = self.requests.get_mut(&chunk.id).zip(*token) {
                     generation.foresee(token, self.end_tokens.contains(&token));
                 }
             }
@@ -117,10 +120,10 @@ impl Decoding {
     fn finish(&mut self, Step { chunks, tokens }: Step) -> Result<(), DeviceError> {
         for (chunk, token) in chunks.iter().zip(tokens.wait()?).filter(|(chunk, _)| chunk.samples) {
             let Some((generation, _)) = self.requests.get_mut(&chunk.id) else { continue };
-            let response = token.ok_or(ModelError::NotFinite).and_then(|token| {
+            let response = token.ok_or(ModelError::NotFinite).and_then(|drawn @ Drawn { token, .. }| {
                 self.totals.generated_tokens += 1;
                 self.totals.constrained_tokens += u64::from(generation.cursor.is_some());
-                match generation.accept(token, self.end_tokens.contains(&token), &self.tokenizer)? {
+                match generation.accept(drawn, self.end_tokens.contains(&token), &self.tokenizer)? {
                     None => self.scheduler.extend(chunk.id, token).map(|()| None),
                     response => Ok(response),
                 }
@@ -154,11 +157,12 @@ impl Batcher for Decoding {
     }
 
     fn add(&mut self, job: Job) {
-        let (priority, Job { prepared, listener, reply }) = (job.priority(), job);
+        let (priority, adapter) = (job.priority(), job.adapter_on(self.replica).cloned());
+        let Job { prepared, listener, reply, .. } = job;
         let sampling = prepared.sampling.expect("a decoder's requests are prepared with sampling");
         let cursor = prepared.grammar.map(|grammar| self.lanes.cursor(grammar));
         let generation = Generation::new(sampling, prepared.tokens.len(), cursor, listener);
-        self.requests.insert(self.scheduler.add(prepared.tokens, priority), (generation, reply));
+        self.requests.insert(self.scheduler.add(prepared.tokens, priority, adapter), (generation, reply));
     }
 
     fn is_busy(&self) -> bool {
@@ -170,6 +174,7 @@ impl Batcher for Decoding {
             self.scheduler.remove(id);
         }
         self.planned = self.scheduler.plan();
+        self.scheduler.group_by_adapter(&mut self.planned);
         let now = Instant::now();
         for chunk in &self.planned {
             let (generation, _) = self.requests.get_mut(&chunk.id).expect("every sequence has a request");

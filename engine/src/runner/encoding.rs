@@ -6,7 +6,7 @@ use std::mem;
 use std::time::Instant;
 
 use super::{Batcher, Finished, Job, ModelStats, contain_panic};
-use crate::backend::Later;
+use crate::backend::{Later, Span};
 use crate::device_error::DeviceError;
 use crate::models::Encoder;
 use crate::precedence::Precedence;
@@ -15,6 +15,8 @@ use crate::types::Task;
 
 pub struct Encoding {
     encoder: Box<dyn Encoder>,
+    /// Its place among the model's.
+    replica: usize,
     waiting: Precedence<Job>,
     planned: Vec<Job>,
     under_way: Vec<Step>,
@@ -29,17 +31,21 @@ struct Step {
 }
 
 impl Encoding {
-    pub fn new(encoder: Box<dyn Encoder>) -> Self {
+    pub fn new(encoder: Box<dyn Encoder>, replica: usize) -> Self {
         let (waiting, planned, under_way, finished, totals) = Default::default();
-        Self { encoder, waiting, planned, under_way, finished, totals }
+        Self { encoder, replica, waiting, planned, under_way, finished, totals }
     }
 
     /// If the step panics, each job is run alone so that only the guilty fail.
     fn start(&mut self, mut jobs: Vec<Job>) {
-        let sequences: Vec<_> = jobs.iter().map(|job| job.prepared.tokens.as_slice()).collect();
+        jobs.sort_by_key(|job| job.adapter_on(self.replica).map(|adapter| adapter.id));
+        let spans = Vec::from_iter(jobs.iter().map(|job| Span {
+            adapter: job.adapter_on(self.replica).map(|adapter| &**adapter),
+            ..Span::whole(&job.prepared.tokens, &[])
+        }));
         let started = Instant::now();
         self.totals.count_step(jobs.len());
-        match contain_panic(|| self.encoder.forward(&sequences)) {
+        match contain_panic(|| self.encoder.encode(&spans)) {
             Ok(rows) => self.under_way.push(Step { jobs, started, rows }),
             Err(error) if jobs.len() == 1 => self.finished.push((jobs.remove(0).reply, Err(error))),
             Err(_) => jobs.into_iter().for_each(|job| self.start(vec![job])),
@@ -49,28 +55,32 @@ impl Encoding {
     fn finish(&mut self, Step { jobs, started, rows }: Step) -> Result<(), DeviceError> {
         let (rows, first_token) = (rows.wait()?, Instant::now());
         for (job, row) in jobs.into_iter().zip(rows) {
-            let prompt_tokens = job.prepared.prompt_tokens();
-            let outcome = self.output(row).map(|output| Response {
-                output,
-                prompt_tokens,
-                started,
-                first_token,
-                log_probability: None,
+            let (prompt_tokens, output) = (job.prepared.prompt_tokens(), self.output(&job, row));
+            let outcome = output.map(|output| {
+                let log_probability = log_probability(&output);
+                Response { output, prompt_tokens, started, first_token, log_probability }
             });
             self.finished.push((job.reply, outcome));
         }
         Ok(())
     }
 
-    fn output(&self, row: Vec<f32>) -> Result<Output, ModelError> {
+    fn output(&self, job: &Job, row: Vec<f32>) -> Result<Output, ModelError> {
         if !row.iter().all(|value| value.is_finite()) {
             Err(ModelError::NotFinite)
         } else if self.encoder.task() == Task::Classify {
-            Ok(Output::Scores(self.encoder.labels().iter().cloned().zip(row).collect()))
+            let labels = job.adapter.as_ref().map_or(self.encoder.labels(), |adapter| &adapter.labels);
+            Ok(Output::Scores(labels.iter().cloned().zip(row).collect()))
         } else {
             Ok(Output::Embedding(row))
         }
     }
+}
+
+/// That of the likeliest label. A lone label's probability can round to 0, which has no logarithm.
+fn log_probability(output: &Output) -> Option<f32> {
+    let Output::Scores(scores) = output else { return None };
+    Some(scores.iter().map(|(_, probability)| *probability).fold(f32::MIN_POSITIVE, f32::max).ln())
 }
 
 impl Batcher for Encoding {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::contain_panic;
-use crate::backend::Draw;
+use crate::backend::{Draw, Drawn};
 use crate::constraint::Cursor;
 use crate::response::{FinishReason, Listener, ModelError, Output, Response};
 use crate::sampling::{Sampler, Sampling};
@@ -19,6 +19,8 @@ pub struct Generation {
     sampler: Sampler,
     max_tokens: usize,
     tokens: Vec<TokenId>,
+    /// The sum over those tokens.
+    log_probability: f64,
     answer: Answer,
     listener: Option<Listener>,
 }
@@ -33,6 +35,7 @@ impl Generation {
             sampler: Sampler::new(&sampling),
             max_tokens: sampling.max_tokens as usize,
             tokens: Vec::new(),
+            log_probability: 0.0,
             answer: Answer::new(sampling.stop),
             listener,
         }
@@ -58,7 +61,7 @@ impl Generation {
     /// Adds a token to the answer, and gives the response if it was the last.
     pub fn accept(
         &mut self,
-        token: TokenId,
+        Drawn { token, log_probability }: Drawn,
         is_end_token: bool,
         tokenizer: &Tokenizer,
     ) -> Result<Option<Response>, ModelError> {
@@ -66,6 +69,7 @@ impl Generation {
         self.foresee(token, is_end_token);
         let is_whole = self.cursor.as_ref().map_or(Ok(is_end_token), Cursor::is_whole)?;
         self.tokens.push(token);
+        self.log_probability += f64::from(log_probability);
         if !is_end_token {
             self.answer.push(token, tokenizer)?;
             if !is_whole && !self.answer.is_stopped() && self.tokens.len() < self.max_tokens {
@@ -81,12 +85,13 @@ impl Generation {
         }
         let finish_reason =
             if is_whole || self.answer.is_stopped() { FinishReason::Stop } else { FinishReason::Length };
+        let mean = (self.log_probability / self.tokens.len() as f64) as f32;
         Ok(Some(Response {
             output: Output::Text { text, tokens: std::mem::take(&mut self.tokens), finish_reason },
             prompt_tokens: self.prompt_tokens,
             started: self.started.unwrap_or(first_token),
             first_token,
-            log_probability: None,
+            log_probability: mean.is_finite().then_some(mean),
         }))
     }
 }

@@ -1,8 +1,11 @@
 //! A request on its way through the engine's thread.
 
+use std::sync::Arc;
+
 use tokio::sync::oneshot;
 
 use super::Permit;
+use crate::backend::Fitted;
 use crate::prepare::Prepared;
 use crate::response::{Listener, ModelError, Response};
 
@@ -10,11 +13,23 @@ pub type Outcome = Result<Response, ModelError>;
 
 pub struct Job {
     pub prepared: Prepared,
+    pub adapter: Option<Arc<Adaptation>>,
     pub listener: Option<Listener>,
     pub reply: Reply,
 }
 
+/// An adapter on every replica of a model. It is freed when its last handle and its last request are gone.
+pub struct Adaptation {
+    /// In the order of the replicas.
+    pub fitted: Vec<Arc<Fitted>>,
+    pub labels: Vec<String>,
+}
+
 impl Job {
+    pub fn adapter_on(&self, replica: usize) -> Option<&Arc<Fitted>> {
+        self.adapter.as_ref().map(|adapter| &adapter.fitted[replica])
+    }
+
     pub fn priority(&self) -> i32 {
         self.reply.slot.priority()
     }

@@ -19,7 +19,7 @@ use std::{io, thread};
 pub use backlog::{Backlog, Tap};
 pub use decoding::Decoding;
 pub use encoding::Encoding;
-pub use job::{Job, Outcome, Reply};
+pub use job::{Adaptation, Job, Outcome, Reply};
 pub use mailbox::Mailbox;
 pub use slots::{Permit, Slots};
 pub use stats::{BatchSizes, ModelStats, Replica};

@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::backend::{Later, Mask, Sampled, Span, StepSize};
+use crate::backend::{Drawn, Fitted, Later, Mask, Sampled, Span, StepSize};
 use crate::device_error::DeviceError;
-use crate::models::Decoder;
+use crate::models::{Decoder, Fitter};
 use crate::types::{PAGE_TOKENS, TokenId};
 
 /// A step that runs this token panics.
@@ -23,7 +23,7 @@ pub struct FakeDecoder {
     /// For each span of the step, its hash, unless its logits are NaN.
     hashes: Vec<Option<u64>>,
     is_down: bool,
-    drawn: Sampled,
+    drawn: Vec<Option<TokenId>>,
     /// Whether its tokens come later, as a GPU's do.
     queues: bool,
     before_step: Box<dyn FnMut() + Send>,
@@ -97,6 +97,10 @@ impl Decoder for FakeDecoder {
         self.cache.len() / PAGE_TOKENS
     }
 
+    fn fitter(&self) -> Fitter {
+        Box::new(|_| Ok(Fitted::new(())))
+    }
+
     fn compute(&mut self, spans: &[Span]) {
         (self.before_step)();
         let poisoned = spans.iter().any(|span| span.tokens.contains(&POISON));
@@ -119,7 +123,7 @@ impl Decoder for FakeDecoder {
 
     /// Under a mask, it takes whitespace whenever it may, and otherwise any allowed token that does no harm.
     fn draw(&mut self, masks: &[Mask]) -> Later<Sampled> {
-        let mut drawn: Sampled = self.hashes.iter().map(|hash| hash.map(next_token)).collect();
+        let mut drawn: Vec<_> = self.hashes.iter().map(|hash| hash.map(next_token)).collect();
         for Mask { span, allowed } in masks {
             let is_allowed = |token: &TokenId| allowed[token.0 as usize / 32] >> (token.0 % 32) & 1 == 1;
             let harmless = (0..VOCABULARY as u32).map(TokenId).filter(|it| ![POISON, NOT_A_NUMBER, FAULT].contains(it));
@@ -128,6 +132,8 @@ impl Decoder for FakeDecoder {
             drawn[*span] = self.hashes[*span].map(|hash| *space.unwrap_or(&choices[hash as usize % choices.len()]));
         }
         self.drawn.clone_from(&drawn);
+        let drawn: Sampled =
+            drawn.iter().map(|token| token.map(|token| Drawn { token, log_probability: -0.5 })).collect();
         if self.is_down {
             return Later::Queued(Box::new(|| Err(DeviceError { device: "fake".into(), cause: "a fault".into() })));
         }

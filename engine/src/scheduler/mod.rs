@@ -15,12 +15,13 @@ mod sequence;
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use page_pool::PagePool;
 use sequence::Sequence;
 pub use sequence::SequenceId;
 
-use crate::backend::{Draw, Span};
+use crate::backend::{Draw, Fitted, Span};
 use crate::precedence::OVERTAKES_MAX;
 use crate::response::ModelError;
 use crate::types::{PAGE_TOKENS, TokenId};
@@ -105,11 +106,11 @@ impl Scheduler {
         self.sequences.iter().map(|sequence| sequence.priority)
     }
 
-    pub fn add(&mut self, prompt: Vec<TokenId>, priority: i32) -> SequenceId {
+    pub fn add(&mut self, prompt: Vec<TokenId>, priority: i32, adapter: Option<Arc<Fitted>>) -> SequenceId {
         assert!((1..=self.cache_tokens()).contains(&prompt.len()), "a prompt is prepared to fit the pool");
         self.arrivals += 1;
         let id = SequenceId(self.arrivals);
-        self.sequences.push_back(Sequence::new(id, prompt, priority));
+        self.sequences.push_back(Sequence::new(id, prompt, priority, adapter));
         id
     }
 
@@ -155,6 +156,11 @@ impl Scheduler {
         self.plan_among(|_| true)
     }
 
+    /// Puts the chunks of each adapter side by side. Only those can share pages, and they keep their order.
+    pub fn group_by_adapter(&self, step: &mut [Chunk]) {
+        step.sort_by_key(|chunk| self.sequences[self.index_of(chunk.id)].adapter_id());
+    }
+
     pub fn spans(&self, step: &[Chunk], mut draw: impl FnMut(&Chunk) -> Draw) -> Vec<Span<'_>> {
         let span = |chunk: &Chunk| {
             let sequence = &self.sequences[self.index_of(chunk.id)];
@@ -163,6 +169,7 @@ impl Scheduler {
                 position: chunk.tokens.start,
                 pages: &sequence.pages[..chunk.tokens.end.div_ceil(PAGE_TOKENS)],
                 draw: draw(chunk),
+                adapter: sequence.adapter.as_deref(),
             }
         };
         step.iter().map(span).collect()

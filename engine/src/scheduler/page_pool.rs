@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::types::{PAGE_TOKENS, PageId, TokenId};
+use crate::types::{AdapterId, PAGE_TOKENS, PageId, TokenId};
 
 /// How many idle pages stay cached when an untouched page could be used in their place. Unless the cache is resident, a
 /// page takes memory only once it is touched. So these bound how far a long backlog can grow the process beyond what
@@ -14,10 +14,11 @@ const IDLE_SHARED_MAX: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PrefixId(u64);
 
-/// What a full page holds. Keys and values depend on all earlier tokens, so `after` is part of it. Look-ups compare
-/// the tokens themselves, so no two prefixes can be mistaken for each other.
+/// What a full page holds. Keys and values depend on the adapter and on all earlier tokens, so those are part of it.
+/// Look-ups compare the tokens themselves, so no two prefixes can be mistaken for each other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Content {
+    pub adapter: Option<AdapterId>,
     pub after: Option<PrefixId>,
     pub tokens: [TokenId; PAGE_TOKENS],
 }

@@ -1,9 +1,11 @@
 //! One request's tokens, and the pages that hold their keys and values.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use super::page_pool::{Content, PagePool, PrefixId};
-use crate::types::{PAGE_TOKENS, PageId, TokenId};
+use crate::backend::Fitted;
+use crate::types::{AdapterId, PAGE_TOKENS, PageId, TokenId};
 
 /// Ids rise in order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,6 +14,7 @@ pub struct SequenceId(pub(super) u64);
 pub struct Sequence {
     pub id: SequenceId,
     pub priority: i32,
+    pub adapter: Option<Arc<Fitted>>,
     /// When it joined the line of its priority.
     pub arrival: u64,
     /// How many sequences of a higher priority have ended since its last token, while it was the next in age.
@@ -30,10 +33,11 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(id: SequenceId, prompt: Vec<TokenId>, priority: i32) -> Self {
+    pub fn new(id: SequenceId, prompt: Vec<TokenId>, priority: i32, adapter: Option<Arc<Fitted>>) -> Self {
         Self {
             id,
             priority,
+            adapter,
             arrival: id.0,
             overtakes: 0,
             prompt_tokens: prompt.len(),
@@ -43,6 +47,10 @@ impl Sequence {
             pages: Vec::new(),
             prefixes: Vec::new(),
         }
+    }
+
+    pub fn adapter_id(&self) -> Option<AdapterId> {
+        self.adapter.as_ref().map(|adapter| adapter.id)
     }
 
     /// The least goes first.
@@ -93,9 +101,10 @@ impl Sequence {
 
     /// Offers the pages that will be full once `end` tokens are computed, as far as their tokens are known.
     pub fn publish(&mut self, end: usize, pool: &mut PagePool) {
+        let adapter = self.adapter_id();
         let full_pages = self.tokens[..end.min(self.known)].as_chunks().0.iter().zip(&self.pages);
         for (&tokens, &page) in full_pages.skip(self.prefixes.len()) {
-            self.prefixes.push(pool.publish(page, Content { after: self.prefixes.last().copied(), tokens }));
+            self.prefixes.push(pool.publish(page, Content { adapter, after: self.prefixes.last().copied(), tokens }));
         }
     }
 
@@ -119,8 +128,9 @@ impl Sequence {
 
     /// Never includes the last token, which must be run for its logits.
     fn cached_prefix(&self, pool: &PagePool) -> Vec<(PageId, PrefixId)> {
-        let mut after = None;
-        let find = |&tokens| pool.find(&Content { after, tokens }).inspect(|&(_, prefix)| after = Some(prefix));
+        let (adapter, mut after) = (self.adapter_id(), None);
+        let find =
+            |&tokens| pool.find(&Content { adapter, after, tokens }).inspect(|&(_, prefix)| after = Some(prefix));
         self.tokens[..self.tokens.len() - 1].as_chunks().0.iter().map_while(find).collect()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Each case is written once and run on both. Outputs start as NaN, so a number that a kernel leaves out fails too.
 
+mod adapters;
 mod attention;
 mod models;
 mod rig;
@@ -57,7 +58,9 @@ pub fn run(backend: &impl Backend, report: &mut dyn FnMut(Check)) -> Result<(), 
     suite.check(sampling::cases())?;
     suite.check(models::decoders())?;
     suite.check([models::RunningAhead])?;
-    suite.check(models::encoders())
+    suite.check(models::encoders())?;
+    suite.check([adapters::Decoder])?;
+    suite.check([adapters::Classifier])
 }
 
 struct Suite<'a, B> {

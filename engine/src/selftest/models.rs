@@ -4,14 +4,14 @@ use std::fmt;
 
 use super::Case;
 use super::rig::{Rig, Rows};
-use crate::backend::{Backend, Draw, Heads, Later, Sampled, Span};
+use crate::backend::{Backend, Draw, Drawn, Heads, Later, Sampled, Span};
 use crate::load_error::LoadError;
 use crate::models::tiny::{Tiny, tokens};
 use crate::models::{self, Network};
 use crate::types::{PageId, TokenId};
 
 /// Rounding adds up over the layers.
-const MODEL_TOLERANCES: &[f64] = &[1e-4, 5e-2];
+pub const MODEL_TOLERANCES: &[f64] = &[1e-4, 5e-2];
 
 pub struct Decoder(&'static str, Heads);
 
@@ -81,8 +81,8 @@ impl Case for Decoder {
 /// A 1 for each row whose token has its largest logit. Two devices may round a near tie differently, so their tokens
 /// cannot be compared with each other.
 fn likeliest_were_drawn(drawn: Later<Sampled>, logits: &Rows) -> Result<Vec<f32>, LoadError> {
-    let is_likeliest = |(token, row): (Option<TokenId>, &Vec<f32>)| {
-        let own = token.and_then(|token| row.get(token.0 as usize));
+    let is_likeliest = |(drawn, row): (Option<Drawn>, &Vec<f32>)| {
+        let own = drawn.and_then(|drawn| row.get(drawn.token.0 as usize));
         f32::from(own.is_some_and(|own| row.iter().all(|other| other <= own)))
     };
     Ok(drawn.wait()?.into_iter().zip(logits).map(is_likeliest).collect())
@@ -108,7 +108,11 @@ impl Case for RunningAhead {
             let (mut next, mut steps) = (tokens(1, pages.len()), Vec::new());
             for position in 0..8 {
                 let draw = Draw { temperature: 2.0, point: (position as u32) << 29, ..Draw::GREEDY };
-                let spans = next.chunks(1).zip(&pages).map(|(tokens, pages)| Span { tokens, position, pages, draw });
+                let spans = next.chunks(1).zip(&pages).map(|(tokens, pages)| Span {
+                    position,
+                    draw,
+                    ..Span::whole(tokens, pages)
+                });
                 let drawn = decoder.forward(&spans.collect::<Vec<_>>());
                 let drawn = if waits { Later::Ready(drawn.wait()?) } else { drawn };
                 next = (0..pages.len()).map(|index| token_for_next_step(&drawn, index)).collect();
@@ -123,7 +127,7 @@ impl Case for RunningAhead {
 
 fn token_for_next_step(drawn: &Later<Sampled>, index: usize) -> TokenId {
     match drawn {
-        Later::Ready(tokens) => tokens[index].unwrap_or(TokenId(0)),
+        Later::Ready(tokens) => tokens[index].map_or(TokenId(0), |drawn| drawn.token),
         Later::Queued(_) => TokenId::awaited(index),
     }
 }

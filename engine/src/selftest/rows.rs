@@ -109,7 +109,7 @@ impl Case for Normalisation {
         let mut residual = rig.matrix(&random(3, ROWS, self.width, 1.0))?;
         let (mut before, mut after) = (rig.blank(ROWS, self.width)?, rig.blank(ROWS, self.width)?);
         rig.backend.norm(&residual, &norm, &mut before);
-        rig.backend.add_and_norm(&input, &layer, &mut residual, &norm, &mut after);
+        rig.backend.add_and_norm(None, &input, &layer, &mut residual, &norm, &mut after);
         Ok([rig.read(&before)?, rig.read(&residual)?, rig.read(&after)?].concat())
     }
 }

@@ -74,7 +74,8 @@ impl fmt::Display for Drawing {
 }
 
 impl Case for Drawing {
-    const TOLERANCES: &[f64] = &[0.0];
+    /// It is for the log-probabilities. A wrong token is a far larger error.
+    const TOLERANCES: &[f64] = &[1e-4];
 
     fn run<B: Backend>(&self, rig: Rig<B>) -> Result<Rows, LoadError> {
         let (rows, vocabulary) = (self.logits.len(), self.logits[0].len());
@@ -87,14 +88,24 @@ impl Case for Drawing {
         let input = rig.matrix(&(0..rows).map(|row| (0..rows).map(|i| f32::from(i == row)).collect()).collect())?;
         let weights = (0..vocabulary).map(|token| self.logits.iter().map(|row| row[token]).collect()).collect();
 
-        let mut drawn = Vec::new();
+        let (mut drawn, mut totals) = (Vec::new(), rig.blank(rows, 1)?);
         for last_bias in [0.0, f32::NAN, f32::INFINITY] {
             let bias = [vec![0.0; vocabulary - 1], vec![last_bias]].concat();
             rig.backend.linear(&input, &rig.layer(&weights, Some(bias), Activation::Identity)?, &mut logits);
+            rig.backend.log_totals(&logits, &mut totals);
             rig.backend.restrict(&batch, &masks, &mut logits);
-            let tokens = rig.backend.sample(&batch, &logits).wait()?;
-            drawn.extend(tokens.iter().map(|token| vec![token.map_or(-1.0, |token| token.0 as f32)]));
+            let tokens = rig.backend.sample(&batch, &logits, &totals).wait()?;
+            for token in tokens {
+                drawn.push(digits(token.map_or(u32::MAX, |drawn| drawn.token.0)));
+                // A mask can hide the last logit from the draw, but not from the total.
+                drawn.extend(token.filter(|_| last_bias == 0.0).map(|drawn| vec![drawn.log_probability - 1.0]));
+            }
         }
         Ok(drawn)
     }
+}
+
+/// In binary, so that neighbouring tokens are far apart.
+fn digits(token: u32) -> Vec<f32> {
+    (0..u32::BITS).map(|bit| (token >> bit & 1) as f32).collect()
 }

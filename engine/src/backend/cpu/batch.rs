@@ -1,7 +1,12 @@
 //! What each row of a flat batch is: its token, its position, and the sequence and pages it belongs to.
 
 use std::ops::Range;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
+
+use super::linear::{Lora, Loras};
+use super::matrix::Matrix;
 use crate::backend::{Draw, Queries, Span};
 use crate::types::{PAGE_TOKENS, PageId, TokenId};
 
@@ -21,6 +26,10 @@ pub struct Batch {
     pub(super) ends: Vec<Piece>,
     /// Where each row that has pages is cached: a page, and a token within it. No two are the same.
     pub(super) slots: Vec<(PageId, usize)>,
+    /// Each run of sequences that have the same adapter. An idle model must not keep one that was dropped.
+    adapters: Vec<(Range<usize>, Weak<[Option<Lora>]>)>,
+    /// Working space for the adapters.
+    pub(super) shrunk: Mutex<Matrix>,
     pages: Vec<PageId>,
     sorted_slots: Vec<(PageId, usize)>,
 }
@@ -42,6 +51,7 @@ impl Batch {
         self.ends.clear();
         self.slots.clear();
         self.pages.clear();
+        self.adapters.clear();
         spans.iter().for_each(|span| self.push(span));
 
         self.sorted_slots.clone_from(&self.slots);
@@ -50,6 +60,26 @@ impl Batch {
             self.slots.clear();
             panic!("two rows of one step would both write {:?}", self.sorted_slots[clash]);
         }
+    }
+
+    pub(super) fn assign(&mut self, adapters: &[Option<&Loras>]) {
+        assert!(adapters.len() == self.sequences.len() && self.adapters.is_empty());
+        let mut start = 0;
+        for run in adapters.chunk_by(|first, second| first.zip(*second).is_some_and(|(a, b)| Arc::ptr_eq(a, b))) {
+            self.adapters.extend(run[0].map(|loras| (start..start + run.len(), Arc::downgrade(loras))));
+            start += run.len();
+        }
+    }
+
+    /// Each adapter with its rows, in a matrix that has one for each token or for each sequence.
+    pub(super) fn adapters_of(&self, rows: usize) -> Vec<(Range<usize>, Loras)> {
+        assert!(rows == self.rows() || rows == self.sequences.len());
+        let with_rows = |(run, loras): &(Range<usize>, Weak<_>)| {
+            let tokens = self.sequences[run.start].start..self.sequences[run.end - 1].end;
+            let loras = loras.upgrade().expect("an adapter outlives its step");
+            (if rows == self.rows() { tokens } else { run.clone() }, loras)
+        };
+        self.adapters.iter().map(with_rows).collect()
     }
 
     fn push(&mut self, span: &Span) {

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use attention::paged::KvCache;
 use batch::Batch;
-use linear::{Existing, Format, Linear};
+use linear::{Existing, Format, Linear, Lora, Loras};
 use matrix::{Matrix, SharedRows};
 use parking_lot::Mutex;
 use pool::Pool;
@@ -32,8 +32,8 @@ pub use simd::Isa;
 use simd::{Kernel, Supported};
 
 use super::{
-    Backend, Bounds, CacheBudget, CacheShape, Heads, Later, LinearWeights, Mask, Norm, Outline, Pooling, Queries,
-    Sampled, Span, StepSize,
+    Backend, Bounds, CacheBudget, CacheShape, Drawn, Heads, Later, LinearWeights, LoraWeights, Mask, Norm, Outline,
+    Pooling, Queries, Sampled, Site, Span, StepSize,
 };
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task};
@@ -109,10 +109,12 @@ impl Backend for Cpu {
     type Matrix = Matrix;
     type Vector = Vec<f32>;
     type Linear = Linear;
+    type Loras = Loras;
     type KvCache = KvCache;
     type Batch = Batch;
 
     const CACHE_IS_RESIDENT: bool = false;
+    const MIXES_PRECISIONS: bool = true;
 
     /// A step reads all the weights however few sequences it has, so throughput rises with their number up to about
     /// here. The tokens are enough to keep the matmuls busy.
@@ -133,6 +135,16 @@ impl Backend for Cpu {
         Linear::pack(layer, format, self.isa().lanes())
     }
 
+    fn aside(&self) -> Self {
+        self.clone()
+    }
+
+    fn new_loras(&self, sites: &[LoraWeights], precision: Precision) -> Result<Loras, LoadError> {
+        let pack =
+            |site: &LoraWeights| (!site.parts.is_empty()).then(|| Lora::pack(site, precision, self.isa().lanes()));
+        sites.iter().map(|site| pack(site).transpose()).collect()
+    }
+
     /// It grows as steps need, so a model that is seldom busy stays small.
     fn new_matrix(&self, _rows: usize, _columns: usize, _precision: Precision) -> Result<Matrix, LoadError> {
         Ok(Matrix::default())
@@ -148,6 +160,10 @@ impl Backend for Cpu {
 
     fn lay_out(&self, spans: &[Span], batch: &mut Batch) {
         batch.lay_out(spans);
+    }
+
+    fn assign(&self, adapters: &[Option<&Loras>], batch: &mut Batch) {
+        batch.assign(adapters);
     }
 
     fn run_step(&self, _batch: &Batch, output: &mut Matrix, mut operations: impl FnMut(&mut Matrix)) {
@@ -169,20 +185,21 @@ impl Backend for Cpu {
         }
     }
 
-    fn linear(&self, input: &Matrix, layer: &Linear, output: &mut Matrix) {
+    fn adapted_linear(&self, site: Option<Site<Batch>>, input: &Matrix, layer: &Linear, output: &mut Matrix) {
         output.reshape(input.rows(), layer.outputs());
-        linear::multiply(self, input, layer, Existing::Replace, output.share());
+        linear::multiply_adapted(self, site, input, layer, Existing::Replace, output.share());
     }
 
     fn add_and_norm(
         &self,
+        site: Option<Site<Batch>>,
         input: &Matrix,
         layer: &Linear,
         residual: &mut Matrix,
         norm: &Norm<Vec<f32>>,
         normed: &mut Matrix,
     ) {
-        linear::multiply(self, input, layer, Existing::AddTo, residual.share());
+        linear::multiply_adapted(self, site, input, layer, Existing::AddTo, residual.share());
         self.norm(residual, norm, normed);
     }
 
@@ -233,6 +250,11 @@ impl Backend for Cpu {
         self.for_each_row(output, &rows::PoolSequences { batch, input, pooling });
     }
 
+    fn log_totals(&self, logits: &Matrix, totals: &mut Matrix) {
+        totals.reshape(logits.rows(), 1);
+        self.for_each_row(totals, &rows::LogTotal { logits });
+    }
+
     fn restrict(&self, _: &Batch, masks: &[Mask], logits: &mut Matrix) {
         for mask in masks {
             let row = logits.row_mut(mask.span);
@@ -245,11 +267,14 @@ impl Backend for Cpu {
         }
     }
 
-    fn sample(&self, batch: &Batch, logits: &Matrix) -> Later<Sampled> {
+    fn sample(&self, batch: &Batch, logits: &Matrix, log_totals: &Matrix) -> Later<Sampled> {
         assert_eq!(logits.rows(), batch.draws.len());
         let mut scratch = self.sampling.lock();
-        let draws = batch.draws.iter().enumerate();
-        Later::Ready(draws.map(|(row, &draw)| sample::sample(logits.row(row), draw, &mut scratch)).collect())
+        let draw = |(row, &draw)| {
+            let token = sample::sample(logits.row(row), draw, &mut scratch)?;
+            Some(Drawn { token, log_probability: logits.row(row)[token.0 as usize] - log_totals.row(row)[0] })
+        };
+        Later::Ready(batch.draws.iter().enumerate().map(draw).collect())
     }
 
     fn to_host(&self, input: &Matrix) -> Later<Vec<Vec<f32>>> {

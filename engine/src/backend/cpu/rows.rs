@@ -2,6 +2,7 @@
 
 use super::batch::Batch;
 use super::linear::Linear;
+use super::math;
 use super::matrix::{Matrix, SharedRows};
 use super::simd::{Kernel, Vector};
 use crate::backend::Pooling;
@@ -151,6 +152,28 @@ impl RowKernel for Rotations<'_> {
         for ((cosine, sine), frequency) in cosines.iter_mut().zip(sines).zip(self.frequencies) {
             (*sine, *cosine) = (self.batch.positions[row] as f32 * frequency).sin_cos();
         }
+    }
+}
+
+/// `ln Σ exp` of each row.
+pub struct LogTotal<'a> {
+    pub logits: &'a Matrix,
+}
+
+impl RowKernel for LogTotal<'_> {
+    #[inline(always)]
+    fn compute<V: Vector>(&self, row: usize, output: &mut [f32]) {
+        let vectors = self.logits.row(row).chunks_exact(V::LANES);
+        let rest = vectors.remainder();
+        let mut peaks = V::splat(rest.iter().copied().fold(f32::NEG_INFINITY, f32::max));
+        for logits in vectors.clone() {
+            peaks = peaks.max(V::load(logits));
+        }
+        let (peak, mut totals) = (peaks.max_lane(), V::splat(0.0));
+        for logits in vectors {
+            totals = totals + math::exp(V::load(logits) - V::splat(peak));
+        }
+        output[0] = peak + (totals.sum_lanes() + rest.iter().map(|logit| (logit - peak).exp()).sum::<f32>()).ln();
     }
 }
 

@@ -3,11 +3,13 @@
 //! A graph replays fixed addresses. So every list but the last is padded, and in a decode step its place then depends
 //! on nothing but the padded number of sequences.
 
+use std::iter;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::graphs::Graphs;
+use super::lora::Loras;
 use super::memory::{Address, Buffer, padded};
 use super::queue::Queue;
 use super::transfer::Transfers;
@@ -57,13 +59,18 @@ pub struct Layout {
 
 pub struct Batch {
     pub(super) bounds: Bounds,
-    /// The tokens that the last step drew, one for each of its sequences.
+    /// What the last step drew, as `rows.cuh` lays it out: a token and its log-probability for each sequence.
     pub(super) drawn: Buffer,
     /// Room for a mask of each sequence, as `sample.cuh` lays them out.
     pub(super) masks: Buffer,
     pub(super) graphs: Graphs,
     layout: Option<Layout>,
     words: Buffer,
+    /// The address of each padded row's adapter, or 0, and then of each padded sequence's.
+    adapters: Buffer,
+    has_adapters: bool,
+    /// How many tokens each sequence has.
+    lengths: Vec<usize>,
 }
 
 /// The lists on the host, before they are padded.
@@ -86,9 +93,11 @@ impl Batch {
         let tiles = rows / TILE_QUERIES + sequences;
         let pages = sequences * bounds.context_tokens.div_ceil(PAGE_TOKENS).min(bounds.pages);
         let words = 3 * rows + (sequences + 1) + 4 * (3 * sequences + tiles) + pages;
-        let (drawn, words) = (Buffer::words(queue, sequences)?, Buffer::words(queue, words)?);
+        let (drawn, words) = (Buffer::words(queue, 2 * sequences)?, Buffer::words(queue, words)?);
         let masks = Buffer::words(queue, sequences * (1 + bounds.vocabulary.div_ceil(32)))?;
-        Ok(Self { bounds, drawn, masks, graphs: Graphs::default(), layout: None, words })
+        let adapters = Buffer::words(queue, 2 * (rows + sequences))?;
+        let (graphs, layout, has_adapters, lengths) = Default::default();
+        Ok(Self { bounds, drawn, masks, graphs, layout, words, adapters, has_adapters, lengths })
     }
 
     pub(super) fn lay_out(&mut self, transfers: &Transfers, spans: &[Span]) {
@@ -116,7 +125,38 @@ impl Batch {
         assert!(words.words.len() <= self.words.len);
         // SAFETY: the words fit.
         unsafe { transfers.upload(bytemuck::cast_slice(&words.words), self.words.address) };
-        self.layout = Some(layout);
+        (self.layout, self.has_adapters) = (Some(layout), false);
+        self.lengths = spans.iter().map(|span| span.tokens.len()).collect();
+    }
+
+    pub(super) fn assign(&mut self, transfers: &Transfers, adapters: &[Option<&Loras>]) {
+        assert_eq!(adapters.len(), self.lengths.len());
+        self.has_adapters = adapters.iter().any(Option::is_some);
+        if !self.has_adapters {
+            return;
+        }
+        let by_sequence = adapters.iter().map(|loras| loras.map_or(Address::NONE, Loras::address).0);
+        let by_row = by_sequence.clone().zip(&self.lengths).flat_map(|(address, &rows)| iter::repeat_n(address, rows));
+        let mut addresses = Vec::from_iter(by_row);
+        let padded_rows = padded(addresses.len());
+        addresses.resize(padded_rows, 0);
+        addresses.extend(by_sequence);
+        addresses.resize(padded_rows + padded(adapters.len()), 0);
+        assert!(2 * addresses.len() <= self.adapters.len);
+        // SAFETY: the addresses fit.
+        unsafe { transfers.upload(bytemuck::cast_slice(&addresses), self.adapters.address) };
+    }
+
+    pub(super) fn has_adapters(&self) -> bool {
+        self.has_adapters
+    }
+
+    /// The list for a matrix that has a row for each token or for each sequence, unless no span has an adapter.
+    pub(super) fn adapters_of(&self, rows: usize) -> Option<Address> {
+        let layout = self.layout();
+        assert!(rows == layout.rows() || rows == layout.sequences());
+        let skipped = if rows == layout.rows() { 0 } else { padded(layout.rows()) };
+        self.has_adapters.then(|| self.adapters.address.plus(skipped * size_of::<u64>()))
     }
 
     /// A wrong index would take down the GPU with all its models, where a panic fails one request.
@@ -124,7 +164,7 @@ impl Batch {
         let Bounds { vocabulary, context_tokens, pages, .. } = self.bounds;
         assert!(!span.tokens.is_empty() && span.end() <= context_tokens);
         for token in span.tokens {
-            let exists = token.awaits().map_or((token.0 as usize) < vocabulary, |index| index < self.drawn.len);
+            let exists = token.awaits().map_or((token.0 as usize) < vocabulary, |index| index < self.drawn.len / 2);
             assert!(exists, "there is no {token:?}");
         }
         assert!(span.pages.iter().all(|page| (page.0 as usize) < pages) && span.pages.is_empty() == (pages == 0));

@@ -142,9 +142,11 @@ impl Card {
 
 /// As `kernels.cu` names them.
 fn kernel_names() -> Vec<String> {
-    let mut names = ["rotations", "restrict", "sample"].map(String::from).to_vec();
+    let mut names = ["rotations", "log_totals", "restrict", "sample"].map(String::from).to_vec();
     for precision in ["f32", "bf16"] {
-        names.extend(["embed", "add_and_norm", "activate", "pool"].map(|kernel| format!("{kernel}_{precision}")));
+        names.extend(
+            ["embed", "add_and_norm", "add_lora", "activate", "pool"].map(|kernel| format!("{kernel}_{precision}")),
+        );
         for kernel in ["rotate_and_cache", "decode_attention", "prefill_attention", "encoder_attention"] {
             names.extend(HEAD_SIZES.map(|size| format!("{kernel}_{precision}_{size}")));
         }

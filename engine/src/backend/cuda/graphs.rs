@@ -1,4 +1,4 @@
-//! Decode steps as CUDA graphs, one for each padded number of sequences.
+//! Decode steps as CUDA graphs, one for each padded number of sequences, with adapters and without.
 //!
 //! A step is hundreds of launches that take a few microseconds each, and a graph is one. The first step of a size runs
 //! as it comes, which makes cuBLASLt's plans and loads its kernels. The second is recorded, and the rest are replayed.
@@ -16,7 +16,7 @@ use crate::device_error::DeviceError;
 const RECORDINGS_MAX: usize = 3;
 
 #[derive(Default)]
-pub struct Graphs(RefCell<HashMap<usize, Size>>);
+pub struct Graphs(RefCell<HashMap<(usize, bool), Size>>);
 
 #[derive(Default)]
 struct Size {
@@ -29,9 +29,9 @@ struct Size {
 unsafe impl Send for Graphs {}
 
 impl Graphs {
-    pub fn run(&self, queue: &Queue, size: usize, mut operations: impl FnMut()) {
+    pub fn run(&self, queue: &Queue, size: usize, has_adapters: bool, mut operations: impl FnMut()) {
         let mut sizes = self.0.borrow_mut();
-        let Size { runs, graph } = sizes.entry(size).or_default();
+        let Size { runs, graph } = sizes.entry((size, has_adapters)).or_default();
         if graph.is_none() && (1..=RECORDINGS_MAX).contains(runs) {
             *graph = record(queue, &mut operations);
         }
@@ -46,6 +46,7 @@ impl Graphs {
 }
 
 fn record(queue: &Queue, operations: impl FnOnce()) -> Option<CudaGraph> {
+    let _turn = queue.recording.lock();
     // Other threads go on loading and running their own models meanwhile.
     queue.attempt(|| queue.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)).ok()?;
     let recorded = panic::catch_unwind(AssertUnwindSafe(operations));

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 
+use super::batch::Batch;
 use super::gemm::{Gemm, Operands, Shape};
+use super::lora;
 use super::memory::{ALIGNMENT, Address, Buffer, Matrix, dtype, padded};
 use super::queue::{Grid, Queue};
-use crate::backend::{Activation, LinearWeights};
+use crate::backend::{Activation, LinearWeights, Site};
 use crate::load_error::LoadError;
 use crate::types::Precision;
 
@@ -36,7 +38,14 @@ impl Linear {
     }
 
     /// Without a bias, a layer in bf16 may have an output in f32.
-    pub(super) fn apply(&self, queue: &Queue, gemm: &mut Gemm, input: &Matrix, output: &mut Matrix) {
+    pub(super) fn apply(
+        &self,
+        queue: &Queue,
+        gemm: &mut Gemm,
+        site: Option<Site<Batch>>,
+        input: &Matrix,
+        output: &mut Matrix,
+    ) {
         assert_eq!((input.columns(), input.precision), (self.inputs, self.precision));
         assert!(output.precision == self.precision || (output.precision == Precision::F32 && self.bias.is_none()));
         output.reshape(input.rows(), self.outputs);
@@ -52,6 +61,9 @@ impl Linear {
         let (weights, bias) = (self.weights.address, Address::of(self.bias.as_ref()));
         // SAFETY: the shape is that of the operands.
         unsafe { gemm.multiply(shape, Operands { input: input.address(), weights, bias, output: output.address() }) };
+        if let Some(site) = site {
+            lora::add(queue, site, input, output);
+        }
 
         // As `rows.cuh` numbers them.
         let activation: u32 = match self.activation {

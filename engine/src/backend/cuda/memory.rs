@@ -81,7 +81,7 @@ impl Buffer {
 impl Drop for Buffer {
     /// Waits until nothing uses the memory, and then until it counts as free. A failed GPU runs nothing more anyway.
     fn drop(&mut self) {
-        _ = self.queue.stream.synchronize();
+        self.queue.drain();
         self.tensor = None;
         _ = self.queue.card.stream.synchronize();
     }
@@ -139,6 +139,10 @@ impl Matrix {
         let stride = columns.next_multiple_of(ALIGNMENT);
         assert!(padded(rows) * stride <= self.buffer.len, "a matrix has no room for {rows} rows of {columns}");
         (self.rows, self.columns, self.stride) = (rows, columns, stride);
+    }
+
+    pub(super) fn has_room_for(&self, rows: usize) -> bool {
+        padded(rows) * self.stride <= self.buffer.len
     }
 
     /// Keeps only the first columns.

@@ -1,7 +1,7 @@
 //! The CUDA backend. candle holds the device and its memory, cuBLASLt multiplies, and the rest is in `kernels/`.
 //!
-//! An operation only queues work on the model's own stream. Nothing is allocated on the GPU once a model has loaded, and
-//! the host waits only when it asks a [`Later`] for its value.
+//! An operation only queues work on the model's own stream. A step allocates nothing on the GPU, and the host
+//! waits only when it asks a [`Later`] for its value.
 //!
 //! Activations are held at the model's precision, and sums are in f32. Unlike on the CPU, a row's rounding may depend on
 //! the size of its batch, because cuBLASLt chooses its algorithm by that.
@@ -13,6 +13,7 @@ mod card;
 mod gemm;
 mod graphs;
 mod linear;
+mod lora;
 mod memory;
 mod queue;
 mod rows;
@@ -30,14 +31,15 @@ pub use card::{Card, count};
 use gemm::Gemm;
 use half::bf16;
 use linear::Linear;
+use lora::Loras;
 use memory::{ALIGNMENT, Buffer, Matrix, padded};
 use parking_lot::Mutex;
 use queue::Queue;
 use transfer::Transfers;
 
 use super::{
-    Activation, Backend, Bounds, CacheBudget, CacheShape, Heads, Later, LinearWeights, Mask, Norm, Outline, Pooling,
-    Queries, Sampled, Span, StepSize,
+    Activation, Backend, Bounds, CacheBudget, CacheShape, Drawn, Heads, Later, LinearWeights, LoraWeights, Mask, Norm,
+    Outline, Pooling, Queries, Sampled, Site, Span, StepSize,
 };
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task, TokenId};
@@ -64,10 +66,12 @@ impl Backend for Cuda {
     type Matrix = Matrix;
     type Vector = Buffer;
     type Linear = Linear;
+    type Loras = Loras;
     type KvCache = KvCache;
     type Batch = Batch;
 
     const CACHE_IS_RESIDENT: bool = true;
+    const MIXES_PRECISIONS: bool = false;
 
     /// An encoder is small and its texts are short, so it takes more of them to outweigh the launches.
     fn step_size(&self, task: Task) -> StepSize {
@@ -96,6 +100,14 @@ impl Backend for Cuda {
         Linear::upload(&self.queue, layer, precision)
     }
 
+    fn aside(&self) -> Self {
+        Self { queue: Arc::new(self.queue.aside()), ..self.clone() }
+    }
+
+    fn new_loras(&self, sites: &[LoraWeights], precision: Precision) -> Result<Loras, LoadError> {
+        Loras::upload(&self.queue, sites, precision)
+    }
+
     fn new_matrix(&self, rows: usize, columns: usize, precision: Precision) -> Result<Matrix, LoadError> {
         Matrix::new(&self.queue, rows, columns, precision)
     }
@@ -114,12 +126,16 @@ impl Backend for Cuda {
         batch.lay_out(&self.transfers, spans);
     }
 
+    fn assign(&self, adapters: &[Option<&Loras>], batch: &mut Batch) {
+        batch.assign(&self.transfers, adapters);
+    }
+
     fn run_step(&self, batch: &Batch, output: &mut Matrix, mut operations: impl FnMut(&mut Matrix)) {
         let layout = batch.layout();
         if !layout.is_decode() {
             return operations(output);
         }
-        batch.graphs.run(&self.queue, padded(layout.rows()), || operations(output));
+        batch.graphs.run(&self.queue, padded(layout.rows()), batch.has_adapters(), || operations(output));
         output.reshape(layout.rows(), output.columns());
     }
 
@@ -132,12 +148,13 @@ impl Backend for Cuda {
         rows::norm(&self.queue, input, false, norm, output);
     }
 
-    fn linear(&self, input: &Matrix, layer: &Linear, output: &mut Matrix) {
-        layer.apply(&self.queue, &mut self.gemm.lock(), input, output);
+    fn adapted_linear(&self, site: Option<Site<Batch>>, input: &Matrix, layer: &Linear, output: &mut Matrix) {
+        layer.apply(&self.queue, &mut self.gemm.lock(), site, input, output);
     }
 
     fn add_and_norm(
         &self,
+        site: Option<Site<Batch>>,
         input: &Matrix,
         layer: &Linear,
         residual: &mut Matrix,
@@ -145,7 +162,7 @@ impl Backend for Cuda {
         normed: &mut Matrix,
     ) {
         assert_eq!(layer.activation, Activation::Identity);
-        self.linear(input, layer, normed);
+        self.adapted_linear(site, input, layer, normed);
         rows::norm(&self.queue, residual, true, norm, normed);
     }
 
@@ -191,18 +208,24 @@ impl Backend for Cuda {
         rows::pool(&self.queue, batch, input, pooling, output);
     }
 
+    fn log_totals(&self, logits: &Matrix, totals: &mut Matrix) {
+        rows::log_totals(&self.queue, logits, totals);
+    }
+
     fn restrict(&self, batch: &Batch, masks: &[Mask], logits: &mut Matrix) {
         if !masks.is_empty() {
             rows::restrict(&self.queue, &self.transfers, batch, masks, logits);
         }
     }
 
-    fn sample(&self, batch: &Batch, logits: &Matrix) -> Later<Sampled> {
-        rows::sample(&self.queue, batch, logits);
-        let token = |&word: &u32| (word != NO_TOKEN).then_some(TokenId(word));
+    fn sample(&self, batch: &Batch, logits: &Matrix, log_totals: &Matrix) -> Later<Sampled> {
+        rows::sample(&self.queue, batch, logits, log_totals);
+        let token = |&[token, bits]: &[u32; 2]| {
+            (token != NO_TOKEN).then_some(Drawn { token: TokenId(token), log_probability: f32::from_bits(bits) })
+        };
         let read = move |bytes: &[u8]| bytemuck::cast_slice(bytes).iter().map(token).collect();
-        // SAFETY: `drawn` has a word for each sequence.
-        unsafe { self.transfers.download(batch.drawn.address, logits.rows() * size_of::<u32>(), read) }
+        // SAFETY: `drawn` has two words for each sequence.
+        unsafe { self.transfers.download(batch.drawn.address, logits.rows() * size_of::<[u32; 2]>(), read) }
     }
 
     fn to_host(&self, input: &Matrix) -> Later<Vec<Vec<f32>>> {

@@ -14,6 +14,8 @@ use crate::device_error::DeviceError;
 pub struct Queue {
     pub card: &'static Card,
     pub stream: Arc<CudaStream>,
+    /// Held while the stream is recorded, since waiting for it then, on any thread, would spoil the recording.
+    pub recording: Arc<Mutex<()>>,
     failure: Mutex<Option<DeviceError>>,
 }
 
@@ -44,7 +46,19 @@ impl Grid {
 impl Queue {
     pub fn new(card: &'static Card) -> Result<Self, DeviceError> {
         let stream = card.stream.context().new_stream().map_err(|error| card.failure(&error))?;
-        Ok(Self { card, stream, failure: Mutex::default() })
+        Ok(Self { card, stream, recording: Arc::default(), failure: Mutex::default() })
+    }
+
+    /// The same stream, with failures of its own. It may make buffers, and must queue nothing.
+    pub fn aside(&self) -> Self {
+        let (stream, recording) = (Arc::clone(&self.stream), Arc::clone(&self.recording));
+        Self { card: self.card, stream, recording, failure: Mutex::default() }
+    }
+
+    /// Waits, on any thread, for all that has been queued.
+    pub fn drain(&self) {
+        let _turn = self.recording.lock();
+        _ = self.stream.synchronize();
     }
 
     /// Makes a call on this thread, unless one has failed. A failure stands, since it leaves the stream's

@@ -79,6 +79,14 @@ pub fn pool(queue: &Queue, batch: &Batch, input: &Matrix, pooling: Pooling, outp
     }
 }
 
+pub fn log_totals(queue: &Queue, logits: &Matrix, totals: &mut Matrix) {
+    assert_eq!([logits.precision, totals.precision], [Precision::F32; 2]);
+    totals.reshape(logits.rows(), 1);
+    let grid = Grid::per_row(padded(logits.rows()), BLOCK_THREADS_MAX);
+    // SAFETY: both have these rows.
+    unsafe { queue.launch("log_totals", grid, &[&logits.argument(), &totals.argument()]) };
+}
+
 pub fn restrict(queue: &Queue, transfers: &Transfers, batch: &Batch, masks: &[Mask], logits: &mut Matrix) {
     let words_each = logits.columns().div_ceil(32);
     let mut words = Vec::with_capacity(masks.len() * (1 + words_each));
@@ -100,10 +108,18 @@ pub fn restrict(queue: &Queue, transfers: &Transfers, batch: &Batch, masks: &[Ma
 }
 
 /// Leaves the tokens in the batch's `drawn`.
-pub fn sample(queue: &Queue, batch: &Batch, logits: &Matrix) {
+pub fn sample(queue: &Queue, batch: &Batch, logits: &Matrix, log_totals: &Matrix) {
     let layout = batch.layout();
     assert_eq!((logits.rows(), logits.precision), (layout.sequences(), Precision::F32));
+    // A replayed step leaves the totals with the rows of an earlier one.
+    assert!(log_totals.has_room_for(logits.rows()) && log_totals.precision == Precision::F32);
     let grid = Grid::per_row(logits.rows(), BLOCK_THREADS_MAX);
-    // SAFETY: there is a draw, and room for a token, for each row.
-    unsafe { queue.launch("sample", grid, &[&logits.argument(), &layout.draws.address, &batch.drawn.address]) };
+    // SAFETY: there is a draw, a total, and room for a token, for each row.
+    unsafe {
+        queue.launch(
+            "sample",
+            grid,
+            &[&logits.argument(), &log_totals.argument(), &layout.draws.address, &batch.drawn.address],
+        )
+    };
 }

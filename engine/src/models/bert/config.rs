@@ -5,6 +5,10 @@ use serde::Deserialize;
 use crate::backend::{Activation, Heads};
 use crate::load_error::LoadError;
 use crate::models::config::ConfigFile;
+use crate::models::fitting::Joined;
+
+/// How many linear layers each layer has, once its keys and values are joined.
+pub const LINEARS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -104,5 +108,21 @@ impl Config {
             epsilon: epsilon.unwrap_or(1e-12),
             names,
         })
+    }
+
+    /// Those of one layer.
+    pub fn linears(&self, prefix: &str, layer: usize) -> [Joined; LINEARS] {
+        let Self { hidden, intermediate, names, .. } = *self;
+        let joined = |parts: &[&str], inputs, outputs, activation| {
+            let parts = parts.iter().map(|part| (format!("{prefix}{}.{layer}.{part}", names.layers), outputs));
+            Joined { parts: parts.collect(), inputs, activation }
+        };
+        [
+            joined(&[names.query], hidden, hidden, Activation::Identity),
+            joined(&[names.key, names.value], hidden, hidden, Activation::Identity),
+            joined(&[names.attention_out], hidden, hidden, Activation::Identity),
+            joined(&[names.up], hidden, intermediate, Activation::Gelu),
+            joined(&[names.down], intermediate, hidden, Activation::Identity),
+        ]
     }
 }

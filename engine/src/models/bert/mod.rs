@@ -2,26 +2,35 @@
 //!
 //! DistilBERT is the same network without token types, and with other names for its parts.
 
+mod adapted;
+mod classifier;
 mod config;
 mod head;
 
 use std::mem;
 
+use adapted::Adapted;
 use candle_core::{DType, Tensor};
-use config::Config;
+use classifier::{Classifier, Wanted};
 pub use config::Family;
-use head::Head;
+use config::{Config, LINEARS};
+use head::{Head, scale_to_unit_length};
 
 use super::config::ConfigFile;
+use super::fitting::Fitter;
 use super::network::Encoder;
 use super::weights::{Bias, Weights};
-use crate::backend::{Activation, Backend, Bounds, Later, LinearWeights, Norm, Pooling, Queries, Span, StepSize};
+use crate::adapter::LABELS_MAX;
+use crate::backend::{
+    Activation, Backend, Bounds, Fitted, Later, LinearWeights, Norm, Pooling, Queries, Site, Span, StepSize,
+};
 use crate::load_error::LoadError;
-use crate::types::{Precision, Task, TokenId};
+use crate::types::{Precision, Task};
 
 pub struct Bert<B: Backend> {
     backend: B,
     config: Config,
+    precision: Precision,
     words: B::Linear,
     positions: B::Linear,
     embedding_norm: Norm<B::Vector>,
@@ -64,16 +73,34 @@ impl<B: Backend> Encoder for Bert<B> {
         self.head.labels()
     }
 
-    fn forward(&mut self, sequences: &[&[TokenId]]) -> Later<Vec<Vec<f32>>> {
+    fn fitter(&self) -> Fitter {
+        adapted::fitter(self.backend.clone(), &self.config, self.task(), self.precision)
+    }
+
+    fn encode(&mut self, spans: &[Span]) -> Later<Vec<Vec<f32>>> {
+        self.run(spans, Wanted::Answers)
+    }
+
+    fn features(&mut self, spans: &[Span]) -> Later<Vec<Vec<f32>>> {
+        self.run(spans, Wanted::Features)
+    }
+}
+
+impl<B: Backend> Bert<B> {
+    fn run(&mut self, spans: &[Span], wanted: Wanted) -> Later<Vec<Vec<f32>>> {
         let (backend, batch, pooling) = (&self.backend, &mut self.batch, self.head.pooling());
         let [x, spare, queries, keys_values, inner] = &mut self.matrices;
-        backend.lay_out(&sequences.iter().map(|tokens| Span::whole(tokens, &[])).collect::<Vec<_>>(), batch);
+        let adapters = spans.iter().map(|span| span.adapter.map(Fitted::weights::<Adapted<B>>));
+        backend.lay_out(spans, batch);
+        backend.assign(&Vec::from_iter(adapters.clone().map(|adapter| Some(&adapter?.loras))), batch);
+        let batch = &*batch;
         backend.embed(batch, &self.words, Some(&self.positions), spare);
         backend.norm(spare, &self.embedding_norm, x);
 
         let mut rows = Queries::EveryToken;
         for (index, layer) in self.layers.iter().enumerate() {
-            backend.linear(x, &layer.key_value, keys_values);
+            let [at_query, at_key_value, at_out, at_up, at_down] = Site::of_layer(batch, index);
+            backend.adapted_linear(at_key_value, x, &layer.key_value, keys_values);
 
             // If only the first token will be read, the others have nothing to give beyond these keys and values.
             if index + 1 == self.layers.len() && pooling == Pooling::First {
@@ -82,23 +109,29 @@ impl<B: Backend> Encoder for Bert<B> {
                 rows = Queries::OnePerSequence;
             }
 
-            backend.linear(x, &layer.query, queries);
+            backend.adapted_linear(at_query, x, &layer.query, queries);
             backend.full_attention(batch, (queries, rows), keys_values, self.config.heads, inner);
-            backend.add_and_norm(inner, &layer.attention_out, x, &layer.attention_norm, spare);
+            backend.add_and_norm(at_out, inner, &layer.attention_out, x, &layer.attention_norm, spare);
 
-            backend.linear(spare, &layer.up, inner);
-            backend.add_and_norm(inner, &layer.down, spare, &layer.feed_forward_norm, x);
+            backend.adapted_linear(at_up, spare, &layer.up, inner);
+            backend.add_and_norm(at_down, inner, &layer.down, spare, &layer.feed_forward_norm, x);
         }
 
         if rows == Queries::EveryToken {
             backend.pool(batch, x, pooling, spare);
             mem::swap(x, spare);
         }
-        self.head.finish(backend, x, spare, inner)
+        match &self.head {
+            Head::Classifier(classifier) => {
+                let heads = Vec::from_iter(adapters.map(|adapter| adapter?.head.as_ref()));
+                let site = Site { batch, index: self.layers.len() * LINEARS };
+                classifier.run(backend, site, x, &heads, [spare, inner], wanted)
+            }
+            Head::Embedder { normalize: true, .. } => backend.to_host(x).map(scale_to_unit_length),
+            Head::Embedder { normalize: false, .. } => backend.to_host(x),
+        }
     }
-}
 
-impl<B: Backend> Bert<B> {
     pub fn load(family: Family, task: Task, file: &ConfigFile, weights: &Weights<B>) -> Result<Self, LoadError> {
         let (config, backend) = (Config::read(family, file)?, weights.backend);
         weights.check_fit(config.hidden, config.intermediate, config.heads, None)?;
@@ -106,7 +139,7 @@ impl<B: Backend> Bert<B> {
         let has_prefix = weights.has(&format!("{}embeddings.word_embeddings.weight", config.names.prefix));
         let prefix = if has_prefix { config.names.prefix } else { "" };
         let head = match task {
-            Task::Classify => Head::classifier(&config, file, weights)?,
+            Task::Classify => Head::Classifier(Classifier::load(&config, file, weights)?),
             _ => Head::embedder(weights.folder)?,
         };
         let words = format!("{prefix}embeddings.word_embeddings");
@@ -114,9 +147,12 @@ impl<B: Backend> Bert<B> {
         let step = backend.step_size(task);
         let step = StepSize { tokens: step.tokens.max(context_tokens), ..step };
         let matrix = |columns| backend.new_matrix(step.tokens, columns, weights.precision);
-        let inner = config.intermediate.max(hidden).max(head.labels().len());
+        // It holds the scores too, of which an adapter's head may have more than the model's.
+        let scores = (step.sequences * LABELS_MAX).div_ceil(step.tokens).max(head.labels().len());
+        let inner = config.intermediate.max(hidden).max(scores);
         Ok(Self {
             backend: backend.clone(),
+            precision: weights.precision,
             words: weights.linear(&[(&words, vocabulary)], hidden, Bias::Without, Activation::Identity)?,
             positions: load_positions(&config, weights, prefix)?,
             embedding_norm: load_norm(&config, weights, &format!("{prefix}embeddings.LayerNorm"))?,
@@ -147,22 +183,17 @@ fn load_positions<B: Backend>(config: &Config, weights: &Weights<B>, prefix: &st
 
 impl<B: Backend> Layer<B> {
     fn load(config: &Config, weights: &Weights<B>, prefix: &str, index: usize) -> Result<Self, LoadError> {
-        let Config { hidden, intermediate, names, .. } = *config;
-        let name = |part| format!("{prefix}{}.{index}.{part}", names.layers);
-        let linear =
-            |parts: &[(&str, usize)], inputs, activation| weights.linear(parts, inputs, Bias::With, activation);
+        let names = config.names;
+        let norm = |part| load_norm(config, weights, &format!("{prefix}{}.{index}.{part}", names.layers));
+        let [query, key_value, attention_out, up, down] = config.linears(prefix, index);
         Ok(Self {
-            query: linear(&[(&name(names.query), hidden)], hidden, Activation::Identity)?,
-            key_value: linear(
-                &[(&name(names.key), hidden), (&name(names.value), hidden)],
-                hidden,
-                Activation::Identity,
-            )?,
-            attention_out: linear(&[(&name(names.attention_out), hidden)], hidden, Activation::Identity)?,
-            attention_norm: load_norm(config, weights, &name(names.attention_norm))?,
-            up: linear(&[(&name(names.up), intermediate)], hidden, Activation::Gelu)?,
-            down: linear(&[(&name(names.down), hidden)], intermediate, Activation::Identity)?,
-            feed_forward_norm: load_norm(config, weights, &name(names.feed_forward_norm))?,
+            query: weights.joined(&query, Bias::With)?,
+            key_value: weights.joined(&key_value, Bias::With)?,
+            attention_out: weights.joined(&attention_out, Bias::With)?,
+            attention_norm: norm(names.attention_norm)?,
+            up: weights.joined(&up, Bias::With)?,
+            down: weights.joined(&down, Bias::With)?,
+            feed_forward_norm: norm(names.feed_forward_norm)?,
         })
     }
 }

@@ -3,9 +3,10 @@
 use serde::Deserialize;
 
 use super::rope;
-use crate::backend::Heads;
+use crate::backend::{Activation, Heads};
 use crate::load_error::LoadError;
 use crate::models::config::ConfigFile;
+use crate::models::fitting::Joined;
 
 /// The architectures that are Llama but for a detail.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,5 +75,21 @@ impl Config {
             frequencies: rope::frequencies(file, size)?,
             tied_head: options.tie_word_embeddings.unwrap_or(false),
         })
+    }
+
+    /// Those of one layer, in the order that they run.
+    pub fn linears(&self, layer: usize) -> [Joined; 4] {
+        let Self { hidden, intermediate, heads, .. } = *self;
+        let (queries, keys) = (heads.query_width(), heads.key_width());
+        let joined = |block: &str, parts: &[(&str, usize)], inputs, activation| {
+            let name = |part| format!("model.layers.{layer}.{block}.{part}_proj");
+            Joined { parts: parts.iter().map(|&(part, outputs)| (name(part), outputs)).collect(), inputs, activation }
+        };
+        [
+            joined("self_attn", &[("q", queries), ("k", keys), ("v", keys)], hidden, Activation::Identity),
+            joined("self_attn", &[("o", hidden)], queries, Activation::Identity),
+            joined("mlp", &[("gate", intermediate), ("up", intermediate)], hidden, Activation::SwiGlu),
+            joined("mlp", &[("down", hidden)], intermediate, Activation::Identity),
+        ]
     }
 }

@@ -8,10 +8,12 @@ use std::mem;
 
 pub use self::config::{Config, Family};
 use super::config::ConfigFile;
+use super::fitting::{self, Fitter};
 use super::network::Decoder;
 use super::weights::{Bias, Weights};
 use crate::backend::{
-    Activation, Backend, Bounds, CacheBudget, CacheShape, Later, Mask, Norm, Pooling, Queries, Sampled, Span, StepSize,
+    Activation, Backend, Bounds, CacheBudget, CacheShape, Fitted, Later, Mask, Norm, Pooling, Queries, Sampled, Site,
+    Span, StepSize,
 };
 use crate::load_error::LoadError;
 use crate::types::{Precision, Task};
@@ -19,6 +21,7 @@ use crate::types::{Precision, Task};
 pub struct Llama<B: Backend> {
     backend: B,
     config: Config,
+    precision: Precision,
     embeddings: B::Linear,
     frequencies: B::Vector,
     layers: Vec<Layer<B>>,
@@ -51,6 +54,7 @@ struct Matrices<M> {
     last_qkv: M,
     inner: M,
     logits: M,
+    log_totals: M,
 }
 
 impl<B: Backend> Decoder for Llama<B> {
@@ -74,10 +78,22 @@ impl<B: Backend> Decoder for Llama<B> {
         B::CACHE_IS_RESIDENT
     }
 
+    fn fitter(&self) -> Fitter {
+        let (backend, precision) = (self.backend.clone(), self.precision);
+        let sites: Vec<_> = (0..self.config.layers).flat_map(|index| self.config.linears(index)).collect();
+        Box::new(move |adapter| {
+            fitting::refuse_head(adapter)?;
+            let loras = adapter.loras.iter().map(|(module, lora)| (module.as_str(), lora)).collect();
+            fitting::fit(&backend.aside(), precision, &sites, loras).map(Fitted::new)
+        })
+    }
+
     fn compute(&mut self, spans: &[Span]) {
         let (backend, batch) = (&self.backend, &mut self.batch);
-        let Matrices { x, normed, rotations, qkv, last_qkv, inner, logits } = &mut self.matrices;
+        let Matrices { x, normed, rotations, qkv, last_qkv, inner, logits, log_totals } = &mut self.matrices;
         backend.lay_out(spans, batch);
+        backend.assign(&Vec::from_iter(spans.iter().map(|span| span.adapter.map(Fitted::weights))), batch);
+        let batch = &*batch;
         backend.run_step(batch, logits, |logits| {
             backend.embed(batch, &self.embeddings, None, x);
             backend.rotations(batch, &self.frequencies, rotations);
@@ -85,7 +101,8 @@ impl<B: Backend> Decoder for Llama<B> {
 
             for (index, layer) in self.layers.iter().enumerate() {
                 let next = self.layers.get(index + 1);
-                backend.linear(normed, &layer.qkv, qkv);
+                let [at_qkv, at_out, at_gate_up, at_down] = Site::of_layer(batch, index);
+                backend.adapted_linear(at_qkv, normed, &layer.qkv, qkv);
                 backend.rotate_and_cache(batch, qkv, layer.head_norm.as_ref(), rotations, &mut self.cache, index);
 
                 // With the last keys and values cached, only each span's last row has anything left to do.
@@ -99,14 +116,15 @@ impl<B: Backend> Decoder for Llama<B> {
                 };
 
                 backend.paged_attention(batch, queries, &self.cache, index, inner);
-                backend.add_and_norm(inner, &layer.attention_out, x, &layer.feed_forward_norm, normed);
+                backend.add_and_norm(at_out, inner, &layer.attention_out, x, &layer.feed_forward_norm, normed);
 
-                backend.linear(normed, &layer.gate_up, inner);
+                backend.adapted_linear(at_gate_up, normed, &layer.gate_up, inner);
                 let next_norm = next.map_or(&self.final_norm, |next| &next.attention_norm);
-                backend.add_and_norm(inner, &layer.down, x, next_norm, normed);
+                backend.add_and_norm(at_down, inner, &layer.down, x, next_norm, normed);
             }
 
             backend.linear(normed, self.head.as_ref().unwrap_or(&self.embeddings), logits);
+            backend.log_totals(logits, log_totals);
         });
     }
 
@@ -114,7 +132,7 @@ impl<B: Backend> Decoder for Llama<B> {
         if !masks.is_empty() {
             self.backend.restrict(&self.batch, masks, &mut self.matrices.logits);
         }
-        self.backend.sample(&self.batch, &self.matrices.logits)
+        self.backend.sample(&self.batch, &self.matrices.logits, &self.matrices.log_totals)
     }
 
     fn logits(&self) -> Later<Vec<Vec<f32>>> {
@@ -144,6 +162,7 @@ impl<B: Backend> Llama<B> {
         let (cache, pages) = backend.new_kv_cache(shape, budget)?;
         Ok(Self {
             backend: backend.clone(),
+            precision,
             embeddings,
             frequencies: backend.new_vector(config.frequencies.clone())?,
             layers,
@@ -160,13 +179,9 @@ impl<B: Backend> Llama<B> {
 
 impl<B: Backend> Layer<B> {
     fn load(config: &Config, weights: &Weights<B>, index: usize) -> Result<Self, LoadError> {
-        let Config { hidden, intermediate, heads, epsilon, .. } = *config;
+        let Config { heads, epsilon, .. } = *config;
         let name = |part: &str| format!("model.layers.{index}.{part}");
-        let linear =
-            |parts: &[(&str, usize)], inputs, activation| weights.linear(parts, inputs, Bias::Without, activation);
-        let [q, k, v, o] = ["q", "k", "v", "o"].map(|part| name(&format!("self_attn.{part}_proj")));
-        let [gate, up, down] = ["gate", "up", "down"].map(|part| name(&format!("mlp.{part}_proj")));
-        let (queries, keys) = (heads.query_width(), heads.key_width());
+        let [qkv, attention_out, gate_up, down] = config.linears(index);
         let qkv_bias = if config.family == Family::Qwen2 { Bias::With } else { Bias::Without };
         let head_norm = || {
             let scale = |part| weights.numbers(&name(&format!("self_attn.{part}_norm.weight")), heads.size);
@@ -175,12 +190,12 @@ impl<B: Backend> Layer<B> {
         };
         Ok(Self {
             attention_norm: load_norm(config, weights, &name("input_layernorm.weight"))?,
-            qkv: weights.linear(&[(&q, queries), (&k, keys), (&v, keys)], hidden, qkv_bias, Activation::Identity)?,
+            qkv: weights.joined(&qkv, qkv_bias)?,
             head_norm: (config.family == Family::Qwen3).then(head_norm).transpose()?,
-            attention_out: linear(&[(&o, hidden)], queries, Activation::Identity)?,
+            attention_out: weights.joined(&attention_out, Bias::Without)?,
             feed_forward_norm: load_norm(config, weights, &name("post_attention_layernorm.weight"))?,
-            gate_up: linear(&[(&gate, intermediate), (&up, intermediate)], hidden, Activation::SwiGlu)?,
-            down: linear(&[(&down, hidden)], intermediate, Activation::Identity)?,
+            gate_up: weights.joined(&gate_up, Bias::Without)?,
+            down: weights.joined(&down, Bias::Without)?,
         })
     }
 }
@@ -205,6 +220,7 @@ impl<M> Matrices<M> {
             last_qkv: backend.new_matrix(step.sequences, heads.qkv_width(), precision)?,
             inner: backend.new_matrix(step.tokens, heads.query_width().max(2 * intermediate), precision)?,
             logits: backend.new_matrix(step.sequences, config.vocabulary, Precision::F32)?,
+            log_totals: backend.new_matrix(step.sequences, 1, Precision::F32)?,
         })
     }
 }

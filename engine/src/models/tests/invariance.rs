@@ -4,12 +4,12 @@ use super::*;
 use crate::backend::cpu::Isa;
 
 /// Each instruction set and precision, on one thread and on three.
-fn every_setting() -> impl Iterator<Item = (Cpu, Cpu, Precision)> {
+pub fn every_setting() -> impl Iterator<Item = (Cpu, Cpu, Precision)> {
     let settings = Isa::available().into_iter().flat_map(|isa| [(isa, Precision::F32), (isa, Precision::Bf16)]);
     settings.map(|(isa, precision)| (Cpu::with_isa(1, isa).unwrap(), Cpu::with_isa(3, isa).unwrap(), precision))
 }
 
-fn bits(values: &[f32]) -> Vec<u32> {
+pub fn bits(values: &[f32]) -> Vec<u32> {
     assert!(values.iter().all(|value| value.is_finite()));
     values.iter().map(|value| value.to_bits()).collect()
 }

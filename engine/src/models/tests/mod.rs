@@ -1,5 +1,6 @@
 //! Whole models, on tiny random weights.
 
+mod adapters;
 mod invariance;
 mod loading;
 

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use super::*;
-use crate::backend::{Later, StepSize};
+use crate::backend::{Fitted, Later, Span, StepSize};
 use crate::model::{Model, Pending, Placement};
-use crate::models::{Encoder, Network};
+use crate::models::{Encoder, Fitter, Network};
 use crate::request::{Input, Request};
 use crate::response::{FinishReason, Output};
 use crate::sampling::SamplingOptions;
@@ -48,12 +48,16 @@ impl Encoder for FakeEncoder {
         &[]
     }
 
-    fn forward(&mut self, sequences: &[&[TokenId]]) -> Later<Vec<Vec<f32>>> {
-        let embed = |tokens: &&[TokenId]| {
+    fn fitter(&self) -> Fitter {
+        Box::new(|_| Ok(Fitted::new(())))
+    }
+
+    fn encode(&mut self, spans: &[Span]) -> Later<Vec<Vec<f32>>> {
+        let embed = |Span { tokens, .. }: &Span| {
             assert!(!tokens.contains(&TokenId(8)), "poison");
             vec![if tokens.contains(&TokenId(0)) { f32::NAN } else { tokens.len() as f32 }]
         };
-        let rows = sequences.iter().map(embed).collect();
+        let rows = spans.iter().map(embed).collect();
         if self.queues { Later::Queued(Box::new(|| Ok(rows))) } else { Later::Ready(rows) }
     }
 }

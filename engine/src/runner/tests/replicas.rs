@@ -81,7 +81,12 @@ fn a_replica_with_no_room_leaves_its_share_to_the_others() {
     let slots = Slots::new(10);
     let push = |_| {
         let (reply, caller) = Reply::new(wait(slots.acquire(0)));
-        backlog.push(Job { prepared: model.prepare(&request(&model, "good", 1)).unwrap(), listener: None, reply });
+        backlog.push(Job {
+            prepared: model.prepare(&request(&model, "good", 1)).unwrap(),
+            adapter: None,
+            listener: None,
+            reply,
+        });
         caller
     };
     let _callers: Vec<_> = (0..10).map(push).collect();

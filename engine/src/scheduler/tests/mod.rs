@@ -51,7 +51,7 @@ impl Rig {
     fn add_at(&mut self, priority: i32, prompt: Vec<TokenId>, answer_tokens: usize) -> SequenceId {
         let answer = FakeDecoder::continuation(&prompt, answer_tokens);
         let length = prompt.len() + answer_tokens;
-        let id = self.scheduler.add(prompt, priority);
+        let id = self.scheduler.add(prompt, priority, None);
         // Every other answer ends as if at an end token, which cannot be foreseen.
         self.lengths.insert(id, length + id.0 as usize % 2);
         self.expected.insert(id, answer.into());
@@ -95,7 +95,7 @@ impl Rig {
             if chunk.tokens.end + 1 < self.lengths[&chunk.id] {
                 self.scheduler.anticipate(chunk.id, index);
             }
-            self.unread.push((chunk.id, token.unwrap()));
+            self.unread.push((chunk.id, token.unwrap().token));
         }
     }
 
@@ -238,7 +238,7 @@ fn sequences_that_oversubscribe_the_pool_are_preempted_and_all_finish() {
 #[test]
 fn a_sequence_may_fill_the_whole_pool_and_no_more() {
     let mut scheduler = Scheduler::new(Limits { pages: 2, resident: false, running: 8, step_tokens: 512 });
-    let id = scheduler.add(prompt(&[(0, 31)]), 0);
+    let id = scheduler.add(prompt(&[(0, 31)]), 0, None);
     for expected in [Ok(()), Err(ModelError::OutgrewCache { cache_tokens: 32 })] {
         let step = scheduler.plan();
         scheduler.commit(&step);

@@ -4,22 +4,27 @@
 //! panels, and each panel is fetched from memory while the one before it is multiplied. Within a task, the rows go
 //! through the registers a *tile* at a time, and the activation or the residual is applied on the way out.
 
+mod deltas;
 mod format;
+mod lora;
 mod packed;
 mod tile;
 
 use std::ops::Range;
 
+use deltas::{Deltas, Run};
 pub use format::Format;
+pub use lora::{Lora, Loras};
 pub use packed::Linear;
 use tile::{Dot, MAX_ROWS, Plain, Tile, Widen};
 
+use super::batch::Batch;
 use super::buffer::Scratch;
 use super::matrix::{Matrix, SharedRows};
 use super::rows::{RowKernel, sum_of_squares};
 use super::simd::{Cache, Kernel, Vector, prefetch};
 use super::{Cpu, math};
-use crate::backend::Activation;
+use crate::backend::{Activation, Site};
 
 /// The most input that a block holds. It has to share L2 with two panels.
 const BLOCK_BYTES: usize = 384 << 10;
@@ -35,6 +40,34 @@ pub enum Existing {
 }
 
 pub fn multiply(cpu: &Cpu, input: &Matrix, layer: &Linear, existing: Existing, output: SharedRows) {
+    multiply_and_add(cpu, input, layer, None, existing, output);
+}
+
+pub fn multiply_adapted(
+    cpu: &Cpu,
+    site: Option<Site<Batch>>,
+    input: &Matrix,
+    layer: &Linear,
+    existing: Existing,
+    output: SharedRows,
+) {
+    let Some(Site { batch, index }) = site else { return multiply(cpu, input, layer, existing, output) };
+    let adapters = batch.adapters_of(input.rows());
+    let runs =
+        adapters.iter().filter_map(|(rows, loras)| Some(Run { rows: rows.clone(), lora: loras[index].as_ref()? }));
+    let (runs, mut shrunk) = (Vec::from_iter(runs), batch.shrunk.lock());
+    let deltas = if runs.is_empty() { None } else { Some(Deltas::shrink(cpu, input, layer, &runs, &mut shrunk)) };
+    multiply_and_add(cpu, input, layer, deltas.as_ref(), existing, output);
+}
+
+fn multiply_and_add(
+    cpu: &Cpu,
+    input: &Matrix,
+    layer: &Linear,
+    deltas: Option<&Deltas>,
+    existing: Existing,
+    output: SharedRows,
+) {
     assert_eq!((input.columns(), layer.lanes), (layer.inputs(), cpu.isa().lanes()));
     assert_eq!((output.rows(), output.columns()), (input.rows(), layer.outputs()));
     assert!(existing == Existing::Replace || layer.activation == Activation::Identity);
@@ -57,7 +90,8 @@ pub fn multiply(cpu: &Cpu, input: &Matrix, layer: &Linear, existing: Existing, o
         let tiles = input.rows().div_ceil(tile_rows);
         let tile_bytes = tile_rows * pairs.len() * pair_words * size_of::<f32>();
         let blocks = tiles.div_ceil((BLOCK_BYTES / tile_bytes).max(1));
-        let kernel = Multiply { input, pair_words, layer, pairs, tiles, blocks, existing, output: &output };
+        let deltas = deltas.filter(|_| pass == 0);
+        let kernel = Multiply { input, pair_words, layer, deltas, pairs, tiles, blocks, existing, output: &output };
         cpu.run(blocks * layer.panels(), &kernel);
     }
 }
@@ -100,6 +134,7 @@ struct Multiply<'a> {
     /// The words that `input` has for each pair: two of f32, or one once rounded to 16 bits.
     pair_words: usize,
     layer: &'a Linear,
+    deltas: Option<&'a Deltas<'a>>,
     pairs: Range<usize>,
     tiles: usize,
     blocks: usize,
@@ -127,6 +162,9 @@ impl Kernel for Multiply<'_> {
                 prefetch(self.output.address(row, columns.start), Cache::L2);
                 prefetch(self.output.address(row, columns.end - 1), Cache::L2);
             }
+            if let Some(deltas) = self.deltas {
+                deltas.prefetch(&rows, panel);
+            }
             let reads_widened = layer.format == Format::WidenedBf16 && nth > 0;
             let tile = Tile {
                 input: self.input.words()[rows.start * self.input.stride() + self.pairs.start * self.pair_words..]
@@ -150,8 +188,15 @@ impl Kernel for Multiply<'_> {
                     Format::Bf16 => tile.multiply::<V, Dot<false>>(start, &mut sums),
                     Format::Fixed => tile.multiply::<V, Dot<true>>([V::splat(0.0); 2], &mut sums),
                 }
+                if layer.format == Format::Fixed {
+                    for (row, sums) in rows.clone().zip(&mut sums) {
+                        *sums = self.scale(*sums, row, panel, start);
+                    }
+                }
+                if let Some(deltas) = self.deltas {
+                    deltas.add(&rows, panel, &mut sums);
+                }
                 for (row, &sums) in rows.zip(&sums) {
-                    let sums = if layer.format == Format::Fixed { self.scale(sums, row, panel, start) } else { sums };
                     self.finish(sums, self.output.part(row, columns.clone()));
                 }
             }

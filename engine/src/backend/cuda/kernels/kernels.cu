@@ -2,6 +2,7 @@
 // compiles it for the CPU.
 
 #include "decode_attention.cuh"
+#include "lora.cuh"
 #include "rows.cuh"
 #include "sample.cuh"
 #include "tiled_attention.cuh"
@@ -17,9 +18,11 @@ KERNEL(rotations, 64, Rows<f32> output, const u32 *positions, const f32 *frequen
     turn(output, positions, frequencies);
 }
 
+KERNEL(log_totals, SAMPLE_THREADS, Rows<f32> logits, Rows<f32> totals) { total_logits(logits, totals); }
+
 KERNEL(restrict, 128, Rows<f32> logits, const u32 *masks) { forbid_tokens(logits, masks); }
 
-KERNEL(sample, SAMPLE_THREADS, Rows<f32> logits, const Draw *draws, u32 *drawn) { draw_tokens(logits, draws, drawn); }
+KERNEL(sample, SAMPLE_THREADS, Rows<f32> logits, Rows<f32> totals, const Draw *draws, Drawn *drawn) { draw_tokens(logits, totals, draws, drawn); }
 
 #define FOR_HEAD_SIZE(T, SIZE)                                                                                         \
     KERNEL(rotate_and_cache_##T##_##SIZE, 128, Rows<T> qkv, Heads heads, const f32 *head_scale, float epsilon,         \
@@ -40,7 +43,7 @@ KERNEL(sample, SAMPLE_THREADS, Rows<f32> logits, const Draw *draws, u32 *drawn) 
     }
 
 #define FOR_PRECISION(T)                                                                                               \
-    KERNEL(embed_##T, 128, Rows<T> output, const u32 *tokens, const u32 *positions, const u32 *drawn, const T *words,  \
+    KERNEL(embed_##T, 128, Rows<T> output, const u32 *tokens, const u32 *positions, const Drawn *drawn, const T *words,  \
            const f32 *places) {                                                                                        \
         embed(output, tokens, positions, drawn, words, places);                                                        \
     }                                                                                                                  \
@@ -48,6 +51,9 @@ KERNEL(sample, SAMPLE_THREADS, Rows<f32> logits, const Draw *draws, u32 *drawn) 
            float epsilon) {                                                                                            \
         add_and_norm(residual, normed, adds, scale, shift, epsilon);                                                   \
     }                                                                                                                  \
+    KERNEL(add_lora_##T, LORA_THREADS, Rows<T> input, Rows<T> output, const Part<T> *const *adapters, u32 site) { \
+        add_lora(input, output, adapters, site); \
+    } \
     KERNEL(activate_##T, 128, Rows<T> rows, Activation activation) { activate(rows, activation); }                     \
     KERNEL(pool_##T, 128, Rows<T> input, Rows<T> output, const u32 *starts, Pooling pooling) {                         \
         pool(input, output, starts, pooling);                                                                          \

@@ -12,18 +12,23 @@ constexpr u32 NO_TOKEN = ~0u;
 // So a norm's widest row is 1,024 threads × 2 × 8 columns.
 constexpr u32 NORM_ROUNDS = 2;
 
+struct Drawn {
+    u32 token;
+    float log_probability;
+};
+
 enum class Activation : u32 { Gelu, Relu, Tanh, SwiGlu };
 enum class Pooling : u32 { First, Last, Mean, Max };
 
 __device__ inline u32 own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * 8; }
 
 template <typename T>
-__device__ void embed(Rows<T> output, const u32 *tokens, const u32 *positions, const u32 *drawn, const T *words,
+__device__ void embed(Rows<T> output, const u32 *tokens, const u32 *positions, const Drawn *drawn, const T *words,
                       const f32 *places) {
     const u32 row = blockIdx.x, column = own_column();
     if (column >= output.columns) return;
     u32 token = tokens[row];
-    if (token & AWAITED) token = drawn[token ^ AWAITED];
+    if (token & AWAITED) token = drawn[token ^ AWAITED].token;
     // The request has failed, which the host is about to learn.
     if (token == NO_TOKEN) token = 0;
     Eight sum = load(words + u64(token) * output.columns + column);

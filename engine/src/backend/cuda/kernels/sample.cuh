@@ -96,7 +96,7 @@ struct Candidates {
     }
 
     // Writes the one that covers `point`. Each thread takes a run of tokens, so that threads are in the tokens' order.
-    __device__ void pick(u32 point, u32 *drawn) const {
+    __device__ void pick(u32 point, float log_total, Drawn *drawn) const {
         const u32 run = divide_up(vocabulary, SAMPLE_THREADS * 8) * 8;
         const u32 start = threadIdx.x * run, end = min(start + run, vocabulary);
         u64 reached = 0;
@@ -106,7 +106,7 @@ struct Candidates {
         if (target < own.start || target >= own.end) return;
         reached = own.start;
         each(start, end, 8, [&](u32 token, u64, u64 mass) {
-            if (reached <= target) *drawn = token;
+            if (reached <= target) *drawn = {token, logits[token] - log_total};
             reached += mass;
         });
     }
@@ -123,7 +123,23 @@ __device__ inline void forbid_tokens(Rows<f32> logits, const u32 *masks) {
     store(place, eight);
 }
 
-__device__ inline void draw_tokens(Rows<f32> logits, const Draw *draws, u32 *drawn) {
+// ln Σ exp of a row. Each thread keeps its total relative to the largest logit that it has seen, so one pass will do.
+__device__ inline void total_logits(Rows<f32> logits, Rows<f32> log_totals) {
+    float own_peak = -INFINITY, own_total = 0;
+    each_logit(logits[blockIdx.x], threadIdx.x * 8, logits.columns, SAMPLE_THREADS * 8, [&](u32, float logit) {
+        if (logit > own_peak) {
+            own_total = own_total * expf(own_peak - logit) + 1;
+            own_peak = logit;
+        } else if (logit > -INFINITY) {
+            own_total += expf(logit - own_peak);
+        }
+    });
+    const float peak = reduce_block(own_peak, Max());
+    const float total = reduce_block(own_total * expf(own_peak - peak), Sum());
+    if (threadIdx.x == 0) *log_totals[blockIdx.x] = peak + logf(total);
+}
+
+__device__ inline void draw_tokens(Rows<f32> logits, Rows<f32> log_totals, const Draw *draws, Drawn *drawn) {
     const u32 row = blockIdx.x;
     const Draw draw = draws[row];
     float own_peak = -INFINITY;
@@ -136,12 +152,12 @@ __device__ inline void draw_tokens(Rows<f32> logits, const Draw *draws, u32 *dra
     const float peak = reduce_block(own_peak, Max());
     if (isinf(peak) || draw.temperature == 0) {
         const u32 best = reduce_block(own_peak == peak ? own_best : NO_TOKEN, Min());
-        if (threadIdx.x == 0) drawn[row] = isinf(peak) ? NO_TOKEN : best;
+        if (threadIdx.x == 0) drawn[row] = {isinf(peak) ? NO_TOKEN : best, peak - *log_totals[row]};
         return;
     }
 
     Candidates candidates{logits[row], logits.columns, peak, 1.44269504f / draw.temperature, 0};
     if (draw.top_k > 0) candidates.keep_likeliest(false, draw.top_k);
     if (draw.top_p < 1) candidates.keep_likeliest(true, draw.top_p);
-    candidates.pick(draw.point, drawn + row);
+    candidates.pick(draw.point, *log_totals[row], drawn + row);
 }
