@@ -20,7 +20,8 @@ const PIECE_BYTES_MIN: usize = 24;
 /// Fails with a rejection if any guard of that side objects to any part of the text.
 pub async fn check(stage: &Stage, side: Side, text: impl FnOnce() -> String, priority: i32) -> Result<(), Setback> {
     let guards = Vec::from_iter(stage.pipeline.spec.guards.iter().filter(|guard| guard.check.contains(&side)));
-    if guards.is_empty() {
+    // A replay's guard is its judge, which rejects nothing.
+    if guards.is_empty() || stage.pipeline.rerun().is_some() {
         return Ok(());
     }
     let text = Arc::<str>::from(text());

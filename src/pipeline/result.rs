@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer};
 use super::failure::Failure;
 use super::outcome::{OutcomeId, bytes_max, check_size};
 use super::question::Question;
+use super::replay::{Answered, Verdict};
 use super::stage::Stage;
 use super::timeline::Timeline;
 use crate::manifest::{Included, Name};
@@ -25,6 +26,7 @@ pub struct Reply<'a> {
     /// That of its chunks, if the pipeline has a `token_output`.
     pub attempt: Option<u64>,
     pub is_cached: bool,
+    pub verdict: Option<Verdict>,
 }
 
 /// Fails if none of the pipeline's outputs has room for it.
@@ -85,6 +87,10 @@ struct ResultValue<'a> {
     input: Option<&'a Decoded>,
     #[serde(skip_serializing_if = "Option::is_none")]
     request: Option<Asked<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    original: Option<&'a Answered>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<Verdict>,
 }
 
 #[derive(Serialize)]
@@ -138,7 +144,7 @@ impl<'a> ResultValue<'a> {
         stage: &'a Stage,
         id: OutcomeId,
         question: &'a Question,
-        Reply { answer: models::Answer { response, completion_tokens }, json, attempt, is_cached }: Reply<'a>,
+        Reply { answer: models::Answer { response, completion_tokens }, json, attempt, is_cached, verdict }: Reply<'a>,
         timeline: &Timeline,
     ) -> ResultValue<'a> {
         let spec = &stage.pipeline.spec;
@@ -166,6 +172,8 @@ impl<'a> ResultValue<'a> {
             timing_ms: Timing::until_now(timeline),
             input: spec.include.contains(&Included::Input).then_some(&question.reading.decoded),
             request: spec.include.contains(&Included::Request).then_some(asked),
+            original: question.reading.retained.as_ref().map(|retained| &retained.original),
+            verdict,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::requests::check_settings;
-use super::{Aide, Catalog, CatalogError, Change, Kind, Pipeline, PipelineId, Topic, aides};
+use super::{Aide, Catalog, CatalogError, Change, Kind, Pipeline, PipelineId, Topic};
 use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, Retention, TopicSettings, TopicSpec};
 
 impl Catalog {
@@ -13,25 +13,19 @@ impl Catalog {
         manifest: &Manifest,
         revision_of: impl Fn(&Name) -> String,
     ) -> Result<Vec<Change>, CatalogError> {
-        let mut draft = Draft { before: self, manifest, after: self.clone() };
+        let mut draft = Draft::new(self, manifest);
         draft.after.put_models(manifest, revision_of)?;
-        for (name, spec) in &manifest.pipelines {
-            draft.put_pipeline(name, spec, None)?;
-            draft.put_aides(name, spec)?;
-        }
-        for name in draft.topics_upstream_first()? {
-            draft.put_topic(&name)?;
-        }
-        draft.check_pipelines()?;
-        draft.after.check_room(0).map_err(|error| KeyError::new("topics", error))?;
-        Ok(draft.changes())
+        manifest.pipelines.keys().for_each(|name| draft.dismiss_aides(name));
+        manifest.pipelines.iter().try_for_each(|(name, spec)| draft.put_pipeline(name, spec, None))?;
+        manifest.pipelines.keys().try_for_each(|name| draft.put_aides(name))?;
+        Ok(draft.finish()?)
     }
 
     /// What `topic` would have if nothing but its partitions and replicas had been stated.
     pub fn default_settings(&self, topic: &Topic) -> TopicSettings {
         let TopicSettings { partitions, replication, .. } = topic.settings;
         let mut settings = TopicSettings { partitions, replication, ..TopicSettings::default() };
-        if self.takes_outcomes(&topic.name) {
+        if self.is_kept_forever(&topic.name) {
             settings.retention = Retention::Forever;
         }
         if self.takes_dead_letters(&topic.name) {
@@ -78,8 +72,9 @@ impl Catalog {
         Err(KeyError::new(format!("topics.{name}"), problem).into())
     }
 
-    fn takes_outcomes(&self, topic: &Name) -> bool {
-        self.pipelines.values().flat_map(Pipeline::sinks).any(|sink| sink == topic)
+    /// By default, outcomes and feedback are.
+    fn is_kept_forever(&self, topic: &Name) -> bool {
+        self.pipelines.values().flat_map(|it| it.sinks().chain(&it.spec.feedback)).any(|kept| kept == topic)
     }
 
     fn takes_dead_letters(&self, topic: &Name) -> bool {
@@ -95,25 +90,35 @@ impl TopicSettings {
     }
 }
 
-struct Draft<'a> {
-    before: &'a Catalog,
+pub(super) struct Draft<'a> {
+    pub before: &'a Catalog,
     manifest: &'a Manifest,
-    after: Catalog,
+    pub after: Catalog,
 }
 
-impl Draft<'_> {
-    fn put_aides(&mut self, of: &Name, spec: &PipelineSpec) -> Result<(), KeyError> {
-        for name in Vec::from_iter(self.before.aides_of(of).map(|aide| aide.name.clone())) {
-            self.after.pipelines.remove(&name);
-        }
-        let mut aides = aides::called_for(of, spec)?.into_iter();
-        aides.try_for_each(|(name, spec, chore)| self.put_pipeline(&name, &spec, Some(Aide { of: of.clone(), chore })))
+impl<'a> Draft<'a> {
+    pub fn new(before: &'a Catalog, manifest: &'a Manifest) -> Draft<'a> {
+        Draft { before, manifest, after: before.clone() }
     }
 
-    fn put_pipeline(&mut self, name: &Name, spec: &PipelineSpec, aide: Option<Aide>) -> Result<(), KeyError> {
+    /// Gives the pipelines their topics.
+    pub fn finish(mut self) -> Result<Vec<Change>, KeyError> {
+        self.check_aides_topics()?;
+        for name in self.topics_upstream_first()? {
+            self.put_topic(&name)?;
+        }
+        self.check_pipelines()?;
+        self.after.check_room(0).map_err(|error| KeyError::new("topics", error))?;
+        Ok(self.changes())
+    }
+
+    pub fn put_pipeline(&mut self, name: &Name, spec: &PipelineSpec, aide: Option<Aide>) -> Result<(), KeyError> {
+        if let Some(holder) = self.after.pipelines.get(name).and_then(|it| it.aide.as_ref()) {
+            let problem = format!("the pipeline that {holder} has this name; choose another");
+            return Err(KeyError::new(format!("pipelines.{name}"), problem));
+        }
         let key = |key: &str| format!("pipelines.{name}.{key}");
-        let guards = spec.guards.iter().enumerate().map(|(place, it)| (format!("guards[{place}].model"), &it.model));
-        for (field, model) in spec.answerers().map(|model| ("model".to_owned(), model)).chain(guards) {
+        for (field, model) in models_by_key(spec) {
             self.after.find(Kind::Model, model.as_str()).map_err(|error| KeyError::new(key(&field), error))?;
         }
         let dead_letter = spec.dead_letter_topic(name).map_err(|error| KeyError::new(key("dead_letter"), error))?;
@@ -140,8 +145,12 @@ impl Draft<'_> {
             paused: self.before.pipelines.get(name).is_some_and(|old| old.paused),
             aide,
         };
-        // Progress belongs to an input, so a pipeline that is given another one is a new pipeline.
-        if let Some(old) = self.before.pipelines.get(name).filter(|old| old.spec.input == spec.input) {
+        // Progress belongs to an input, so a pipeline that is given another one is a new pipeline, with new aides.
+        let is_same = |of: &Name| self.before.pipelines.get(of).map(|old| old.id) == Some(self.after.pipelines[of].id);
+        let continues = |old: &&Pipeline| {
+            old.spec.input == spec.input && old.aide == pipeline.aide && old.aide.iter().all(|aide| is_same(&aide.of))
+        };
+        if let Some(old) = self.before.pipelines.get(name).filter(continues) {
             let written = old.former_sinks.iter().chain(old.sinks());
             let former_sinks = written.filter(|topic| pipeline.sinks().all(|sink| sink != *topic)).cloned().collect();
             let outputs = self.before.result_topics(old).into_iter();
@@ -212,8 +221,8 @@ impl Draft<'_> {
         if let Some(partitions) = partitions_of_inputs(&self.after, name).filter(|_| in_step) {
             settings.partitions = settings.partitions.max(partitions);
         }
-        let newly_written = self.after.takes_outcomes(name) && !self.before.takes_outcomes(name);
-        if newly_written && settings.retention == TopicSettings::default().retention {
+        let newly_kept = self.after.is_kept_forever(name) && !self.before.is_kept_forever(name);
+        if newly_kept && settings.retention == TopicSettings::default().retention {
             settings.retention = Retention::Forever;
         }
         if self.after.takes_dead_letters(name) {
@@ -223,9 +232,9 @@ impl Draft<'_> {
     }
 
     fn check_pipelines(&mut self) -> Result<(), KeyError> {
-        for Pipeline { name, spec, first_partitions, .. } in self.after.pipelines.values_mut() {
+        for Pipeline { name, spec, first_partitions, aide, .. } in self.after.pipelines.values_mut() {
             let input = self.after.topics[&spec.input].settings.partitions;
-            for (key, topic) in outputs_by_key(spec) {
+            for (key, topic) in outputs_by_key(spec).filter(|_| aide.is_none()) {
                 let output = self.after.topics[topic].settings.partitions;
                 if !input.is_multiple_of(output) {
                     let problem = format!(
@@ -249,15 +258,31 @@ impl Draft<'_> {
         let gone = self.before.pipelines.keys().filter(|name| !self.after.pipelines.contains_key(*name));
         let gone = Vec::from_iter(gone.map(|name| Change::Remove(Kind::Pipeline, name.clone())));
         let lineages = self.after.follow_manifest(self.before);
+        let replaced = self
+            .before
+            .pipelines
+            .values()
+            .filter(|old| self.after.pipelines.get(&old.name).is_some_and(|new| new.id != old.id));
+        let abandoned = replaced.flat_map(|old| self.before.abandon_replays(old, "its pipeline has a new input"));
+        let abandoned = Vec::from_iter(abandoned);
         let topics = changed(&self.before.topics, self.after.topics).map(Change::PutTopic);
         let models = changed(&self.before.models, self.after.models).map(Change::PutModel);
         let pipelines = changed(&self.before.pipelines, self.after.pipelines).map(Box::new).map(Change::PutPipeline);
-        topics.chain(models).chain(gone).chain(pipelines).chain(lineages).collect()
+        topics.chain(models).chain(gone).chain(pipelines).chain(lineages).chain(abandoned).collect()
     }
 }
 
 fn writers<'a>(catalog: &'a Catalog, topic: &'a Name) -> impl Iterator<Item = &'a Pipeline> {
     catalog.pipelines.values().filter(move |pipeline| pipeline.written().any(|written| written == topic))
+}
+
+/// Each with the key that names it. A shadow's belongs to its aide.
+fn models_by_key(spec: &PipelineSpec) -> impl Iterator<Item = (String, &Name)> {
+    let variants = spec.variants.iter().enumerate().filter(|(_, variant)| !variant.shadow);
+    let variants = variants.map(|(place, variant)| (format!("variants[{place}].model"), &variant.model));
+    let tenants = spec.tenant_models.iter().map(|(tenant, model)| (format!("tenant_models.{tenant}"), model));
+    let guards = spec.guards.iter().enumerate().map(|(place, guard)| (format!("guards[{place}].model"), &guard.model));
+    spec.model.iter().map(|model| ("model".to_owned(), model)).chain(variants).chain(tenants).chain(guards)
 }
 
 /// The topics that keep their input's partitioning, each with the key that names it.

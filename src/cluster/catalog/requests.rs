@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Catalog, CatalogError, Change, Kind, PARTITIONS_TOTAL_MAX, Pipeline, Topic};
+use super::{Aide, AideError, Catalog, CatalogError, Change, Chore, Kind, PARTITIONS_TOTAL_MAX, Pipeline, Topic};
 use crate::manifest::{Name, TopicSettings};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
@@ -40,16 +40,31 @@ impl Catalog {
         if kind == Kind::Model {
             self.check_no_adapter_follows(&name)?;
         }
-        let user = self.pipelines.values().find(|pipeline| match kind {
-            Kind::Topic => pipeline.uses(&name),
-            Kind::Model => self.models_of(pipeline).any(|model| *model == name),
-            Kind::Pipeline => false,
-        });
-        match user {
-            Some(pipeline) => Err(CatalogError::InUse { kind, name, pipeline: pipeline.name.clone() }),
-            None => {
-                let aides = self.aides_of(&name).filter(|_| kind == Kind::Pipeline).map(|aide| aide.name.clone());
-                Ok(aides.chain([name.clone()]).map(|name| Change::Remove(kind, name)).collect())
+        let user = match kind {
+            Kind::Topic => self.pipelines.values().find(|pipeline| pipeline.uses(&name)),
+            Kind::Model => self.pipelines.values().find(|it| self.models_of(it).any(|model| *model == name)),
+            Kind::Pipeline => return self.delete_pipeline(&self.pipelines[&name]),
+        };
+        let Some(user) = user else { return Ok(vec![Change::Remove(kind, name)]) };
+        let of = user.aide.as_ref().map_or(&user.name, |aide| &aide.of).clone();
+        Err(match user.replay() {
+            Some(number) => AideError::Replaying { kind, name, of, number }.into(),
+            None => CatalogError::InUse { kind, name, pipeline: of },
+        })
+    }
+
+    /// Its aides go with it. Of those, only a replay's can go by itself.
+    fn delete_pipeline(&self, pipeline: &Pipeline) -> Result<Vec<Change>, CatalogError> {
+        match (&pipeline.aide, pipeline.replay()) {
+            (Some(aide), Some(number)) => self.cancel_replay(&self.pipelines[&aide.of], number),
+            (Some(Aide { of, chore }), None) => {
+                let cause = if *chore == Chore::Join { "feedback" } else { "the shadow" };
+                Err(AideError::Dependent { name: pipeline.name.clone(), of: of.clone(), cause }.into())
+            }
+            (None, _) => {
+                let gone = self.aides_of(&pipeline.name).chain([pipeline]);
+                let gone = gone.map(|it| Change::Remove(Kind::Pipeline, it.name.clone()));
+                Ok(gone.chain(self.abandon_replays(pipeline, "its pipeline was deleted")).collect())
             }
         }
     }

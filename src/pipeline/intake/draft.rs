@@ -86,7 +86,8 @@ impl Intake {
     pub(super) fn draft(&self, id: OutcomeId, record: &Record) -> Draft {
         let (read, output) = (Instant::now(), self.stage.sink(Sink::OUTPUT));
         if record.value.is_none() {
-            let passes_on = record.key.is_some() && output.settings.cleanup.compacts();
+            let passes_on =
+                record.key.is_some() && output.settings.cleanup.compacts() && self.stage.pipeline.rerun().is_none();
             return if passes_on {
                 Draft::Due(id, Timeline::prepared_since(read), Fate::Tombstone)
             } else {

@@ -6,6 +6,7 @@ use super::Reading;
 use super::schemas::Schemas;
 use crate::manifest::{KeyError, Name, PipelineSpec, TooLong};
 use crate::pipeline::failure::Failure;
+use crate::pipeline::replay::Retained;
 use crate::record::{Decoded, RequestBody, Template};
 
 pub struct Asking {
@@ -34,6 +35,9 @@ impl Asking {
     }
 
     pub fn request(&self, reading: &Reading, seed: u64) -> Result<Request, Failure> {
+        if let Some(retained) = &reading.retained {
+            return self.repeat(retained, reading, seed);
+        }
         let mut body = match (&self.template, &reading.decoded) {
             (Some(template), _) => self.ask(template.render(reading.scope())?),
             (None, Decoded::Text(text)) => self.ask(text.clone()),
@@ -41,6 +45,31 @@ impl Asking {
         };
         body.response_format = self.schemas.choose(body.response_format)?;
         Ok(self.complete(body, seed))
+    }
+
+    /// The request of a result, with this pipeline's prompt and system message in place of its own, if it has them.
+    fn repeat(&self, retained: &Retained, reading: &Reading, seed: u64) -> Result<Request, Failure> {
+        let mut body = RequestBody::parse(&retained.request, self.task)?;
+        let system = match &mut body.input {
+            Input::Chat(messages) if messages.first().is_some_and(|first| first.role == Role::System) => {
+                Some(messages.remove(0).content)
+            }
+            _ => None,
+        };
+        if let Some(template) = &self.template {
+            if !retained.has_input {
+                return Err(Retained::lacks("input"));
+            }
+            body.input = self.ask(template.render(reading.scope())?).input;
+        }
+        body.response_format = self.schemas.choose(body.response_format)?;
+        let mut request = self.settle(body, seed);
+        let system = self.spec.system.clone().map_or(system, |own| Some(own).filter(|own| !own.is_empty()));
+        if let (Input::Chat(messages), Some(content)) = (&mut request.input, system) {
+            messages.insert(0, Message { role: Role::System, content });
+        }
+        // The pipeline may have stopped cutting since.
+        Ok(Request { truncate: request.truncate || retained.original.truncated, ..request })
     }
 
     fn ask(&self, text: String) -> RequestBody {
@@ -52,12 +81,17 @@ impl Asking {
 
     /// Fills in from the pipeline what the record leaves open.
     fn complete(&self, mut body: RequestBody, seed: u64) -> Request {
-        let spec = &self.spec;
-        if let (Input::Chat(messages), Some(system)) = (&mut body.input, &spec.system)
+        if let (Input::Chat(messages), Some(system)) = (&mut body.input, &self.spec.system)
             && messages.first().is_some_and(|first| first.role != Role::System)
         {
             messages.insert(0, Message { role: Role::System, content: system.clone() });
         }
+        self.settle(body, seed)
+    }
+
+    /// The same for all but the messages.
+    fn settle(&self, body: RequestBody, seed: u64) -> Request {
+        let spec = &self.spec;
         let sampling = SamplingOptions {
             max_tokens: [body.max_tokens, spec.max_tokens].into_iter().flatten().min(),
             temperature: body.temperature.or(spec.temperature),

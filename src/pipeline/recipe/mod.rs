@@ -3,6 +3,8 @@
 mod asking;
 mod keywords;
 #[cfg(test)]
+mod rerun_tests;
+#[cfg(test)]
 mod schema_tests;
 mod schemas;
 #[cfg(test)]
@@ -19,7 +21,9 @@ use self::asking::Asking;
 use super::failure::{Failure, FailureKind};
 use super::gate::Claim;
 use super::outcome::Product;
+use super::replay::{self, Retained};
 use super::window::Sink;
+use crate::cluster::catalog::{Pipeline, Rerun};
 use crate::manifest::{Format, KeyError, Name, PipelineSpec};
 use crate::record::{Decoded, Expression, Scope, Sight, TemplateError};
 
@@ -39,16 +43,24 @@ pub struct Recipe {
     reject: Option<Expression>,
     routes: Vec<(Expression, Sink)>,
     needs_scope: bool,
+    /// Present if its records are results, whose requests it asks again.
+    rerun: Option<Rerun>,
 }
 
 /// A record's value, decoded.
 pub struct Reading {
+    /// Of a result that is asked again, this is the `input`.
     pub decoded: Decoded,
+    pub retained: Option<Box<Retained>>,
     /// Present if the recipe has a template or an expression.
     scope: Option<Scope>,
 }
 
 impl Recipe {
+    pub fn of(pipeline: &Pipeline, task: Option<Task>) -> Result<Recipe, KeyError> {
+        Ok(Recipe { rerun: pipeline.rerun().cloned(), ..Recipe::new(&pipeline.name, &pipeline.spec, task)? })
+    }
+
     /// Checks the keys of `spec` against what its model, which has this `task`, can do.
     pub fn new(name: &Name, spec: &PipelineSpec, task: Option<Task>) -> Result<Recipe, KeyError> {
         spec.check(name)?;
@@ -76,6 +88,7 @@ impl Recipe {
             reject: optional("reject", &spec.reject, Sight::Result)?,
             needs_scope: sources.iter().any(|source| source.is_some()) || !routes.is_empty(),
             routes,
+            rerun: None,
         })
     }
 
@@ -85,8 +98,11 @@ impl Recipe {
             let problem = format!("the value has {} bytes, and a pipeline reads up to {VALUE_BYTES_MAX}", value.len());
             return Err(Failure::new(FailureKind::TooLarge, problem));
         }
-        let decoded = Decoded::new(self.format, value)?;
-        Ok(Reading { scope: self.needs_scope.then(|| Scope::of(record, &decoded)).transpose()?, decoded })
+        let (retained, decoded) = match self.rerun {
+            Some(_) => Retained::read(value, self.format).map(|(retained, input)| (Some(Box::new(retained)), input))?,
+            None => (None, Decoded::new(self.format, value)?),
+        };
+        Ok(Reading { scope: self.needs_scope.then(|| Scope::of(record, &decoded)).transpose()?, decoded, retained })
     }
 
     pub fn keeps(&self, reading: &Reading) -> Result<bool, Failure> {
@@ -95,6 +111,10 @@ impl Recipe {
 
     /// What the record's turn depends on. `None` if the filter drops it.
     pub fn claim(&self, record: &Record) -> Result<Option<Claim>, Failure> {
+        if let Some(rerun) = &self.rerun {
+            // A result has its input's headers, but none of its urgency.
+            return Ok(replay::takes(rerun, record).then_some(Claim { priority: self.priority, tenant: None }));
+        }
         let mut tenant = None;
         if self.filter.is_some() || self.tenant.is_some() {
             let reading = self.read(record)?;

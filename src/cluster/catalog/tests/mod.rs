@@ -1,3 +1,4 @@
+mod aides;
 mod placement;
 mod redrive;
 
