@@ -20,6 +20,7 @@ mod produce;
 mod recover;
 mod remote;
 mod remove;
+mod replay;
 mod restore;
 mod selftest;
 mod serve;
@@ -69,6 +70,8 @@ enum Command {
     /// Pause or resume a pipeline
     #[command(subcommand)]
     Pipeline(pipeline::Pipeline),
+    /// Ask a pipeline's past requests of another model or prompt, and compare the answers
+    Replay(replay::Replay),
     /// Write a pipeline's results and feedback as training data
     Export(export::Export),
     /// Fetch a model for a box that has no network
@@ -129,6 +132,7 @@ fn run(command: Command) -> Result<()> {
         Command::Consume(consume) => block_on(consume.run()),
         Command::Pipeline(pipeline) => pipeline.run(),
         Command::Export(export) => export.run(),
+        Command::Replay(replay) => replay.run(),
         Command::Model(model) => model.run(),
         Command::Verify(verify) => verify.run(),
         Command::Cluster(cluster) => cluster.run(),

@@ -6,6 +6,7 @@
 pub mod export;
 pub mod feedback;
 mod herald;
+pub mod replay;
 
 use std::sync::Arc;
 
@@ -32,13 +33,14 @@ pub struct Parts {
 /// What the routes call on.
 #[derive(Clone)]
 pub struct Learning {
+    pub replays: replay::Replays,
     pub feedback: feedback::Desk,
 }
 
 impl Learning {
     pub fn start(parts: &Parts, registry: &mut Registry) -> Learning {
         parts.spawn(herald::keep(parts.metadata.clone(), parts.courier.clone(), parts.scribe.clone()));
-        Learning { feedback: feedback::Desk::open(parts, registry) }
+        Learning { replays: replay::Replays::start(parts), feedback: feedback::Desk::open(parts, registry) }
     }
 }
 

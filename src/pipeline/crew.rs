@@ -27,7 +27,8 @@ struct Posts {
 impl Crew {
     pub fn start(stage: Stage) -> Crew {
         let stage = Arc::new(stage);
-        let input = Posts::start(&stage, Feed::of_input(stage.pipeline.id, &stage.input));
+        let feeds = Feed::of_input(stage.pipeline.id, &stage.input).map(|feed| feed.bounded(&stage.pipeline));
+        let input = Posts::start(&stage, feeds);
         Crew { stage, input, redrive: None }
     }
 

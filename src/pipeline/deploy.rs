@@ -116,6 +116,11 @@ impl Deployer {
         }
     }
 
+    /// Of one of the catalog's models. `None` if no node that may run it is up.
+    pub async fn skills_of(&self, model: &Model, catalog: &Catalog) -> Result<Option<Skills>, DeployError> {
+        Ok(self.trials.try_model(model, Some(model), catalog).await.map_err(blame(&model.name))?.skills)
+    }
+
     pub async fn delete(&self, kind: Kind, name: &str) -> Result<Vec<Summary>, DeployError> {
         self.change(|catalog| catalog.delete(kind, name)).await
     }
@@ -210,7 +215,8 @@ impl Deployer {
     /// A record that is produced after `apply` has returned must not be skipped.
     async fn fix_starts(&self, manifest: &Manifest) -> Result<(), DeployError> {
         let (catalog, mut claims) = (self.site.metadata.catalog(), Vec::new());
-        for pipeline in manifest.pipelines.keys().filter_map(|name| catalog.pipelines.get(name)) {
+        let with_shadows = |name| catalog.pipelines.get(name).into_iter().chain(catalog.shadows_of(name));
+        for pipeline in manifest.pipelines.keys().flat_map(with_shadows) {
             let claim = ClaimInput { pipeline: pipeline.id, start: Start::Latest };
             let is_fixed = |id| self.site.partitions.get(id).is_some_and(|own| own.progress(pipeline.id).is_some());
             let inputs = catalog.topics[&pipeline.spec.input].partitions();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fatwood_storage::Offset;
 
 use super::window::Sink;
-use crate::cluster::catalog::{Catalog, PartitionId, PipelineId, Redrive, Topic};
+use crate::cluster::catalog::{Catalog, PartitionId, Pipeline, PipelineId, Redrive, Topic};
 use crate::partition::Source;
 
 /// A partition of a pipeline's input, or a part of one of its dead letters.
@@ -54,6 +54,12 @@ impl Feed {
             is_compacted: settings.cleanup.compacts(),
             stride: settings.partitions,
         })
+    }
+
+    /// A replay reads only a part of its input.
+    pub fn bounded(self, pipeline: &Pipeline) -> Feed {
+        let range = pipeline.rerun().and_then(|rerun| rerun.range(self.source.input.index));
+        Feed { range: range.unwrap_or(self.range), ..self }
     }
 
     /// For dead letters from before their topic grew, which may be from any partition of the input.

@@ -19,7 +19,7 @@ use super::question::Question;
 use super::result::{self, Reply};
 use super::stage::Stage;
 use super::tokens::Stream;
-use super::{guards, retry, workshop};
+use super::{guards, replay, retry, workshop};
 use crate::cluster::now_ms;
 use crate::manifest::{Format, Side};
 use crate::models::Answer;
@@ -137,12 +137,14 @@ async fn ask(
     let json = json.inspect_err(blame(errand, part, &[FailureKind::Schema]))?;
     let guarded = guard(errand, Side::Output, || text_of(&answer).to_owned(), claim).await;
     guarded.inspect_err(blame(errand, part, &[FailureKind::Rejected]))?;
+    let verdict = replay::weigh(&stage, &question, &answer).await?;
 
     let reply = Reply {
         answer: &answer,
         json: json.as_ref(),
         attempt: stream.attempt(),
         is_cached: matches!(found, Some(Found::Hit(_))),
+        verdict,
     };
     let value = result::write(&stage, id, &question, reply, errand.timeline())?;
     let product = judge(stage.clone(), question, value).await.map_err(Setback::from);

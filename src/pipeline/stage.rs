@@ -53,7 +53,7 @@ impl Stage {
             site: site.clone(),
             pipeline: pipeline.clone(),
             input: catalog.topics[&pipeline.spec.input].clone(),
-            recipe: Recipe::new(&pipeline.name, &pipeline.spec, cast.task())?,
+            recipe: Recipe::of(pipeline, cast.task())?,
             gate: Gate::new(site, pipeline, turns(&cast)),
             tokens: pipeline
                 .spec

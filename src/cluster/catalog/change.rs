@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::access::AccessChange;
 use super::{
     Bulletin, Catalog, Kind, Lineage, Member, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId, Placement, Redrives,
-    Topic, TopicId,
+    Replay, Topic, TopicId,
 };
 use crate::cluster::NodeId;
 use crate::manifest::Name;
@@ -38,6 +38,7 @@ pub enum Change {
     Access(AccessChange),
     PutRedrives(PipelineId, Redrives),
     PutLineage(PipelineId, Lineage),
+    PutReplays(PipelineId, Vec<Replay>),
     Announce(Bulletin),
     Told { serial: u64 },
 }
@@ -63,6 +64,7 @@ impl Catalog {
             }
             Change::PutRedrives(pipeline, redrives) => drop(self.redrives.insert(pipeline, redrives)),
             Change::PutLineage(pipeline, lineage) => drop(self.lineages.insert(pipeline, lineage)),
+            Change::PutReplays(pipeline, replays) => drop(self.replays.insert(pipeline, replays)),
             Change::Announce(bulletin) => self.post(bulletin),
             Change::Told { serial } => self.note_told(serial),
             Change::Remove(Kind::Topic, name) => {
@@ -111,6 +113,7 @@ impl Catalog {
     fn forget_deleted_pipelines(&mut self) {
         let is_known = |id: &PipelineId| self.pipelines.values().any(|pipeline| pipeline.id == *id);
         self.redrives.retain(|id, _| is_known(id));
+        self.replays.retain(|id, _| is_known(id));
         self.lineages.retain(|id, _| is_known(id));
     }
 }

@@ -1,6 +1,6 @@
 //! Why a planner refuses a request.
 
-use super::{Kind, NODES_MAX, PARTITIONS_TOTAL_MAX};
+use super::{AideError, Kind, NODES_MAX, PARTITIONS_TOTAL_MAX};
 use crate::cluster::NodeId;
 use crate::manifest::{KeyError, Name, Suggestion, TopicSettings};
 
@@ -32,6 +32,8 @@ pub enum CatalogError {
     TooManyNodes,
     #[error("pipeline {0:?} is still redriving its former dead-letter topic; try again when that has finished")]
     Redriving(Name),
+    #[error(transparent)]
+    Aide(#[from] AideError),
     #[error(transparent)]
     Manifest(#[from] KeyError),
 }

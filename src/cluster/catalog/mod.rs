@@ -17,6 +17,7 @@ mod placement;
 mod plan;
 mod recovery;
 mod redrive;
+mod replays;
 mod requests;
 mod spread;
 mod summary;
@@ -32,7 +33,7 @@ use uuid::Uuid;
 use self::access::Access;
 use super::NodeId;
 use crate::manifest::{ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
-pub use aides::{Aide, Chore};
+pub use aides::{Aide, AideError, Chore, Occasion, Rerun};
 pub use bulletin::{Bulletin, Milestone};
 pub use change::{Change, Stamp};
 pub use error::CatalogError;
@@ -41,6 +42,7 @@ pub use lineage::{Lineage, Move, Standing, SteerError, VariantId, Version};
 pub use nodes::{Member, NODES_MAX, Profile};
 pub use placement::Placement;
 pub use redrive::{Redrive, RedriveProgress, Redrives};
+pub use replays::{Judge, Replay, ReplayState, ReplayTerms};
 pub use summary::{Action, Kind, Summary};
 
 pub const PARTITIONS_TOTAL_MAX: u64 = 10_000;
@@ -58,6 +60,7 @@ pub struct Catalog {
     pub redrives: BTreeMap<PipelineId, Redrives>,
     pub access: Arc<Access>,
     lineages: BTreeMap<PipelineId, Lineage>,
+    replays: BTreeMap<PipelineId, Vec<Replay>>,
     /// Those that follow the first `bulletins_told`.
     bulletins: VecDeque<Bulletin>,
     bulletins_told: u64,

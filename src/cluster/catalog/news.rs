@@ -37,7 +37,7 @@ impl Catalog {
 
 const ASKED: &str = "on request";
 
-fn of_summary(Summary { action, kind, name, details }: Summary) -> Option<(Event, String)> {
+fn of_summary(Summary { action, kind, name, details, .. }: Summary) -> Option<(Event, String)> {
     // The values are left out, since a prompt is among them.
     let keys = Vec::from_iter(details.iter().filter_map(|detail| detail.split(':').next())).join(", ");
     if name.is_internal() && kind == Kind::Topic || action == Action::Update && keys.is_empty() {

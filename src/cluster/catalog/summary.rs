@@ -31,6 +31,9 @@ pub struct Summary {
     pub name: Name,
     /// For an update, each key that differs, as `key: old -> new`.
     pub details: Vec<String>,
+    /// Of a pipeline that Fatwood has derived from a declared one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<String>,
 }
 
 impl Catalog {
@@ -46,15 +49,20 @@ impl Catalog {
             }
             Change::PutPipeline(new) => {
                 let old = self.pipelines.get(&new.name).map(pipeline_keys);
-                Some(put(Kind::Pipeline, &new.name, old, pipeline_keys(new)))
+                Some(Summary { purpose: purpose(new), ..put(Kind::Pipeline, &new.name, old, pipeline_keys(new)) })
             }
             Change::Remove(kind, name) => {
-                Some(Summary { action: Action::Delete, kind: *kind, name: name.clone(), details: Vec::new() })
+                let purpose = self.pipelines.get(name).filter(|_| *kind == Kind::Pipeline).and_then(purpose);
+                Some(Summary { action: Action::Delete, kind: *kind, name: name.clone(), details: Vec::new(), purpose })
             }
             _ => None,
         };
         changes.iter().filter_map(summarise).collect()
     }
+}
+
+fn purpose(pipeline: &Pipeline) -> Option<String> {
+    pipeline.aide.as_ref().map(ToString::to_string)
 }
 
 fn keys(declared: &impl Serialize) -> Value {
@@ -78,12 +86,12 @@ fn pipeline_keys(pipeline: &Pipeline) -> Value {
 
 fn put(kind: Kind, name: &Name, old: Option<Value>, new: Value) -> Summary {
     let Some(old) = old else {
-        return Summary { action: Action::Create, kind, name: name.clone(), details: Vec::new() };
+        return Summary { action: Action::Create, kind, name: name.clone(), details: Vec::new(), purpose: None };
     };
     let show = |value: &Value| if value.is_null() { "unset".to_owned() } else { value.to_string() };
     let differing = new.as_object().into_iter().flatten().filter(|&(key, value)| old[key] != *value);
     let details = differing.map(|(key, value)| format!("{key}: {} -> {}", show(&old[key]), show(value))).collect();
-    Summary { action: Action::Update, kind, name: name.clone(), details }
+    Summary { action: Action::Update, kind, name: name.clone(), details, purpose: None }
 }
 
 impl fmt::Display for Kind {
@@ -104,6 +112,7 @@ impl fmt::Display for Summary {
             Action::Delete => '-',
         };
         write!(f, "{sign} {} {}", self.kind, self.name)?;
+        self.purpose.iter().try_for_each(|purpose| write!(f, " ({purpose})"))?;
         self.details.iter().try_for_each(|detail| write!(f, "\n    {detail}"))
     }
 }

@@ -3,11 +3,15 @@
 pub mod adapters;
 pub mod export;
 mod feedback;
+mod replay;
 
 use axum::Router;
 
 use crate::learning::Learning;
 
 pub fn routes(learning: Learning) -> Router {
-    Router::new().merge(feedback::routes(learning.feedback.clone())).merge(export::routes(learning.feedback.clone()))
+    Router::new()
+        .merge(replay::routes(learning.replays.clone()))
+        .merge(feedback::routes(learning.feedback.clone()))
+        .merge(export::routes(learning.feedback.clone()))
 }

@@ -2,3 +2,4 @@
 
 mod export;
 pub mod feedback;
+mod replay;
