@@ -138,6 +138,12 @@ pub fn write(adapter: &Adapter) -> String {
         Some(module) if module.starts_with("model.layers.") => Some("CAUSAL_LM"),
         _ => None,
     };
+    // PEFT refuses an empty list, but takes this name to mean none.
+    let targets = if adapter.loras.is_empty() {
+        json!("dummy-target-modules")
+    } else {
+        json!(Vec::from_iter(adapter.loras.keys()))
+    };
     let config = json!({
         "peft_type": "LORA",
         "task_type": task,
@@ -149,7 +155,7 @@ pub fn write(adapter: &Adapter) -> String {
         "bias": "none",
         "rank_pattern": exceptions(&rank),
         "alpha_pattern": exceptions(&alpha),
-        "target_modules": Vec::from_iter(adapter.loras.keys()),
+        "target_modules": targets,
         "modules_to_save": (!adapter.replaced.is_empty()).then(|| Vec::from_iter(adapter.replaced.keys())),
     });
     format!("{config:#}\n")

@@ -160,4 +160,4 @@ fn contain_panic<T>(work: impl FnOnce() -> T) -> Result<T, ModelError> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -62,7 +62,7 @@ impl Encoder for FakeEncoder {
     }
 }
 
-fn wait<F: Future>(future: F) -> F::Output {
+pub(crate) fn wait<F: Future>(future: F) -> F::Output {
     struct Signal(mpsc::Sender<()>);
     impl Wake for Signal {
         fn wake(self: Arc<Self>) {
