@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fatwood_engine::Task;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
@@ -17,13 +16,12 @@ use super::crew::Crew;
 use super::gate::{Census, Gates};
 use super::metrics::Metrics;
 use super::recent::Tally;
-use super::recipe::Recipe;
 use super::site::Site;
 use super::stage::Stage;
 use super::upkeep::{self, RollCall};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Pipeline, PipelineId, VariantId};
-use crate::manifest::{KeyError, Name};
+use crate::manifest::Name;
 use crate::models::Roster;
 use crate::telemetry::Health;
 
@@ -98,11 +96,6 @@ impl Supervisor {
     pub async fn broken_versions(&self, pipeline: &Name) -> Vec<VariantId> {
         let cast = self.crews.lock().get(pipeline).and_then(|crew| Some(crew.as_ref().ok()?.stage.cast()));
         cast.unwrap_or_default().broken().await
-    }
-
-    /// Checks the pipeline's keys against a model that has this `task`.
-    pub fn check_task(pipeline: &Pipeline, task: Task) -> Result<(), KeyError> {
-        Recipe::new(&pipeline.name, &pipeline.spec, Some(task)).map(drop)
     }
 
     /// Returns once the catalog is in force on this node, except that it waits only for the models in `awaited`. What
