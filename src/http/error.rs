@@ -51,6 +51,13 @@ pub enum ErrorKind {
     Internal,
 }
 
+impl ErrorKind {
+    /// Whether the same request may succeed later.
+    pub fn may_pass(self) -> bool {
+        matches!(self, ErrorKind::Busy | ErrorKind::NoMajority | ErrorKind::Unavailable)
+    }
+}
+
 impl ErrorBody {
     pub fn new(kind: ErrorKind, message: impl ToString) -> ErrorBody {
         ErrorBody { error: Detail { kind, message: message.to_string() } }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::num::NonZeroU32;
 
+use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
 
 const EPOCHS_MAX: u32 = 1000;
@@ -38,6 +39,16 @@ impl TuneSpec {
     /// The score from which an answer is an example as it stands.
     pub fn min_score(&self) -> f64 {
         self.min_score.unwrap_or(MIN_SCORE_DEFAULT)
+    }
+
+    pub fn method_for(&self, task: Task) -> Result<Method, String> {
+        match (task, self.method) {
+            (Task::Generate, None) => Ok(Method::Sft),
+            (Task::Generate, Some(method @ (Method::Sft | Method::Dpo))) => Ok(method),
+            (Task::Classify, None | Some(Method::Head)) => Ok(Method::Head),
+            (Task::Embed, _) => Err("a model that embeds cannot be tuned".to_owned()),
+            (task, Some(method)) => Err(format!("the method {method} is not for a model whose task is {task}")),
+        }
     }
 
     /// What this leaves open comes from `others`.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::access::AccessChange;
+use super::runs::{self, Run};
 use super::{
     Bulletin, Catalog, Kind, Lineage, Member, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId, Placement, Redrives,
     Replay, Topic, TopicId,
@@ -39,6 +40,7 @@ pub enum Change {
     PutRedrives(PipelineId, Redrives),
     PutLineage(PipelineId, Lineage),
     PutReplays(PipelineId, Vec<Replay>),
+    PutRun(PipelineId, Run),
     Announce(Bulletin),
     Told { serial: u64 },
 }
@@ -65,6 +67,7 @@ impl Catalog {
             Change::PutRedrives(pipeline, redrives) => drop(self.redrives.insert(pipeline, redrives)),
             Change::PutLineage(pipeline, lineage) => drop(self.lineages.insert(pipeline, lineage)),
             Change::PutReplays(pipeline, replays) => drop(self.replays.insert(pipeline, replays)),
+            Change::PutRun(pipeline, run) => runs::put(self.runs.entry(pipeline).or_default(), run),
             Change::Announce(bulletin) => self.post(bulletin),
             Change::Told { serial } => self.note_told(serial),
             Change::Remove(Kind::Topic, name) => {
@@ -115,5 +118,6 @@ impl Catalog {
         self.redrives.retain(|id, _| is_known(id));
         self.replays.retain(|id, _| is_known(id));
         self.lineages.retain(|id, _| is_known(id));
+        self.runs.retain(|id, _| is_known(id));
     }
 }

@@ -19,6 +19,7 @@ mod recovery;
 mod redrive;
 mod replays;
 mod requests;
+mod runs;
 mod spread;
 mod summary;
 #[cfg(test)]
@@ -43,6 +44,7 @@ pub use nodes::{Member, NODES_MAX, Profile};
 pub use placement::Placement;
 pub use redrive::{Redrive, RedriveProgress, Redrives};
 pub use replays::{Judge, Replay, ReplayState, ReplayTerms};
+pub use runs::{Marks, Point, Run, RunProgress, RunReport, RunState, Shift, Syllabus};
 pub use summary::{Action, Kind, Summary};
 
 pub const PARTITIONS_TOTAL_MAX: u64 = 10_000;
@@ -61,6 +63,7 @@ pub struct Catalog {
     pub access: Arc<Access>,
     lineages: BTreeMap<PipelineId, Lineage>,
     replays: BTreeMap<PipelineId, Vec<Replay>>,
+    runs: BTreeMap<PipelineId, Vec<Run>>,
     /// Those that follow the first `bulletins_told`.
     bulletins: VecDeque<Bulletin>,
     bulletins_told: u64,

@@ -1,0 +1,92 @@
+//! Has the metadata's leader queue a run whenever a pipeline has gathered `every_examples` new ones.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use fatwood_storage::Offset;
+use fatwood_storage::batch::Record;
+use tokio::time::sleep;
+
+use crate::cluster::Metadata;
+use crate::cluster::catalog::{Catalog, PartitionId, Pipeline, PipelineId, Standing};
+use crate::learning::feedback::Lesson;
+use crate::manifest::{Method, TuneSpec};
+use crate::partition::{Courier, Mark, Scan};
+use crate::record::Judged;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// While a tuned canary is being judged, so many times the examples are needed. Its successor would end the experiment.
+const CANARY_FACTOR: usize = 4;
+
+/// The examples that have come since a pipeline's last run.
+struct Harvest {
+    settings: TuneSpec,
+    from: Vec<(PartitionId, Offset)>,
+    scans: Vec<Scan>,
+    ids: HashSet<String>,
+}
+
+pub async fn keep(metadata: Metadata, courier: Courier) {
+    let mut harvests = HashMap::<PipelineId, Harvest>::new();
+    loop {
+        sleep(PERIOD).await;
+        let (catalog, mut known) = (metadata.catalog(), std::mem::take(&mut harvests));
+        for pipeline in catalog.pipelines.values().filter(|_| metadata.leads()) {
+            let Some(fresh) = Harvest::begin(&catalog, pipeline, &courier) else { continue };
+            let kept = known.remove(&pipeline.id).filter(|it| (it.settings, &it.from) == (fresh.settings, &fresh.from));
+            let harvest = harvests.entry(pipeline.id).or_insert(kept.unwrap_or(fresh));
+            if let Err(error) = harvest.tend(&metadata, &catalog, pipeline).await {
+                tracing::debug!(pipeline = %pipeline.name, "cannot count its examples yet: {error}");
+            }
+        }
+    }
+}
+
+impl Harvest {
+    fn begin(catalog: &Catalog, pipeline: &Pipeline, courier: &Courier) -> Option<Harvest> {
+        let settings = pipeline.spec.tune.filter(|it| it.every_examples.is_some() && catalog.open_run(pipeline).is_none())?;
+        let until = catalog.runs(pipeline).iter().rev().find_map(|run| Some(&run.syllabus.as_ref()?.until));
+        let start = |id: PartitionId| until.and_then(|until| until.get(id.index as usize)).copied().unwrap_or_default();
+        let judged = &catalog.topics[&catalog.joiner_of(&pipeline.name)?.spec.output];
+        let from = Vec::from_iter(judged.partitions().map(|id| (id, start(id))));
+        let scans = from.iter().map(|&(id, offset)| Scan::new(courier, id, Mark::At(offset))).collect();
+        Some(Harvest { settings, from, scans, ids: HashSet::new() })
+    }
+
+    async fn tend(&mut self, metadata: &Metadata, catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
+        let mut versions = catalog.lineage(pipeline).into_iter().flat_map(|lineage| lineage.serving());
+        let has_canary = versions.any(|it| it.standing == Standing::Candidate && it.run.is_some() && it.weight > 0);
+        let (settings, factor) = (self.settings, if has_canary { CANARY_FACTOR } else { 1 });
+        let needed = factor * settings.every_examples.map_or(0, |count| count.get() as usize);
+        for scan in &mut self.scans {
+            while self.ids.len() < needed
+                && let Some(ids) = scan.next(move |record| example_in(&record, &settings)).await?
+            {
+                self.ids.extend(ids);
+            }
+        }
+        if self.ids.len() < needed || !catalog.has_told_of(&pipeline.name) {
+            return Ok(());
+        }
+        let reason = format!("it has {} new examples", self.ids.len());
+        let queue = |now: &Catalog| {
+            let is_same = now.pipelines.get(&pipeline.name) == Some(pipeline) && now.runs(pipeline) == catalog.runs(pipeline);
+            Ok((if is_same { now.queue_run(pipeline, settings, &reason).0 } else { Vec::new() }, ()))
+        };
+        Ok(metadata.update(queue).await?)
+    }
+}
+
+/// The id of its result, if it has something to teach.
+fn example_in(record: &Record, settings: &TuneSpec) -> Option<String> {
+    let judged = Judged::read(record)?;
+    let lesson = Lesson::of(&judged)?;
+    let teaches = match settings.method {
+        Some(Method::Dpo) => lesson.preference().is_some(),
+        // A reward model learns from any score.
+        _ if judged.label.is_some() => true,
+        _ => lesson.answer(settings.min_score()).is_some(),
+    };
+    teaches.then_some(judged.id)
+}
