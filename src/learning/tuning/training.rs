@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use fatwood_engine::tuning::{Settings, Tuner};
-use fatwood_engine::{Engine, Precision};
+use fatwood_engine::Engine;
 use tokio::sync::watch;
 
 use super::course::{Course, marks};
@@ -26,7 +26,6 @@ const CHECKPOINT_PERIOD: Duration = Duration::from_secs(10);
 pub struct Training {
     pub engine: Engine,
     pub files: ModelFiles,
-    pub precision: Option<Precision>,
     pub course: Course,
     pub settings: Settings,
     pub folder: PathBuf,
@@ -50,7 +49,7 @@ impl Training {
         let Training { engine, files, course, folder, .. } = &self;
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         let from = files.adapter.as_deref();
-        let begin = || engine.tuner(&files.base, from, self.precision, &course.training, self.settings);
+        let begin = || engine.tuner(&files.base, from, files.precision, &course.training, self.settings);
         let mut tuner = begin()?;
         let (live, held_out) = self.examine(&tuner)?;
 

@@ -22,7 +22,7 @@ use crate::cluster::peers::Call;
 use crate::cluster::{Metadata, unblock};
 use crate::learning::{Parts, feedback};
 use crate::manifest::{Method, Name, TuneSpec};
-use crate::models::{Key, Library, Roster, Served};
+use crate::models::{Library, Roster, Served};
 use crate::partition::orders::FindHeld;
 use crate::partition::{Courier, OrderError};
 
@@ -207,7 +207,6 @@ impl Worker {
             course: course.await?,
             engine: self.library.engine().clone(),
             files: self.library.files(parent).await?,
-            precision: Key::from(parent).engine_precision(),
             settings: Settings {
                 rank: settings.rank.map(|rank| rank.get() as usize),
                 epochs: settings.epochs.map(|epochs| epochs.get() as usize),
