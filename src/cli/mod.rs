@@ -26,6 +26,7 @@ mod selftest;
 mod serve;
 mod status;
 mod tail;
+mod tune;
 mod user;
 mod verify;
 
@@ -74,6 +75,8 @@ enum Command {
     Replay(replay::Replay),
     /// Write a pipeline's results and feedback as training data
     Export(export::Export),
+    /// Fine-tune a pipeline's model on its feedback, and make the result a candidate if it is better
+    Tune(tune::Tune),
     /// Fetch a model for a box that has no network
     #[command(subcommand)]
     Model(model::Model),
@@ -133,6 +136,7 @@ fn run(command: Command) -> Result<()> {
         Command::Pipeline(pipeline) => pipeline.run(),
         Command::Export(export) => export.run(),
         Command::Replay(replay) => replay.run(),
+        Command::Tune(tune) => tune.run(),
         Command::Model(model) => model.run(),
         Command::Verify(verify) => verify.run(),
         Command::Cluster(cluster) => cluster.run(),

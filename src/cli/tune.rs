@@ -114,7 +114,9 @@ impl Tune {
                     }
                     (heard, shown) = (Instant::now(), shown.max(Some(stage)));
                 }
-                Err(error) if error.downcast_ref::<ErrorBody>().is_some_and(|it| !it.kind().may_pass()) => return Err(error),
+                Err(error) if error.downcast_ref::<ErrorBody>().is_some_and(|it| !it.kind().may_pass()) => {
+                    return Err(error);
+                }
                 Err(error) if heard.elapsed() > SILENCE_MAX => {
                     return Err(error.context(format!("run {number} is not lost, and --follow waits for it again")));
                 }
@@ -136,7 +138,8 @@ impl Tune {
             _ => bail!("run {number} of {name} was cancelled"),
         };
         let RunReport { examples, skipped, progress: RunProgress { steps, curve, .. }, .. } = &*report;
-        let skipped = if *skipped > 0 { format!(", and skipped {skipped} as too long or unusable") } else { String::new() };
+        let skipped =
+            if *skipped > 0 { format!(", and skipped {skipped} as too long or unusable") } else { String::new() };
         writeln!(out, "Run {number} learnt from {examples} examples in {steps} steps{skipped}.")?;
         if let (Some(first), Some(last)) = (curve.first(), curve.last()) {
             writeln!(out, "Loss {:.3} {} {:.3}", first.loss, sparkline(curve), last.loss)?;

@@ -50,6 +50,7 @@ pub use error::{ErrorBody, ErrorKind};
 pub use guard::{COMMAND_HEADER, Guard, HostName};
 pub use learning::adapters::AdapterListing;
 pub use learning::export::ExportEnding;
+pub use learning::tuning::{RunNumber, Runs};
 pub use observer::Observer;
 pub use outlook::Replicas;
 pub use removal::Departure;

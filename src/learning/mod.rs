@@ -7,23 +7,28 @@ pub mod export;
 pub mod feedback;
 mod herald;
 pub mod replay;
+pub mod tuning;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Metadata;
+use crate::models::{Library, Roster};
 use crate::partition::{Courier, Scribe};
 use crate::pipeline::{Deployer, Supervisor};
 
 /// The parts of a node that the loop calls on.
 pub struct Parts {
+    /// The data folder.
+    pub data: PathBuf,
     pub metadata: Metadata,
     pub courier: Courier,
     pub scribe: Scribe,
-    pub roster: Arc<crate::models::Roster>,
-    pub library: crate::models::Library,
+    pub roster: Arc<Roster>,
+    pub library: Library,
     pub supervisor: Arc<Supervisor>,
     pub deployer: Arc<Deployer>,
     /// Ends all that it has started.
@@ -35,12 +40,17 @@ pub struct Parts {
 pub struct Learning {
     pub replays: replay::Replays,
     pub feedback: feedback::Desk,
+    pub tuning: tuning::Tuning,
 }
 
 impl Learning {
     pub fn start(parts: &Parts, registry: &mut Registry) -> Learning {
         parts.spawn(herald::keep(parts.metadata.clone(), parts.courier.clone(), parts.scribe.clone()));
-        Learning { replays: replay::Replays::start(parts), feedback: feedback::Desk::open(parts, registry) }
+        Learning {
+            replays: replay::Replays::start(parts),
+            feedback: feedback::Desk::open(parts, registry),
+            tuning: tuning::Tuning::start(parts, registry),
+        }
     }
 }
 

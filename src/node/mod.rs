@@ -128,6 +128,7 @@ impl Node {
         let deployer = Arc::new(Deployer::new(library.clone(), supervisor.clone()));
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         let parts = learning::Parts {
+            data: data.path().to_owned(),
             metadata: metadata.clone(),
             courier,
             scribe: scribe.clone(),

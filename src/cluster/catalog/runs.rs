@@ -42,10 +42,17 @@ pub struct Syllabus {
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum RunState {
     Queued,
-    Running { worker: NodeId },
+    Running {
+        worker: NodeId,
+    },
     /// Without a `candidate`, it was no better than the live version.
-    Done { report: Box<RunReport>, candidate: Option<Name> },
-    Failed { error: String },
+    Done {
+        report: Box<RunReport>,
+        candidate: Option<Name>,
+    },
+    Failed {
+        error: String,
+    },
     Cancelled,
 }
 
@@ -122,7 +129,8 @@ impl Catalog {
         let (number, now) = (self.runs(pipeline).last().map_or(1, |last| last.number + 1), now_ms());
         let state = RunState::Queued;
         let run = Run { number, settings, asked_ms: now, since_ms: now, starts: 0, syllabus: None, state };
-        let changes = vec![Change::PutRun(pipeline.id, run), Milestone::TuningQueued { run: number }.of(&pipeline.name, reason)];
+        let changes =
+            vec![Change::PutRun(pipeline.id, run), Milestone::TuningQueued { run: number }.of(&pipeline.name, reason)];
         (changes, number)
     }
 
@@ -179,9 +187,10 @@ pub(super) fn put(runs: &mut Vec<Run>, run: Run) {
 impl RunReport {
     pub fn comparison(&self) -> String {
         let RunReport { held_out, live, tuned, .. } = self;
-        let accuracy = live.accuracy.zip(tuned.accuracy).map(|(live, tuned)| {
-            format!(", and it gets {:.0}% right against {:.0}%", 100.0 * tuned, 100.0 * live)
-        });
+        let accuracy = live
+            .accuracy
+            .zip(tuned.accuracy)
+            .map(|(live, tuned)| format!(", and it gets {:.0}% right against {:.0}%", 100.0 * tuned, 100.0 * live));
         let (tuned, live, accuracy) = (tuned.loss, live.loss, accuracy.unwrap_or_default());
         format!("on {held_out} held-out examples its loss is {tuned:.3} against the live version's {live:.3}{accuracy}")
     }

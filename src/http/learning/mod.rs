@@ -4,6 +4,7 @@ pub mod adapters;
 pub mod export;
 mod feedback;
 mod replay;
+pub mod tuning;
 
 use axum::Router;
 
@@ -12,6 +13,7 @@ use crate::learning::Learning;
 pub fn routes(learning: Learning) -> Router {
     Router::new()
         .merge(replay::routes(learning.replays.clone()))
+        .merge(tuning::routes(learning.tuning.clone()))
         .merge(feedback::routes(learning.feedback.clone()))
         .merge(export::routes(learning.feedback.clone()))
 }

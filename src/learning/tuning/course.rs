@@ -62,9 +62,11 @@ impl Subject {
             (Subject::Scores, _, Input::Text(text)) => Some(Example::Score { text, score: lesson.score? as f32 }),
             (Subject::Labels | Subject::Scores, ..) | (.., Input::Text(_)) => None,
             (Subject::Answers, _, input) => Some(Example::Answer { input, answer: answer? }),
-            (Subject::Preferences, pair, input) => {
-                pair.map(|(chosen, rejected)| Example::Preference { input, chosen: chosen.into(), rejected: rejected.into() })
-            }
+            (Subject::Preferences, pair, input) => pair.map(|(chosen, rejected)| Example::Preference {
+                input,
+                chosen: chosen.into(),
+                rejected: rejected.into(),
+            }),
         }
     }
 
@@ -121,9 +123,9 @@ pub fn marks(assessments: Vec<Option<Assessment>>) -> Option<(Marks, usize)> {
 /// Of what was asked, without the system prompt, which an edit of the pipeline changes.
 fn hash_of(example: &Example) -> u64 {
     let asked = match example {
-        Example::Label { text, .. } | Example::Score { text, .. } => text,
+        Example::Label { text, .. } | Example::Score { text, .. } => text.as_str(),
         Example::Answer { input, .. } | Example::Preference { input, .. } => match input {
-            Input::Text(text) | Input::Completion(text) => text,
+            Input::Text(text) | Input::Completion(text) => text.as_str(),
             Input::Chat(messages) => messages.last().map_or("", |last| &last.content),
         },
     };
@@ -135,7 +137,7 @@ mod tests {
     use super::*;
 
     fn course(requests: usize, repeats: usize) -> Result<Course, TooFew> {
-        let example = |n| Example::Label { text: format!("question {}", n % requests), label: n.to_string() };
+        let example = |n: usize| Example::Label { text: format!("question {}", n % requests), label: n.to_string() };
         Course::of(Subject::Labels, (0..requests * repeats).map(example))
     }
 
@@ -163,7 +165,9 @@ mod tests {
         let marks = |loss, accuracy| Marks { loss, accuracy: Some(accuracy) };
         let live = marks(1.0, 0.5);
         assert!(Subject::Labels.is_better(marks(1.2, 0.6), live) && !Subject::Labels.is_better(marks(0.5, 0.4), live));
-        assert!(Subject::Answers.is_better(marks(0.9, 0.4), live) && !Subject::Answers.is_better(marks(0.995, 0.6), live));
+        assert!(
+            Subject::Answers.is_better(marks(0.9, 0.4), live) && !Subject::Answers.is_better(marks(0.995, 0.6), live)
+        );
         assert!(!Subject::Labels.is_better(live, live));
     }
 }

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use fatwood_engine::tuning::{Settings, Tuner};
 use fatwood_engine::Engine;
+use fatwood_engine::tuning::{Settings, Tuner};
 use tokio::sync::watch;
 
 use super::course::{Course, marks};
@@ -87,7 +87,9 @@ impl Training {
             if saved.elapsed() >= CHECKPOINT_PERIOD {
                 // The curve first, since one that is ahead can be cut back.
                 let curve = fs::write(self.folder.join("curve.json"), serde_json::to_vec(curve)?);
-                if let Err(error) = curve.map_err(anyhow::Error::from).and_then(|()| Ok(tuner.checkpoint(&self.checkpoint())?)) {
+                if let Err(error) =
+                    curve.map_err(anyhow::Error::from).and_then(|()| Ok(tuner.checkpoint(&self.checkpoint())?))
+                {
                     tracing::warn!("a tuning run goes on without a checkpoint: {error}");
                 }
                 saved = Instant::now();

@@ -45,7 +45,8 @@ pub async fn keep(metadata: Metadata, courier: Courier) {
 
 impl Harvest {
     fn begin(catalog: &Catalog, pipeline: &Pipeline, courier: &Courier) -> Option<Harvest> {
-        let settings = pipeline.spec.tune.filter(|it| it.every_examples.is_some() && catalog.open_run(pipeline).is_none())?;
+        let settings =
+            pipeline.spec.tune.filter(|it| it.every_examples.is_some() && catalog.open_run(pipeline).is_none())?;
         let until = catalog.runs(pipeline).iter().rev().find_map(|run| Some(&run.syllabus.as_ref()?.until));
         let start = |id: PartitionId| until.and_then(|until| until.get(id.index as usize)).copied().unwrap_or_default();
         let judged = &catalog.topics[&catalog.joiner_of(&pipeline.name)?.spec.output];
@@ -71,7 +72,8 @@ impl Harvest {
         }
         let reason = format!("it has {} new examples", self.ids.len());
         let queue = |now: &Catalog| {
-            let is_same = now.pipelines.get(&pipeline.name) == Some(pipeline) && now.runs(pipeline) == catalog.runs(pipeline);
+            let is_same =
+                now.pipelines.get(&pipeline.name) == Some(pipeline) && now.runs(pipeline) == catalog.runs(pipeline);
             Ok((if is_same { now.queue_run(pipeline, settings, &reason).0 } else { Vec::new() }, ()))
         };
         Ok(metadata.update(queue).await?)

@@ -22,15 +22,13 @@ use crate::cluster::peers::Call;
 use crate::cluster::{Metadata, unblock};
 use crate::learning::{Parts, feedback};
 use crate::manifest::{Method, Name, TuneSpec};
-use crate::models::{Library, Roster, Served};
+use crate::models::{Library, Roster, Served, TRAINING_FILE};
 use crate::partition::orders::FindHeld;
 use crate::partition::{Courier, OrderError};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How long a worker may be silent before another takes its run, and begins again without its checkpoint.
 const ABSENCE_PATIENCE: Duration = Duration::from_secs(10);
-/// In an adapter's folder.
-const RECORD_FILE: &str = "training.json";
 
 #[derive(Serialize, Deserialize)]
 pub struct AskProgress(pub PipelineId, pub Shift);
@@ -126,7 +124,13 @@ impl Worker {
         (is_vacant && may_begin).then_some((pipeline, run, live))
     }
 
-    async fn take(&self, catalog: &Catalog, pipeline: &Pipeline, run: &Run, live: &Served) -> Result<Option<Assignment>> {
+    async fn take(
+        &self,
+        catalog: &Catalog,
+        pipeline: &Pipeline,
+        run: &Run,
+        live: &Served,
+    ) -> Result<Option<Assignment>> {
         let (Some(lineage), Some(joiner)) = (catalog.lineage(pipeline), catalog.joiner_of(&pipeline.name)) else {
             return self.refuse(pipeline, run, "the pipeline no longer takes feedback").await;
         };
@@ -145,19 +149,29 @@ impl Worker {
         let fresh = Syllabus { method, parent: parent.id, until };
         let start = |now: &Catalog| {
             let is_vacant = now.open_run(pipeline) == Some(run);
-            let changes = if is_vacant { now.start_run(pipeline, self.metadata.node(), fresh.clone()) } else { Vec::new() };
+            let changes =
+                if is_vacant { now.start_run(pipeline, self.metadata.node(), fresh.clone()) } else { Vec::new() };
             let started = is_vacant.then(|| now.after(changes.clone()).open_run(pipeline).cloned()).flatten();
             Ok((changes, started))
         };
         let started = self.metadata.update(start).await?;
         Ok(started.and_then(|run| {
-            let (pipeline, parent, subject) = (pipeline.clone(), parent.model.clone(), Subject::of(method, live.labels().len()));
-            Some(Assignment { pipeline, shift: run.shift()?, settings: run.settings, syllabus: run.syllabus?, parent, subject })
+            let (pipeline, parent, subject) =
+                (pipeline.clone(), parent.model.clone(), Subject::of(method, live.labels().len()));
+            Some(Assignment {
+                pipeline,
+                shift: run.shift()?,
+                settings: run.settings,
+                syllabus: run.syllabus?,
+                parent,
+                subject,
+            })
         }))
     }
 
     async fn refuse(&self, pipeline: &Pipeline, run: &Run, problem: &str) -> Result<Option<Assignment>> {
-        let fail = |now: &Catalog| (now.open_run(pipeline) == Some(run)).then(|| now.fail_run(pipeline, problem.to_owned()));
+        let fail =
+            |now: &Catalog| (now.open_run(pipeline) == Some(run)).then(|| now.fail_run(pipeline, problem.to_owned()));
         Ok(self.metadata.update(|now| Ok((fail(now).unwrap_or_default(), None))).await?)
     }
 
@@ -180,7 +194,9 @@ impl Worker {
             Ok((_, None)) => "no_better",
             Err(_) => "failed",
         });
-        let end = |now: &Catalog| Ok((if assignment.stands_in(now) { assignment.end(now, &outcome) } else { Vec::new() }, ()));
+        let end = |now: &Catalog| {
+            Ok((if assignment.stands_in(now) { assignment.end(now, &outcome) } else { Vec::new() }, ()))
+        };
         while let Err(error) = self.metadata.update(end).await {
             tracing::debug!("cannot end a tuning run yet: {error}");
             sleep(PERIOD).await;
@@ -191,7 +207,8 @@ impl Worker {
     async fn work(&self, assignment: &Assignment) -> Result<(RunReport, Option<String>)> {
         let Assignment { pipeline, shift, settings, syllabus, parent, subject } = assignment;
         let catalog = self.metadata.catalog();
-        let topic = catalog.joiner_of(&pipeline.name).context("the pipeline no longer takes feedback")?.spec.output.clone();
+        let topic =
+            catalog.joiner_of(&pipeline.name).context("the pipeline no longer takes feedback")?.spec.output.clone();
         let feedback::Judgements { all, read: offsets } = loop {
             match feedback::newest(&self.courier, &catalog, pipeline, Some(&syllabus.until)).await {
                 Err(OrderError::Unknown(_)) => sleep(PERIOD).await,
@@ -199,7 +216,8 @@ impl Worker {
             }
         };
         let (subject, min_score) = (*subject, settings.min_score());
-        let course = unblock(move || Course::of(subject, all.into_iter().filter_map(|it| subject.example(&it, min_score))));
+        let course =
+            unblock(move || Course::of(subject, all.into_iter().filter_map(|it| subject.example(&it, min_score))));
 
         let (progress, watched) = watch::channel(RunProgress::default());
         *self.current.lock() = Some(((pipeline.id, *shift), watched));
@@ -219,7 +237,9 @@ impl Worker {
         };
         // Not on the blocking pool, which a stop would wait for.
         let (sender, trained) = oneshot::channel();
-        std::thread::Builder::new().name("fatwood-tuning".to_owned()).spawn(move || drop(sender.send(training.run())))?;
+        std::thread::Builder::new()
+            .name("fatwood-tuning".to_owned())
+            .spawn(move || drop(sender.send(training.run())))?;
         let Trained { adapter, examples, held_out, skipped, progress, live, tuned } =
             trained.await.map_err(|_| anyhow!("it crashed; the node's log says where"))??;
 
@@ -229,7 +249,7 @@ impl Worker {
         }
         let (pipeline, run, method, parent) = (&pipeline.name, shift.run, syllabus.method, &parent.name);
         let record = Record { pipeline, run, method, parent, settings: *settings, report: &report };
-        tokio::fs::write(adapter.join(RECORD_FILE), serde_json::to_vec_pretty(&record)?).await?;
+        tokio::fs::write(adapter.join(TRAINING_FILE), serde_json::to_vec_pretty(&record)?).await?;
         Ok((report, Some(self.library.store_adapter(&adapter).await?)))
     }
 }

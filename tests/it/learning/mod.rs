@@ -3,3 +3,5 @@
 mod export;
 pub mod feedback;
 mod replay;
+mod tuning;
+mod whole_loop;

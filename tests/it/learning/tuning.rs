@@ -54,8 +54,13 @@ fn a_run_makes_a_candidate_only_if_it_is_better_and_says_what_it_learnt_from() {
     let results = ask(&node, questions(30));
     correct(&node, &results[..5], "yes");
     let refused = refusal(node.run(&["tune", "p"]), 1);
-    assert!(refused.contains("run 1 of p failed: it needs a correction") && refused.contains("has that on 5"), "{refused}");
-    assert!(refusal(node.run(&["tune", "p", "--method", "head"]), 2).contains("not for a model whose task is generate"));
+    assert!(
+        refused.contains("run 1 of p failed: it needs a correction") && refused.contains("has that on 5"),
+        "{refused}"
+    );
+    assert!(
+        refusal(node.run(&["tune", "p", "--method", "head"]), 2).contains("not for a model whose task is generate")
+    );
     assert!(refusal(node.run(&["tune", "p", "--rank", "65"]), 2).contains("rank: the limit is 64"));
     assert!(refusal(node.run(&["tune", "p.join"]), 2).contains("no model of its own"));
     assert!(refusal(node.run(&["tune", "p", "--cancel"]), 1).contains("no run under way"));
@@ -94,7 +99,9 @@ fn a_run_makes_a_candidate_only_if_it_is_better_and_says_what_it_learnt_from() {
 fn a_classifier_learns_a_label_that_it_did_not_have() {
     let node = Node::with_manifest(&manifest("bert-classifier", "tune = { every_examples = 20 }"));
     correct(&node, &ask(&node, questions(20)), "number");
-    let ended = eventually(PATIENCE, "the run to end", || runs(&node, "p").pop().filter(|run| run["report"].is_object() || run["error"].is_string()));
+    let ended = eventually(PATIENCE, "the run to end", || {
+        runs(&node, "p").pop().filter(|run| run["report"].is_object() || run["error"].is_string())
+    });
     assert_eq!((&ended["syllabus"]["method"], &ended["candidate"]), (&json!("head"), &json!("p.v2")), "{ended:#}");
     node.run(&["promote", "p"]).success();
     assert_eq!(ask(&node, questions(100).skip(99))[0]["label"], "number");
@@ -129,7 +136,8 @@ fn another_node_takes_over_a_run_and_an_adapter_reaches_every_node() {
     let told = eventually(PATIENCE, "the last stage to be told", || {
         Some(milestones(&cluster[lost])).filter(|told| told.iter().any(|event| event["type"] == "candidate_added"))
     });
-    let mut stages = Vec::from_iter(told.iter().map(|event| event["type"].as_str().unwrap().trim_start_matches("tuning_")));
+    let mut stages =
+        Vec::from_iter(told.iter().map(|event| event["type"].as_str().unwrap().trim_start_matches("tuning_")));
     stages.dedup();
     assert_eq!(stages, ["queued", "started", "cancelled", "queued", "started", "done", "candidate_added"]);
 }

@@ -44,7 +44,8 @@ fn dialogues(things: &str) -> Vec<(String, String)> {
 fn ask(node: &Node, things: &str) -> Vec<(Value, String)> {
     let (dialogues, mut connection) = (dialogues(things), node.connect());
     let before = connection.count("answers");
-    let questions = dialogues.iter().zip(before..).map(|((question, _), n)| Message::new(question).with_key(n.to_string()));
+    let questions =
+        dialogues.iter().zip(before..).map(|((question, _), n)| Message::new(question).with_key(n.to_string()));
     connection.produce("requests", 0, &Vec::from_iter(questions));
     let answers = connection.await_records("answers", before + dialogues.len());
     let with_wanted = |result: Value| {
@@ -75,11 +76,14 @@ fn corrections_become_a_better_live_model_through_two_kills() {
 
     eventually(TUNING_PATIENCE, "the run's first step", || {
         let run = runs(&node, "support").pop()?;
-        (run["progress"]["steps_done"].as_u64() > Some(0) || run["state"] != "queued" && run["state"] != "running").then_some(())
+        (run["progress"]["steps_done"].as_u64() > Some(0) || run["state"] != "queued" && run["state"] != "running")
+            .then_some(())
     });
     node.kill();
     node.restart();
-    eventually(TUNING_PATIENCE, "the run to end", || runs(&node, "support").pop().filter(|run| run["state"] != "running"));
+    eventually(TUNING_PATIENCE, "the run to end", || {
+        runs(&node, "support").pop().filter(|run| run["state"] != "running")
+    });
     let run = &runs(&node, "support")[0];
     assert_eq!(run["candidate"], "support.v2", "{run:#}");
 
