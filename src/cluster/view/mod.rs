@@ -112,9 +112,8 @@ impl View {
         let (mut roll, mut followed) = (peers.roll(), HashMap::new());
         loop {
             let nodes = roll.borrow_and_update().addresses.clone();
-            for (node, _) in followed.extract_if(|node, _| !nodes.contains_key(node)) {
-                self.picture.send_modify(|picture| drop(Arc::make_mut(picture).sightings.remove(&node)));
-                self.report(|report| _ = report.hears.remove(&node));
+            for (node, follower) in Vec::from_iter(followed.extract_if(|node, _| !nodes.contains_key(node))) {
+                self.forget(node, follower).await;
                 peers.hang_up(node);
             }
             for &node in nodes.keys() {
@@ -125,6 +124,14 @@ impl View {
                 return;
             }
         }
+    }
+
+    /// An aborted task runs on to its next wait. Were it to hear the node after this, nothing would ever lose it.
+    async fn forget(&self, node: NodeId, follower: AbortOnDropHandle<()>) {
+        follower.abort();
+        drop(follower.await);
+        self.picture.send_modify(|picture| drop(Arc::make_mut(picture).sightings.remove(&node)));
+        self.report(|report| _ = report.hears.remove(&node));
     }
 
     async fn follow(self, peers: Peers, node: NodeId) {
@@ -187,5 +194,31 @@ impl View {
             tracing::warn!("node {node} is out of reach: {error}");
             self.report(|report| _ = report.hears.remove(&node));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_node_that_answers_as_it_is_removed_is_not_heard_for_ever() {
+        let (own, removed) = (NodeId(1), NodeId(2));
+        let picture = watch::Sender::new(Arc::new(Picture::new(own, [(own, Report::default())])));
+        let view = View { picture, own: watch::Sender::new(Edition { number: 0, report: Arc::default() }) };
+        let ((alive, mut signs), following) = (mpsc::channel(1), view.clone());
+        let follower = tokio::spawn(async move {
+            alive.try_send(()).unwrap();
+            // As when its thread is descheduled with the answer in hand.
+            std::thread::sleep(BEAT);
+            following.hear(removed, Arc::default());
+            std::future::pending().await
+        });
+        signs.recv().await;
+        view.forget(removed, AbortOnDropHandle::new(follower)).await;
+        assert_eq!(signs.recv().await, None);
+        assert!(!view.picture().is_up(removed));
     }
 }
