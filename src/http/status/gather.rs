@@ -11,8 +11,8 @@ use tokio::time::sleep;
 use super::service::ServiceStatus;
 use super::survival::Survival;
 use super::{
-    ClusterStatus, Damage, MemberStatus, ModelStatus, NodeState, NodeStatus, PipelineStatus, RouteStatus, Runners,
-    Settings, Status, TopicStatus, Visitor,
+    AideStatus, ClusterStatus, Damage, MemberStatus, ModelStatus, NodeState, NodeStatus, PipelineStatus, RouteStatus,
+    Runners, Settings, Status, TopicStatus, Visitor,
 };
 use crate::cluster::NodeId;
 use crate::cluster::catalog::{Catalog, Model, Pipeline, Topic};
@@ -216,6 +216,8 @@ impl Survey<'_> {
             cache: pipeline.spec.cache,
             output_schema: pipeline.spec.output_schema.clone(),
             token_output: pipeline.spec.token_output.clone(),
+            feedback: pipeline.spec.feedback.clone(),
+            aide: pipeline.aide.as_ref().map(AideStatus::new),
         }
     }
 }

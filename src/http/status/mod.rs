@@ -17,7 +17,7 @@ pub use self::recent::RecentWork;
 use self::service::ServiceStatus;
 pub use self::text::table;
 use crate::cluster::NodeId;
-use crate::cluster::catalog::RedriveProgress;
+use crate::cluster::catalog::{Aide, Chore, RedriveProgress};
 use crate::manifest::{CacheSpec, Format, Guard, HostPort, Name, OutputSchema, TopicSettings};
 use crate::telemetry::Health;
 
@@ -243,6 +243,36 @@ pub struct PipelineStatus {
     pub output_schema: Option<OutputSchema>,
     #[serde(default)]
     pub service: ServiceStatus,
+    #[serde(default)]
+    pub feedback: Option<Name>,
+    #[serde(default)]
+    pub aide: Option<AideStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AideStatus {
+    /// The pipeline that it works for.
+    pub of: Name,
+    pub role: AideRole,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AideRole {
+    Join,
+    Replay,
+    Shadow,
+}
+
+impl AideStatus {
+    fn new(aide: &Aide) -> AideStatus {
+        let role = match &aide.chore {
+            Chore::Join => AideRole::Join,
+            Chore::Rerun(rerun) if rerun.replay().is_some() => AideRole::Replay,
+            Chore::Rerun(_) => AideRole::Shadow,
+        };
+        AideStatus { of: aide.of.clone(), role }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

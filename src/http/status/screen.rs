@@ -57,6 +57,7 @@ impl PipelineStatus {
         self.routes.retain(|route| sees_topic(pass, &route.output));
         self.routes.iter_mut().filter(|route| !reads(&route.output)).for_each(|route| route.when = None);
         self.token_output.take_if(|topic| !sees_topic(pass, topic));
+        self.feedback.take_if(|topic| !sees_topic(pass, topic));
         self.service.screen();
         withhold(&mut self.health);
     }
