@@ -79,7 +79,8 @@ fn results_are_found_in_routes_former_outputs_and_grown_topics_and_after_a_resto
     let mock = Mock::start();
     let routed = format!("{TEXT}, routes = [{{ when = \"'URGENT' in result.text\", output = 'urgent' }}]");
     let sizes = |out| format!("topics = {{ in.partitions = 2, out.partitions = {out} }}\n");
-    let mut node = Node::with_manifest(&(sizes(1) + &manifest(&mock, &routed)));
+    let mut node = Node::start();
+    node.apply(&(sizes(1) + &manifest(&mock, &routed))).success();
     send(&node, "in", 1, &["plain", "urgent"]);
     let mut ids = vec![id_of(&node, "out", "PLAIN"), id_of(&node, "urgent", "URGENT")];
     post(&node, liking(&ids[1]));
@@ -91,7 +92,6 @@ fn results_are_found_in_routes_former_outputs_and_grown_topics_and_after_a_resto
     node.kill();
     fs::remove_dir_all(node.data_folder()).unwrap();
     node.run(&["restore", "saved", "--data", "data"]).success();
-    node.set_flags(&[]);
     node.restart();
     send(&node, "in", 1, &["later"]);
     ids.push(id_of(&node, "new", "LATER"));
