@@ -3,8 +3,12 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::adapter::RANK_MAX;
 use crate::load_error::LoadError;
 use crate::request::Input;
+
+pub const EPOCHS_MAX: usize = 1000;
+pub const LEARNING_RATE_MAX: f32 = 10.0;
 
 /// Something to learn from. The examples of one run are all of one kind.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +32,28 @@ pub struct Settings {
     /// At its peak.
     pub learning_rate: Option<f32>,
     pub seed: u64,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), TuneError> {
+        for (setting, value, max) in [("rank", self.rank, RANK_MAX), ("epochs", self.epochs, EPOCHS_MAX)] {
+            if let Some(value) = value.filter(|value| !(1..=max).contains(value)) {
+                return Err(TuneError::OutOfRange {
+                    setting,
+                    value: value.to_string(),
+                    expected: format!("1 to {max}"),
+                });
+            }
+        }
+        match self.learning_rate {
+            Some(rate) if !(rate > 0.0 && rate <= LEARNING_RATE_MAX) => Err(TuneError::OutOfRange {
+                setting: "learning_rate",
+                value: rate.to_string(),
+                expected: format!("above 0, and at most {LEARNING_RATE_MAX}"),
+            }),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// One update of the weights.
@@ -77,4 +103,11 @@ pub enum TuneError {
 
     #[error("tuning failed: {0}")]
     Failed(String),
+}
+
+impl From<candle_core::Error> for TuneError {
+    fn from(error: candle_core::Error) -> Self {
+        // Later lines are a backtrace.
+        Self::Failed(error.to_string().lines().next().unwrap_or_default().to_owned())
+    }
 }
