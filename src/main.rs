@@ -4,5 +4,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // SAFETY: no other thread has been started.
+    unsafe { fatwood_engine::tuning::confine_candle() };
     fatwood::cli::main()
 }
