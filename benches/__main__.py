@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="benches/run",
         description=__doc__,
-        epilog="See also `benches/run cluster --help`, `benches/run service --help` and `benches/run startup --help`.",
+        epilog="See also `benches/run NAME --help`, for cluster, learning, service and startup.",
     )
     parser.add_argument("benchmark", nargs="?", choices=[*BENCHMARKS, "all"], default="all")
     parser.add_argument(

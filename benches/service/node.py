@@ -35,6 +35,11 @@ class Node:
     def command(self, *arguments: str) -> None:
         subprocess.run([self._binary, *arguments, "--url", self._url], check=True, stdout=subprocess.DEVNULL)
 
+    def apply(self, manifest: str) -> None:
+        with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
+            print(manifest, file=file, flush=True)
+            self.command("apply", file.name)
+
     def follow(self, *topics: str) -> None:
         self._consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in topics])
 
