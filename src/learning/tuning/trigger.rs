@@ -9,7 +9,7 @@ use fatwood_storage::batch::Record;
 use tokio::time::sleep;
 
 use crate::cluster::Metadata;
-use crate::cluster::catalog::{Catalog, PartitionId, Pipeline, PipelineId, Standing};
+use crate::cluster::catalog::{Catalog, PartitionId, Pipeline, PipelineId};
 use crate::learning::feedback::Lesson;
 use crate::manifest::{Method, TuneSpec};
 use crate::partition::{Courier, Mark, Scan};
@@ -56,8 +56,9 @@ impl Harvest {
     }
 
     async fn tend(&mut self, metadata: &Metadata, catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
-        let mut versions = catalog.lineage(pipeline).into_iter().flat_map(|lineage| lineage.serving());
-        let has_canary = versions.any(|it| it.standing == Standing::Candidate && it.run.is_some() && it.weight > 0);
+        let has_canary = catalog.lineage(pipeline).is_some_and(|lineage| {
+            lineage.candidates().any(|it| it.run.is_some() && lineage.share(it, &pipeline.spec) > 0.0)
+        });
         let (settings, factor) = (self.settings, if has_canary { CANARY_FACTOR } else { 1 });
         let needed = factor * settings.every_examples.map_or(0, |count| count.get() as usize);
         for scan in &mut self.scans {
