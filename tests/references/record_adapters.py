@@ -57,7 +57,7 @@ def rounded(numbers: torch.Tensor) -> list[float]:
     return [round(number, 5) for number in numbers.tolist()]
 
 
-def save(model: torch.nn.Module, name: str, dtype: torch.dtype, **options: Any) -> Path:
+def save(model: torch.nn.Module, name: str, dtype: torch.dtype, **options: object) -> Path:
     """Disturbs every trained weight first, since a fresh adapter changes nothing."""
     adapted = peft.get_peft_model(model, peft.LoraConfig(**options))
     with torch.no_grad():
@@ -70,7 +70,7 @@ def save(model: torch.nn.Module, name: str, dtype: torch.dtype, **options: Any) 
 
 
 def generate(base: str, dtype: torch.dtype, options: dict[str, Any]) -> Iterable[Case]:
-    def load() -> Any:
+    def load() -> torch.nn.Module:
         return transformers.AutoModelForCausalLM.from_pretrained(TINY / base, dtype=torch.float32)
 
     model = peft.PeftModel.from_pretrained(load(), save(load(), base, dtype, task_type="CAUSAL_LM", **options))
@@ -98,8 +98,8 @@ def generate(base: str, dtype: torch.dtype, options: dict[str, Any]) -> Iterable
         }
 
 
-def classify(name: str, labels: list[str] | None, **options: Any) -> Iterable[Case]:
-    def load() -> Any:
+def classify(name: str, labels: list[str] | None, **options: object) -> Iterable[Case]:
+    def load() -> torch.nn.Module:
         head = {"id2label": dict(enumerate(labels)), "ignore_mismatched_sizes": True} if labels else {}
         return transformers.AutoModelForSequenceClassification.from_pretrained(TINY / "bert-classifier", **head)
 
@@ -113,7 +113,7 @@ def classify(name: str, labels: list[str] | None, **options: Any) -> Iterable[Ca
 
 
 def embed(base: str) -> Iterable[Case]:
-    def load() -> Any:
+    def load() -> torch.nn.Module:
         return transformers.AutoModel.from_pretrained(TINY / base)
 
     folder = save(load(), base, torch.float32, task_type="FEATURE_EXTRACTION", r=2, target_modules="all-linear")
