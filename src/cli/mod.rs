@@ -17,11 +17,13 @@ mod model;
 mod moment;
 mod pipeline;
 mod produce;
+mod promote;
 mod recover;
 mod remote;
 mod remove;
 mod replay;
 mod restore;
+mod rollback;
 mod selftest;
 mod serve;
 mod status;
@@ -29,6 +31,7 @@ mod tail;
 mod tune;
 mod user;
 mod verify;
+mod versions;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -75,6 +78,12 @@ enum Command {
     Replay(replay::Replay),
     /// Write a pipeline's results and feedback as training data
     Export(export::Export),
+    /// List a pipeline's versions, and show how its experiment stands
+    Versions(versions::Versions),
+    /// Make a pipeline's newest candidate live
+    Promote(promote::Promote),
+    /// Withdraw the candidates that answer a pipeline, or else restore the version before the live one
+    Rollback(rollback::Rollback),
     /// Fine-tune a pipeline's model on its feedback, and make the result a candidate if it is better
     Tune(tune::Tune),
     /// Fetch a model for a box that has no network
@@ -135,6 +144,9 @@ fn run(command: Command) -> Result<()> {
         Command::Consume(consume) => block_on(consume.run()),
         Command::Pipeline(pipeline) => pipeline.run(),
         Command::Export(export) => export.run(),
+        Command::Versions(versions) => versions.run(),
+        Command::Promote(promote) => promote.run(),
+        Command::Rollback(rollback) => rollback.run(),
         Command::Replay(replay) => replay.run(),
         Command::Tune(tune) => tune.run(),
         Command::Model(model) => model.run(),

@@ -130,7 +130,7 @@ impl Remote {
     }
 
     /// A `POST` without a body.
-    fn order<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+    pub fn order<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
         self.read(self.agent()?.post(self.route(route)).send_empty())
     }
 

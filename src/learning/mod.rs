@@ -7,6 +7,7 @@ pub mod export;
 pub mod feedback;
 mod herald;
 pub mod replay;
+pub mod rollout;
 pub mod tuning;
 
 use std::path::PathBuf;
@@ -40,6 +41,7 @@ pub struct Parts {
 pub struct Learning {
     pub replays: replay::Replays,
     pub feedback: feedback::Desk,
+    pub helm: rollout::Helm,
     pub tuning: tuning::Tuning,
 }
 
@@ -49,6 +51,7 @@ impl Learning {
         Learning {
             replays: replay::Replays::start(parts),
             feedback: feedback::Desk::open(parts, registry),
+            helm: rollout::Helm::start(parts),
             tuning: tuning::Tuning::start(parts, registry),
         }
     }

@@ -26,6 +26,7 @@ pub enum Mark {
     Last(u32),
 }
 
+#[derive(Clone)]
 pub struct Scan {
     courier: Courier,
     partition: PartitionId,

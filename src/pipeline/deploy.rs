@@ -135,6 +135,36 @@ impl Deployer {
         Ok(summaries)
     }
 
+    /// Tries `model`, which a promotion or a rollback has made the one that answers `pipeline` in `planned`.
+    pub async fn audition(
+        &self,
+        model: &Model,
+        pipeline: &Pipeline,
+        before: &Catalog,
+        planned: &Catalog,
+    ) -> Result<(), DeployError> {
+        // A load would take whatever is in the folder now.
+        let is_in_folder = [model, model.weights()].iter().any(|it| matches!(it.spec.source, ModelSource::Folder(_)));
+        if is_in_folder && !before.models.contains_key(&model.name) {
+            self.library.files(model).await.map_err(blame(&model.name))?;
+        }
+        let tried = self.trials.try_model(model, None, planned).await.map_err(blame(&model.name))?;
+        if let Some(skills) = &tried.skills {
+            Recipe::new(&pipeline.name, &pipeline.spec, Some(skills.task)).map_err(CatalogError::from)?;
+        }
+        // So it is still loaded when the change arrives.
+        self.site.metadata.peers().spawn(async move {
+            tokio::time::sleep(ENFORCE_PATIENCE).await;
+            drop(tried);
+        });
+        Ok(())
+    }
+
+    /// Waits until the catalog is in force on the nodes that are up, with these `models` loaded.
+    pub async fn put_in_force(&self, models: &BTreeSet<Name>) -> Result<(), DeployError> {
+        self.enforce(&self.site.metadata.catalog(), &Manifest::default(), models).await
+    }
+
     /// For a change that needs no model to be tried.
     async fn change(
         &self,

@@ -48,6 +48,7 @@ pub enum Event {
     PipelineFailed { pipeline: String },
     PipelineRecovered { pipeline: String },
     Anomaly { pipeline: String, model: String, variant: Option<u32>, signal: &'static str },
+    RolloutStuck { pipeline: String },
     RedriveStarted { pipeline: String },
     RedriveFinished { pipeline: String },
     UserCreated { user: String, admin: bool },

@@ -5,6 +5,7 @@ pub mod export;
 mod feedback;
 mod replay;
 pub mod tuning;
+mod versions;
 
 use axum::Router;
 
@@ -16,4 +17,5 @@ pub fn routes(learning: Learning) -> Router {
         .merge(tuning::routes(learning.tuning.clone()))
         .merge(feedback::routes(learning.feedback.clone()))
         .merge(export::routes(learning.feedback.clone()))
+        .merge(versions::routes(learning.helm.clone()))
 }
