@@ -1,6 +1,7 @@
 //! The engine, through its public API, against what `tests/references/generate.py` recorded from `transformers` and
 //! sentence-transformers.
 
+mod adapters;
 mod determinism;
 #[cfg(feature = "cuda")]
 mod gpu;

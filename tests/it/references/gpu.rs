@@ -50,3 +50,9 @@ async fn sampled_answers_are_the_cpus_through_shared_prefixes_and_preemption() {
     assert!(stats.preemptions > 0 && stats.cached_prompt_tokens > 0, "{stats:?}");
     assert_eq!((stats.kv_pages_used, stats.kv_pages_total), (0, 14));
 }
+
+#[tokio::test]
+async fn adapters_give_the_answers_of_peft() {
+    adapters::check_decoders(|name| on_gpu(name, Precision::F32, ROOMY)).await;
+    adapters::check_encoders(|name| on_gpu(name, Precision::F32, ROOMY)).await;
+}

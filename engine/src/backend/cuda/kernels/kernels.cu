@@ -22,7 +22,9 @@ KERNEL(log_totals, SAMPLE_THREADS, Rows<f32> logits, Rows<f32> totals) { total_l
 
 KERNEL(restrict, 128, Rows<f32> logits, const u32 *masks) { forbid_tokens(logits, masks); }
 
-KERNEL(sample, SAMPLE_THREADS, Rows<f32> logits, Rows<f32> totals, const Draw *draws, Drawn *drawn) { draw_tokens(logits, totals, draws, drawn); }
+KERNEL(sample, SAMPLE_THREADS, Rows<f32> logits, Rows<f32> totals, const Draw *draws, Drawn *drawn) {
+    draw_tokens(logits, totals, draws, drawn);
+}
 
 #define FOR_HEAD_SIZE(T, SIZE)                                                                                         \
     KERNEL(rotate_and_cache_##T##_##SIZE, 128, Rows<T> qkv, Heads heads, const f32 *head_scale, float epsilon,         \
@@ -43,17 +45,17 @@ KERNEL(sample, SAMPLE_THREADS, Rows<f32> logits, Rows<f32> totals, const Draw *d
     }
 
 #define FOR_PRECISION(T)                                                                                               \
-    KERNEL(embed_##T, 128, Rows<T> output, const u32 *tokens, const u32 *positions, const Drawn *drawn, const T *words,  \
-           const f32 *places) {                                                                                        \
+    KERNEL(embed_##T, 128, Rows<T> output, const u32 *tokens, const u32 *positions, const Drawn *drawn,                \
+           const T *words, const f32 *places) {                                                                        \
         embed(output, tokens, positions, drawn, words, places);                                                        \
     }                                                                                                                  \
     KERNEL(add_and_norm_##T, 1024, Rows<T> residual, Rows<T> normed, u32 adds, const f32 *scale, const f32 *shift,     \
            float epsilon) {                                                                                            \
         add_and_norm(residual, normed, adds, scale, shift, epsilon);                                                   \
     }                                                                                                                  \
-    KERNEL(add_lora_##T, LORA_THREADS, Rows<T> input, Rows<T> output, const Part<T> *const *adapters, u32 site) { \
-        add_lora(input, output, adapters, site); \
-    } \
+    KERNEL(add_lora_##T, LORA_THREADS, Rows<T> input, Rows<T> output, const Part<T> *const *adapters, u32 site) {      \
+        add_lora(input, output, adapters, site);                                                                       \
+    }                                                                                                                  \
     KERNEL(activate_##T, 128, Rows<T> rows, Activation activation) { activate(rows, activation); }                     \
     KERNEL(pool_##T, 128, Rows<T> input, Rows<T> output, const u32 *starts, Pooling pooling) {                         \
         pool(input, output, starts, pooling);                                                                          \

@@ -15,7 +15,8 @@ template <typename T> struct Part {
     u32 rank, first_output, outputs, padding;
 };
 
-template <typename T> __device__ void add_lora(Rows<T> input, Rows<T> output, const Part<T> *const *adapters, u32 site) {
+template <typename T>
+__device__ void add_lora(Rows<T> input, Rows<T> output, const Part<T> *const *adapters, u32 site) {
     __shared__ float shrunk[RANK_MAX];
     const u32 row = blockIdx.x, lane = threadIdx.x % WARP;
     if (!adapters[row]) return;
