@@ -206,3 +206,38 @@ impl Entry {
             }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::catalog::Change;
+
+    fn after(catalog: Catalog, manifest: &str) -> Catalog {
+        catalog.after(catalog.plan(&toml::from_str(manifest).unwrap(), |_| "abc".to_owned()).unwrap())
+    }
+
+    #[test]
+    fn a_base_is_needed_where_its_adapters_are_and_a_tuned_model_only_while_it_answers() {
+        let manifest = "models.chat.source = 'shop/chat'
+            models.polite = { base = 'chat', adapter = 'shop/polite' }
+            pipelines.p = { input = 'in', output = 'out', model = 'polite', nodes = ['gpu'] }";
+        let catalog = after(Catalog::default(), manifest);
+        let pipeline = &catalog.pipelines["p"];
+        let tuned =
+            |name: &str| Model::tuned(name.parse().unwrap(), &catalog.models["polite"], name.into(), pipeline.id);
+        let idle = vec![Change::PutModel(tuned("idle"))];
+        let catalog = catalog.after([catalog.add_candidate(pipeline, tuned("p.v2"), 1, "it is better"), idle].concat());
+        let needed = |labels: &[&str]| {
+            let labels = labels.iter().map(|label| label.parse().unwrap()).collect();
+            Vec::from_iter(catalog.models.values().filter(|model| is_needed(&catalog, &model.name, &labels)))
+        };
+        fn names<'a>(models: impl IntoIterator<Item = &'a Model>) -> Vec<&'a str> {
+            models.into_iter().map(|model| model.name.as_str()).collect()
+        }
+        assert_eq!((names(needed(&["gpu"])), names(needed(&[]))), (vec!["chat", "p.v2", "polite"], vec![]));
+
+        let showing =
+            |loaded: &[&Model]| names(loaded.iter().copied().filter(|it| shows_figures(it, loaded))).join(" ");
+        assert_eq!([showing(&needed(&["gpu"])), showing(&needed(&["gpu"])[1..])], ["chat", "p.v2"]);
+    }
+}

@@ -17,7 +17,7 @@ use tokio::net::TcpSocket;
 
 use self::mock::{COMMIT, Fault, MODEL, MockHub};
 use crate::support::command::Process;
-use crate::support::models::write_tiny_embedder;
+use crate::support::models::{tiny, write_tiny_adapter, write_tiny_embedder};
 use crate::support::{Finished, Message, Node, PATIENCE, eventually, fatwood};
 
 const WEIGHTS: &str = "model.safetensors";
@@ -189,4 +189,27 @@ fn a_model_that_cannot_run_and_a_folder_that_holds_something_else_are_refused() 
     scene.assert_refuses(&[MODEL, "--revision", &"f".repeat(40)], &held);
     fs::write(scene.path("tiny/vocab.txt"), "[UNK]").unwrap();
     scene.assert_refuses(&[MODEL], "\"vocab.txt\", which would change the model");
+}
+
+#[test]
+fn an_adapter_comes_from_the_hub_or_is_carried_like_a_model() {
+    let scene = Scene::new();
+    write_tiny_adapter(&scene.path("made"), 1);
+    let read = |name: &str| (name.to_owned(), fs::read(scene.path("made").join(name)).unwrap());
+    scene.hub.state().files = ["adapter_config.json", "adapter_model.safetensors"].map(read).into();
+    // Trainers often leave this beside an adapter.
+    scene.hub.state().files.insert("config.json".to_owned(), b"{}".to_vec());
+    let lines = scene.pull(&[MODEL, "carried"]).success();
+    assert!(lines.contains("[models.tiny]\nbase = \"chat\"\nadapter = "), "{lines}");
+    assert_eq!(count_readable_files(&scene.path("carried")), 3);
+
+    let fetched = format!("models.fetched = {{ base = 'chat', adapter = '{MODEL}' }}\n");
+    let options = Node::options().manifest(&[tiny("chat", "llama"), fetched, lines.clone()].concat());
+    let variables = scene.variables(&scene.hub.endpoint, "cache").into_iter();
+    let node = variables.fold(options, |options, (name, value)| options.env(name, value)).start();
+    let revision = |name| node.status_of("models", name)["version"].as_str().unwrap()[8..17].to_owned();
+    assert_eq!(revision("fetched"), format!("+{COMMIT:.8}"));
+    assert!(lines.contains(&format!("a version with {} in it", revision("tiny"))), "{lines}");
+    let refused = node.apply(&format!("models.whole.source = '{MODEL}'"));
+    assert!(refused.stderr.contains("is an adapter; declare it with the keys base and adapter"), "{refused:?}");
 }

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use fatwood::models::Hub;
 use fatwood_engine::MODEL_FILES;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use serde_json::{Map, json};
 
 pub const CHAT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 pub const SENTIMENT: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
@@ -33,4 +36,24 @@ pub fn write_tiny_embedder(folder: &Path) -> Vec<&'static str> {
         fs::copy(original.join(name), folder.join(name)).unwrap();
     }
     names
+}
+
+/// Fills `folder` with a PEFT adapter for the tiny `llama`, strong enough to change its answers. Each seed gives another.
+pub fn write_tiny_adapter(folder: &Path, seed: u64) {
+    const RANK: usize = 2;
+    let (mut random, mut header, mut numbers) = (StdRng::seed_from_u64(seed), Map::new(), Vec::new());
+    for (module, inputs, outputs) in [("0.mlp.down_proj", 40, 32), ("1.self_attn.v_proj", 32, 64)] {
+        for (matrix, shape) in [("lora_A", [RANK, inputs]), ("lora_B", [outputs, RANK])] {
+            let start = numbers.len();
+            numbers.extend((0..shape[0] * shape[1]).flat_map(|_| random.random_range(-1f32..1.0).to_le_bytes()));
+            let tensor = json!({"dtype": "F32", "shape": shape, "data_offsets": [start, numbers.len()]});
+            header.insert(format!("base_model.model.model.layers.{module}.{matrix}.weight"), tensor);
+        }
+    }
+    let header = serde_json::to_vec(&header).unwrap();
+    let weights = [(header.len() as u64).to_le_bytes().to_vec(), header, numbers].concat();
+    let config = json!({"peft_type": "LORA", "r": RANK, "lora_alpha": 4, "base_model_name_or_path": "shop/Chat"});
+    fs::create_dir_all(folder).unwrap();
+    fs::write(folder.join("adapter_model.safetensors"), weights).unwrap();
+    fs::write(folder.join("adapter_config.json"), config.to_string()).unwrap();
 }
