@@ -23,6 +23,6 @@ pub use folder::{Inventory, Item, Layout, TRAINING_FILE};
 pub use hub::{Hub, HubError, PullError, Pulled};
 pub use library::{AdapterFiles, Key, Library, LoadedModel, ModelFiles};
 pub use remote::{REMOTE_DEVICE, Subject};
-pub use roster::{Hold, Roster, is_needed, shows_figures};
+pub use roster::{Hold, Roster, is_needed, showing_figures};
 pub use served::{AskError, Prepared, Served};
 pub use sharing::{audit_copy, copies_in};

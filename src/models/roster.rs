@@ -54,10 +54,11 @@ pub fn is_needed(catalog: &Catalog, model: &Name, labels: &BTreeSet<Name>) -> bo
 
 /// Models that share weights share their batches and their cache, whose figures must count once. They go to the one
 /// that is declared with those weights or, if that is not among the `loaded`, to the first that has them.
-pub fn shows_figures(model: &Model, loaded: &[&Model]) -> bool {
-    let (weights, is_plain) = (Key::from(model).base(), |it: &Model| it.base.is_none() && it.owner.is_none());
-    let sharing = || loaded.iter().filter(|other| Key::from(**other).base() == weights);
-    is_plain(model) || sharing().min_by_key(|it| (!is_plain(it), &it.name)).is_none_or(|it| it.name == model.name)
+pub fn showing_figures<'a>(loaded: &[&'a Model]) -> BTreeSet<&'a Name> {
+    let (plain, others): (Vec<&Model>, _) = loaded.iter().partition(|it| it.base.is_none() && it.owner.is_none());
+    let mut shown = HashSet::<_>::from_iter(plain.iter().map(|&model| Key::from(model)));
+    let firsts = others.into_iter().filter(|&model| shown.insert(Key::from(model).base()));
+    plain.into_iter().chain(firsts).map(|model| &model.name).collect()
 }
 
 impl Roster {
@@ -237,7 +238,7 @@ mod tests {
         assert_eq!((names(needed(&["gpu"])), names(needed(&[]))), (vec!["chat", "p.v2", "polite"], vec![]));
 
         let showing =
-            |loaded: &[&Model]| names(loaded.iter().copied().filter(|it| shows_figures(it, loaded))).join(" ");
+            |loaded: &[&Model]| Vec::from_iter(showing_figures(loaded).into_iter().map(Name::as_str)).join(" ");
         assert_eq!([showing(&needed(&["gpu"])), showing(&needed(&["gpu"])[1..])], ["chat", "p.v2"]);
     }
 }
