@@ -109,7 +109,8 @@ fn what_cannot_run_is_refused_and_what_runs_can_be_saved() {
     assert!(node.run(&["model", "save", "polite", "saved"]).success().contains("tiny/llama at revision"));
     node.apply(&adapter("again", "chat", "./saved")).success();
     assert_eq!(node.status_of("models", "again")["version"], before["version"]);
-    let cases = [("polite", "saved", "is not empty"), ("chat", "new", "not an adapter"), ("polit", "new", "did you mean")];
+    let cases =
+        [("polite", "saved", "is not empty"), ("chat", "new", "not an adapter"), ("polit", "new", "did you mean")];
     for (model, folder, words) in cases {
         let refused = node.run(&["model", "save", model, folder]);
         assert!(refused.code == Some(1) && refused.stderr.contains(words), "{refused:?}");
