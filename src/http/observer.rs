@@ -13,7 +13,7 @@ use crate::backup::Backups;
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, PartitionId, Pipeline, PipelineId, Topic, TopicId};
 use crate::manifest::Name;
-use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed, shows_figures};
+use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed, showing_figures};
 use crate::partition::{Partition, Partitions};
 use crate::pipeline::{Census, Supervisor, Tally};
 use crate::telemetry::Health;
@@ -99,8 +99,8 @@ impl Observer {
     pub(super) fn models(&self, catalog: &Catalog) -> Vec<ModelStatus> {
         let needed = catalog.models.values().filter(|model| is_needed(catalog, &model.name, self.roster.labels()));
         let needed = Vec::from_iter(needed);
-        let status = |model: &&Model| self.model(model, shows_figures(model, &needed));
-        needed.iter().map(status).collect()
+        let showing = showing_figures(&needed);
+        needed.iter().map(|model| self.model(model, showing.contains(&model.name))).collect()
     }
 
     pub(super) fn breakers(&self, catalog: &Catalog) -> Vec<(Name, BreakerFigures)> {

@@ -20,6 +20,8 @@ pub fn routes() -> Vec<(String, &'static str)> {
         ("KIND/NAME", "topic/spare"),
         ("topics/NAME", "topics/in"),
         ("pipelines/NAME", "pipelines/p"),
+        ("models/NAME/adapter/FILE", "models/tiny/adapter/adapter_config.json"),
+        ("models/NAME", "models/tiny"),
         ("users/NAME", "users/spare"),
     ];
     let rest = [("/P/", "/0/"), ("OFFSET", "0"), ("/ID", "/1"), ("FILE", "js/main.js")];

@@ -1,5 +1,6 @@
 //! The learning loop: feedback, exports, replays, experiments and tuning.
 
+mod adapters;
 mod drift;
 mod export;
 pub mod feedback;

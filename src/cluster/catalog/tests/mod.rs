@@ -1,3 +1,4 @@
+mod adapters;
 mod aides;
 mod placement;
 mod redrive;
