@@ -33,7 +33,9 @@ addEventListener("hashchange", () => {
   before.closing.abort();
   shown = open();
   redraw();
-  if (before.route.section === shown.route.section && before.route.name === shown.route.name) return;
+  // Within one topic, the field that chose the address keeps the focus.
+  const isSamePlace = before.route.section === shown.route.section && before.route.name === shown.route.name;
+  if (isSamePlace && shown.route.section === "topics") return;
   document.querySelector("main")?.focus();
   scrollTo(0, 0);
 });

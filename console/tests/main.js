@@ -6,6 +6,7 @@ import { launch } from "./browser.js";
 import * as cluster from "./cluster.js";
 import * as keyboard from "./keyboard.js";
 import * as layout from "./layout.js";
+import * as learning from "./learning.js";
 import * as origins from "./origins.js";
 import * as pipelines from "./pipelines.js";
 import * as records from "./records.js";
@@ -48,6 +49,7 @@ async function play(url, scenes, credentials) {
 }
 
 layout.boxesNeverOverlap();
+learning.eachVersionLeadsToItsParent();
 const browser = await launch();
 try {
   await play(securedUrl, [users.anAdminSeesUsersAndAcls], users.ADMIN);
@@ -75,6 +77,10 @@ try {
     service.tenantsShowWhatTheyWaitFor,
     service.aCacheShowsItsHitRate,
     service.anOutputSchemaIsShownAsText,
+    learning.feedbackIsGivenAndCounted,
+    learning.aRunShowsItsCurve,
+    learning.reportsCompareTheAnswers,
+    learning.anExperimentEndsInAPromotionAndARollback,
     cluster.aHiddenTabAsksNothing,
     cluster.theNodeGoesAndComesBack,
   ]);

@@ -1,12 +1,15 @@
 // The calls to the node's JSON API. URLs are relative, so that the console works under a proxy's prefix.
 
 /** @import { Acl, Draft, Group, Outcome, Page, Partition, Receipt, Status, Transaction, User } from "./shapes.js" */
+/** @import * as Learning from "./learning.js" */
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
 /** How long the node may hold a call that waits for records. */
 export const WAIT_MS = 10_000;
 /** Longer than the node tries to reach a majority, so that its own explanation arrives. */
 const PATIENCE_MS = 40_000;
+/** For the calls that load a model, or read a whole topic. */
+const LONG_PATIENCE_MS = 600_000;
 /** The status needs no majority, and waits 3 s at most for other nodes. */
 const STATUS_PATIENCE_MS = 8000;
 /** The `Date` header is in whole seconds, so a smaller difference says nothing. */
@@ -44,11 +47,11 @@ export const wholeRecordUrl = (topic, partition, offset) =>
 
 /**
  * @param {string[]} path
- * @param {{ query?: Query, body?: object, signal?: AbortSignal, patienceMs?: number }} options
+ * @param {{ root?: string, query?: Query, body?: object, signal?: AbortSignal, patienceMs?: number }} options
  */
-async function call(path, { query = {}, body, signal, patienceMs = PATIENCE_MS } = {}) {
+async function call(path, { root = "api", query = {}, body, signal, patienceMs = PATIENCE_MS } = {}) {
   if (isShutOut) throw new Refusal("You are not signed in.");
-  const url = new URL(["api", ...path].map(encodeURIComponent).join("/"), document.baseURI);
+  const url = new URL([root, ...path].map(encodeURIComponent).join("/"), document.baseURI);
   // The page's address may have them, and `fetch` refuses that.
   Object.assign(url, { username: "", password: "" });
   for (const [name, value] of Object.entries(query)) {
@@ -95,4 +98,34 @@ export const api = {
   order: (pipeline, order) => call(["pipelines", pipeline, order], { body: {} }),
   /** @type {(pipeline: string) => Promise<{ records: number }>} */
   redrive: (pipeline) => call(["pipelines", pipeline, "redrive"], { body: {} }),
+
+  /** @type {(feedback: Learning.Feedback) => Promise<unknown>} */
+  rate: (feedback) => call(["feedback"], { root: "v1", body: feedback }),
+  /** @type {(pipeline: string, signal: AbortSignal) => Promise<Learning.FeedbackCounts>} */
+  feedback: (pipeline, signal) => call(["pipelines", pipeline, "feedback"], { signal }),
+  /** @type {(pipeline: string, signal?: AbortSignal) => Promise<Learning.Lineage>} */
+  versions: (pipeline, signal) => call(["pipelines", pipeline, "versions"], { signal }),
+  /** @type {(pipeline: string, signal: AbortSignal) => Promise<Learning.Experiment>} */
+  experiment: (pipeline, signal) => call(["pipelines", pipeline, "experiment"], { signal }),
+  /** @type {(pipeline: string, variant: number) => Promise<Learning.Steered>} */
+  promote: (pipeline, variant) =>
+    call(["pipelines", pipeline, "promote"], { query: { variant }, body: {}, patienceMs: LONG_PATIENCE_MS }),
+  /** @type {(pipeline: string) => Promise<Learning.Steered>} */
+  rollBack: (pipeline) => call(["pipelines", pipeline, "rollback"], { body: {}, patienceMs: LONG_PATIENCE_MS }),
+  /** @type {(pipeline: string, signal: AbortSignal) => Promise<{ runs: Learning.Run[] }>} */
+  runs: (pipeline, signal) => call(["pipelines", pipeline, "runs"], { signal }),
+  /** @type {(pipeline: string) => Promise<{ run: number }>} */
+  tune: (pipeline) => call(["pipelines", pipeline, "runs"], { body: {} }),
+  /** @type {(pipeline: string) => Promise<{ run: number }>} */
+  cancelRun: (pipeline) => call(["pipelines", pipeline, "runs", "cancel"], { body: {} }),
+  /** @type {(pipeline: string, signal: AbortSignal) => Promise<Learning.Reruns>} */
+  reruns: (pipeline, signal) => call(["pipelines", pipeline, "replays"], { signal }),
+  /** @type {(pipeline: string, id: number) => Promise<Learning.Replay>} */
+  cancelReplay: (pipeline, id) => call(["pipelines", pipeline, "replays", `${id}`, "cancel"], { body: {} }),
+  /** @type {(pipeline: string, id: number, signal: AbortSignal) => Promise<Learning.Report>} */
+  replayReport: (pipeline, id, signal) =>
+    call(["pipelines", pipeline, "replays", `${id}`, "report"], { signal, patienceMs: LONG_PATIENCE_MS }),
+  /** @type {(pipeline: string, model: string, signal: AbortSignal) => Promise<Learning.Report>} */
+  shadowReport: (pipeline, model, signal) =>
+    call(["pipelines", pipeline, "shadows", model, "report"], { signal, patienceMs: LONG_PATIENCE_MS }),
 };

@@ -55,6 +55,9 @@ export type Task = "generate" | "classify" | "embed";
 export type Model = Health & {
   name: string;
   source: string;
+  /** An adapter's base, and its own source. Only an admin gets them. */
+  base: string | null;
+  adapter: string | null;
   task: Task | null;
   version: string | null;
   replicas: Replica[];
@@ -91,7 +94,11 @@ export type Pipeline = Health & {
   service: Service;
   cache: { ttl: string } | null;
   output_schema: object | null;
+  feedback: string | null;
+  aide: Aide | null;
 };
+
+export type Aide = { of: string; role: "join" | "replay" | "shadow" };
 
 /** Only an admin gets `tenant`, `limits` and `tenants`. */
 export type Service = {
@@ -225,4 +232,9 @@ export type Happening = {
   user?: string;
   acl?: string;
   principal?: string;
+  run?: number;
+  replay?: number;
+  signal?: string;
+  /** Only the stages of the learning loop have one. */
+  serial?: number;
 };

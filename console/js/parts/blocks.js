@@ -8,12 +8,17 @@ import { icon } from "./icons.js";
 /** @import { Health } from "../api/shapes.js" */
 /** @import { Child, Children } from "../dom/sketch.js" */
 
-/** @type {Record<string, string | undefined>} By the state of a node, model, pipeline, group or transaction. */
+/** @type {Record<string, string | undefined>} By the state of a node, model, pipeline, group, transaction, version or job. */
 const TONES = {
   running: "good",
   up: "good",
   stable: "good",
   committed: "good",
+  live: "good",
+  finished: "good",
+  former: "idle",
+  withdrawn: "idle",
+  cancelled: "idle",
   aborted: "idle",
   none: "idle",
   paused: "idle",

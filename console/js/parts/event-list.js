@@ -1,11 +1,12 @@
 // The newest records of `fatwood.events`, as a timeline.
 
 import { h } from "../dom/sketch.js";
+import { href } from "../route.js";
 import { Latest } from "../state/latest.js";
-import { mayRead } from "../state/watch.js";
+import { mayRead, watch } from "../state/watch.js";
 import { clock, instant, sentence } from "../text/format.js";
 import { parse } from "../text/json.js";
-import { barred, command, empty, link, loading, problem } from "./blocks.js";
+import { barred, command, empty, link, loading, problem, tag } from "./blocks.js";
 
 /** @import { Happening } from "../api/shapes.js" */
 /** @import { Filter } from "./table.js" */
@@ -14,9 +15,9 @@ export const EVENTS_TOPIC = "fatwood.events";
 
 /** @param {string} type */
 function toneOf(type) {
-  if (/_(failed|found|down|full|refused)$/.test(type)) return "bad";
-  if (/_(paused|stopping|deleted|removed)$/.test(type)) return "warn";
-  return /_(created|changed)$/.test(type) ? "idle" : "good";
+  if (/_(failed|found|down|full|refused|stuck)$/.test(type)) return "bad";
+  if (/(_(paused|stopping|deleted|removed|cancelled)|^rolled_back|^anomaly)$/.test(type)) return "warn";
+  return /_(created|changed|queued)$/.test(type) ? "idle" : "good";
 }
 
 /** @param {Happening} event */
@@ -24,6 +25,20 @@ function subjectOf({ pipeline, model, topic, member, user, acl, principal }) {
   if (pipeline) return link("pipelines", pipeline);
   if (topic) return link("topics", topic);
   return model ?? user ?? acl ?? principal ?? (member !== undefined && `node ${member}`);
+}
+
+/**
+ * Which of a pipeline's runs, replays or versions it is about.
+ * @param {Happening} event
+ */
+function detailOf({ pipeline, model, run, replay, signal, serial }) {
+  if (!pipeline) return null;
+  if (signal) return [" ", tag(`${model}: ${signal.replaceAll("_", " ")}`)];
+  const words = run ? `run ${run}` : replay ? `replay ${replay}` : model;
+  const address = href("learning", pipeline, replay ? { replay: String(replay) } : {});
+  return serial && words
+    ? [" ", watch.status?.visitor.admin ? h("a.tag", { href: address }, words) : tag(words)]
+    : null;
 }
 
 export class EventList {
@@ -60,7 +75,7 @@ export class EventList {
         { key: offset },
         h("time", { title: instant(timestamp) }, clock(timestamp)),
         h("span.dot", { "data-tone": toneOf(event.type) }),
-        h("span.what", h("b", sentence(event.type)), " ", subjectOf(event)),
+        h("span.what", h("b", sentence(event.type)), " ", subjectOf(event), detailOf(event)),
         h("span.why", event.reason),
         h("small", `Node ${event.node}`),
       );

@@ -5,6 +5,7 @@ import { href } from "../route.js";
 import { present } from "../state/history.js";
 import { named, topicRate } from "../state/watch.js";
 import { count, duration, rate, sentence, short } from "../text/format.js";
+import { purpose } from "./aides.js";
 import { toneOf } from "./blocks.js";
 import { FlowLayout } from "./flow-layout.js";
 import { icon } from "./icons.js";
@@ -54,7 +55,7 @@ export function flow(pipelines, status) {
  * @param {object} props
  */
 function pipelineBox(pipeline, props) {
-  const { name, state, model, lag } = pipeline;
+  const { name, state, model, lag, aide } = pipeline;
   const { results, latency } = present([pipeline]);
   const pace =
     state === "running"
@@ -62,9 +63,15 @@ function pipelineBox(pipeline, props) {
       : h("b.state", sentence(state));
   return h(
     "a.box.pipeline",
-    { ...props, href: href("pipelines", name), "data-tone": toneOf(state), "data-busy": results > 0 },
+    {
+      ...props,
+      href: href("pipelines", name),
+      "data-tone": toneOf(state),
+      "data-busy": results > 0,
+      "data-aide": Boolean(aide),
+    },
     h("span.title", h("span.name", name), h("span.dot", { role: "img", "aria-label": state })),
-    h("span.model", icon("models"), h("span.name", model ?? "No model")),
+    h("span.model", icon(aide ? "learning" : "models"), h("span.name", aide ? purpose(aide) : (model ?? "No model"))),
     h("span.figures", pace, h("span.end", `lag ${short(lag)}`)),
   );
 }

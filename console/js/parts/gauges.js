@@ -4,7 +4,7 @@ import { h } from "../dom/sketch.js";
 import { past, present } from "../state/history.js";
 import { count, duration, plural, rate, short } from "../text/format.js";
 import { card, tile } from "./blocks.js";
-import { Chart, sparkline } from "./chart.js";
+import { BY_TIME, Chart, sparkline } from "./chart.js";
 
 /** @import { Pipeline } from "../api/shapes.js" */
 
@@ -16,6 +16,7 @@ export class Gauges {
       { name: "Dead letters", colour: "plum", of: (it) => it.dead },
     ],
     rate,
+    BY_TIME,
   );
   #latency = new Chart(
     "Latency over time",
@@ -25,6 +26,7 @@ export class Gauges {
       { name: "p99", colour: "plum", of: (it) => it.latency?.p99 },
     ],
     duration,
+    BY_TIME,
   );
 
   /** @param {Pipeline[]} pipelines */

@@ -3,7 +3,9 @@
 import { wholeRecordUrl } from "../api/client.js";
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
+import { Rating } from "../learning/rating.js";
 import { href } from "../route.js";
+import { outputsOf } from "../state/wiring.js";
 import { whole } from "../text/bytes.js";
 import { instant } from "../text/format.js";
 import { facts } from "./blocks.js";
@@ -21,7 +23,7 @@ const PAGE_ROWS = 10;
 const idOf = ({ topic, partition, offset }) => `record/${topic}/${partition}/${offset}`;
 
 export class RecordList {
-  /** @type {{ id: string, pane: Sketch } | null} It outlasts its row. */
+  /** @type {{ id: string, pane: () => Sketch } | null} It outlasts its row. */
   #chosen = null;
   /** @type {WeakMap<Entry, Sketch[]>} Cells may parse their record, which is done once. */
   #cells = new WeakMap();
@@ -80,7 +82,7 @@ export class RecordList {
       { "aria-hidden": true },
       this.fields.map(({ name, title }) => h(`span.cell-${name}`, title)),
     );
-    return h("div.records", h("div.list", head, h("div.rows", props, entries.map(row))), this.#chosen?.pane);
+    return h("div.records", h("div.list", head, h("div.rows", props, entries.map(row))), this.#chosen?.pane());
   }
 
   /** @param {Entry} entry */
@@ -114,6 +116,7 @@ export class RecordList {
 }
 
 /**
+ * Gives what draws it. Only the form for feedback changes, so the rest is made once.
  * @param {Entry} entry
  * @param {() => void} close
  */
@@ -125,9 +128,8 @@ function pane(entry, close) {
     Boolean(entry.headers_omitted) || headers.some((it) => it.name_truncated) || parts.some((it) => it?.truncated);
   const uncut = { href: wholeRecordUrl(topic, partition, offset), download: `${topic}-${partition}-${offset}.json` };
   const pairs = headers.map((it) => h("div", h("dt", it.name), h("dd", whole(it.value))));
-  return h(
-    "aside.pane",
-    { key: idOf(entry), "aria-label": "Record" },
+  const rating = Rating.of(entry, (it) => outputsOf(it).includes(topic));
+  const head = [
     h(
       "header",
       h("h3", h("a", { href: address }, `Partition ${partition}, offset ${offset}`)),
@@ -138,9 +140,12 @@ function pane(entry, close) {
       ["Time", instant(entry.timestamp)],
       ["Key", key ? h("code.key", whole(key), key.truncated && "…") : h("span.absent", "None")],
     ]),
+  ];
+  const body = [
     isCut && h("small", "Parts of it are left out here. ", h("a", uncut, "The whole record"), " is a download."),
     h("h4", "Value"),
     value(entry.value),
     pairs.length > 0 && [h("h4", "Headers"), h("dl.headers", pairs)],
-  );
+  ];
+  return () => h("aside.pane", { key: idOf(entry), "aria-label": "Record" }, head, rating?.draw(), body);
 }

@@ -9,6 +9,11 @@ import { icon } from "./icons.js";
 /** @import { Draft } from "../api/shapes.js" */
 /** @import { Child } from "../dom/sketch.js" */
 
+/** @param {KeyboardEvent & { currentTarget: HTMLFormElement }} event */
+export function submitOnCtrlEnter({ key, ctrlKey, metaKey, currentTarget }) {
+  if (key === "Enter" && (ctrlKey || metaKey)) currentTarget.requestSubmit();
+}
+
 export class SendForm {
   #isBusy = false;
   #error = "";
@@ -23,10 +28,6 @@ export class SendForm {
    * @param {Child} aside
    */
   draw(example, aside) {
-    /** @param {KeyboardEvent & { currentTarget: HTMLFormElement }} event */
-    const onkeydown = ({ key, ctrlKey, metaKey, currentTarget }) => {
-      if (key === "Enter" && (ctrlKey || metaKey)) currentTarget.requestSubmit();
-    };
     /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
     const onsubmit = (event) => {
       event.preventDefault();
@@ -36,7 +37,7 @@ export class SendForm {
     const plain = { spellcheck: "false", autocomplete: "off", autocapitalize: "off" };
     return h(
       "form.send",
-      { onsubmit, onkeydown },
+      { onsubmit, onkeydown: submitOnCtrlEnter },
       h("label", "Value", h("textarea", { ...plain, name: "value", rows: 4, "aria-keyshortcuts": "s" }, example)),
       h(
         "div.extras",

@@ -14,12 +14,12 @@ const NOBODY = { running: 0, waiting_for_turn: 0, waiting_for_limit: 0 };
 export const waiting = (records) => records.waiting_for_turn + records.waiting_for_limit;
 
 /** @param {Pipeline} pipeline */
-export function serviceLevels({ model, service, cache, recent }) {
+export function serviceLevels({ model, service, cache, recent, aide }) {
   const { priority, deadline, tenant, limits, queue } = service;
   const hasTenants = tenant !== null || Object.keys(limits).length > 0;
   if (!(model || deadline || hasTenants || waiting(queue) > 0)) return null;
   const figures = facts([
-    ["Priority", priority],
+    ["Priority", aide && priority < 0 ? "Lowest" : priority],
     ["Deadline", deadline && period(deadline)],
     ["Tenant", tenant && h("code", tenant)],
     ["Running", count(queue.running)],

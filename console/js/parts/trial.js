@@ -3,6 +3,7 @@
 import { api, gapsOf, messageOf, Refusal } from "../api/client.js";
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
+import { Rating } from "../learning/rating.js";
 import { href } from "../route.js";
 import { rest } from "../state/pace.js";
 import { mayRead } from "../state/watch.js";
@@ -45,7 +46,7 @@ async function latestValue(topic) {
 }
 
 export class Trial {
-  /** @type {{ receipt: Receipt, answer: Child, error: string } | null} The last record that was sent. */
+  /** @type {{ receipt: Receipt, answer: Child, rating: Rating | null, error: string } | null} The last record that was sent. */
   #sent = null;
   #form;
 
@@ -66,7 +67,12 @@ export class Trial {
    * @param {AbortSignal} signal
    */
   async #await(pipeline, receipt, signal) {
-    const sent = { receipt, answer: /** @type {Child} */ (null), error: "" };
+    const sent = {
+      receipt,
+      answer: /** @type {Child} */ (null),
+      rating: /** @type {Rating | null} */ (null),
+      error: "",
+    };
     this.#sent = sent;
     let { ticket } = receipt;
     if (!ticket) sent.answer = h("p.absent", "The record is stored. This user may not read its outcome.");
@@ -75,6 +81,7 @@ export class Trial {
         const outcome = await api.outcome(pipeline, ticket, signal);
         ticket = outcome.ticket;
         sent.answer = outcome.outcome !== "pending" && answer(outcome);
+        sent.rating = Rating.of(outcome.record, (it) => it.name === pipeline);
         sent.error = gapsOf(outcome);
       } catch (error) {
         sent.error = messageOf(error);
@@ -103,7 +110,7 @@ export class Trial {
   #outcome({ input, state, lag }) {
     if (!this.#sent)
       return h("p.absent", "The record goes through the log like any other, and its answer appears here.");
-    const { receipt, answer, error } = this.#sent;
+    const { receipt, answer, rating, error } = this.#sent;
     const [partition, offset] = [receipt.partition, receipt.offset].map(String);
     const why =
       state === "running"
@@ -116,6 +123,7 @@ export class Trial {
     );
     return [
       answer || h("div.answer", badge("waiting"), problem(error) || h("p", why)),
+      rating?.draw(),
       h("small.receipt", "Sent to ", place),
     ];
   }

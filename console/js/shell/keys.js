@@ -8,6 +8,7 @@ const FIELDS = "input, textarea, select";
 const ACTIONS = [
   ["/", "Filter"],
   ["s", "Write a record to send"],
+  ["f", "Give feedback on a result"],
   ["Ctrl Enter", "Send it"],
   ["l", "Start or pause the live tail"],
   ["[ ]", "Older or newer records"],
@@ -49,7 +50,8 @@ function press(key) {
   return claimant !== null;
 }
 
-export const showShortcuts = () => document.querySelector("dialog")?.showModal();
+export const showShortcuts = () =>
+  /** @type {HTMLDialogElement | null} */ (document.querySelector("dialog.shortcuts"))?.showModal();
 
 export function shortcutsDialog() {
   /** @type {(title: string, rows: string[][]) => ReturnType<typeof h>} */

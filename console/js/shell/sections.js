@@ -3,6 +3,7 @@
 import { deadLettersView } from "../views/dead-letters.js";
 import { eventsView } from "../views/events.js";
 import { groupsView } from "../views/groups.js";
+import { learnersView, learnerView } from "../views/learning.js";
 import { modelsView } from "../views/models.js";
 import { nodesView } from "../views/nodes.js";
 import { overviewView } from "../views/overview.js";
@@ -25,6 +26,7 @@ export const SECTIONS = [
   { id: "topics", title: "Topics", view: topicsView, item: topicView },
   { id: "dead-letters", title: "Dead letters", view: deadLettersView },
   { id: "models", title: "Models", view: modelsView },
+  { id: "learning", title: "Learning", view: learnersView, item: learnerView, isForAdmins: true },
   { id: "groups", title: "Groups", view: groupsView },
   { id: "transactions", title: "Transactions", view: transactionsView, key: "x" },
   { id: "nodes", title: "Nodes", view: nodesView },

@@ -16,5 +16,11 @@ export const writes = (pipeline, topic) => pipeline.dead_letter === topic || pro
 /** Its own, and its guards'. */
 export const modelsOf = (/** @type {Pipeline} */ { model, guards }) => guards.map((it) => it.model).concat(model ?? []);
 
+/** @type {(pipeline: string, pipelines: Pipeline[]) => Pipeline[]} */
+export const aidesOf = (pipeline, pipelines) => pipelines.filter((it) => it.aide?.of === pipeline);
+
+/** Whether it has versions of its own. */
+export const mayLearn = (/** @type {Pipeline} */ { model, aide }) => model !== null && !aide;
+
 /** What a search may find it by. */
 export const namesOf = (/** @type {Pipeline} */ it) => [it.name, it.input, ...productsOf(it), ...modelsOf(it)];

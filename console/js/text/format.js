@@ -5,6 +5,12 @@
 const UNKNOWN = "–";
 const WHOLE = new Intl.NumberFormat("en");
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const PERCENT = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 1 });
+const SIGNED = new Intl.NumberFormat("en", {
+  signDisplay: "exceptZero",
+  minimumFractionDigits: 2,
+  maximumFractionDigits: 2,
+});
 const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
 
@@ -20,6 +26,21 @@ export const short = (value) =>
 
 /** @param {Figure} value */
 export const rate = (value) => (typeof value === "number" ? `${short(value)}/s` : UNKNOWN);
+
+/** @param {Figure} share From 0 to 1. */
+export const percent = (share) => (Number.isFinite(share) ? PERCENT.format(Number(share)) : UNKNOWN);
+
+/** @type {(value: Figure, digits?: number) => string} */
+export const decimal = (value, digits = 2) => value?.toFixed(digits) ?? UNKNOWN;
+
+/** @param {number} value */
+export const signed = (value) => SIGNED.format(value).replace("-", "−");
+
+/**
+ * Three digits, however small: 3.91, 0.0112.
+ * @param {Figure} value
+ */
+export const precise = (value) => (typeof value === "number" ? String(Number(value.toPrecision(3))) : UNKNOWN);
 
 /**
  * @param {number} value

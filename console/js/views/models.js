@@ -1,4 +1,4 @@
-// The models, each with its replicas.
+// The models, each with its replicas and its adapters.
 
 import { h } from "../dom/sketch.js";
 import { badge, card, causeOf, command, empty, facts, heading, link, meter, tag } from "../parts/blocks.js";
@@ -14,12 +14,15 @@ export function modelsView() {
   const advice = "Name a Hugging Face model or a folder in a manifest, and apply it:";
   return ({ models, pipelines, visitor }) => [
     heading("Models", "Each runs on every device of the nodes that need it, or on a server that they call."),
-    models.map((model) =>
-      modelCard(
-        model,
-        pipelines.filter((it) => it.model === model.name),
+    models
+      .filter((model) => !models.some((it) => isOver(model, it)))
+      .map((model) =>
+        modelCard(
+          model,
+          models.filter((it) => isOver(it, model)),
+          pipelines,
+        ),
       ),
-    ),
     models.length === 0 &&
       h(
         "div.card",
@@ -31,28 +34,53 @@ export function modelsView() {
 }
 
 /**
- * @param {Model} model
- * @param {Pipeline[]} users
+ * A tuned adapter keeps its weights, whatever becomes of its base's name.
+ * @type {(adapter: Model, base: Model) => boolean}
  */
-const modelCard = (model, users) =>
+const isOver = (adapter, base) => adapter.base === base.name && adapter.source === base.source && !base.adapter;
+
+/** @type {(models: Model[], pipelines: Pipeline[]) => Pipeline[]} */
+const usersOf = (models, pipelines) => pipelines.filter((it) => models.some(({ name }) => name === it.model));
+
+/** @param {Pipeline[]} pipelines */
+const links = (pipelines) =>
+  pipelines.length > 0 &&
+  h(
+    "span.route",
+    pipelines.map((it) => link("pipelines", it.name)),
+  );
+
+/**
+ * @param {Model} model
+ * @param {Model[]} adapters They share its batches, so its figures are theirs too.
+ * @param {Pipeline[]} pipelines
+ */
+const modelCard = (model, adapters, pipelines) =>
   card(
     model.name,
     [model.task && tag(model.task), badge(model.state)],
     facts([
       [model.replicas.some(isRemote) ? "Endpoint" : "Source", model.source],
+      ["Adapter", model.adapter],
       ["Version", model.version],
-      ["Tokens", rate(present(users).tokens)],
-      [
-        "Pipelines",
-        users.length > 0 &&
-          h(
-            "span.route",
-            users.map((it) => link("pipelines", it.name)),
-          ),
-      ],
+      ["Tokens", rate(present(usersOf([model, ...adapters], pipelines)).tokens)],
+      ["Pipelines", links(usersOf([model], pipelines))],
     ]),
     model.replicas.length ? h("div.replicas", replicaTable(model.replicas)) : h("p.note", causeOf(model)),
+    adapters.length > 0 && h("div.replicas.adapters", adapterTable(adapters, pipelines)),
   );
+
+/**
+ * @param {Model[]} adapters
+ * @param {Pipeline[]} pipelines
+ */
+const adapterTable = (adapters, pipelines) =>
+  table(adapters, (it) => it.name, [
+    { title: "Adapter", cell: (it) => [h("b.wrapping", it.name), h("small.wrapping", it.adapter)] },
+    { title: "State", cell: (it) => [badge(it.state), h("small.cause-note", causeOf(it))] },
+    { title: "Version", minor: true, cell: (it) => it.version },
+    { title: "Pipelines", minor: true, cell: (it) => links(usersOf([it], pipelines)) },
+  ]);
 
 /** @param {Replica} replica */
 const isRemote = (replica) => replica.device === "remote";

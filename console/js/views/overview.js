@@ -24,7 +24,8 @@ export function overviewView(_, signal) {
   const [gauges, events, filter] = [new Gauges(), new EventList(EVENTS, signal), new Filter()];
   return (status) => {
     const { pipelines, cluster } = status;
-    const { tiles, charts } = gauges.draw(pipelines);
+    // Aides answer no one, and a replay would pass for a burst of slow requests.
+    const { tiles, charts } = gauges.draw(pipelines.filter((it) => !it.aide));
     const canFilter = pipelines.length >= FILTER_FROM;
     const shown = pipelines.filter((it) => !canFilter || filter.admits(...namesOf(it)));
     const picture = card(

@@ -3,6 +3,8 @@
 import { api, messageOf } from "../api/client.js";
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
+import { feedbackCard } from "../learning/feedback.js";
+import { aidesCard, linkedPurpose } from "../parts/aides.js";
 import { badge, card, causeOf, facts, heading, link, missing, problem, tag } from "../parts/blocks.js";
 import { DeadLetterList, Redrive } from "../parts/dead-letter-list.js";
 import { Gauges } from "../parts/gauges.js";
@@ -12,7 +14,7 @@ import { table } from "../parts/table.js";
 import { Trial } from "../parts/trial.js";
 import { href } from "../route.js";
 import { named } from "../state/watch.js";
-import { outputsOf } from "../state/wiring.js";
+import { aidesOf, mayLearn, outputsOf } from "../state/wiring.js";
 import { count } from "../text/format.js";
 
 /** @import { Model, Pipeline } from "../api/shapes.js" */
@@ -23,7 +25,7 @@ import { count } from "../text/format.js";
 export function pipelineView({ name }, signal) {
   const [gauges, trial] = [new Gauges(), new Trial(name, signal)];
   const letters = new DeadLetterList((status) => status.pipelines.filter((it) => it.name === name), signal);
-  const redrive = new Redrive();
+  const [redrive, feedback] = [new Redrive(), feedbackCard(name, signal)];
   let error = "";
   /** @param {"pause" | "resume"} order */
   const give = async (order) => {
@@ -33,7 +35,7 @@ export function pipelineView({ name }, signal) {
   return (status) => {
     const pipeline = named(status.pipelines, name);
     if (!pipeline) return missing("pipeline", "pipelines");
-    const { state, input, dead_letter } = pipeline;
+    const { state, input, dead_letter, aide } = pipeline;
     const model = pipeline.model ? named(status.models, pipeline.model) : undefined;
     const { tiles, charts } = gauges.draw([pipeline]);
     const route = h(
@@ -46,14 +48,19 @@ export function pipelineView({ name }, signal) {
     const isPaused = state === "paused";
     const onclick = () => give(isPaused ? "resume" : "pause");
     const toggle = h("button.button", { onclick }, isPaused ? [icon("play"), "Resume"] : [icon("pause"), "Pause"]);
+    const learning =
+      mayLearn(pipeline) && h("a.button", { href: href("learning", name) }, icon("learning"), "Learning");
+    const maySend = !aide && (status.visitor.admin || named(status.topics, input)?.writable);
     return [
-      heading([name, badge(state)], route, status.visitor.admin && toggle),
+      heading([name, badge(state)], route, aide && linkedPurpose(aide), status.visitor.admin && [learning, toggle]),
       problem(error || causeOf(pipeline)),
       tiles,
-      (status.visitor.admin || named(status.topics, input)?.writable) && trial.draw(pipeline, model?.task),
+      maySend && trial.draw(pipeline, model?.task),
+      feedback(status),
       charts,
       serviceLevels(pipeline),
-      steps(pipeline),
+      aidesCard(aidesOf(name, status.pipelines)),
+      !aide && steps(pipeline),
       schema(pipeline),
       card(
         "Dead letters",

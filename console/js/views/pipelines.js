@@ -1,6 +1,7 @@
 // All pipelines, in a table.
 
 import { h } from "../dom/sketch.js";
+import { inFamilies, purpose } from "../parts/aides.js";
 import { badge, causeOf, command, empty, heading, link } from "../parts/blocks.js";
 import { sparkline } from "../parts/chart.js";
 import { icon } from "../parts/icons.js";
@@ -38,7 +39,7 @@ export function pipelinesView() {
   const filter = new Filter();
   return (status) => {
     const { pipelines } = status;
-    const shown = pipelines.filter((it) => filter.admits(...namesOf(it)));
+    const shown = inFamilies(pipelines).filter((it) => filter.admits(...namesOf(it)));
     return [
       heading(
         "Pipelines",
@@ -50,13 +51,17 @@ export function pipelinesView() {
   };
 }
 
+/** @param {Pipeline} pipeline */
+const nameOf = ({ name, aide }) =>
+  aide ? h("div.aide", link("pipelines", name), h("small.under", purpose(aide))) : h("b", link("pipelines", name));
+
 /**
  * @param {Pipeline[]} pipelines
  * @param {Status} status
  */
 const pipelineTable = (pipelines, status) =>
   table(pipelines, (it) => it.name, [
-    { title: "Pipeline", cell: (it) => h("b", link("pipelines", it.name)) },
+    { title: "Pipeline", cell: nameOf },
     { title: "State", cell: (it) => [badge(it.state), h("small.cause-note", causeOf(it))] },
     {
       title: "Topics",
