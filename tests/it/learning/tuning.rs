@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::commands::refusal;
 use crate::support::models::tiny;
-use crate::support::{Cluster, Message, Node, PATIENCE, eventually};
+use crate::support::{Cluster, Finished, Message, Node, PATIENCE, eventually};
 
 const WORDS: [&str; 10] = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"];
 /// Random weights take larger steps than trained ones.
@@ -53,7 +53,8 @@ fn a_run_makes_a_candidate_only_if_it_is_better_and_says_what_it_learnt_from() {
     let node = Node::with_manifest(&manifest("llama", "max_tokens = 3"));
     let results = ask(&node, questions(30));
     correct(&node, &results[..5], "yes");
-    let refused = refusal(node.run(&["tune", "p"]), 1);
+    let Finished { code, stderr: refused, .. } = node.run(&["tune", "p"]);
+    assert_eq!(code, Some(1));
     assert!(
         refused.contains("run 1 of p failed: it needs a correction") && refused.contains("has that on 5"),
         "{refused}"
@@ -68,7 +69,7 @@ fn a_run_makes_a_candidate_only_if_it_is_better_and_says_what_it_learnt_from() {
     correct(&node, &results, "yes");
     let said = node.run(&["tune", "p", "--learning-rate", "1e-9", "--epochs", "1"]).success();
     assert!(said.contains("It is no better, so nothing has changed"), "{said}");
-    assert!(node.run(&["promote", "p"]).code != Some(0));
+    assert_eq!(node.run(&["promote", "p"]).code, Some(1));
 
     let run = tune(&node, &BRISKLY);
     let (report, curve) = (&run["report"], run["report"]["curve"].as_array().unwrap());
