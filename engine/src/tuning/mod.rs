@@ -17,7 +17,9 @@ mod tests;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::{mem, thread};
+use std::{fs, mem, thread};
+
+use bytesize::ByteSize;
 
 use self::checkpoint::RunId;
 pub use self::decoder::EXAMPLE_TOKENS_MAX;
@@ -90,7 +92,10 @@ impl Tuner {
         }
         let source = Source { cores: &cores, folder: base, precision, from: from.map(Adapter::read).transpose()? };
         let objective: Box<dyn Objective> = match models::decoder_config(base)? {
-            Some(config) => Box::new(Lessons::load(source, config, examples, settings)?),
+            Some(config) => {
+                check_room(2 * models::footprint(base, precision)?.weight_bytes as u64)?;
+                Box::new(Lessons::load(source, config, examples, settings)?)
+            }
             None => Box::new(Corrections::load(source, examples)?),
         };
         let usual = objective.pace();
@@ -168,6 +173,17 @@ impl Tuner {
         self.optimizer = checkpoint::read(file, self.run, self.optimizer.weights.len())
             .map_err(|reason| TuneError::Checkpoint { path: file.to_owned(), reason })?;
         Ok(())
+    }
+}
+
+/// The system would kill the whole node, serving and all, for a run that does not fit.
+fn check_room(bytes: u64) -> Result<(), TuneError> {
+    let table = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let kibibytes =
+        table.split_once("MemAvailable:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    match kibibytes.map(ByteSize::kib) {
+        Some(free) if free.as_u64() < bytes => Err(TuneError::DoesNotFit { needed: ByteSize(bytes), free }),
+        _ => Ok(()),
     }
 }
 

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
+
 use crate::adapter::RANK_MAX;
 use crate::load_error::LoadError;
 use crate::request::Input;
@@ -88,6 +90,9 @@ pub enum TuneError {
 
     #[error("none of the {given} examples can be used: each is empty, or too long, or not an input for this model")]
     NoExamples { given: usize },
+
+    #[error("tuning runs on the CPU, where this model's weights would take {needed}, and {free} of memory is free")]
+    DoesNotFit { needed: ByteSize, free: ByteSize },
 
     #[error("the run diverged at step {step}; use a lower learning rate")]
     Diverged { step: usize },

@@ -287,6 +287,13 @@ mod tests {
     }
 
     #[test]
+    fn the_background_gets_its_work_done_while_another_pool_is_never_idle() {
+        let _serving = Serving::begin();
+        let pool = Pool::in_background(2).unwrap();
+        (0..20).for_each(|tasks| assert_each_task_runs_once(&pool, tasks));
+    }
+
+    #[test]
     fn callers_at_the_same_time_each_get_their_own_tasks_run() {
         let pool = Pool::new(3).unwrap();
         thread::scope(|scope| {

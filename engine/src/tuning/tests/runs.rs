@@ -197,3 +197,9 @@ fn what_cannot_be_tuned_is_refused_with_its_reason() {
     let error = engine(1).tuner(&tiny("llama"), Some(&other), None, &[answer("a", "b")], usual).err().unwrap();
     assert!(error.to_string().contains("the model has no bert.encoder"), "{error}");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn weights_that_would_not_fit_in_memory_are_refused() {
+    assert!(matches!([1, u64::MAX].map(check_room), [Ok(()), Err(TuneError::DoesNotFit { .. })]));
+}
