@@ -45,7 +45,9 @@ impl Isa {
     /// How many rows of two vectors fit in the registers, beside the operands of a multiplication.
     pub(super) const fn tile_rows(self) -> usize {
         match self {
-            Isa::Avx512Bf16 | Isa::Avx512 => 12,
+            Isa::Avx512Bf16 => 12,
+            // With more, the compiler runs out of registers for their addresses, and spills the sums too.
+            Isa::Avx512 => 8,
             Isa::Avx2 | Isa::Portable => 6,
         }
     }
