@@ -116,18 +116,17 @@ impl Export {
 
     fn account(&self, summary: &Summary) -> Vec<String> {
         let &Summary { rows, chats, raw_prompts, unselected, unsuitable, incomplete, waiting } = summary;
+        let is_bounded = self.min_score.or(self.max_score).is_some();
         let lacking = match self.format {
             Format::Sft => {
                 let least = self.min_score.unwrap_or_else(|| TuneSpec::default().min_score());
                 format!("no correction, and no score from {least} to {}", self.max_score.unwrap_or(1.0))
             }
-            _ if self.min_score.or(self.max_score).is_some() && self.format != Format::Dpo => {
-                "no score within the bounds".to_owned()
-            }
-            Format::Dpo if self.min_score.or(self.max_score).is_some() => {
+            Format::Dpo if is_bounded => {
                 "no correction that differs from the answer, or no score within the bounds".to_owned()
             }
             Format::Dpo => "no correction that differs from the answer".to_owned(),
+            Format::Kto | Format::Jsonl if is_bounded => "no score within the bounds".to_owned(),
             Format::Kto | Format::Jsonl => "neither a score nor a correction".to_owned(),
         };
         let reasons = [

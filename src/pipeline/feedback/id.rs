@@ -6,7 +6,7 @@ use fatwood_storage::batch::Record;
 use crate::cluster::catalog::PipelineId;
 use crate::manifest::TopicSettings;
 use crate::partition::Incarnation;
-use crate::pipeline::outcome::{ERROR_KIND_HEADER, ID_HEADER, OutcomeId};
+use crate::pipeline::outcome::{ERROR_KIND_HEADER, OutcomeId, own_headers};
 
 /// Takes only the spelling that results have, so that no result goes by two ids.
 pub fn parse_id(text: &str) -> Option<OutcomeId> {
@@ -20,10 +20,9 @@ pub fn parse_id(text: &str) -> Option<OutcomeId> {
 
 /// `None` for a dead letter, a tombstone, and a record that no pipeline wrote.
 pub fn result_id(record: &Record) -> Option<&str> {
-    // An outcome keeps its input's headers, which may be those of another outcome.
-    let own = &record.headers[record.headers.iter().rposition(|header| header.key == ID_HEADER)?..];
+    let own = own_headers(record);
     let is_result = record.value.is_some() && own.iter().all(|header| header.key != ERROR_KIND_HEADER);
-    str::from_utf8(own[0].value.as_deref()?).ok().filter(|_| is_result)
+    str::from_utf8(own.first()?.value.as_deref()?).ok().filter(|_| is_result)
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ use crate::cluster::catalog::{PartitionId, PipelineId, VariantId};
 use crate::manifest::Name;
 use crate::partition::orders::Order;
 use crate::partition::{OrderError, Partition, PartitionError};
-use crate::pipeline::workshop;
+use crate::pipeline::{variant_of, workshop};
 use crate::record::{Feedback, Judged, Postmark};
 
 const SURVEY_BYTES: usize = 1 << 20;
@@ -186,11 +186,6 @@ async fn read(sink: &Partition, offsets: Range<Offset>, max_bytes: usize) -> Res
 fn results(batch: &Batch, offsets: Range<Offset>) -> impl Iterator<Item = Result<Record, BatchError>> + use<> {
     let records = (!batch.is_transactional() && !batch.is_control()).then(|| batch.records());
     records.into_iter().flatten().filter(move |record| !matches!(record, Ok(it) if !offsets.contains(&it.offset)))
-}
-
-fn variant_of(result: &Record) -> Option<VariantId> {
-    let last = result.headers.last().filter(|header| header.key == "fatwood.variant")?;
-    str::from_utf8(last.value.as_deref()?).ok()?.parse().ok().map(VariantId)
 }
 
 fn unreadable(error: BatchError) -> OrderError {

@@ -43,6 +43,7 @@ fn each_piece_is_joined_waits_for_its_result_or_is_a_dead_letter_that_can_be_red
     let first = &judged(&node)[0];
     let fields = ["id", "score", "correction", "comment", "key", "model", "text", "input"].map(|name| &first[name]);
     assert_eq!(json!(fields), json!([good, 0.0, r#"{"a":1}"#, "terse", "ann", "m", "GOOD", "good"]));
+    assert_eq!(first["variant"], 1);
     assert_eq!(first["request"]["messages"], json!([{"role": "user", "content": "good"}]));
     let mut letters = node.connect().records("p.join.dlq");
     letters.sort_by_key(|letter| letter.header("__connect.errors.offset").to_owned());
