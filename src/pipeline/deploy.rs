@@ -143,9 +143,10 @@ impl Deployer {
         before: &Catalog,
         planned: &Catalog,
     ) -> Result<(), DeployError> {
-        // A load would take whatever is in the folder now.
+        // Such a model is not loaded, and a load would take whatever is in the folder now.
+        let is_shelved = model.owner.is_some() && before.models_of(pipeline).all(|name| *name != model.name);
         let is_in_folder = [model, model.weights()].iter().any(|it| matches!(it.spec.source, ModelSource::Folder(_)));
-        if is_in_folder && !before.models.contains_key(&model.name) {
+        if is_shelved && is_in_folder {
             self.library.files(model).await.map_err(blame(&model.name))?;
         }
         let tried = self.trials.try_model(model, None, planned).await.map_err(blame(&model.name))?;
