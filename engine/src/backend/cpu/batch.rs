@@ -26,13 +26,15 @@ pub struct Batch {
     pub(super) ends: Vec<Piece>,
     /// Where each row that has pages is cached: a page, and a token within it. No two are the same.
     pub(super) slots: Vec<(PageId, usize)>,
-    /// Each run of sequences that have the same adapter. An idle model must not keep one that was dropped.
-    adapters: Vec<(Range<usize>, Weak<[Option<Lora>]>)>,
+    adapters: Vec<Assigned>,
     /// Working space for the adapters.
     pub(super) shrunk: Mutex<Matrix>,
     pages: Vec<PageId>,
     sorted_slots: Vec<(PageId, usize)>,
 }
+
+/// Consecutive sequences and their adapter, which an idle model must not keep once it is dropped.
+type Assigned = (Range<usize>, Weak<[Option<Lora>]>);
 
 pub(super) struct Piece {
     pub rows: Range<usize>,
@@ -74,7 +76,7 @@ impl Batch {
     /// Each adapter with its rows, in a matrix that has one for each token or for each sequence.
     pub(super) fn adapters_of(&self, rows: usize) -> Vec<(Range<usize>, Loras)> {
         assert!(rows == self.rows() || rows == self.sequences.len());
-        let with_rows = |(run, loras): &(Range<usize>, Weak<_>)| {
+        let with_rows = |(run, loras): &Assigned| {
             let tokens = self.sequences[run.start].start..self.sequences[run.end - 1].end;
             let loras = loras.upgrade().expect("an adapter outlives its step");
             (if rows == self.rows() { tokens } else { run.clone() }, loras)

@@ -32,6 +32,8 @@ pub struct Replacement<B: Backend> {
     scorer: Option<Scorer<B>>,
 }
 
+type Conversion = fn(Vec<f32>) -> Vec<f32>;
+
 #[derive(Clone, Copy)]
 pub enum Wanted {
     Answers,
@@ -86,7 +88,7 @@ impl<B: Backend> Classifier<B> {
             let pooler = run[0].and_then(|head| head.pooler.as_ref()).unwrap_or(&self.pooler);
             let scorer = run[0].and_then(|head| head.scorer.as_ref()).unwrap_or(&self.scorer);
             backend.adapted_linear(Some(site), pooled, pooler, spare);
-            let (found, convert): (_, fn(Vec<f32>) -> Vec<f32>) = match wanted {
+            let (found, convert): (_, Conversion) = match wanted {
                 Wanted::Features => (&*spare, convert::identity),
                 Wanted::Answers => {
                     backend.linear(spare, &scorer.layer, scores);
