@@ -12,7 +12,7 @@ use crate::support::{Node, PATIENCE, eventually};
 
 /// Takes a backup through `node`, and gives its folder. On a busy machine a partition can be long without a leader.
 #[track_caller]
-fn back_up(node: &Node, name: &str) -> PathBuf {
+pub fn back_up(node: &Node, name: &str) -> PathBuf {
     eventually(PATIENCE, "a backup", || {
         let finished = node.run(&["backup", name]);
         let may_pass = ["try again", "majority"].iter().any(|sign| finished.stderr.contains(sign));
@@ -23,7 +23,7 @@ fn back_up(node: &Node, name: &str) -> PathBuf {
 
 /// Replaces all that `node` had with the backup, and starts it on the same ports.
 #[track_caller]
-fn restore(node: &mut Node, backup: &Path) {
+pub fn restore(node: &mut Node, backup: &Path) {
     if node.is_running() {
         node.kill();
     }

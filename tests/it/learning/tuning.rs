@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::backup::{back_up, restore};
 use crate::commands::refusal;
 use crate::support::models::tiny;
 use crate::support::{Cluster, Finished, Message, Node, PATIENCE, eventually};
@@ -97,8 +98,8 @@ fn a_run_makes_a_candidate_only_if_it_is_better_and_says_what_it_learnt_from() {
 }
 
 #[test]
-fn a_classifier_learns_a_label_that_it_did_not_have() {
-    let node = Node::with_manifest(&manifest("bert-classifier", "tune = { every_examples = 20 }"));
+fn a_classifier_learns_a_label_that_it_did_not_have_and_keeps_it_through_a_backup() {
+    let mut node = Node::with_manifest(&manifest("bert-classifier", "tune = { every_examples = 20 }"));
     correct(&node, &ask(&node, questions(20)), "number");
     let ended = eventually(PATIENCE, "the run to end", || {
         runs(&node, "p").pop().filter(|run| run["report"].is_object() || run["error"].is_string())
@@ -106,6 +107,15 @@ fn a_classifier_learns_a_label_that_it_did_not_have() {
     assert_eq!((&ended["syllabus"]["method"], &ended["candidate"]), (&json!("head"), &json!("p.v2")), "{ended:#}");
     node.run(&["promote", "p"]).success();
     assert_eq!(ask(&node, questions(100).skip(99))[0]["label"], "number");
+
+    let backup = back_up(&node, "backup");
+    restore(&mut node, &backup);
+    assert_eq!(ask(&node, questions(1))[0]["label"], "number");
+    node.run(&["delete", "pipeline", "p"]).success();
+    eventually(PATIENCE, "the tuned model and its copy to go with their pipeline", || {
+        let copies = fs::read_dir(node.data_folder().join("models")).unwrap().count();
+        (node.status()["models"].as_array().unwrap().len() == 1 && copies == 0).then_some(())
+    });
 }
 
 #[test]
