@@ -57,7 +57,7 @@ impl Display for Comparison<'_> {
             writeln!(f, "{} failed.", share(failed, compared + failed))?;
         }
         writeln!(f)?;
-        table(f, ["", "ORIGINAL", self.column], self.rows().into_iter())?;
+        table(f, ["MEASURE", "ORIGINAL", self.column], self.rows().into_iter())?;
         let failures = self.report.failures.iter();
         let failures = failures.map(|it| [it.kind.clone(), it.count.to_string(), format!("{:?}", it.message)]);
         table(f, ["FAILURE", "COUNT", "FOR EXAMPLE"], failures)?;

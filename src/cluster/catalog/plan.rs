@@ -1,4 +1,4 @@
-//! Turns a manifest, or a client's change to one topic, into the changes that make the catalog agree with it.
+//! Turns a manifest into the changes that make the catalog agree with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,41 +21,7 @@ impl Catalog {
         Ok(draft.finish()?)
     }
 
-    /// What `topic` would have if nothing but its partitions and replicas had been stated.
-    pub fn default_settings(&self, topic: &Topic) -> TopicSettings {
-        let TopicSettings { partitions, replication, .. } = topic.settings;
-        let mut settings = TopicSettings { partitions, replication, ..TopicSettings::default() };
-        if self.is_kept_forever(&topic.name) {
-            settings.retention = Retention::Forever;
-        }
-        if self.takes_dead_letters(&topic.name) {
-            settings.max_batch_bytes = TopicSettings::BATCH_BYTES_MAX;
-        }
-        settings
-    }
-
-    /// Plans other settings for the same partitions.
-    pub fn alter_topic(&self, topic: &Topic, settings: TopicSettings) -> Result<Vec<Change>, CatalogError> {
-        assert_eq!(settings.partitions, topic.settings.partitions);
-        self.check_topic(&topic.name, &settings)?;
-        Ok(Vec::from_iter((settings != topic.settings).then(|| Change::PutTopic(Topic { settings, ..topic.clone() }))))
-    }
-
-    /// Plans more partitions. If pipelines read the topic, their sinks grow as they would under a manifest.
-    pub fn grow_topic(&self, topic: &Topic, partitions: u32) -> Result<Vec<Change>, CatalogError> {
-        assert!(partitions > topic.settings.partitions);
-        let settings = TopicSettings { partitions, ..topic.settings };
-        self.check_topic(&topic.name, &settings)?;
-        self.check_room(partitions - topic.settings.partitions)?;
-        if !self.pipelines.values().any(|pipeline| pipeline.uses(&topic.name)) {
-            return Ok(vec![Change::PutTopic(Topic { settings, ..topic.clone() })]);
-        }
-        let spec = TopicSpec { partitions: Some(partitions), ..TopicSpec::default() };
-        let manifest = Manifest { topics: [(topic.name.clone(), spec)].into(), ..Manifest::default() };
-        self.plan(&manifest, |_| unreachable!("the manifest has no models"))
-    }
-
-    fn check_topic(&self, name: &Name, settings: &TopicSettings) -> Result<(), CatalogError> {
+    pub(super) fn check_topic(&self, name: &Name, settings: &TopicSettings) -> Result<(), CatalogError> {
         if name.is_internal() {
             return Err(CatalogError::Internal(name.clone()));
         }
@@ -73,11 +39,11 @@ impl Catalog {
     }
 
     /// By default, outcomes and feedback are.
-    fn is_kept_forever(&self, topic: &Name) -> bool {
+    pub(super) fn is_kept_forever(&self, topic: &Name) -> bool {
         self.pipelines.values().flat_map(|it| it.sinks().chain(&it.spec.feedback)).any(|kept| kept == topic)
     }
 
-    fn takes_dead_letters(&self, topic: &Name) -> bool {
+    pub(super) fn takes_dead_letters(&self, topic: &Name) -> bool {
         self.pipelines.values().any(|pipeline| pipeline.dead_letter == *topic)
     }
 }

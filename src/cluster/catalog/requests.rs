@@ -1,10 +1,10 @@
-//! Plans the requests that come without a manifest: a topic, a deletion, a pause, a block of producer ids.
+//! Plans the requests that come without a manifest: a topic or its settings, a deletion, a pause, a block of producer ids.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{Aide, AideError, Catalog, CatalogError, Change, Chore, Kind, PARTITIONS_TOTAL_MAX, Pipeline, Topic};
-use crate::manifest::{Name, TopicSettings};
+use crate::manifest::{Manifest, Name, Retention, TopicSettings, TopicSpec};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 
@@ -26,6 +26,40 @@ impl Catalog {
         }
         check_settings(&settings)?;
         Ok(vec![Change::PutTopic(Topic::new(name, settings))])
+    }
+
+    /// What `topic` would have if nothing but its partitions and replicas had been stated.
+    pub fn default_settings(&self, topic: &Topic) -> TopicSettings {
+        let TopicSettings { partitions, replication, .. } = topic.settings;
+        let mut settings = TopicSettings { partitions, replication, ..TopicSettings::default() };
+        if self.is_kept_forever(&topic.name) {
+            settings.retention = Retention::Forever;
+        }
+        if self.takes_dead_letters(&topic.name) {
+            settings.max_batch_bytes = TopicSettings::BATCH_BYTES_MAX;
+        }
+        settings
+    }
+
+    /// Plans other settings for the same partitions.
+    pub fn alter_topic(&self, topic: &Topic, settings: TopicSettings) -> Result<Vec<Change>, CatalogError> {
+        assert_eq!(settings.partitions, topic.settings.partitions);
+        self.check_topic(&topic.name, &settings)?;
+        Ok(Vec::from_iter((settings != topic.settings).then(|| Change::PutTopic(Topic { settings, ..topic.clone() }))))
+    }
+
+    /// Plans more partitions. If pipelines read the topic, their sinks grow as they would under a manifest.
+    pub fn grow_topic(&self, topic: &Topic, partitions: u32) -> Result<Vec<Change>, CatalogError> {
+        assert!(partitions > topic.settings.partitions);
+        let settings = TopicSettings { partitions, ..topic.settings };
+        self.check_topic(&topic.name, &settings)?;
+        self.check_room(partitions - topic.settings.partitions)?;
+        if !self.pipelines.values().any(|pipeline| pipeline.uses(&topic.name)) {
+            return Ok(vec![Change::PutTopic(Topic { settings, ..topic.clone() })]);
+        }
+        let spec = TopicSpec { partitions: Some(partitions), ..TopicSpec::default() };
+        let manifest = Manifest { topics: [(topic.name.clone(), spec)].into(), ..Manifest::default() };
+        self.plan(&manifest, |_| unreachable!("the manifest has no models"))
     }
 
     pub fn delete_topic(&self, name: &str) -> Result<Vec<Change>, CatalogError> {

@@ -125,4 +125,10 @@ fn a_shadow_answers_the_latest_results_again_and_holds_up_none() {
     let latest: Value = serde_json::from_str(&node.get("/api/pipelines/p/shadows/loud/report?last=1").1).unwrap();
     assert!(latest["since_ms"].is_i64() && latest["compared"].as_u64() >= Some(1), "{latest}");
     assert_eq!(replay(&node, "p --list")["shadows"][0]["output"], "p.shadow");
+
+    node.run(&["promote", "p"]).success();
+    kafka.produce("in", 0, &[Message::new("in earnest")]);
+    assert_eq!(kafka.await_records("out", 4)[3].json()["text"], "IN EARNEST");
+    node.drained("p.shadow.loud");
+    assert_eq!(mock.asked("in earnest").len(), 1, "a model does not shadow itself");
 }
