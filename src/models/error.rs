@@ -8,9 +8,10 @@ use fatwood_engine::LoadError;
 
 use super::HubError;
 use super::store::StoreError;
-use crate::cluster::NodeId;
 use crate::cluster::peers::PeerError;
+use crate::cluster::{MetadataError, NodeId};
 use crate::manifest::ModelSource;
+use crate::partition::OrderError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ModelError {
@@ -61,6 +62,12 @@ impl ModelError {
     pub(super) fn load(source: &ModelSource) -> impl FnOnce(LoadError) -> ModelError + use<> {
         let name = source.to_string();
         move |error| ModelError::Load { name, error: Arc::new(error) }
+    }
+
+    /// Whether the log had no leader, so that the same call may succeed later.
+    pub fn may_pass(&self) -> bool {
+        let ModelError::Store(error) = self else { return false };
+        matches!(**error, StoreError::Log(OrderError::Unknown(_)) | StoreError::Metadata(MetadataError::NoMajority))
     }
 
     /// Whether this box is to blame rather than the model, so that another node may do better.

@@ -318,6 +318,13 @@ fn check_users(model: &Model, Skills { task, labels }: &Skills, planned: &Catalo
                 return Err(KeyError::new(format!("pipelines.{}.too_long", pipeline.name), problem));
             }
         }
+        if let Some(tune) = spec.tune.filter(|_| spec.first_model() == Some(name)) {
+            let refuse = |problem| KeyError::new(format!("pipelines.{}.tune", pipeline.name), problem);
+            if model.spec.source.is_remote() {
+                return Err(refuse(format!("{name:?} is on a server; `fatwood export` gives the examples")));
+            }
+            tune.method_for(*task).map_err(refuse)?;
+        }
         spec.check_guards(&pipeline.name, name, *task, Some(labels))?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::cluster::catalog::Marks;
 use crate::learning::feedback::Lesson;
-use crate::manifest::Method;
+use crate::manifest::{Method, PipelineSpec};
 use crate::record::Judged;
 
 /// These count different requests.
@@ -109,6 +109,11 @@ impl Course {
         }
         Ok(course)
     }
+}
+
+/// What a tenant asks of a model of its own must not reach the model that answers the others.
+pub fn is_shared(judged: &Judged, spec: &PipelineSpec) -> bool {
+    judged.variant.is_some() || spec.tenant_models.values().all(|own| *own != judged.model)
 }
 
 /// With the number that could be assessed. `None` if that is 0.

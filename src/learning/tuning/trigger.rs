@@ -1,6 +1,7 @@
 //! Has the metadata's leader queue a run whenever a pipeline has gathered `every_examples` new ones.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,21 +9,26 @@ use fatwood_storage::Offset;
 use fatwood_storage::batch::Record;
 use tokio::time::sleep;
 
-use crate::cluster::Metadata;
+use super::course::is_shared;
 use crate::cluster::catalog::{Catalog, PartitionId, Pipeline, PipelineId};
+use crate::cluster::{Metadata, now_ms};
 use crate::learning::feedback::Lesson;
-use crate::manifest::{Method, TuneSpec};
+use crate::manifest::{Method, PipelineSpec, TuneSpec};
+use crate::partition::orders::FindHeld;
 use crate::partition::{Courier, Mark, Scan};
 use crate::record::Judged;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// While a tuned canary is being judged, so many times the examples are needed. Its successor would end the experiment.
 const CANARY_FACTOR: usize = 4;
+/// A run that was refused or cancelled before it began has read nothing, so its examples would start the next at once.
+const REST_MS: i64 = 3_600_000;
 
 /// The examples that have come since a pipeline's last run.
 struct Harvest {
     settings: TuneSpec,
     from: Vec<(PartitionId, Offset)>,
+    /// Empty until it is first tended.
     scans: Vec<Scan>,
     ids: HashSet<String>,
 }
@@ -33,10 +39,10 @@ pub async fn keep(metadata: Metadata, courier: Courier) {
         sleep(PERIOD).await;
         let (catalog, mut known) = (metadata.catalog(), std::mem::take(&mut harvests));
         for pipeline in catalog.pipelines.values().filter(|_| metadata.leads()) {
-            let Some(fresh) = Harvest::begin(&catalog, pipeline, &courier) else { continue };
+            let Some(fresh) = Harvest::begin(&catalog, pipeline) else { continue };
             let kept = known.remove(&pipeline.id).filter(|it| (it.settings, &it.from) == (fresh.settings, &fresh.from));
             let harvest = harvests.entry(pipeline.id).or_insert(kept.unwrap_or(fresh));
-            if let Err(error) = harvest.tend(&metadata, &catalog, pipeline).await {
+            if let Err(error) = harvest.tend(&metadata, &courier, &catalog, pipeline).await {
                 tracing::debug!(pipeline = %pipeline.name, "cannot count its examples yet: {error}");
             }
         }
@@ -44,27 +50,42 @@ pub async fn keep(metadata: Metadata, courier: Courier) {
 }
 
 impl Harvest {
-    fn begin(catalog: &Catalog, pipeline: &Pipeline, courier: &Courier) -> Option<Harvest> {
+    fn begin(catalog: &Catalog, pipeline: &Pipeline) -> Option<Harvest> {
         let settings =
             pipeline.spec.tune.filter(|it| it.every_examples.is_some() && catalog.open_run(pipeline).is_none())?;
+        let unbegun = catalog.runs(pipeline).last().filter(|last| last.syllabus.is_none() && last.settings == settings);
+        if unbegun.is_some_and(|last| now_ms() < last.since_ms + REST_MS) {
+            return None;
+        }
         let until = catalog.runs(pipeline).iter().rev().find_map(|run| Some(&run.syllabus.as_ref()?.until));
         let start = |id: PartitionId| until.and_then(|until| until.get(id.index as usize)).copied().unwrap_or_default();
         let judged = &catalog.topics[&catalog.joiner_of(&pipeline.name)?.spec.output];
         let from = Vec::from_iter(judged.partitions().map(|id| (id, start(id))));
-        let scans = from.iter().map(|&(id, offset)| Scan::new(courier, id, Mark::At(offset))).collect();
-        Some(Harvest { settings, from, scans, ids: HashSet::new() })
+        Some(Harvest { settings, from, scans: Vec::new(), ids: HashSet::new() })
     }
 
-    async fn tend(&mut self, metadata: &Metadata, catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
+    async fn tend(
+        &mut self,
+        metadata: &Metadata,
+        courier: &Courier,
+        catalog: &Catalog,
+        pipeline: &Pipeline,
+    ) -> Result<()> {
+        while let Some(&(partition, from)) = self.from.get(self.scans.len()) {
+            // A recovery may have cut the log back.
+            let end = courier.send(partition, FindHeld).await?.end;
+            self.scans.push(Scan::new(courier, partition, Mark::At(from.min(end))));
+        }
+        let spec = Arc::new(pipeline.spec.clone());
         let has_canary = catalog.lineage(pipeline).is_some_and(|lineage| {
             lineage.candidates().any(|it| it.run.is_some() && lineage.share(it, &pipeline.spec) > 0.0)
         });
         let (settings, factor) = (self.settings, if has_canary { CANARY_FACTOR } else { 1 });
         let needed = factor * settings.every_examples.map_or(0, |count| count.get() as usize);
         for scan in &mut self.scans {
-            while self.ids.len() < needed
-                && let Some(ids) = scan.next(move |record| example_in(&record, &settings)).await?
-            {
+            while self.ids.len() < needed {
+                let spec = spec.clone();
+                let Some(ids) = scan.next(move |record| example_in(&record, &spec, &settings)).await? else { break };
                 self.ids.extend(ids);
             }
         }
@@ -82,8 +103,8 @@ impl Harvest {
 }
 
 /// The id of its result, if it has something to teach.
-fn example_in(record: &Record, settings: &TuneSpec) -> Option<String> {
-    let judged = Judged::read(record)?;
+fn example_in(record: &Record, spec: &PipelineSpec, settings: &TuneSpec) -> Option<String> {
+    let judged = Judged::read(record).filter(|judged| is_shared(judged, spec))?;
     let lesson = Lesson::of(&judged)?;
     let teaches = match settings.method {
         Some(Method::Dpo) => lesson.preference().is_some(),

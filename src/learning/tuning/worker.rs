@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use super::course::{Course, Subject};
+use super::course::{Course, Subject, is_shared};
 use super::metrics::Metrics;
 use super::training::{Trained, Training};
 use crate::cluster::catalog::{
@@ -22,7 +22,7 @@ use crate::cluster::peers::Call;
 use crate::cluster::{Metadata, unblock};
 use crate::learning::{Parts, feedback};
 use crate::manifest::{Method, Name, TuneSpec};
-use crate::models::{Library, Roster, Served, TRAINING_FILE};
+use crate::models::{Library, ModelError, Roster, Served, TRAINING_FILE};
 use crate::partition::orders::FindHeld;
 use crate::partition::{Courier, OrderError};
 
@@ -216,15 +216,16 @@ impl Worker {
             }
         };
         let (subject, min_score) = (*subject, settings.min_score());
-        let course =
-            unblock(move || Course::of(subject, all.into_iter().filter_map(|it| subject.example(&it, min_score))));
+        let spec = pipeline.spec.clone();
+        let shared = all.into_iter().filter(move |judged| is_shared(judged, &spec));
+        let course = unblock(move || Course::of(subject, shared.filter_map(|it| subject.example(&it, min_score))));
 
         let (progress, watched) = watch::channel(RunProgress::default());
         *self.current.lock() = Some(((pipeline.id, *shift), watched));
         let training = Training {
             course: course.await?,
             engine: self.library.engine().clone(),
-            files: self.library.files(parent).await?,
+            files: outlast(|| self.library.files(parent)).await?,
             settings: Settings {
                 rank: settings.rank.map(|rank| rank.get() as usize),
                 epochs: settings.epochs.map(|epochs| epochs.get() as usize),
@@ -250,7 +251,17 @@ impl Worker {
         let (pipeline, run, method, parent) = (&pipeline.name, shift.run, syllabus.method, &parent.name);
         let record = Record { pipeline, run, method, parent, settings: *settings, report: &report };
         tokio::fs::write(adapter.join(TRAINING_FILE), serde_json::to_vec_pretty(&record)?).await?;
-        Ok((report, Some(self.library.store_adapter(&adapter).await?)))
+        Ok((report, Some(outlast(|| self.library.store_adapter(&adapter)).await?)))
+    }
+}
+
+/// Hours of training must not be lost to an election.
+async fn outlast<T, F: Future<Output = Result<T, ModelError>>>(attempt: impl Fn() -> F) -> Result<T, ModelError> {
+    loop {
+        match attempt().await {
+            Err(error) if error.may_pass() => sleep(PERIOD).await,
+            outcome => return outcome,
+        }
     }
 }
 
@@ -269,9 +280,14 @@ impl Assignment {
             Err(error) => return catalog.fail_run(pipeline, format!("{error:#}")),
         };
         let variant = catalog.lineage(pipeline).expect("the assignment stands").next_id();
-        let name = format!("{}.v{variant}", pipeline.name);
-        let Some(name) = name.parse::<Name>().ok().filter(|name| !catalog.models.contains_key(name)) else {
-            return catalog.fail_run(pipeline, format!("its model would be {name:?}, which is taken or too long"));
+        // A pipeline of the same name may have left a model that is still in use.
+        let mut name = format!("{}.v{variant}", pipeline.name);
+        while catalog.models.contains_key(name.as_str()) {
+            name.push('b');
+        }
+        let name = match name.parse::<Name>() {
+            Ok(name) => name,
+            Err(error) => return catalog.fail_run(pipeline, format!("its model cannot be named: {error}")),
         };
         let model = Model::tuned(name.clone(), &self.parent, digest.clone(), pipeline.id);
         let reason = format!("run {} has made it, and {}", self.shift.run, report.comparison());

@@ -43,6 +43,7 @@ fn questions(count: usize) -> impl Iterator<Item = String> {
 fn correct(node: &Node, results: &[Value], correction: &str) {
     let note = |result: &Value| Message::new(json!({"id": result["id"], "correction": correction}).to_string());
     node.connect().produce("notes", 0, &Vec::from_iter(results.iter().map(note)));
+    node.connect().await_records("p.judged", node.connect().count("notes"));
 }
 
 fn tune(node: &Node, flags: &[&str]) -> Value {
@@ -98,8 +99,18 @@ fn a_run_makes_a_candidate_only_if_it_is_better_and_says_what_it_learnt_from() {
 }
 
 #[test]
+fn what_a_tenant_asks_of_its_own_model_teaches_no_other() {
+    let keys = "max_tokens = 1\ntenant = \"'acme'\"\ntenant_models.acme = 'own'";
+    let node = Node::with_manifest(&(tiny("own", "mistral") + &manifest("llama", keys)));
+    correct(&node, &ask(&node, questions(10)), "yes");
+    assert!(node.run(&["tune", "p"]).stderr.contains("has that on 0"));
+}
+
+#[test]
 fn a_classifier_learns_a_label_that_it_did_not_have_and_keeps_it_through_a_backup() {
     let mut node = Node::with_manifest(&manifest("bert-classifier", "tune = { every_examples = 20 }"));
+    let misfit = refusal(node.apply(&manifest("bert-classifier", "tune.method = 'dpo'")), 2);
+    assert!(misfit.contains("pipelines.p.tune: the method dpo is not for a model whose task is classify"), "{misfit}");
     correct(&node, &ask(&node, questions(20)), "number");
     let ended = eventually(PATIENCE, "the run to end", || {
         runs(&node, "p").pop().filter(|run| run["report"].is_object() || run["error"].is_string())
