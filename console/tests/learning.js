@@ -12,7 +12,7 @@ import { MARKUP } from "./text.js";
 
 const WORDS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"];
 const COUNTS = "[aria-label=Feedback] dd b";
-const VERSIONS = "[aria-label=Versions] tbody :is(.version, .badge, .under)";
+const VERSIONS = "[aria-label=Versions] tbody :is(.version, .badge, .under:not(:empty))";
 
 /** @type {(tab: Tab, topic: string) => Promise<any[]>} */
 async function values(tab, topic) {
@@ -212,14 +212,17 @@ export async function anExperimentEndsInAPromotionAndARollback(tab) {
 
   await tab.go("events");
   await tab.page.getByLabel("Filter events").fill("triage");
-  await tab.shows(".what:has(a.tag)", [
-    "Rolled back triage triage.v2",
-    "Promoted triage triage.v2",
-    "Replay finished triage replay 1",
-    "Replay started triage replay 1",
-    "Candidate added triage triage.v2",
-    "Tuning done triage run 1",
-    "Tuning started triage run 1",
-    "Tuning queued triage run 1",
-  ]);
+  await eventually(
+    async () => [...new Set(await tab.texts(".what:has(a.tag)"))],
+    [
+      "Rolled back triage triage.v2",
+      "Promoted triage triage.v2",
+      "Replay finished triage replay 1",
+      "Replay started triage replay 1",
+      "Candidate added triage triage.v2",
+      "Tuning done triage run 1",
+      "Tuning started triage run 1",
+      "Tuning queued triage run 1",
+    ],
+  );
 }

@@ -30,6 +30,8 @@ export function answer({ outcome, record }) {
     label !== undefined && [h("p.verdict", label), bars(scores ?? {})],
     embedding && vector(embedding),
     facts([
+      // Such a pipeline may have several.
+      ["Model", header(record, "fatwood.variant") && String(result.model)],
       ["Time", timing && duration(timing.total)],
       ["First token", text !== undefined && duration(timing?.first_token)],
       ["Tokens in", count(usage?.prompt_tokens)],
