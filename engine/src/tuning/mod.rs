@@ -178,10 +178,16 @@ impl Tuner {
 
 /// The system would kill the whole node, serving and all, for a run that does not fit.
 fn check_room(bytes: u64) -> Result<(), TuneError> {
-    let table = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let kibibytes =
-        table.split_once("MemAvailable:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-    match kibibytes.map(ByteSize::kib) {
+    let word_after = |file: &str, mark: &str| {
+        Some(fs::read_to_string(file).ok()?.split_once(mark)?.1.split_whitespace().next()?.to_owned())
+    };
+    let number_after = |file: &str, mark: &str| word_after(file, mark)?.parse::<u64>().ok();
+    let in_container = || {
+        let group = format!("/sys/fs/cgroup{}", word_after("/proc/self/cgroup", "0::")?);
+        let limit = number_after(&format!("{group}/memory.max"), "")?;
+        Some(ByteSize(limit.saturating_sub(number_after(&format!("{group}/memory.stat"), "anon ")?)))
+    };
+    match number_after("/proc/meminfo", "MemAvailable:").map(ByteSize::kib).into_iter().chain(in_container()).min() {
         Some(free) if free.as_u64() < bytes => Err(TuneError::DoesNotFit { needed: ByteSize(bytes), free }),
         _ => Ok(()),
     }
