@@ -115,7 +115,7 @@ impl Export {
     }
 
     fn account(&self, summary: &Summary) -> Vec<String> {
-        let &Summary { rows, chats, raw_prompts, unselected, unsuitable, incomplete, waiting } = summary;
+        let &Summary { rows, chats, raw_prompts, unselected, unsuitable, incomplete, waiting, held_back } = summary;
         let is_bounded = self.min_score.or(self.max_score).is_some();
         let lacking = match self.format {
             Format::Sft => {
@@ -147,6 +147,10 @@ impl Export {
         }
         if waiting > 0 {
             lines.push(format!("Not joined yet, and so not used: {} of feedback.", some(waiting, "piece")));
+        }
+        if held_back > 0 {
+            lines
+                .push(format!("warning: an open transaction kept up to {} from being read", some(held_back, "result")));
         }
         if chats > 0 && raw_prompts > 0 {
             lines.push("warning: TRL cannot read chats and raw prompts from one file; choose with --prompts".into());

@@ -32,6 +32,7 @@ pub struct Scan {
     partition: PartitionId,
     next: Mark,
     until: Option<Offset>,
+    held_back: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,7 +52,7 @@ impl Mark {
 
 impl Scan {
     pub fn new(courier: &Courier, partition: PartitionId, from: Mark) -> Scan {
-        Scan { courier: courier.clone(), partition, next: from, until: None }
+        Scan { courier: courier.clone(), partition, next: from, until: None, held_back: 0 }
     }
 
     /// Ends before this offset.
@@ -62,6 +63,11 @@ impl Scan {
     /// Where another scan would carry on. It is an offset once anything has been read.
     pub fn mark(&self) -> Mark {
         self.next
+    }
+
+    /// How far short of [`Scan::until`] it stops, as it does at an open transaction.
+    pub fn held_back(&self) -> u64 {
+        self.held_back
     }
 
     /// What `pick` makes of the next stretch of records, away from the runtime's threads.
@@ -77,6 +83,7 @@ impl Scan {
             return Ok(None);
         }
         let Stretch { left, batches } = self.courier.send(self.partition, ReadStretch(self.next)).await?;
+        self.held_back += self.until.map_or(0, |until| (until.0 - left.end.0).max(0) as u64);
         let wanted = left.start..self.until.map_or(left.end, |until| until.min(left.end));
         if wanted.is_empty() {
             (self.next, self.until) = (Mark::At(wanted.start), None);

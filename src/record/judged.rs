@@ -43,7 +43,7 @@ impl Judged {
 }
 
 /// Where a piece of feedback stands in its topic. Of two on one result, the greater counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Postmark {
     pub time_ms: i64,
     pub partition: u32,

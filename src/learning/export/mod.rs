@@ -18,6 +18,7 @@ pub use self::selection::{Format, Prompts, Selection};
 use super::feedback::{Desk, Extent, catch_up};
 use crate::cluster::catalog::{Catalog, Pipeline};
 use crate::manifest::Name;
+use crate::partition::orders::FindHeld;
 use crate::partition::{Mark, OrderError, Scan};
 use crate::record::{Judged, Postmark};
 
@@ -28,7 +29,7 @@ pub struct Export {
     summary: Summary,
 }
 
-/// Apart from `rows` and `waiting`, these count results.
+/// Apart from `rows` and the last two, these count results.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub rows: u64,
@@ -43,6 +44,9 @@ pub struct Summary {
     pub incomplete: u64,
     /// Feedback that had not been joined yet.
     pub waiting: u64,
+    /// Offsets behind other producers' open transactions, which were not read.
+    #[serde(default)]
+    pub held_back: u64,
 }
 
 struct Sieve {
@@ -64,8 +68,13 @@ impl Export {
         let judged = Extent::of(courier, catalog, pipeline, None).await?;
         let (newest, scans) = if selection.format == Format::Jsonl {
             let from = selection.from_ms.map_or(Mark::START, Mark::Time);
-            let outputs = catalog.result_topics(pipeline).into_iter().flat_map(|topic| topic.partitions());
-            let scans = Vec::from_iter(outputs.map(|output| Scan::new(courier, output, from)));
+            let mut scans = Vec::new();
+            for topic in catalog.result_topics(pipeline) {
+                for output in topic.partitions() {
+                    let held = courier.send(output, FindHeld).await?;
+                    scans.push(Scan::new(courier, output, from).until(held.end));
+                }
+            }
             (judged.newest(courier, Opinion::of).await?, scans)
         } else {
             (judged.newest(courier, |_| None).await?, judged.scans(courier))
@@ -84,7 +93,7 @@ impl Export {
         while let Some(scan) = self.scans.front_mut() {
             let sieve = self.sieve.clone();
             let Some(sifted) = scan.next(move |record| sieve.sift(&record)).await? else {
-                self.scans.pop_front();
+                self.summary.held_back += self.scans.pop_front().map_or(0, |scan| scan.held_back());
                 continue;
             };
             let (mut lines, before) = (Vec::new(), self.summary.rows);

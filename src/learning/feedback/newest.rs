@@ -1,6 +1,6 @@
 //! Finds the feedback that counts: on each result, the newest.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use fatwood_storage::Offset;
@@ -11,8 +11,12 @@ use crate::partition::orders::FindHeld;
 use crate::partition::{Courier, Mark, OrderError, Scan};
 use crate::record::{Judged, Postmark};
 
+/// Each holds its request and its answer in memory.
+const JUDGEMENTS_MAX: usize = 50_000;
+
 pub struct Judgements {
-    /// The newest for each id, unless that withdraws the others. They are in the order of their postmarks.
+    /// The newest for each id, unless that withdraws the others. They are in the order of their postmarks, and are the
+    /// last [`JUDGEMENTS_MAX`] if there are more.
     pub all: Vec<Judged>,
     /// By partition of `<pipeline>.judged`.
     pub read: Vec<Range<Offset>>,
@@ -27,8 +31,17 @@ pub async fn newest(
     until: Option<&[Offset]>,
 ) -> Result<Judgements, OrderError> {
     let extent = Extent::of(courier, catalog, pipeline, until).await?;
-    let newest = extent.newest(courier, |judged| judged.says_anything().then_some(judged)).await?;
-    let mut all = Vec::from_iter(newest.into_values().filter_map(|(_, judged)| judged));
+    let newest = extent.newest(courier, |judged| judged.says_anything()).await?;
+    let standing = newest.into_iter().filter(|(_, (_, says_anything))| *says_anything);
+    let mut standing = Vec::from_iter(standing.map(|(id, (postmark, _))| (postmark, id)));
+    standing.sort_unstable();
+    let mut wanted: HashSet<(Postmark, String)> = standing.into_iter().rev().take(JUDGEMENTS_MAX).collect();
+    let mut all: Vec<Judged> = Vec::with_capacity(wanted.len());
+    for mut scan in extent.scans(courier) {
+        while let Some(stretch) = scan.next(|record: Record| Judged::read(&record)).await? {
+            all.extend(stretch.into_iter().filter(|judged| wanted.remove(&(judged.feedback, judged.id.clone()))));
+        }
+    }
     all.sort_unstable_by(|a, b| (a.feedback, &a.id).cmp(&(b.feedback, &b.id)));
     Ok(Judgements { all, read: extent.0.into_iter().map(|(_, offsets)| offsets).collect() })
 }

@@ -13,6 +13,8 @@ use fatwood_storage::Offset;
 const GRAIN_BYTES: usize = 64 << 10;
 /// How far back from the end reading begins. Each later step back is twice as long.
 const FIRST_STEP_RECORDS: i64 = 256;
+/// Of those that were there before the first search.
+const RECENT_RECORDS: i64 = 1024;
 
 pub struct Index {
     /// By their first offsets.
@@ -20,6 +22,8 @@ pub struct Index {
     /// The last is read next.
     unread: Vec<Range<Offset>>,
     end: Offset,
+    /// What ends before this is long ago.
+    horizon: Offset,
     grain_bytes: usize,
     /// The sum of the stretches' weights.
     weight: usize,
@@ -72,7 +76,8 @@ impl Index {
             unread.insert(0, start..end);
             (end, step) = (start, step.saturating_mul(2));
         }
-        Index { stretches: BTreeMap::new(), unread, end: held.end, grain_bytes: GRAIN_BYTES, weight: 0 }
+        let horizon = Offset(held.end.0 - RECENT_RECORDS);
+        Index { stretches: BTreeMap::new(), unread, end: held.end, horizon, grain_bytes: GRAIN_BYTES, weight: 0 }
     }
 
     /// The partition has grown at its end, or expired at its start.
@@ -93,6 +98,10 @@ impl Index {
 
     pub fn next_unread(&self) -> Option<Range<Offset>> {
         self.unread.last().cloned()
+    }
+
+    pub fn is_recent(&self, offsets: &Range<Offset>) -> bool {
+        offsets.end > self.horizon
     }
 
     /// Takes a stretch from the start of [`Index::next_unread`]. Stretches are merged to keep within `weight_max`.

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use fatwood_storage::batch::Record;
+use fatwood_storage::batch::{Header, Record};
 use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::sleep;
@@ -45,6 +45,8 @@ const PAUSE_MAX: Duration = Duration::from_millis(500);
 const PAUSE_PER_WAITER: Duration = Duration::from_millis(2);
 /// Feedback from further in the future would outrank all that follows it.
 const CLOCK_SKEW_MS_MAX: i64 = 3_600_000;
+/// A dead letter has the time of its own writing, so this keeps the feedback's for a redrive.
+const TIME_HEADER: &str = "fatwood.feedback.time_ms";
 
 static JOINED_BYTES: Semaphore = Semaphore::const_new(JOINED_BYTES_MAX);
 
@@ -93,8 +95,9 @@ impl Joiner {
         if owner.is_some_and(|it| it.name != self.of && it.spec.feedback.as_ref() == Some(&stage.input.name)) {
             return Ok(None);
         }
-        let is_credible = (0..now_ms() + CLOCK_SKEW_MS_MAX).contains(&record.timestamp);
-        Ok(Some(Box::new(Remark { about, feedback, time_ms: if is_credible { record.timestamp } else { now_ms() } })))
+        let time_ms = first_time_ms(record).unwrap_or(record.timestamp);
+        let is_credible = (0..now_ms() + CLOCK_SKEW_MS_MAX).contains(&time_ms);
+        Ok(Some(Box::new(Remark { about, feedback, time_ms: if is_credible { time_ms } else { now_ms() } })))
     }
 
     /// The result, with the turn that it was found in.
@@ -102,7 +105,6 @@ impl Joiner {
         &self,
         stage: &Stage,
         id: OutcomeId,
-        may_wait: bool,
     ) -> Result<Result<(Box<Answered>, SemaphorePermit<'_>), Failure>, Halt> {
         let (mut pause, mut waiter) = (PAUSE_MIN, None);
         loop {
@@ -111,8 +113,7 @@ impl Joiner {
                 Finding::Found(answered) => return Ok(Ok((answered, turn))),
                 Finding::Never(reason) => return Ok(Err(unknown(reason))),
                 Finding::Unfinished => continue,
-                Finding::NotYet if may_wait => drop(turn),
-                Finding::NotYet => return Ok(Err(unknown("its record has not been answered yet"))),
+                Finding::NotYet => drop(turn),
             }
             waiter.get_or_insert_with(|| Waiter::among(&self.waiting));
             sleep(pause.max(PAUSE_PER_WAITER * self.waiting.load(Ordering::Relaxed))).await;
@@ -121,16 +122,22 @@ impl Joiner {
     }
 }
 
-/// `None` if the node stops first. A record that runs alone may not wait, since nothing is answered meanwhile.
-pub async fn join(errand: Box<Errand>, remark: Box<Remark>, may_wait: bool) -> Result<Option<Held>, Halt> {
+/// `None` if the node stops first.
+pub async fn join(mut errand: Box<Errand>, remark: Box<Remark>) -> Result<Option<Held>, Halt> {
     let stage = errand.stage.clone();
     let joiner = stage.joiner.as_ref().expect("only a joiner reads remarks");
-    let Some(found) = stage.closing.run_until_cancelled(joiner.find(&stage, remark.about, may_wait)).await else {
+    let Some(found) = stage.closing.run_until_cancelled(joiner.find(&stage, remark.about)).await else {
         return Ok(None);
     };
     let (answered, _turn) = match found? {
         Ok(found) => found,
-        Err(failure) => return Ok(Some(errand.fail(failure))),
+        Err(failure) => {
+            if first_time_ms(&errand.record).is_none() {
+                let value = Some(Bytes::from(remark.time_ms.to_string()));
+                errand.record.headers.push(Header { key: TIME_HEADER.into(), value });
+            }
+            return Ok(Some(errand.fail(failure)));
+        }
     };
     let postmark = Postmark { time_ms: remark.time_ms, partition: errand.id.partition, offset: errand.id.offset.0 };
     let limit = bytes_max(stage.sink(Sink::OUTPUT)).saturating_sub(size_of_record(&errand.record) + FRAMING_BYTES);
@@ -152,6 +159,11 @@ fn write(mut judged: Judged, limit: usize) -> Vec<u8> {
             None => return value,
         }
     }
+}
+
+fn first_time_ms(record: &Record) -> Option<i64> {
+    let header = record.headers.iter().rfind(|header| header.key == TIME_HEADER)?;
+    str::from_utf8(header.value.as_deref()?).ok()?.parse().ok()
 }
 
 fn unknown(reason: impl ToString) -> Failure {

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use fatwood_storage::Offset;
-use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::seek::{Answered, Seek, Sought};
@@ -89,8 +90,11 @@ fn sinks_ever(topic: &Topic, input: PartitionId) -> BTreeSet<PartitionId> {
 async fn seek(site: &Site, sinks: &[PartitionId], id: OutcomeId, is_final: bool) -> Result<Option<Finding>, Halt> {
     let (order, mut is_unfinished, mut failed) = (Seek { id: id.to_string(), is_final }, false, None);
     for sinks in sinks.chunks(BREADTH) {
-        let asked = Vec::from_iter(sinks.iter().map(|&sink| site.courier.send(sink, order.clone())));
-        for (&sink, answer) in sinks.iter().zip(join_all(asked).await) {
+        let mut asked = FuturesUnordered::new();
+        for &sink in sinks {
+            asked.push(site.courier.send(sink, order.clone()).map(move |answer| (sink, answer)).boxed());
+        }
+        while let Some((sink, answer)) = asked.next().await {
             match answer {
                 Ok(Sought::Found(answered)) => return Ok(Some(Finding::Found(answered))),
                 Ok(Sought::Absent) => {}

@@ -46,7 +46,8 @@ struct Shelved {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Seek {
     pub id: String,
-    /// Whether the answer must take in all that was committed before the order was given.
+    /// Whether the answer must take in all that was committed before the order was given. If not, only what is recent
+    /// is added to the index.
     pub is_final: bool,
 }
 
@@ -98,7 +99,8 @@ impl Order for Seek {
             let mut candidates = index.candidates(id.partition, id.offset);
             candidates.retain(|offsets| searched.gaps(offsets).next().is_some());
             if candidates.is_empty() {
-                let Some(unread) = index.next_unread() else { return Ok(Sought::Absent) };
+                let unread = index.next_unread().filter(|unread| self.is_final || index.is_recent(unread));
+                let Some(unread) = unread else { return Ok(Sought::Absent) };
                 survey(sink, id.pipeline, unread).await?.into_iter().for_each(|it| index.add(it, weight_max));
                 if began.elapsed() > SURVEY_TIME_MAX {
                     return Ok(Sought::Unfinished);

@@ -72,7 +72,8 @@ fn each_piece_is_joined_waits_for_its_result_or_is_a_dead_letter_that_can_be_red
     node.run(&["pipeline", "redrive", "p.join"]).success();
     await_counts(&node, "p", [4, 2, 2, 0]);
     assert_eq!(judged_texts(&node), ["BAD", "GOOD", "GOOD", "HOLD ON"]);
-    assert_eq!(judged(&node)[3]["feedback"]["offset"], 2);
+    let postmarks = Vec::from_iter(judged(&node).iter().map(|it| it["feedback"].clone()));
+    assert_eq!(postmarks[3], json!({"time_ms": postmarks[0]["time_ms"], "partition": 0, "offset": 2}));
 }
 
 #[test]
@@ -124,6 +125,9 @@ fn a_search_reads_little_of_a_long_output_and_copes_with_what_else_is_in_it() {
     send(&node, "in", 0, &["new", &long, &longer]);
     node.drained("p");
     assert_eq!(searched_kib(), 0);
+    // The transaction may have timed out by now.
+    let export = node.run(&["export", "p", "--format", "jsonl"]);
+    assert!(export.stdout.lines().count() == 4 || export.stderr.contains("an open transaction"), "{export:?}");
 
     post(&node, liking(&beside(&old, 0, 1)));
     await_counts(&node, "p", [1, 0, 0, 0]);
