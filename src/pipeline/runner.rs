@@ -145,7 +145,9 @@ impl Runner {
     pub async fn run(self) -> Result<Restart, RunnerError> {
         let (quarantine, Feed { source, range, .. }) = (&self.stage.site.quarantine, &self.feed);
         let watermark = || range.start.max(*self.watermark.borrow());
-        let backlog = watermark()..range.end.min(self.input.stable_offset());
+        // Feedback that waits for its result holds a joiner's progress still, which says nothing of who crashed.
+        let end = if self.stage.joiner.is_some() { watermark() } else { range.end.min(self.input.stable_offset()) };
+        let backlog = watermark()..end;
         let Some(isolation) = quarantine.examine(*source, backlog).await.map(Arc::new) else {
             return quarantine.at_full_speed(self.work(None)).await.unwrap_or(Ok(Restart::Quarantine));
         };

@@ -31,7 +31,7 @@ impl Intake {
         // Its postmark orders feedback, so none waits for an earlier one with its key.
         let key = key.filter(|_| self.stage.joiner.is_none());
         let outcome = match fate {
-            Fate::Feedback(remark) => feedback::join(Box::new(errand), remark, self.isolation.is_none()).boxed(),
+            Fate::Feedback(remark) => feedback::join(Box::new(errand), remark).boxed(),
             Fate::Tombstone => future::ok(Some(errand.pass_on())).boxed(),
             Fate::Failed(failure) => journey::refuse(errand, failure, runner).boxed(),
             Fate::Shaped(product) => future::ok(Some(errand.succeed(product))).boxed(),
