@@ -100,7 +100,7 @@ impl Catalog {
             let spec = terms.shape(self.rerun_spec(of, &terms.model, input, [output, &dead_letter]));
             let judge_reads_question = terms.judge.as_ref().is_some_and(|judge| judge.reads_question);
             let occasion = Occasion::Replay { number, ranges: ranges.clone(), judge_reads_question };
-            let put = draft.put_aide(name.clone(), &spec, of, Chore::Rerun(Rerun { results_of: of.id, occasion }));
+            let put = draft.put_aide(name.clone(), &spec, of, Chore::Rerun(Rerun::new(of, &terms.model, occasion)));
             put.map_err(|problem| KeyError::new("output", problem))?;
             aides.push(draft.after.pipelines[&name].id);
             total += length(ranges);

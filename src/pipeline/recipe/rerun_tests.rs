@@ -13,7 +13,10 @@ const OWNER: PipelineId = PipelineId(Uuid::from_u128(7));
 
 fn shadow(keys: &str, passes_over: Option<&str>) -> Recipe {
     let occasion = Occasion::Shadow { passes_over: passes_over.map(|name| name.parse().unwrap()) };
-    Recipe { rerun: Some(Rerun { results_of: OWNER, occasion }), ..recipe(keys, Task::Generate).unwrap() }
+    Recipe {
+        rerun: Some(Rerun { results_of: OWNER, private: Default::default(), occasion }),
+        ..recipe(keys, Task::Generate).unwrap()
+    }
 }
 
 /// With these ids in its headers, and without the field `lacking`.

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::cluster::catalog::{Occasion, PipelineId, Rerun};
 use crate::manifest::{Format, Name};
 use crate::pipeline::failure::{Failure, FailureKind};
-use crate::pipeline::{ID_HEADER, parse_id};
+use crate::pipeline::{ID_HEADER, parse_id, variant_of};
 use crate::record::Decoded;
 
 /// What a result says of its answer, under the same names.
@@ -92,10 +92,13 @@ impl Retained {
 
 /// Whether the record is one to ask again.
 pub fn takes(rerun: &Rerun, record: &Record) -> bool {
-    let is_from = |model: &Name| {
-        let signed = serde_json::from_slice::<Signed>(record.value.as_deref().unwrap_or_default());
-        signed.is_ok_and(|signed| signed.model == *model)
-    };
-    Answered::is_by(record, &[rerun.results_of])
-        && !matches!(&rerun.occasion, Occasion::Shadow { passes_over: Some(model) } if is_from(model))
+    if !Answered::is_by(record, &[rerun.results_of]) {
+        return false;
+    }
+    let passed_over = if let Occasion::Shadow { passes_over } = &rerun.occasion { passes_over.as_ref() } else { None };
+    // One that is marked is from a version that all tenants share, whoever else has that model.
+    let is_unmarked = variant_of(record).is_none();
+    let mut shunned = rerun.private.iter().filter(|_| is_unmarked).chain(passed_over).peekable();
+    let signed = shunned.peek().and_then(|_| serde_json::from_slice::<Signed>(record.value.as_deref()?).ok());
+    signed.is_none_or(|signed| shunned.all(|model| *model != signed.model))
 }

@@ -3,6 +3,7 @@
 
 mod planning;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 
@@ -33,6 +34,9 @@ pub enum Chore {
 pub struct Rerun {
     /// Others may write to the same topic.
     pub results_of: PipelineId,
+    /// What tenants have asked of these models of their own is not put to another.
+    #[serde(default)]
+    pub private: BTreeSet<Name>,
     pub occasion: Occasion,
 }
 
@@ -72,6 +76,12 @@ impl Chore {
 }
 
 impl Rerun {
+    pub(super) fn new(of: &Pipeline, model: &Name, occasion: Occasion) -> Rerun {
+        let is_private = |own: &&Name| *own != model && of.spec.arms().all(|(shared, _)| shared != *own);
+        let private = of.spec.tenant_models.values().filter(is_private).cloned().collect();
+        Rerun { results_of: of.id, private, occasion }
+    }
+
     /// The number of its replay. A shadow has none.
     pub fn replay(&self) -> Option<u32> {
         if let Occasion::Replay { number, .. } = self.occasion { Some(number) } else { None }

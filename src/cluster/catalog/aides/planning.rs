@@ -93,7 +93,7 @@ impl Draft<'_> {
         let output = named(&of.name, "shadow")?;
         let (stem, dead_letter) = (named(&output, model.as_str())?, named(&output, "dlq")?);
         let passes_over = Some(model.clone()).filter(|model| of.spec.answerers().all(|answerer| answerer != model));
-        let chore = Chore::Rerun(Rerun { results_of: of.id, occasion: Occasion::Shadow { passes_over } });
+        let chore = Chore::Rerun(Rerun::new(of, model, Occasion::Shadow { passes_over }));
         for input in of.spec.outputs() {
             let name = if *input == of.spec.output { stem.clone() } else { named(&stem, input.as_str())? };
             // In a topic that comes with the shadow, every result is one of the latest.

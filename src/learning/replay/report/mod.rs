@@ -163,9 +163,10 @@ impl Replays {
     async fn corrections(&self, catalog: &Catalog, of: &Pipeline) -> Result<Arc<Corrections>, ReplayError> {
         // So that one which was sent a moment ago counts.
         drop(timeout(JOIN_PATIENCE, feedback::catch_up(&self.courier, catalog, of)).await);
-        let judgements = feedback::newest(&self.courier, catalog, of, None).await;
         let unled = |cause| ReplayError::Unled { place: format!("the feedback on {:?}", of.name), cause };
-        let corrections = judgements.map_err(unled)?.all.into_iter().filter_map(|it| Some((it.id, it.correction?)));
+        let extent = feedback::Extent::of(&self.courier, catalog, of, None).await.map_err(unled)?;
+        let newest = extent.newest(&self.courier, |judged| judged.correction).await.map_err(unled)?;
+        let corrections = newest.into_iter().filter_map(|(id, (_, correction))| Some((id, correction?)));
         Ok(Arc::new(HashMap::from_iter(corrections)))
     }
 

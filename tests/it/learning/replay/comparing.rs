@@ -132,3 +132,23 @@ fn a_shadow_answers_the_latest_results_again_and_holds_up_none() {
     node.drained("p.shadow.loud");
     assert_eq!(mock.asked("in earnest").len(), 1, "a model does not shadow itself");
 }
+
+#[test]
+fn what_a_tenant_asks_of_its_own_model_is_put_to_no_other() {
+    let mock = Mock::start();
+    let pipeline = "[pipelines.p]
+        input = 'in'
+        output = 'out'
+        format = 'text'
+        tenant = 'headers.tenant'
+        tenant_models.acme = 'own'
+        variants = [{ model = 'shared' }, { model = 'next', shadow = true }]";
+    let node = Node::with_manifest(&(["shared", "next", "own"].map(|name| shouter(name, &mock)).concat() + pipeline));
+    let mut kafka = node.connect();
+    kafka.produce("in", 0, &[Message::new("public"), Message::new("secret").with_header("tenant", "acme")]);
+    kafka.await_records("out", 2);
+    node.drained("p.shadow.next");
+    assert_eq!(replay(&node, "p")["report"]["compared"], 1);
+    assert_eq!((kafka.count("p.shadow"), mock.asked("secret").len()), (1, 1));
+    assert_eq!(replay(&node, "p --model own")["report"]["compared"], 2);
+}
