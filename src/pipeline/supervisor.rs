@@ -93,9 +93,9 @@ impl Supervisor {
     }
 
     /// The pipeline's versions whose breakers are open on this node, in an outage that is theirs alone.
-    pub async fn broken_versions(&self, pipeline: &Name) -> Vec<VariantId> {
+    pub fn broken_versions(&self, pipeline: &Name) -> Vec<VariantId> {
         let cast = self.crews.lock().get(pipeline).and_then(|crew| Some(crew.as_ref().ok()?.stage.cast()));
-        cast.unwrap_or_default().broken().await
+        cast.unwrap_or_default().broken()
     }
 
     /// Returns once the catalog is in force on this node, except that it waits only for the models in `awaited`. What

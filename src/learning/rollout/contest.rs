@@ -43,11 +43,13 @@ pub struct Contest {
 }
 
 impl Grade {
-    /// A correction without a score says that the answer was wrong.
+    /// A correction without a score says that the answer was wrong, unless it only repeats it.
     pub fn of(record: Record) -> Option<Grade> {
-        let Judged { id, key, variant, time_ms, feedback, score, correction, .. } = Judged::read(&record)?;
+        let Judged { id, key, variant, time_ms, feedback, score, correction, text, label, .. } = Judged::read(&record)?;
         let hash = |text: &str| BuildHasherDefault::<DefaultHasher>::default().hash_one(text);
-        let score = score.or(correction.map(|_| 0.0)).filter(|score| (0.0..=1.0).contains(score));
+        let answer = text.or(label);
+        let confirms = |correction: String| answer.as_deref().map(str::trim) == Some(correction.trim());
+        let score = score.or(correction.map(confirms).map(f64::from)).filter(|score| (0.0..=1.0).contains(score));
         let (result, key) = (hash(&id), hash(key.as_ref().unwrap_or(&id)));
         Some(Grade { variant: variant?, result, key, answered_ms: time_ms, postmark: feedback, score })
     }

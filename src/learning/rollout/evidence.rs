@@ -12,6 +12,7 @@ use super::contest::Grade;
 use super::dossier::Dossier;
 use super::window::Fate;
 use crate::cluster::catalog::{Catalog, Lineage, PartitionId, Pipeline, PipelineId, Topic, VariantId};
+use crate::cluster::now_ms;
 use crate::manifest::PipelineSpec;
 use crate::partition::orders::FindHeld;
 use crate::partition::{Courier, Mark, OrderError, Scan};
@@ -144,17 +145,25 @@ async fn read_tail(
     count: u32,
 ) -> Result<Tail, OrderError> {
     let held = courier.send(partition, FindHeld).await?;
-    let next = read.unwrap_or(held.start).min(held.end);
+    let next = read.unwrap_or(held.start).max(held.start).min(held.end);
     let from = next.max(Offset(held.end.0 - i64::from(count)));
     let (mut scan, mut records) = (Scan::new(courier, partition, Mark::At(from)).until(held.end), Vec::new());
-    while let Some(stretch) = scan.next(move |record| Some((record.timestamp, fate_of(&record, pipeline)))).await? {
-        records.extend(stretch);
+    let pick = move |record: Record| Some((record.offset, record.timestamp, fate_of(&record, pipeline)));
+    while let Some(mut stretch) = scan.next(pick).await? {
+        records.append(&mut stretch);
     }
+    // Retention and compaction pass records over too.
+    let (mut whole_from_ms, mut expected) = (None, read.unwrap_or(Offset::ZERO));
+    for &(offset, time_ms, _) in &records {
+        whole_from_ms = (offset > expected).then_some(time_ms).or(whole_from_ms);
+        expected = Offset(offset.0 + 1);
+    }
+    let has_lost_all = records.is_empty() && held.start > expected;
     Ok(Tail {
         partition,
         end: if let Mark::At(end) = scan.mark() { end } else { held.end },
-        whole_from_ms: records.first().filter(|_| from > next).map(|&(time_ms, _)| time_ms),
-        outcomes: records.into_iter().filter_map(|(time_ms, it)| it.map(|(id, fate)| (time_ms, id, fate))).collect(),
+        whole_from_ms: whole_from_ms.or_else(|| has_lost_all.then(now_ms)),
+        outcomes: records.into_iter().filter_map(|(_, time_ms, it)| it.map(|(id, fate)| (time_ms, id, fate))).collect(),
     })
 }
 

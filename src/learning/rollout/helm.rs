@@ -55,7 +55,7 @@ impl Helm {
         let supervisor = supervisor.clone();
         metadata.peers().answer(move |_, FindBroken(pipeline)| {
             let supervisor = supervisor.clone();
-            async move { supervisor.broken_versions(&pipeline).await }
+            async move { supervisor.broken_versions(&pipeline) }
         });
         let (metadata, courier, deployer) = (metadata.clone(), courier.clone(), deployer.clone());
         let helm = Helm { metadata, courier, deployer, evidence: Arc::default() };
@@ -74,13 +74,13 @@ impl Helm {
 
     pub async fn versions(&self, name: &str) -> Result<Versions, HelmError> {
         self.metadata.catch_up().await;
-        let catalog = self.metadata.catalog();
+        let catalog = self.catalog();
         find(&catalog, name).map(|(pipeline, lineage)| Versions::of(pipeline, lineage))
     }
 
     pub async fn experiment(&self, name: &str) -> Result<Experiment, HelmError> {
         self.metadata.catch_up().await;
-        let catalog = self.metadata.catalog();
+        let catalog = self.catalog();
         let (pipeline, lineage) = find(&catalog, name)?;
         let mut evidence = self.evidence(pipeline, lineage).await;
         evidence.dossier.has_all_grades = false;
@@ -95,6 +95,13 @@ impl Helm {
         Ok(unblock(move || Experiment::of(&pipeline, &lineage, &evidence.dossier, is_current)).await)
     }
 
+    /// With a lineage for each pipeline that an earlier release has stored, and no edit has given one yet.
+    fn catalog(&self) -> Arc<Catalog> {
+        let catalog = self.metadata.catalog();
+        let seeds = catalog.seed_lineages();
+        if seeds.is_empty() { catalog } else { Arc::new(catalog.after(seeds)) }
+    }
+
     /// Returns once the move is in force on the nodes.
     async fn steer(
         &self,
@@ -103,7 +110,7 @@ impl Helm {
     ) -> Result<Steered, HelmError> {
         loop {
             self.metadata.sync().await?;
-            let catalog = self.metadata.catalog();
+            let catalog = self.catalog();
             let (pipeline, before) = find(&catalog, name)?;
             let chosen = choose(before, &pipeline.spec).map_err(refusal(pipeline))?;
             if let Some(after) = self.make(&catalog, pipeline, &chosen, ASKED).await? {

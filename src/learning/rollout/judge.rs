@@ -47,12 +47,6 @@ pub async fn keep(helm: Helm) {
     let mut changes = metadata.watch();
     loop {
         let (catalog, leads) = (metadata.catalog(), metadata.leads());
-        if leads
-            && !catalog.seed_lineages().is_empty()
-            && let Err(error) = metadata.update(|now| Ok((now.seed_lineages(), ()))).await
-        {
-            tracing::debug!("cannot give pipelines their lineages yet: {error}");
-        }
         helm.forget_outdated(&catalog);
         let due = catalog.pipelines.values().filter(|pipeline| leads && case(&catalog, pipeline).is_some());
         let mut former = std::mem::take(&mut judges);

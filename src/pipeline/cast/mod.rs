@@ -123,18 +123,11 @@ impl Cast {
         self.essentials().find_map(|(name, model)| Some(format!("its model {name:?} {}", model.outage()?)))
     }
 
-    /// The versions whose breakers are open, though the version that would take their place answers.
-    pub async fn broken(&self) -> Vec<VariantId> {
-        let mut broken = Vec::new();
-        for part in Vec::from_iter(self.versions().filter(|part| part.is_out())) {
-            let answers = match &part.understudy {
-                Some(understudy) => understudy.warm().await.is_ok(),
-                // Its name has gone to these weights. It is tried before it is restored.
-                None => true,
-            };
-            broken.extend(part.mark.filter(|_| answers));
-        }
-        broken
+    /// The versions whose breakers are open, unless that of the version that would take their place is too. One that
+    /// has no traffic to open it is tried before it is restored.
+    pub fn broken(&self) -> Vec<VariantId> {
+        let is_alone = |part: &Part| part.understudy.as_ref().is_none_or(|other| !other.model.breaker().is_open);
+        self.versions().filter(|part| part.is_out() && is_alone(part)).filter_map(|part| part.mark).collect()
     }
 
     fn versions(&self) -> impl Iterator<Item = &Arc<Part>> {

@@ -115,7 +115,7 @@ impl Sample {
 }
 
 impl Anomaly {
-    /// `answer` has the labels' names.
+    /// `answer` is the one that raised it.
     pub fn describe(&self, answer: &Answer) -> String {
         let Shift { place, from, to } = self.shift;
         let (was, is) = (from.exp_m1(), to.exp_m1());
@@ -128,10 +128,9 @@ impl Anomaly {
             }
             Signal::Length => format!("the typical length was {was:.0} tokens, and is now {is:.0}"),
             Signal::LogProbability => format!("the mean log-probability was {from:.2}, and is now {to:.2}"),
+            // A tuned head's labels are users' text.
             Signal::LabelMix => {
-                let label = if let Output::Scores(scores) = &answer.response.output { scores.get(place) } else { None };
-                let label = label.map_or("", |(label, _)| label.as_str());
-                format!("the label {label:?} had {:.0}% of the answers, and now has {:.0}%", 100.0 * from, 100.0 * to)
+                format!("label number {place} had {:.0}% of the answers, and now has {:.0}%", 100.0 * from, 100.0 * to)
             }
         }
     }

@@ -16,17 +16,25 @@ impl Catalog {
     pub(in crate::cluster::catalog) fn follow_manifest(&self, before: &Catalog) -> Vec<Change> {
         let mut changes = Vec::new();
         for pipeline in self.pipelines.values().filter(|pipeline| pipeline.aide.is_none()) {
-            let old = before.pipelines.get(&pipeline.name).filter(|old| old.id == pipeline.id);
+            // One that is given another input has a new id, and keeps its versions.
+            let old = before.pipelines.get(&pipeline.name).filter(|old| old.aide.is_none());
             let (was, arms) = (old.map(|old| before.arms(old)).unwrap_or_default(), self.arms(pipeline));
             let earlier = old.map(|old| before.lineage_or_seed(old)).unwrap_or_default();
             let mut lineage = earlier.clone();
             let is_same =
                 |(old, new): (&Arm, &Arm)| old.0.name == new.0.name && old.0.answers_as(new.0) && old.1 == new.1;
-            if was.len() != arms.len() || !was.iter().zip(&arms).all(is_same) {
+            let is_dropped = |shadow: &Name| {
+                earlier.find_live().is_some_and(|live| live.model.name == *shadow)
+                    && pipeline.spec.variants.iter().all(|variant| variant.model != *shadow)
+            };
+            let drops_live_shadow = old.is_some_and(|old| old.spec.shadow_models().any(is_dropped));
+            if drops_live_shadow || was.len() != arms.len() || !was.iter().zip(&arms).all(is_same) {
                 lineage.declare(&arms);
             }
             lineage.follow_models(self);
-            if lineage != earlier {
+            // An earlier release cannot read a lineage, so none is stored before a change calls for it.
+            let is_due = pipeline.spec.marks_variants() || old.is_some_and(|old| before.lineages.contains_key(&old.id));
+            if lineage != earlier || is_due && !self.lineages.contains_key(&pipeline.id) {
                 let is_new = |it: &&Version| earlier.candidates().all(|known| known.id != it.id);
                 let announce = |it: &Version| {
                     Milestone::CandidateAdded { model: it.model.name.clone(), variant: it.id }

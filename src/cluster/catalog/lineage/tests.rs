@@ -105,6 +105,9 @@ fn without_a_candidate_a_shadow_is_promoted() {
         world.roll_back().unwrap();
         assert_eq!(world.cast(), "1:a:100");
     }
+    world.promote(None).unwrap();
+    world.apply("model = 'a'");
+    assert_eq!(world.cast(), "1:a:100");
 }
 
 #[test]
@@ -167,6 +170,20 @@ fn a_pipeline_from_before_lineages_can_be_rolled_back_and_one_without_a_model_ke
     assert_eq!((world.roll_back(), world.catalog.live_model(world.pipeline())), (Err(SteerError::NoModel), None));
     world.apply("model = 'c'");
     assert_eq!(world.cast(), "3:c:100");
+}
+
+#[test]
+fn a_lineage_is_stored_once_a_key_needs_it_and_outlives_a_change_of_input() {
+    let mut world = World::with("model = 'a'");
+    world.catalog.lineages.clear();
+    assert_eq!(world.plan(), vec![]);
+    world.apply("model = 'a'\nrollout = {}");
+    world.tune().unwrap();
+    world.promote(None).unwrap();
+    let text = "pipelines.p = { input = 'other', output = 'out', model = 'a' }";
+    let changes = world.catalog.plan(&toml::from_str::<Manifest>(text).unwrap(), |_| String::new()).unwrap();
+    world.catalog = world.catalog.after(changes);
+    assert_eq!((world.cast().as_str(), world.catalog.remove_unnamed_models()), ("2:p.v2:100", vec![]));
 }
 
 #[test]
