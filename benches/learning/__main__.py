@@ -1,4 +1,4 @@
-"""Measures tuning, adapters, what feedback teaches and how soon a rollback comes. Exits with 1 if it misses a target."""
+"""Measures tuning, adapters, what feedback teaches and how soon a rollback comes, and exits with 1 at a miss."""
 
 import argparse
 import os
@@ -19,7 +19,9 @@ def main() -> int:
     parser.add_argument("part", nargs="?", choices=[*PARTS, "all"], default="all")
     parser.add_argument("--binary", type=Path, metavar="PATH", help="measure this binary instead of building one")
     parser.add_argument("--tuner", type=Path, metavar="PATH", help="likewise for the engine's example `tune`")
-    parser.add_argument("--input", type=Path, metavar="FILE", help="questions for intents: JSON lines of text and label")
+    parser.add_argument(
+        "--input", type=Path, metavar="FILE", help="questions for intents: JSON lines of text and label"
+    )
     parser.add_argument("--rounds", type=positive, metavar="N", help="how often each figure is measured")
     options = parser.parse_args()
 

@@ -62,7 +62,9 @@ def _read(file: Path) -> list[Row]:
 
 def _invent() -> list[Row]:
     phrases = [(phrase, label) for label, phrases in PHRASES.items() for phrase in phrases]
-    rows = [(start + phrase.format(thing), label) for phrase, label in phrases for thing in THINGS for start in OPENINGS]
+    rows = [
+        (start + phrase.format(thing), label) for phrase, label in phrases for thing in THINGS for start in OPENINGS
+    ]
     random.Random(0).shuffle(rows)
     return rows
 

@@ -49,11 +49,13 @@ pub struct Summary {
     pub held_back: u64,
 }
 
+type Newest = (Postmark, Option<Box<Opinion>>);
+
 struct Sieve {
     pipeline: Name,
     selection: Selection,
     /// Each is taken out when its result is met. Only `jsonl` has opinions here.
-    newest: Mutex<HashMap<String, (Postmark, Option<Box<Opinion>>)>>,
+    newest: Mutex<HashMap<String, Newest>>,
 }
 
 impl Export {
