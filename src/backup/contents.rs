@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::cluster::catalog::{Catalog, PartitionId};
-use crate::cluster::{Point, Term};
+use crate::cluster::{Point, Term, time_at};
 use crate::manifest::{Name, Retention};
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct Extent {
 impl Contents {
     /// In RFC 3339.
     pub fn began(&self) -> impl Display {
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(self.began_ms.max(0) as u64))
+        humantime::format_rfc3339_seconds(time_at(self.began_ms))
     }
 
     /// Users' topics whose retention is shorter than the backup's age.

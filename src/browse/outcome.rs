@@ -123,7 +123,7 @@ impl Browser {
         let (deadline, mut catalog) = (Instant::now() + wait, self.catalog_with(Kind::Pipeline, name).await?);
         let mut verdict = Verdict { outcome: Fate::Pending, record: None, topic: None, ticket, unread: Vec::new() };
         loop {
-            let pipeline = &catalog.pipelines[catalog.find(Kind::Pipeline, name)?];
+            let pipeline = catalog.pipeline(name)?;
             let trail = &mut verdict.ticket.0;
             if trail.pipeline != pipeline.id {
                 return Err(BrowseError::ForeignTicket(pipeline.name.clone()));

@@ -223,3 +223,8 @@ fn http_url(text: &str) -> Result<Uri, &'static str> {
     let url = text.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")));
     url.ok_or("expected a URL like http://127.0.0.1:8092")
 }
+
+/// Whether the node did not answer, or cannot for now, as in an election.
+pub fn may_pass(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_none_or(|error: &ErrorBody| error.kind().may_pass())
+}

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::remote::Remote;
+use super::remote::{Remote, may_pass};
 use crate::cluster::catalog::{Point, Run, RunProgress, RunReport, RunState};
-use crate::http::{ErrorBody, RunNumber, Runs};
+use crate::http::{RunNumber, Runs};
 use crate::learning::tuning::RunStatus;
 use crate::manifest::{Method, Name, TuneSpec};
 
@@ -114,7 +114,7 @@ impl Tune {
                     }
                     (heard, shown) = (Instant::now(), shown.max(Some(stage)));
                 }
-                Err(error) if error.downcast_ref::<ErrorBody>().is_some_and(|it| !it.kind().may_pass()) => {
+                Err(error) if !may_pass(&error) => {
                     return Err(error);
                 }
                 Err(error) if heard.elapsed() > SILENCE_MAX => {

@@ -13,7 +13,7 @@ mod steward;
 pub mod view;
 
 use std::fmt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -80,4 +80,9 @@ impl TryFrom<String> for GroupId {
 /// This node's clock, in the unit of Kafka's timestamps.
 pub fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+/// Held to what RFC 3339 can say, since its formatter fails past the year 9999.
+pub fn time_at(ms: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(ms.clamp(0, 1 << 47) as u64)
 }

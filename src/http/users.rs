@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
-use std::time::{Duration, UNIX_EPOCH};
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -12,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{ErrorBody, ErrorKind};
 use crate::auth::{Acl, Auth, KeyId, Principal, Quota, UserName};
+use crate::cluster::time_at;
 
 #[derive(Serialize, Deserialize)]
 pub struct Users {
@@ -94,7 +94,7 @@ pub fn routes(auth: Auth) -> Router {
 async fn list(State(auth): State<Auth>) -> Json<Users> {
     let (access, mut keys) = (auth.access(), BTreeMap::<_, Vec<KeyRow>>::new());
     for (id, key) in &access.keys {
-        let created = UNIX_EPOCH + Duration::from_millis(key.created_ms.max(0) as u64);
+        let created = time_at(key.created_ms);
         let created = humantime::format_rfc3339_seconds(created).to_string();
         keys.entry(&key.user).or_default().push(KeyRow { id: id.clone(), label: key.label.clone(), created });
     }

@@ -1,7 +1,7 @@
 //! Has the metadata's leader write the catalog's bulletins to `fatwood.events`, each once.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fatwood_storage::batch::{BatchBuilder, Record};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::cluster::catalog::{Bulletin, Change, Milestone};
-use crate::cluster::{Metadata, NodeId};
+use crate::cluster::{Metadata, NodeId, time_at};
 use crate::manifest::Name;
 use crate::partition::{Courier, Mark, Scan, Scribe};
 use crate::telemetry::EVENTS_TOPIC;
@@ -60,8 +60,7 @@ async fn tell(metadata: &Metadata, courier: &Courier, scribe: &Scribe) -> Result
     let mut batch = None;
     for (serial, Bulletin { pipeline, milestone, reason, time_ms }) in catalog.untold() {
         if !written.contains(&(serial, *time_ms)) {
-            let time =
-                humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(*time_ms as u64)).to_string();
+            let time = humantime::format_rfc3339_millis(time_at(*time_ms)).to_string();
             let told = Told { milestone, pipeline, reason, node: metadata.node(), serial, time };
             batch.get_or_insert_with(BatchBuilder::new).push(*time_ms, None, Some(&serde_json::to_vec(&told)?), &[]);
         }

@@ -13,9 +13,8 @@ use serde::Serialize;
 use self::text::{Comparison, Table};
 use super::credentials::Misuse;
 use super::moment::Moment;
-use super::remote::Remote;
+use super::remote::{Remote, may_pass};
 use crate::cluster::catalog::ReplayState;
-use crate::http::{ErrorBody, ErrorKind};
 use crate::learning::replay::{Listing, ReplayOrder, ReplayStatus, Report};
 use crate::manifest::Name;
 
@@ -236,10 +235,4 @@ impl Replay {
             false => Ok(write!(stdout(), "{text}")?),
         }
     }
-}
-
-/// The node did not answer, or the cluster is electing.
-fn may_pass(error: &anyhow::Error) -> bool {
-    let kind = error.downcast_ref().map(ErrorBody::kind);
-    matches!(kind, None | Some(ErrorKind::NoMajority | ErrorKind::Unavailable | ErrorKind::Internal))
 }

@@ -1,11 +1,11 @@
 //! Replays and their reports, as people read them.
 
 use std::fmt::{self, Display, Formatter};
-use std::time::{Duration, UNIX_EPOCH};
 
 use fatwood_engine::Task;
 
 use crate::cluster::catalog::{Judge, ReplayState};
+use crate::cluster::time_at;
 use crate::http::table;
 use crate::learning::replay::{Example, Listing, ReplayStatus, Report, ShadowStatus, Side};
 
@@ -123,5 +123,5 @@ fn share(part: u64, whole: u64) -> String {
 
 fn time(ms: i64) -> String {
     // The formatter fails past the year 9999.
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(ms.clamp(0, 1 << 47) as u64)).to_string()
+    humantime::format_rfc3339_seconds(time_at(ms)).to_string()
 }

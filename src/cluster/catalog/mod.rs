@@ -179,6 +179,10 @@ impl Catalog {
         self.deleted_topics.contains(&id)
     }
 
+    pub fn pipeline(&self, name: &str) -> Result<&Pipeline, CatalogError> {
+        Ok(&self.pipelines[self.find(Kind::Pipeline, name)?])
+    }
+
     pub fn find(&self, kind: Kind, name: &str) -> Result<&Name, CatalogError> {
         fn among<'a, T>(known: &'a BTreeMap<Name, T>, kind: Kind, name: &str) -> Result<&'a Name, CatalogError> {
             known.get_key_value(name).map(|(name, _)| name).ok_or_else(|| {

@@ -105,7 +105,7 @@ impl Catalog {
 
     /// Plans nothing if the pipeline is that way already.
     pub fn set_paused(&self, name: &str, paused: bool) -> Result<Vec<Change>, CatalogError> {
-        let pipeline = &self.pipelines[self.find(Kind::Pipeline, name)?];
+        let pipeline = self.pipeline(name)?;
         let change = || Change::PutPipeline(Box::new(Pipeline { paused, ..pipeline.clone() }));
         Ok(Vec::from_iter((pipeline.paused != paused).then(change)))
     }

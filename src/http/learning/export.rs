@@ -16,7 +16,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::feedback::{joiner_of, unread};
 use crate::auth::{Operation, Pass, Resource};
-use crate::cluster::catalog::{Catalog, Kind, Pipeline};
+use crate::cluster::catalog::{Catalog, Pipeline};
 use crate::http::error::{ErrorBody, ErrorKind};
 use crate::http::rights;
 use crate::learning::export::{Export, Format, Selection, Summary};
@@ -57,7 +57,7 @@ async fn export(
     let format = query.as_ref().map_or(Format::Jsonl, |selection| selection.format);
     let is_allowed = |pipeline: &Pipeline| reads_all(&pass, &topics_read(&catalog, pipeline, format));
     rights::pipeline(&pass, &catalog, &name, "read on the results and their feedback", is_allowed)?;
-    let pipeline = &catalog.pipelines[catalog.find(Kind::Pipeline, &name)?];
+    let pipeline = catalog.pipeline(&name)?;
     let Query(selection) = query.map_err(|rejection| ErrorBody::new(ErrorKind::Invalid, rejection.body_text()))?;
     if let Some(fault) = selection.fault() {
         return Err(ErrorBody::new(ErrorKind::Invalid, fault));

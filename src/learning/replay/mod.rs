@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Parts;
-use crate::cluster::catalog::{Catalog, CatalogError, Kind, PartitionId, Pipeline, Replay, ReplayState, ReplayTerms};
+use crate::cluster::catalog::{Catalog, CatalogError, PartitionId, Pipeline, Replay, ReplayState, ReplayTerms};
 use crate::cluster::{Metadata, MetadataError};
 use crate::manifest::{KeyError, Name};
 use crate::partition::{Courier, OrderError};
@@ -84,7 +84,7 @@ impl Replays {
 
     pub async fn list(&self, pipeline: &str) -> Result<Listing, ReplayError> {
         let catalog = self.current_catalog().await?;
-        let pipeline = find(&catalog, pipeline)?;
+        let pipeline = catalog.pipeline(pipeline)?;
         let mut listing = Listing { replays: Vec::new(), shadows: Vec::new() };
         for replay in catalog.replays(pipeline) {
             listing.replays.push(self.status_of(&catalog, replay).await);
@@ -99,12 +99,12 @@ impl Replays {
 
     pub async fn status(&self, pipeline: &str, number: u32) -> Result<ReplayStatus, ReplayError> {
         let catalog = self.current_catalog().await?;
-        Ok(self.status_of(&catalog, catalog.replay(find(&catalog, pipeline)?, number)?).await)
+        Ok(self.status_of(&catalog, catalog.replay(catalog.pipeline(pipeline)?, number)?).await)
     }
 
     /// One that has ended stays as it is.
     pub async fn cancel(&self, pipeline: &str, number: u32) -> Result<ReplayStatus, ReplayError> {
-        self.metadata.update(|catalog| Ok((catalog.cancel_replay(find(catalog, pipeline)?, number)?, ()))).await?;
+        self.metadata.update(|catalog| Ok((catalog.cancel_replay(catalog.pipeline(pipeline)?, number)?, ()))).await?;
         self.metadata.spread().await;
         self.status(pipeline, number).await
     }
@@ -132,10 +132,6 @@ impl Replays {
         self.metadata.sync().await?;
         Ok(self.metadata.catalog())
     }
-}
-
-fn find<'a>(catalog: &'a Catalog, pipeline: &str) -> Result<&'a Pipeline, CatalogError> {
-    Ok(&catalog.pipelines[catalog.find(Kind::Pipeline, pipeline)?])
 }
 
 fn unled(catalog: &Catalog, partition: PartitionId) -> impl Fn(OrderError) -> ReplayError {

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::progress::PARTITIONS_AT_ONCE;
-use super::{ReplayError, ReplayStatus, Replays, find, unled};
+use super::{ReplayError, ReplayStatus, Replays, unled};
 use crate::cluster::catalog::{Catalog, Judge, Kind, PartitionId, Pipeline, ReplayTerms};
 use crate::manifest::{KeyError, Name};
 use crate::partition::orders::FindHeld;
@@ -37,7 +37,7 @@ impl Replays {
     pub async fn begin(&self, name: &str, order: ReplayOrder) -> Result<ReplayStatus, ReplayError> {
         loop {
             let catalog = self.current_catalog().await?;
-            let pipeline = find(&catalog, name)?;
+            let pipeline = catalog.pipeline(name)?;
             let terms = self.terms(&catalog, pipeline, &order).await?;
             catalog.check_replay(pipeline, &terms, order.output.as_ref())?;
             let (topics, mut ranges) = (catalog.result_topics(pipeline), Vec::new());

@@ -11,9 +11,7 @@ use tokio::time::timeout;
 use super::evidence::Evidence;
 use super::judge::{self, FindBroken};
 use super::report::{Experiment, Steered, Versions};
-use crate::cluster::catalog::{
-    Catalog, CatalogError, Kind, Lineage, Move, Pipeline, PipelineId, SteerError, VariantId,
-};
+use crate::cluster::catalog::{Catalog, CatalogError, Lineage, Move, Pipeline, PipelineId, SteerError, VariantId};
 use crate::cluster::{Metadata, MetadataError, unblock};
 use crate::learning::Parts;
 use crate::manifest::{Name, PipelineSpec};
@@ -171,7 +169,7 @@ impl Helm {
 }
 
 fn find<'a>(catalog: &'a Catalog, name: &str) -> Result<(&'a Pipeline, &'a Lineage), HelmError> {
-    let pipeline = &catalog.pipelines[catalog.find(Kind::Pipeline, name)?];
+    let pipeline = catalog.pipeline(name)?;
     Ok((pipeline, catalog.lineage(pipeline).ok_or(SteerError::NoModel).map_err(refusal(pipeline))?))
 }
 

@@ -1,7 +1,6 @@
 //! A pipeline's versions and its experiment, as users read them. The field names are the JSON keys.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +9,7 @@ use super::contest::Contest;
 use super::dossier::Dossier;
 use super::verdict::{on_trial, risk_for};
 use crate::cluster::catalog::{Lineage, Pipeline, Standing, VariantId, Version};
-use crate::cluster::now_ms;
+use crate::cluster::{now_ms, time_at};
 use crate::manifest::{Measure, Name, Promotion, Rule};
 
 /// JSON has no infinity.
@@ -105,7 +104,7 @@ impl Versions {
 
 impl VersionEntry {
     fn of(pipeline: &Pipeline, lineage: &Lineage, version: &Version) -> VersionEntry {
-        let since = UNIX_EPOCH + Duration::from_millis(version.since_ms.max(0) as u64);
+        let since = time_at(version.since_ms);
         VersionEntry {
             variant: version.id,
             model: version.model.name.clone(),

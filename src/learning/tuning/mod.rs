@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use self::worker::{AskProgress, Worker};
 use super::Parts;
-use crate::cluster::catalog::{Catalog, CatalogError, Kind, Pipeline, Run, RunProgress};
+use crate::cluster::catalog::{Catalog, CatalogError, Pipeline, Run, RunProgress};
 use crate::cluster::{Metadata, MetadataError};
 use crate::manifest::{Included, KeyError, Name, TuneSpec};
 use crate::models::Roster;
@@ -60,7 +60,7 @@ impl Tuning {
     /// Gives the run's number. What `settings` leave open comes from the pipeline's `tune` key.
     pub async fn queue(&self, name: &str, settings: TuneSpec) -> Result<u32, TuningError> {
         let queued = self.metadata.update(|catalog| {
-            let pipeline = find(catalog, name)?;
+            let pipeline = catalog.pipeline(name)?;
             let settings = settings.or(pipeline.spec.tune.unwrap_or_default());
             self.check(catalog, pipeline, &settings)?;
             let open = catalog.open_run(pipeline).map(|run| TuningError::Open(pipeline.name.clone(), run.number));
@@ -78,7 +78,7 @@ impl Tuning {
     /// Gives the number of the run that was open.
     pub async fn cancel(&self, name: &str) -> Result<u32, TuningError> {
         let cancelled = self.metadata.update(|catalog| {
-            let pipeline = find(catalog, name)?;
+            let pipeline = catalog.pipeline(name)?;
             let number = catalog.open_run(pipeline).map(|run| run.number);
             Ok((catalog.cancel_run(pipeline), number.ok_or_else(|| TuningError::NoneOpen(pipeline.name.clone()))))
         });
@@ -89,7 +89,7 @@ impl Tuning {
     pub async fn runs(&self, name: &str) -> Result<Vec<RunStatus>, CatalogError> {
         self.metadata.catch_up().await;
         let (catalog, mut all) = (self.metadata.catalog(), Vec::new());
-        let pipeline = find(&catalog, name)?;
+        let pipeline = catalog.pipeline(name)?;
         for run in catalog.runs(pipeline) {
             let mut progress = None;
             if let Some(shift) = run.shift() {
@@ -122,8 +122,4 @@ impl Tuning {
             Ok(())
         }
     }
-}
-
-fn find<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Pipeline, CatalogError> {
-    Ok(&catalog.pipelines[catalog.find(Kind::Pipeline, name)?])
 }

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use self::pair::{Corrections, Pair};
 use self::tally::Tally;
-use super::{ReplayError, Replays, find, unled};
+use super::{ReplayError, Replays, unled};
 use crate::cluster::catalog::{Catalog, Pipeline, PipelineId, Topic};
 use crate::cluster::unblock;
 use crate::learning::feedback;
@@ -118,7 +118,7 @@ impl Replays {
     /// Of what it has written so far, or of about the `last` so many.
     pub async fn report(&self, pipeline: &str, number: u32, last: Option<u32>) -> Result<Report, ReplayError> {
         let catalog = self.current_catalog().await?;
-        let pipeline = find(&catalog, pipeline)?;
+        let pipeline = catalog.pipeline(pipeline)?;
         let replay = catalog.replay(pipeline, number)?;
         let (topics, aides) = ([&replay.output, &replay.dead_letter], replay.aides[..].into());
         self.compare(&catalog, pipeline, Outcomes { topics, aides, last }).await
@@ -126,7 +126,7 @@ impl Replays {
 
     pub async fn shadow_report(&self, pipeline: &str, model: &str, last: Option<u32>) -> Result<Report, ReplayError> {
         let catalog = self.current_catalog().await?;
-        let pipeline = find(&catalog, pipeline)?;
+        let pipeline = catalog.pipeline(pipeline)?;
         let asks = |aide: &&Pipeline| aide.spec.model.as_ref().is_some_and(|name| name.as_str() == model);
         let aides = Vec::from_iter(catalog.shadows_of(&pipeline.name).filter(asks));
         let unknown = || ReplayError::NoShadow { of: pipeline.name.clone(), model: model.to_owned() };
