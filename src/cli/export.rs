@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, BufWriter, Write, stderr, stdout};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
 
 use super::moment::Moment;
@@ -60,7 +60,7 @@ impl Export {
             None => self.copy_to(stdout().lock())?,
             // A pipe or a device cannot be replaced.
             Some(path) if path.metadata().is_ok_and(|it| !it.is_file()) => {
-                self.copy_to(File::create(path).with_context(|| unwritable(path))?)?
+                self.copy_to(File::create(path).map_err(unwritable(path))?)?
             }
             Some(path) => self.replace(&fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()))?,
         };
@@ -72,9 +72,9 @@ impl Export {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let permissions = path.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
         let draft = tempfile::Builder::new().prefix(".fatwood-export-").permissions(permissions).tempfile_in(folder);
-        let draft = draft.with_context(|| unwritable(path))?;
+        let draft = draft.map_err(unwritable(path))?;
         let summary = self.copy_to(draft.as_file())?;
-        draft.as_file().sync_all().and_then(|()| Ok(draft.persist(path)?)).with_context(|| unwritable(path))?;
+        draft.as_file().sync_all().and_then(|()| Ok(draft.persist(path)?)).map_err(unwritable(path))?;
         Ok(summary)
     }
 
@@ -167,6 +167,6 @@ fn some(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn unwritable(path: &Path) -> String {
-    format!("cannot write {}", path.display())
+fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> anyhow::Error {
+    move |error| anyhow!("cannot write {}: {error}", path.display())
 }

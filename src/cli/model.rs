@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 use fatwood_engine::adapter::Adapter;
 
@@ -95,14 +95,14 @@ impl Save {
         ensure!(is_vacant, "{folder} is not empty; choose a new or empty folder");
         let AdapterListing { base, mut files, .. } = self.remote.get(&route)?;
         ensure!(files.iter().all(Item::has_legal_name), "the node lists a file that no adapter has");
-        fs::create_dir_all(&self.folder).with_context(|| format!("cannot make {folder}"))?;
+        fs::create_dir_all(&self.folder).map_err(|error| anyhow!("cannot make {folder}: {error}"))?;
         // Nothing loads a folder without its configuration, so that comes last.
         files.sort_by_key(|item| item.name == Layout::Adapter.config_file());
         for item in &files {
             let path = self.folder.join(&item.name);
             let mut body = self.remote.file(&format!("{route}/{}", in_path(&item.name)))?.take(item.bytes);
             let written = File::create(&path).and_then(|mut file| io::copy(&mut body, &mut file).and(file.sync_all()));
-            written.with_context(|| format!("cannot save {}", path.display()))?;
+            written.map_err(|error| anyhow!("cannot save {}: {error}", path.display()))?;
             ensure!(item.is_in(&self.folder), "{} changed on its way; empty {folder}, and try again", item.name);
         }
         let size = ByteSize(files.iter().map(|item| item.bytes).sum());

@@ -118,7 +118,7 @@ impl Tune {
                     return Err(error);
                 }
                 Err(error) if heard.elapsed() > SILENCE_MAX => {
-                    return Err(error.context(format!("run {number} is not lost, and --follow waits for it again")));
+                    bail!("{error}. Run {number} is not lost, and --follow waits for it again");
                 }
                 Err(_) => {}
             }
@@ -137,10 +137,16 @@ impl Tune {
             RunState::Failed { error } => bail!("run {number} of {name} failed: {error}"),
             _ => bail!("run {number} of {name} was cancelled"),
         };
-        let RunReport { examples, skipped, progress: RunProgress { steps, curve, .. }, .. } = &*report;
+        let RunReport { examples, skipped, new_labels, progress: RunProgress { steps, curve, .. }, .. } = &*report;
         let skipped =
             if *skipped > 0 { format!(", and skipped {skipped} as too long or unusable") } else { String::new() };
         writeln!(out, "Run {number} learnt from {examples} examples in {steps} steps{skipped}.")?;
+        if *new_labels > 0 {
+            writeln!(
+                out,
+                "Labels that the corrections add to the live version's: {new_labels}. A misspelt one is new too."
+            )?;
+        }
         if let (Some(first), Some(last)) = (curve.first(), curve.last()) {
             writeln!(out, "Loss {:.3} {} {:.3}", first.loss, sparkline(curve), last.loss)?;
         }

@@ -26,6 +26,8 @@ impl Catalog {
                     None => (Event::RedriveFinished { pipeline }, "each of its dead letters has an outcome".to_owned()),
                 })
             }
+            // Promotions and rollbacks have their bulletins.
+            Change::PutLineage(..) => None,
             Change::Access(change) => {
                 self.access.news(change).map(|(event, reason)| (event, reason.unwrap_or_else(|| ASKED.to_owned())))
             }

@@ -179,10 +179,9 @@ impl Catalog {
             self.find(Kind::Model, model.as_str())?;
         }
         let is_taken = |topic: &Name| {
-            let is_feedback = |it: &Pipeline| it.spec.feedback.as_ref() == Some(topic);
-            self.pipelines.values().any(|it| is_feedback(it) || it.written().any(|written| written == topic))
+            self.pipelines.values().any(|it| it.spec.input == *topic || it.written().any(|written| written == topic))
         };
-        if let Some(taken) = output.filter(|&topic| *topic == of.spec.input || is_taken(topic)) {
+        if let Some(taken) = output.filter(|&topic| is_taken(topic)) {
             return refuse("output", format!("a replay needs a topic of its own, and {taken:?} is a pipeline's"));
         } else if self.running_replays(of).count() >= RUNNING_MAX {
             return Err(AideError::TooManyReplays { of: of.name.clone(), limit: RUNNING_MAX }.into());

@@ -73,6 +73,8 @@ pub struct RunReport {
     pub held_out: usize,
     /// Too long, or unusable.
     pub skipped: usize,
+    /// How many labels a classifier gains from the corrections.
+    pub new_labels: usize,
     #[serde(flatten)]
     pub progress: RunProgress,
     pub live: Marks,

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Catalog, Change, Model, Pipeline};
+use super::{Catalog, Change, Lineage, Model, Pipeline, Standing};
 use crate::manifest::Name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,9 +55,29 @@ impl Catalog {
                 let purpose = self.pipelines.get(name).filter(|_| *kind == Kind::Pipeline).and_then(purpose);
                 Some(Summary { action: Action::Delete, kind: *kind, name: name.clone(), details: Vec::new(), purpose })
             }
+            Change::PutLineage(id, new) => self.overruled(self.pipelines.values().find(|it| it.id == *id)?, new),
             _ => None,
         };
         changes.iter().filter_map(summarise).collect()
+    }
+
+    /// What a manifest's `new` lineage undoes, which the keys that differ do not show.
+    fn overruled(&self, pipeline: &Pipeline, new: &Lineage) -> Option<Summary> {
+        let old = self.lineage(pipeline).filter(|_| new.serving().next().is_some())?;
+        let (was, is) = (&old.live().model.name, &new.live().model.name);
+        let deposed = (was != is && pipeline.spec.first_model() != Some(was))
+            .then(|| format!("live: {was} -> {is}, which undoes a promotion or a rollback"));
+        let returning =
+            new.candidates().filter(|it| old.get(it.id).is_some_and(|it| it.standing == Standing::Withdrawn));
+        let returning = returning.map(|it| format!("candidate: {}, which had been withdrawn", it.model.name));
+        let (name, details) = (pipeline.name.clone(), Vec::from_iter(deposed.into_iter().chain(returning)));
+        (!details.is_empty()).then_some(Summary {
+            action: Action::Update,
+            kind: Kind::Pipeline,
+            name,
+            details,
+            purpose: None,
+        })
     }
 }
 

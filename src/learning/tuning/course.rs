@@ -109,6 +109,14 @@ impl Course {
         }
         Ok(course)
     }
+
+    pub fn count_labels_beyond(&self, known: &[String]) -> usize {
+        let taught = self.training.iter().filter_map(|example| match example {
+            Example::Label { label, .. } => Some(label),
+            _ => None,
+        });
+        BTreeSet::from_iter(taught).difference(&BTreeSet::from_iter(known)).count()
+    }
 }
 
 /// What a tenant asks of a model of its own must not reach the model that answers the others.

@@ -57,7 +57,8 @@ struct Assignment {
     settings: TuneSpec,
     syllabus: Syllabus,
     parent: Model,
-    subject: Subject,
+    /// The parent's.
+    labels: Vec<String>,
 }
 
 /// What an adapter says of where it came from.
@@ -156,15 +157,14 @@ impl Worker {
         };
         let started = self.metadata.update(start).await?;
         Ok(started.and_then(|run| {
-            let (pipeline, parent, subject) =
-                (pipeline.clone(), parent.model.clone(), Subject::of(method, live.labels().len()));
+            let (pipeline, parent, labels) = (pipeline.clone(), parent.model.clone(), live.labels().to_vec());
             Some(Assignment {
                 pipeline,
                 shift: run.shift()?,
                 settings: run.settings,
                 syllabus: run.syllabus?,
                 parent,
-                subject,
+                labels,
             })
         }))
     }
@@ -205,7 +205,7 @@ impl Worker {
 
     /// Also gives the adapter's digest, if it is better than the live version.
     async fn work(&self, assignment: &Assignment) -> Result<(RunReport, Option<String>)> {
-        let Assignment { pipeline, shift, settings, syllabus, parent, subject } = assignment;
+        let Assignment { pipeline, shift, settings, syllabus, parent, labels } = assignment;
         let catalog = self.metadata.catalog();
         let topic =
             catalog.joiner_of(&pipeline.name).context("the pipeline no longer takes feedback")?.spec.output.clone();
@@ -215,15 +215,18 @@ impl Worker {
                 outcome => break outcome.with_context(|| format!("cannot read {topic}"))?,
             }
         };
-        let (subject, min_score) = (*subject, settings.min_score());
+        let (subject, min_score) = (Subject::of(syllabus.method, labels.len()), settings.min_score());
         let spec = pipeline.spec.clone();
         let shared = all.into_iter().filter(move |judged| is_shared(judged, &spec));
         let course = unblock(move || Course::of(subject, shared.filter_map(|it| subject.example(&it, min_score))));
 
+        let course = course.await?;
+        let new_labels = course.count_labels_beyond(labels);
+
         let (progress, watched) = watch::channel(RunProgress::default());
         *self.current.lock() = Some(((pipeline.id, *shift), watched));
         let training = Training {
-            course: course.await?,
+            course,
             engine: self.library.engine().clone(),
             files: outlast(|| self.library.files(parent)).await?,
             settings: Settings {
@@ -244,7 +247,7 @@ impl Worker {
         let Trained { adapter, examples, held_out, skipped, progress, live, tuned } =
             trained.await.map_err(|_| anyhow!("it crashed; the node's log says where"))??;
 
-        let report = RunReport { topic, offsets, examples, held_out, skipped, progress, live, tuned };
+        let report = RunReport { topic, offsets, examples, held_out, skipped, new_labels, progress, live, tuned };
         if !subject.is_better(tuned, live) {
             return Ok((report, None));
         }

@@ -94,6 +94,8 @@ fn a_run_makes_a_candidate_only_if_it_is_better_and_says_what_it_learnt_from() {
 
     let preferred = tune(&node, &[&["--method", "dpo"][..], &BRISKLY].concat());
     assert_eq!(preferred["candidate"], "p.v3", "{preferred:#}");
+    let edit = node.apply(&(tiny("other", "mistral") + &manifest("llama", "").replace("'base'", "'other'"))).success();
+    assert!(edit.contains("live: p.v2 -> other, which undoes a promotion or a rollback"), "{edit}");
     assert!(node.get("/metrics").1.contains("fatwood_tuning_runs_total{outcome=\"no_better\"} 2"));
     eventually(PATIENCE, "the checkpoints to go", || (!node.data_folder().join("tuning").exists()).then_some(()));
 }
@@ -116,6 +118,7 @@ fn a_classifier_learns_a_label_that_it_did_not_have_and_keeps_it_through_a_backu
         runs(&node, "p").pop().filter(|run| run["report"].is_object() || run["error"].is_string())
     });
     assert_eq!((&ended["syllabus"]["method"], &ended["candidate"]), (&json!("head"), &json!("p.v2")), "{ended:#}");
+    assert_eq!(ended["report"]["new_labels"], 1);
     node.run(&["promote", "p"]).success();
     assert_eq!(ask(&node, questions(100).skip(99))[0]["label"], "number");
 
