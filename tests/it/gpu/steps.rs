@@ -27,11 +27,12 @@ fn the_selftest_names_the_check_in_which_a_gpu_fails_and_goes_on_to_the_next_gpu
     let mut selftest = fatwood();
     selftest.args(["selftest", "--device", "cuda:0,cuda:1"]).env("EMULATOR_GPUS", "9.0:2048,9.0:2048");
     let checked = Finished::run(selftest.env("EMULATOR_FAULT", "0:100"), b"");
-    let failed: Vec<_> = checked.stdout.lines().filter(|line| line.starts_with("FAILED")).collect();
-    assert!(
-        matches!(failed[..], [line] if line.contains(" linear: ") && line.contains("cuda:0 failed: ")),
-        "{failed:?}"
-    );
+    let lines_of = |gpu| Vec::from_iter(checked.stdout.lines().filter_map(|line| line.split_once(gpu)));
+    let (first, second) = (lines_of(" cuda:0  "), lines_of(" cuda:1  "));
+    let ((verdict, failed), before) = first.split_last().unwrap();
+    assert!(!before.is_empty() && before.iter().all(|(verdict, _)| verdict.trim() == "ok"), "{first:?}");
+    let (name, _) = failed.split_once("cuda:0 failed: ").unwrap();
+    assert!(verdict.trim() == "FAILED" && second[before.len()].1.starts_with(name.trim()), "{first:?}");
     assert!(checked.stdout.lines().last().unwrap().starts_with("ok      cuda:1"));
     assert!(checked.code == Some(1) && checked.stderr.contains("error: 1 of "), "{}", checked.stderr);
 }
