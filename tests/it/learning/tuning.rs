@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::backup::{back_up, restore};
 use crate::commands::refusal;
 use crate::support::models::tiny;
-use crate::support::{Cluster, Finished, Message, Node, PATIENCE, eventually};
+use crate::support::{Cluster, Finished, Message, Node, PATIENCE, eventually, project_file};
 
 const WORDS: [&str; 10] = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"];
 /// Random weights take larger steps than trained ones.
@@ -130,6 +130,25 @@ fn a_classifier_learns_a_label_that_it_did_not_have_and_keeps_it_through_a_backu
         let copies = fs::read_dir(node.data_folder().join("models")).unwrap().count();
         (node.status()["models"].as_array().unwrap().len() == 1 && copies == 0).then_some(())
     });
+}
+
+#[test]
+fn a_reward_model_learns_scores_that_are_too_low_for_anything_else() {
+    let head = project_file("tests/references/tuning/bert-scores");
+    let reward = format!("models.reward = {{ base = 'base', adapter = '{}' }}\n", head.display());
+    let node = Node::with_manifest(&(reward + &manifest("bert-classifier", "").replace("'base'", "'reward'")));
+    let note = |result: &Value| Message::new(json!({"id": result["id"], "score": 0.1}).to_string());
+    node.connect().produce("notes", 0, &Vec::from_iter(ask(&node, questions(20)).iter().map(note)));
+    node.connect().await_records("p.judged", 20);
+    let miss = || {
+        let result = ask(&node, questions(100).skip(99)).remove(0);
+        (result["scores"][result["label"].as_str().unwrap()].as_f64().unwrap() - 0.1).abs()
+    };
+    let before = miss();
+    assert_eq!(tune(&node, &[])["candidate"], "p.v2");
+    node.run(&["promote", "p"]).success();
+    let after = miss();
+    assert!(after < before / 2.0, "{before} and then {after}");
 }
 
 #[test]
