@@ -29,4 +29,5 @@ mod starting;
 mod support;
 mod transactions;
 mod verify;
+mod ways;
 mod web;

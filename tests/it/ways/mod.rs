@@ -1,0 +1,1 @@
+//! The ways in and out besides the Kafka port.
