@@ -1,0 +1,76 @@
+//! Why a call has no answer, in terms that each door can put in its own.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct CallError {
+    pub kind: CallErrorKind,
+    pub message: String,
+    /// The field of the request body that is at fault, such as `messages[0].role`.
+    pub field: Option<String>,
+    /// That of the outcome, if the record is in the pipeline's input.
+    pub id: Option<String>,
+    /// When a user who is over its quota may try again.
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallErrorKind {
+    /// No pipeline or model has the name.
+    Unknown,
+    Denied,
+    /// The request is wrong, or asks for what its target does not do.
+    Invalid,
+    /// The prompt does not fit the model's context.
+    TooLong,
+    /// By a guard, or by the pipeline's `reject`.
+    Rejected,
+    /// By the pipeline's filter.
+    Dropped,
+    /// The record or its result does not fit its topic.
+    TooLarge,
+    Paused,
+    /// The pipeline's deadline passed before the record's turn.
+    Expired,
+    /// The user is over its quota, or the node has too many calls under way.
+    Busy,
+    /// A model or a partition is out of reach, or the node is stopping. The same call may succeed later.
+    Unavailable,
+    /// The model failed on this request, or its answer does not fit the schema.
+    Model,
+}
+
+impl CallError {
+    pub fn new(kind: CallErrorKind, message: impl ToString) -> CallError {
+        CallError { kind, message: message.to_string(), field: None, id: None, retry_after: None }
+    }
+
+    /// The message begins with the field.
+    pub fn invalid(field: &str, problem: impl std::fmt::Display) -> CallError {
+        let error = CallError::new(CallErrorKind::Invalid, format!("{field}: {problem}"));
+        CallError { field: Some(field.to_owned()), ..error }
+    }
+}
+
+impl CallErrorKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            CallErrorKind::Unknown => "unknown",
+            CallErrorKind::Denied => "denied",
+            CallErrorKind::Invalid => "invalid",
+            CallErrorKind::TooLong => "too_long",
+            CallErrorKind::Rejected => "rejected",
+            CallErrorKind::Dropped => "dropped",
+            CallErrorKind::TooLarge => "too_large",
+            CallErrorKind::Paused => "paused",
+            CallErrorKind::Expired => "expired",
+            CallErrorKind::Busy => "busy",
+            CallErrorKind::Unavailable => "unavailable",
+            CallErrorKind::Model => "model",
+        }
+    }
+}
