@@ -27,7 +27,10 @@ const USE_HTTPS: &[u8] = b"HTTP/1.1 400 Bad Request\r\ncontent-type: application
 
 /// The default has no files, and leaves connections plain.
 #[derive(Clone, Default)]
-pub struct Acceptor(Option<Arc<Secured>>);
+pub struct Acceptor {
+    secured: Option<Arc<Secured>>,
+    is_for_http2: bool,
+}
 
 pub struct Accepted {
     pub stream: Stream,
@@ -52,7 +55,9 @@ struct Metrics {
 
 #[derive(Debug, thiserror::Error)]
 enum HandshakeError {
-    #[error("the client does not speak TLS; it needs https://, or a security.protocol of SSL or SASL_SSL")]
+    #[error(
+        "the client does not speak TLS; it needs https://, a secure channel, or a security.protocol of SSL or SASL_SSL"
+    )]
     PlainText,
     #[error("the handshake did not end within {HANDSHAKE_MAX:?}")]
     Slow,
@@ -64,7 +69,7 @@ enum HandshakeError {
 
 impl Acceptor {
     pub fn open(files: Option<Files>) -> Result<Acceptor, TlsError> {
-        let Some(files) = files else { return Ok(Acceptor(None)) };
+        let Some(files) = files else { return Ok(Acceptor::default()) };
         let contents = files.read()?;
         let loaded = contents.load()?;
         // It may be the clock that is wrong, and there is nothing better to show.
@@ -74,16 +79,21 @@ impl Acceptor {
         let metrics = Metrics::default();
         metrics.expiry.set(loaded.expires);
         let (loaded, seen) = (RwLock::new(loaded), Mutex::new(Ok(contents)));
-        Ok(Acceptor(Some(Arc::new(Secured { files, loaded, seen, metrics }))))
+        Ok(Acceptor { secured: Some(Arc::new(Secured { files, loaded, seen, metrics })), is_for_http2: false })
+    }
+
+    /// With the same files, for a port that speaks only HTTP/2.
+    pub fn for_http2(&self) -> Acceptor {
+        Acceptor { is_for_http2: true, ..self.clone() }
     }
 
     pub fn is_secure(&self) -> bool {
-        self.0.is_some()
+        self.secured.is_some()
     }
 
     /// Without TLS they are all 0.
     pub fn register(&self, registry: &mut Registry) {
-        let metrics = self.0.as_ref().map(|secured| secured.metrics.clone()).unwrap_or_default();
+        let metrics = self.secured.as_ref().map(|secured| secured.metrics.clone()).unwrap_or_default();
         let registry = registry.sub_registry_with_prefix("tls");
         registry.register("certificate_expiry_timestamp_seconds", "When the one in use ends", metrics.expiry);
         registry.register("files_refused", "1 while the files are bad and older ones serve", metrics.is_refused);
@@ -92,9 +102,10 @@ impl Acceptor {
 
     /// Takes a bounded time. A failure is logged and counted here.
     pub async fn accept(&self, socket: TcpStream) -> Option<Accepted> {
-        let Some(secured) = &self.0 else { return Some(Accepted { stream: Stream::Plain(socket), name: None }) };
+        let Some(secured) = &self.secured else { return Some(Accepted { stream: Stream::Plain(socket), name: None }) };
         let (client, port) = (socket.peer_addr().ok()?, socket.local_addr().ok()?.port());
-        match timeout(HANDSHAKE_MAX, secured.shake_hands(socket)).await.unwrap_or(Err(HandshakeError::Slow)) {
+        let handshake = secured.shake_hands(socket, self.is_for_http2);
+        match timeout(HANDSHAKE_MAX, handshake).await.unwrap_or(Err(HandshakeError::Slow)) {
             Ok(accepted) => return Some(accepted),
             // Load balancers probe so, and browsers open connections that they never use.
             Err(error @ (HandshakeError::Left | HandshakeError::Slow)) => debug!(%client, port, "{error}"),
@@ -108,13 +119,13 @@ impl Acceptor {
 
     /// Reads the files again. If they are bad, the last good ones stay in use.
     pub async fn reload(&self) -> Result<(), TlsError> {
-        let Some(secured) = self.0.clone() else { return Ok(()) };
+        let Some(secured) = self.secured.clone() else { return Ok(()) };
         tokio::task::spawn_blocking(move || secured.reload(true)).await.unwrap_or(Ok(()))
     }
 
     /// Reloads whenever the files have changed. It compares their bytes, since they may be swapped behind a link.
     pub async fn watch(self, stop: CancellationToken) {
-        while let Some(secured) = self.0.clone()
+        while let Some(secured) = self.secured.clone()
             && stop.run_until_cancelled(sleep(WATCH_INTERVAL)).await.is_some()
         {
             let _logged = tokio::task::spawn_blocking(move || secured.reload(false)).await;
@@ -123,20 +134,21 @@ impl Acceptor {
 }
 
 impl Secured {
-    async fn shake_hands(&self, socket: TcpStream) -> Result<Accepted, HandshakeError> {
+    async fn shake_hands(&self, socket: TcpStream, is_for_http2: bool) -> Result<Accepted, HandshakeError> {
         let mut first = [0];
         match socket.peek(&mut first).await {
             Ok(0) | Err(_) => return Err(HandshakeError::Left),
             Ok(_) if first[0] == HANDSHAKE_RECORD => {}
             Ok(_) => {
                 // An HTTP method. A Kafka request starts with a size, and no answer could explain.
-                if first[0].is_ascii_uppercase() {
+                if first[0].is_ascii_uppercase() && !is_for_http2 {
                     let _gone = advise_https(socket).await;
                 }
                 return Err(HandshakeError::PlainText);
             }
         }
-        let acceptor = TlsAcceptor::from(self.loaded.read().config.clone());
+        let Loaded { config, http2_config, .. } = self.loaded.read().clone();
+        let acceptor = TlsAcceptor::from(if is_for_http2 { http2_config } else { config });
         let stream = acceptor.accept(socket).await.map_err(|cause| match cause.kind() {
             io::ErrorKind::InvalidData => HandshakeError::Refused(cause),
             _ => HandshakeError::Left,

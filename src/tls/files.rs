@@ -76,6 +76,8 @@ pub(super) struct Contents {
 #[derive(Clone)]
 pub(super) struct Loaded {
     pub config: Arc<ServerConfig>,
+    /// The same, offering HTTP/2, without which a gRPC client hangs up.
+    pub http2_config: Arc<ServerConfig>,
     /// When the first certificate of the chain does, in seconds since 1970.
     pub expires: i64,
 }
@@ -109,7 +111,9 @@ impl Contents {
             .expect("ring has the default versions")
             .with_client_cert_verifier(clients)
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
-        Ok(Loaded { config: Arc::new(config), expires })
+        let mut http2_config = config.clone();
+        http2_config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Loaded { config: Arc::new(config), http2_config: Arc::new(http2_config), expires })
     }
 }
 

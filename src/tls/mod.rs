@@ -1,4 +1,4 @@
-//! TLS for the Kafka and HTTP ports, and for the commands that call them.
+//! TLS for the Kafka, HTTP and gRPC ports, and for the commands that call them.
 
 mod acceptor;
 mod files;
