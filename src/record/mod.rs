@@ -7,6 +7,7 @@ mod judged;
 mod numbers;
 mod request;
 mod schema;
+pub mod schemas;
 mod scope;
 mod strict;
 mod template;
