@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::access::AccessChange;
 use super::runs::{self, Run};
+use super::schemas::SchemaChange;
 use super::{
     Bulletin, Catalog, Kind, Lineage, Member, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId, Placement, Redrives,
     Replay, Topic, TopicId,
@@ -37,6 +38,7 @@ pub enum Change {
     SkipNodeIds { last: NodeId },
     Inherit(Box<Catalog>),
     Access(AccessChange),
+    Schemas(SchemaChange),
     PutRedrives(PipelineId, Redrives),
     PutLineage(PipelineId, Lineage),
     PutReplays(PipelineId, Vec<Replay>),
@@ -90,6 +92,7 @@ impl Catalog {
             Change::SkipNodeIds { last } => self.last_node = last,
             Change::Inherit(catalog) => *self = *catalog,
             Change::Access(change) => Arc::make_mut(&mut self.access).apply(change),
+            Change::Schemas(change) => Arc::make_mut(&mut self.schemas).apply(change),
             Change::PlaceMetadata(placement) => self.metadata = placement,
             Change::Place(topic, placements) => drop(self.placements.insert(topic, placements)),
             Change::Stamp(stamp) => {

@@ -20,6 +20,7 @@ mod redrive;
 mod replays;
 mod requests;
 mod runs;
+pub mod schemas;
 mod spread;
 mod summary;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use self::access::Access;
+use self::schemas::Schemas;
 use super::NodeId;
 use crate::manifest::{ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
 pub use aides::{Aide, AideError, Chore, Occasion, Rerun};
@@ -61,6 +63,7 @@ pub struct Catalog {
     pub pipelines: BTreeMap<Name, Pipeline>,
     pub redrives: BTreeMap<PipelineId, Redrives>,
     pub access: Arc<Access>,
+    pub schemas: Arc<Schemas>,
     lineages: BTreeMap<PipelineId, Lineage>,
     replays: BTreeMap<PipelineId, Vec<Replay>>,
     runs: BTreeMap<PipelineId, Vec<Run>>,

@@ -8,6 +8,7 @@ use crate::cluster::NodeId;
 // The lost majority may have given out ids that this catalog never heard of.
 const NODE_IDS_SKIPPED: u64 = 100;
 const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
+const SCHEMA_IDS_SKIPPED: u32 = 100_000;
 /// Far more than a cluster gives out, so that a later restore of the same backup starts above an earlier one.
 const PRODUCER_IDS_PER_SECOND: i64 = 1 << 20;
 
@@ -23,6 +24,7 @@ impl Catalog {
         }));
         changes.push(Change::SkipNodeIds { last: NodeId(self.last_node.0 + NODE_IDS_SKIPPED) });
         changes.push(Change::ReserveProducerIds { until: self.producer_ids_reserved + PRODUCER_IDS_SKIPPED });
+        changes.push(Change::Schemas(self.schemas.skip_ids(SCHEMA_IDS_SKIPPED)));
         changes.extend(self.after(changes.clone()).place(self, |node| node == survivor));
         changes.push(Change::Stamp(Stamp { version: self.version + 1, id: rand::random() }));
         changes
@@ -38,6 +40,7 @@ impl Catalog {
             Change::NameCluster(cluster),
             Change::PutNode(node, Member { profile: Profile { peer: None, ..stand_in }, leaving: false }),
             Change::ReserveProducerIds { until },
+            Change::Schemas(self.schemas.skip_ids(age_seconds)),
         ]);
         (node, joined.after(joined.leave_alone(node)))
     }
