@@ -13,6 +13,7 @@ pub mod http;
 pub mod kafka;
 
 pub mod browse;
+pub mod calls;
 pub mod learning;
 
 pub mod backup;

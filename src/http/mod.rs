@@ -40,6 +40,7 @@ use self::connections::Connections;
 use self::gate::Gate;
 use crate::auth::{Auth, Pass};
 use crate::browse::Browser;
+use crate::calls::Calls;
 use crate::coordinator::Coordinator;
 use crate::learning::Learning;
 use crate::pipeline::Deployer;
@@ -68,6 +69,7 @@ pub struct Parts {
     pub deployer: Arc<Deployer>,
     pub coordinator: Coordinator,
     pub browser: Browser,
+    pub calls: Calls,
     pub learning: Learning,
     pub auth: Auth,
     pub registry: Registry,
@@ -86,7 +88,7 @@ pub async fn serve(listener: TcpListener, tls: Acceptor, guard: Guard, mut parts
     connections.serve(listener, tls, routes, stop).await;
 }
 
-fn router(Parts { observer, deployer, coordinator, browser, learning, auth, registry }: Parts) -> Router {
+fn router(Parts { observer, deployer, coordinator, browser, calls: _, learning, auth, registry }: Parts) -> Router {
     let exporter = metrics::Exporter::new(observer.clone(), coordinator.clone(), browser.clone(), registry);
     let observing = Router::new()
         .route("/api/status", get(show_status))

@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::auth::Auth;
 use crate::backup::Backups;
 use crate::browse::Browser;
+use crate::calls::{self, Calls};
 use crate::cluster::catalog::{Catalog, Change, Profile};
 use crate::cluster::view::Phase;
 use crate::cluster::{Arrival, Metadata, MetadataError};
@@ -124,9 +125,10 @@ impl Node {
             cache_bytes,
             &mut registry,
         );
-        let supervisor = Supervisor::start(site, roster.clone(), &mut registry);
+        let supervisor = Supervisor::start(site.clone(), roster.clone(), &mut registry);
         let deployer = Arc::new(Deployer::new(library.clone(), supervisor.clone()));
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        let calls = Calls::start(calls::Parts { site, roster: roster.clone(), stop: stop.clone() }, &mut registry);
         let parts = learning::Parts {
             data: data.path().to_owned(),
             metadata: metadata.clone(),
@@ -169,6 +171,7 @@ impl Node {
             deployer: deployer.clone(),
             coordinator: coordinator.clone(),
             browser: Browser::start(metadata.clone(), partitions.clone(), scribe.clone(), stop.clone()),
+            calls,
             learning,
             auth: auth.clone(),
             registry,
