@@ -17,7 +17,7 @@ use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Metadata;
-use crate::models::{Library, Roster};
+use crate::models::Roster;
 use crate::partition::{Courier, Scribe};
 use crate::pipeline::{Deployer, Supervisor};
 
@@ -29,7 +29,6 @@ pub struct Parts {
     pub courier: Courier,
     pub scribe: Scribe,
     pub roster: Arc<Roster>,
-    pub library: Library,
     pub supervisor: Arc<Supervisor>,
     pub deployer: Arc<Deployer>,
     /// Ends all that it has started.

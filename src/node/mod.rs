@@ -126,7 +126,7 @@ impl Node {
             &mut registry,
         );
         let supervisor = Supervisor::start(site.clone(), roster.clone(), &mut registry);
-        let deployer = Arc::new(Deployer::new(library.clone(), supervisor.clone()));
+        let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         let calls = Calls::start(calls::Parts { site, roster: roster.clone(), stop: stop.clone() }, &mut registry);
         let parts = learning::Parts {
@@ -135,7 +135,6 @@ impl Node {
             courier,
             scribe: scribe.clone(),
             roster: roster.clone(),
-            library,
             supervisor: supervisor.clone(),
             deployer: deployer.clone(),
             stop: stop.clone(),

@@ -91,7 +91,7 @@ pub async fn catch_up(courier: &Courier, catalog: &Catalog, pipeline: &Pipeline)
     }
 }
 
-async fn held(courier: &Courier, topic: &Topic) -> Result<Vec<(PartitionId, Range<Offset>)>, OrderError> {
+pub async fn held(courier: &Courier, topic: &Topic) -> Result<Vec<(PartitionId, Range<Offset>)>, OrderError> {
     let find = |partition| async move { courier.send(partition, FindHeld).await.map(|held| (partition, held)) };
     try_join_all(Vec::from_iter(topic.partitions().map(find))).await
 }

@@ -11,7 +11,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 
 use self::counts::Tallies;
-pub use self::counts::{Counts, catch_up};
+pub use self::counts::{Counts, catch_up, held};
 pub use self::lesson::Lesson;
 pub(super) use self::newest::Extent;
 pub use self::newest::{Judgements, newest};

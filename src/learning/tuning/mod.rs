@@ -1,8 +1,9 @@
 //! Tuning runs: from a pipeline's feedback to a candidate that has beaten the live version.
 //!
-//! A command or the `trigger` queues a run in the catalog. A `worker` on any node that has the model takes it, makes a
-//! `course` of the feedback, and has the `training` done.
+//! A command or the `trigger` queues a run in the catalog. Any node that has the model takes it as an `assignment`. Its
+//! `worker` makes a `course` of the feedback, and has the `training` done.
 
+mod assignment;
 mod course;
 mod curve;
 mod metrics;
@@ -53,7 +54,7 @@ pub enum TuningError {
 impl Tuning {
     pub fn start(parts: &Parts, registry: &mut Registry) -> Tuning {
         parts.spawn(Worker::new(parts, registry).keep());
-        parts.spawn(trigger::keep(parts.metadata.clone(), parts.courier.clone()));
+        parts.spawn(trigger::keep(parts.metadata.clone(), parts.courier.clone(), parts.roster.clone()));
         Tuning { metadata: parts.metadata.clone(), roster: parts.roster.clone() }
     }
 

@@ -9,11 +9,11 @@ use fatwood_storage::Offset;
 use fatwood_storage::batch::Record;
 use tokio::time::sleep;
 
-use super::course::is_shared;
+use super::course::{Subject, is_shared};
 use crate::cluster::catalog::{Catalog, PartitionId, Pipeline, PipelineId};
 use crate::cluster::{Metadata, now_ms};
-use crate::learning::feedback::Lesson;
 use crate::manifest::{Method, PipelineSpec, TuneSpec};
+use crate::models::Roster;
 use crate::partition::orders::FindHeld;
 use crate::partition::{Courier, Mark, Scan};
 use crate::record::Judged;
@@ -33,7 +33,7 @@ struct Harvest {
     ids: HashSet<String>,
 }
 
-pub async fn keep(metadata: Metadata, courier: Courier) {
+pub async fn keep(metadata: Metadata, courier: Courier, roster: Arc<Roster>) {
     let mut harvests = HashMap::<PipelineId, Harvest>::new();
     loop {
         sleep(PERIOD).await;
@@ -42,7 +42,7 @@ pub async fn keep(metadata: Metadata, courier: Courier) {
             let Some(fresh) = Harvest::begin(&catalog, pipeline) else { continue };
             let kept = known.remove(&pipeline.id).filter(|it| (it.settings, &it.from) == (fresh.settings, &fresh.from));
             let harvest = harvests.entry(pipeline.id).or_insert(kept.unwrap_or(fresh));
-            if let Err(error) = harvest.tend(&metadata, &courier, &catalog, pipeline).await {
+            if let Err(error) = harvest.tend(&metadata, &courier, &roster, &catalog, pipeline).await {
                 tracing::debug!(pipeline = %pipeline.name, "cannot count its examples yet: {error}");
             }
         }
@@ -68,6 +68,7 @@ impl Harvest {
         &mut self,
         metadata: &Metadata,
         courier: &Courier,
+        roster: &Roster,
         catalog: &Catalog,
         pipeline: &Pipeline,
     ) -> Result<()> {
@@ -77,6 +78,9 @@ impl Harvest {
             self.scans.push(Scan::new(courier, partition, Mark::At(from.min(end))));
         }
         let spec = Arc::new(pipeline.spec.clone());
+        // A node without the model takes a classifier for a reward model, which learns from any score.
+        let live = catalog.live_model(pipeline).and_then(|name| roster.get(name).ok());
+        let labels = live.map_or(1, |live| live.model.labels().len());
         let has_canary = catalog.lineage(pipeline).is_some_and(|lineage| {
             lineage.candidates().any(|it| it.run.is_some() && lineage.share(it, &pipeline.spec) > 0.0)
         });
@@ -85,7 +89,9 @@ impl Harvest {
         for scan in &mut self.scans {
             while self.ids.len() < needed {
                 let spec = spec.clone();
-                let Some(ids) = scan.next(move |record| example_in(&record, &spec, &settings)).await? else { break };
+                let Some(ids) = scan.next(move |record| example_in(&record, &spec, &settings, labels)).await? else {
+                    break;
+                };
                 self.ids.extend(ids);
             }
         }
@@ -103,14 +109,8 @@ impl Harvest {
 }
 
 /// The id of its result, if it has something to teach.
-fn example_in(record: &Record, spec: &PipelineSpec, settings: &TuneSpec) -> Option<String> {
+fn example_in(record: &Record, spec: &PipelineSpec, settings: &TuneSpec, labels: usize) -> Option<String> {
     let judged = Judged::read(record).filter(|judged| is_shared(judged, spec))?;
-    let lesson = Lesson::of(&judged)?;
-    let teaches = match settings.method {
-        Some(Method::Dpo) => lesson.preference().is_some(),
-        // A reward model learns from any score.
-        _ if judged.label.is_some() => true,
-        _ => lesson.answer(settings.min_score()).is_some(),
-    };
-    teaches.then_some(judged.id)
+    let method = settings.method.unwrap_or(if judged.label.is_some() { Method::Head } else { Method::Sft });
+    Subject::of(method, labels).example(&judged, settings.min_score()).map(|_| judged.id)
 }

@@ -1,4 +1,4 @@
-//! Takes the runs that nobody is working on, one at a time, and sees each through.
+//! Sees runs through, one at a time: from the feedback to a stored adapter.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,23 +12,19 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
+use super::assignment::{Applicant, Assignment};
 use super::course::{Course, Subject, is_shared};
 use super::metrics::Metrics;
 use super::training::{Trained, Training};
-use crate::cluster::catalog::{
-    Catalog, Change, Model, Pipeline, PipelineId, Run, RunProgress, RunReport, Shift, Syllabus,
-};
+use crate::cluster::catalog::{Catalog, PipelineId, RunProgress, RunReport, Shift};
 use crate::cluster::peers::Call;
 use crate::cluster::{Metadata, unblock};
 use crate::learning::{Parts, feedback};
 use crate::manifest::{Method, Name, TuneSpec};
-use crate::models::{Library, ModelError, Roster, Served, TRAINING_FILE};
-use crate::partition::orders::FindHeld;
+use crate::models::{Library, ModelError, TRAINING_FILE};
 use crate::partition::{Courier, OrderError};
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// How long a worker may be silent before another takes its run, and begins again without its checkpoint.
-const ABSENCE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 pub struct AskProgress(pub PipelineId, pub Shift);
@@ -43,22 +39,11 @@ type Current = Option<((PipelineId, Shift), watch::Receiver<RunProgress>)>;
 pub struct Worker {
     metadata: Metadata,
     courier: Courier,
-    roster: Arc<Roster>,
+    applicant: Applicant,
     library: Library,
     folder: PathBuf,
     current: Arc<Mutex<Current>>,
     metrics: Metrics,
-}
-
-/// A run that this node has taken.
-struct Assignment {
-    pipeline: Pipeline,
-    shift: Shift,
-    settings: TuneSpec,
-    syllabus: Syllabus,
-    parent: Model,
-    /// The parent's.
-    labels: Vec<String>,
 }
 
 /// What an adapter says of where it came from.
@@ -84,8 +69,12 @@ impl Worker {
         Worker {
             metadata: parts.metadata.clone(),
             courier: parts.courier.clone(),
-            roster: parts.roster.clone(),
-            library: parts.library.clone(),
+            applicant: Applicant {
+                metadata: parts.metadata.clone(),
+                courier: parts.courier.clone(),
+                roster: parts.roster.clone(),
+            },
+            library: parts.roster.library().clone(),
             folder: parts.data.join("tuning"),
             current,
             metrics: Metrics::register(registry),
@@ -96,10 +85,10 @@ impl Worker {
         let (mut catalogs, mut is_clean) = (self.metadata.watch(), false);
         loop {
             let catalog = catalogs.borrow_and_update().clone();
-            let vacant = catalog.pipelines.values().filter_map(|pipeline| self.vacancy(&catalog, pipeline));
+            let vacant = catalog.pipelines.values().filter_map(|pipeline| self.applicant.vacancy(&catalog, pipeline));
             if let Some((pipeline, run, live)) = vacant.min_by_key(|(_, run, _)| run.asked_ms) {
                 is_clean = false;
-                match self.take(&catalog, pipeline, run, &live).await {
+                match self.applicant.take(&catalog, pipeline, run, &live).await {
                     Ok(Some(assignment)) => self.see_through(&assignment).await,
                     Ok(None) => {}
                     Err(error) => tracing::debug!(pipeline = %pipeline.name, "cannot take its tuning run yet: {error}"),
@@ -113,66 +102,6 @@ impl Worker {
                 return;
             }
         }
-    }
-
-    /// The pipeline's open run and its live model, if this node can do the run and no other is doing it.
-    fn vacancy<'a>(&self, catalog: &'a Catalog, pipeline: &'a Pipeline) -> Option<(&'a Pipeline, &'a Run, Served)> {
-        let (run, picture) = (catalog.open_run(pipeline)?, self.metadata.view().picture());
-        let is_lost = |node| !picture.is_up(node) && picture.silence(node).is_none_or(|it| it >= ABSENCE_PATIENCE);
-        let is_vacant = run.shift().is_none_or(|Shift { worker, .. }| worker == picture.node || is_lost(worker));
-        let may_begin = catalog.has_told_of(&pipeline.name) && pipeline.spec.may_run_on(self.roster.labels());
-        let live = self.roster.get(catalog.live_model(pipeline)?).ok()?.model;
-        (is_vacant && may_begin).then_some((pipeline, run, live))
-    }
-
-    async fn take(
-        &self,
-        catalog: &Catalog,
-        pipeline: &Pipeline,
-        run: &Run,
-        live: &Served,
-    ) -> Result<Option<Assignment>> {
-        let (Some(lineage), Some(joiner)) = (catalog.lineage(pipeline), catalog.joiner_of(&pipeline.name)) else {
-            return self.refuse(pipeline, run, "the pipeline no longer takes feedback").await;
-        };
-        let (parent, method) = match run.settings.method_for(live.task()) {
-            Ok(_) if lineage.live().model.spec.source.is_remote() => {
-                return self.refuse(pipeline, run, "the live model is on a server").await;
-            }
-            Ok(method) => (lineage.live(), method),
-            Err(problem) => return self.refuse(pipeline, run, &problem).await,
-        };
-        feedback::catch_up(&self.courier, catalog, pipeline).await?;
-        let mut until = Vec::new();
-        for partition in catalog.topics[&joiner.spec.output].partitions() {
-            until.push(self.courier.send(partition, FindHeld).await?.end);
-        }
-        let fresh = Syllabus { method, parent: parent.id, until };
-        let start = |now: &Catalog| {
-            let is_vacant = now.open_run(pipeline) == Some(run);
-            let changes =
-                if is_vacant { now.start_run(pipeline, self.metadata.node(), fresh.clone()) } else { Vec::new() };
-            let started = is_vacant.then(|| now.after(changes.clone()).open_run(pipeline).cloned()).flatten();
-            Ok((changes, started))
-        };
-        let started = self.metadata.update(start).await?;
-        Ok(started.and_then(|run| {
-            let (pipeline, parent, labels) = (pipeline.clone(), parent.model.clone(), live.labels().to_vec());
-            Some(Assignment {
-                pipeline,
-                shift: run.shift()?,
-                settings: run.settings,
-                syllabus: run.syllabus?,
-                parent,
-                labels,
-            })
-        }))
-    }
-
-    async fn refuse(&self, pipeline: &Pipeline, run: &Run, problem: &str) -> Result<Option<Assignment>> {
-        let fail =
-            |now: &Catalog| (now.open_run(pipeline) == Some(run)).then(|| now.fail_run(pipeline, problem.to_owned()));
-        Ok(self.metadata.update(|now| Ok((fail(now).unwrap_or_default(), None))).await?)
     }
 
     /// Returns once the run has ended, or is no longer this node's to finish.
@@ -265,36 +194,5 @@ async fn outlast<T, F: Future<Output = Result<T, ModelError>>>(attempt: impl Fn(
             Err(error) if error.may_pass() => sleep(PERIOD).await,
             outcome => return outcome,
         }
-    }
-}
-
-impl Assignment {
-    /// It no longer does once another version is live, since the run would be compared with the wrong one.
-    fn stands_in(&self, catalog: &Catalog) -> bool {
-        catalog.open_run(&self.pipeline).and_then(Run::shift) == Some(self.shift)
-            && catalog.lineage(&self.pipeline).is_some_and(|lineage| lineage.live().id == self.syllabus.parent)
-    }
-
-    fn end(&self, catalog: &Catalog, outcome: &Result<(RunReport, Option<String>)>) -> Vec<Change> {
-        let pipeline = &catalog.pipelines[&self.pipeline.name];
-        let (report, digest) = match outcome {
-            Ok((report, Some(digest))) => (report, digest),
-            Ok((report, None)) => return catalog.finish_run(pipeline, report.clone(), None),
-            Err(error) => return catalog.fail_run(pipeline, format!("{error:#}")),
-        };
-        let variant = catalog.lineage(pipeline).expect("the assignment stands").next_id();
-        // A pipeline of the same name may have left a model that is still in use.
-        let mut name = format!("{}.v{variant}", pipeline.name);
-        while catalog.models.contains_key(name.as_str()) {
-            name.push('b');
-        }
-        let name = match name.parse::<Name>() {
-            Ok(name) => name,
-            Err(error) => return catalog.fail_run(pipeline, format!("its model cannot be named: {error}")),
-        };
-        let model = Model::tuned(name.clone(), &self.parent, digest.clone(), pipeline.id);
-        let reason = format!("run {} has made it, and {}", self.shift.run, report.comparison());
-        let added = catalog.add_candidate(pipeline, model, self.shift.run, &reason);
-        [catalog.finish_run(pipeline, report.clone(), Some(name)), added].concat()
     }
 }
