@@ -46,7 +46,7 @@ pub use scan::{Mark, Scan};
 pub use scribe::Scribe;
 pub use set::Partitions;
 pub use space::Usage;
-pub use state::{Aborted, OpenTransaction, ProducerSummary, Serial, TransactionId};
+pub use state::{Aborted, Bookmark, OpenTransaction, ProducerSummary, Serial, TransactionId};
 pub use state::{Cut, Epoch, Incarnation, Origin, Progress, RunnerState, Settled, Source, Standing};
 pub use stock::{Label, Stock};
 pub use tenure::Tenure;

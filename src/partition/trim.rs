@@ -10,7 +10,7 @@ const KEEP_NOTHING: Retention = Retention { age: None, bytes: Some(0) };
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Deletion {
     Done,
-    /// Nothing was deleted, because a pipeline has yet to settle the records from here on.
+    /// Nothing was deleted, because a pipeline or a mirror has yet to deal with the records from here on.
     Refused {
         needed_from: Offset,
     },

@@ -1,5 +1,6 @@
 //! The handle through which everything else reads and writes one partition.
 
+mod mirrors;
 mod pipelines;
 mod upkeep;
 

@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, Verdict};
 
-use super::state::{Command, Milestone, Novelty, Overlap, State};
+use super::state::{Bookmark, Command, Milestone, Novelty, Overlap, State};
 use super::{Deletion, Epoch, OffsetSet, Origin, PartitionError, RunnerState, Serial, Settled, Source, TransactionId};
 use crate::cluster::catalog::{PartitionId, PipelineId};
 
@@ -175,6 +175,28 @@ impl Sequencer {
             Overlap::None => room.check(&batch)?,
         }
         self.sequence(Command::Settled(origin), Some(batch));
+        Ok(())
+    }
+
+    pub fn note_pushed(&mut self, push: PipelineId, watermark: Offset, dropped: u64) -> Result<(), PartitionError> {
+        let epoch = self.state.inputs.runner(push).map(|runner| runner.epoch).unwrap_or_default();
+        self.advance(push, epoch, watermark, dropped)
+    }
+
+    /// Of two writers that have read the same records, only the first finds the bookmark at `from`.
+    pub fn append_pulled(
+        &mut self,
+        pull: PipelineId,
+        from: Option<Bookmark>,
+        to: Bookmark,
+        batch: Option<Batch>,
+        room: Room,
+    ) -> Result<(), PartitionError> {
+        if self.state.bookmarks.get(&pull) != from.as_ref() {
+            return Err(PartitionError::Overtaken);
+        }
+        batch.iter().try_for_each(|batch| room.check(batch))?;
+        self.sequence(Command::Pulled { pull, bookmark: to }, batch);
         Ok(())
     }
 

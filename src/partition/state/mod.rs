@@ -6,6 +6,7 @@
 //! Commands and checkpoints are stored with postcard, which writes positions and no names. So a type in this folder
 //! never changes once released: a new shape is a new variant at the end of [`Command`] or [`Checkpoint`].
 
+mod bookmarks;
 mod inputs;
 mod milestones;
 mod producers;
@@ -21,6 +22,7 @@ use fatwood_storage::Offset;
 use fatwood_storage::batch::{Batch, Verdict};
 use serde::{Deserialize, Serialize};
 
+pub use self::bookmarks::Bookmark;
 pub use self::inputs::{Epoch, Progress, RunnerState};
 pub(super) use self::milestones::{Milestone, Milestones};
 pub(super) use self::producers::Novelty;
@@ -33,7 +35,7 @@ pub(super) use self::sinks::Overlap;
 pub use self::sinks::{Origin, Settled, Source};
 pub(super) use self::transactions::ABORTED_MAX;
 pub use self::transactions::{Aborted, OpenTransaction, Serial, TransactionId};
-use self::{inputs::Inputs, producers::Producers, sinks::Sinks, transactions::Transactions};
+use self::{bookmarks::Bookmarks, inputs::Inputs, producers::Producers, sinks::Sinks, transactions::Transactions};
 use super::OffsetSet;
 use crate::cluster::catalog::{PartitionId, PipelineId};
 
@@ -99,6 +101,11 @@ pub(super) enum Command {
     Expired {
         start: Offset,
     },
+    /// With the records that a mirror has copied on its way to the bookmark, if there are any.
+    Pulled {
+        pull: PipelineId,
+        bookmark: Bookmark,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,6 +117,8 @@ pub(super) enum Checkpoint<'a> {
     V3(Cow<'a, State>, BTreeMap<Offset, Incarnation>, Offset, Milestones),
     /// With its transactions too, if it has had any.
     V4(Cow<'a, State>, BTreeMap<Offset, Incarnation>, Offset, Milestones, Cow<'a, Transactions>),
+    /// With its bookmarks too, if a mirror pulls into it.
+    V5(Cow<'a, State>, BTreeMap<Offset, Incarnation>, Offset, Milestones, Cow<'a, Transactions>, Bookmarks),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -129,14 +138,19 @@ pub(super) struct State {
     pub milestones: Milestones,
     #[serde(skip)]
     pub transactions: Transactions,
+    #[serde(skip)]
+    pub bookmarks: Bookmarks,
 }
 
 impl<'a> From<&'a State> for Checkpoint<'a> {
     fn from(state: &'a State) -> Checkpoint<'a> {
         let (core, incarnations, milestones) =
             (Cow::Borrowed(state), state.incarnations.clone(), state.milestones.clone());
-        if state.transactions != Transactions::default() {
-            Checkpoint::V4(core, incarnations, state.start, milestones, Cow::Borrowed(&state.transactions))
+        let transactions = Cow::Borrowed(&state.transactions);
+        if !state.bookmarks.is_empty() {
+            Checkpoint::V5(core, incarnations, state.start, milestones, transactions, state.bookmarks.clone())
+        } else if state.transactions != Transactions::default() {
+            Checkpoint::V4(core, incarnations, state.start, milestones, transactions)
         } else if state.start > Offset::ZERO || milestones.reach() > Offset::ZERO {
             Checkpoint::V3(core, incarnations, state.start, milestones)
         } else if incarnations.is_empty() {
@@ -157,6 +171,9 @@ impl From<Checkpoint<'_>> for State {
             }
             Checkpoint::V4(state, incarnations, start, milestones, transactions) => {
                 State { incarnations, start, milestones, transactions: transactions.into_owned(), ..state.into_owned() }
+            }
+            Checkpoint::V5(state, incarnations, start, milestones, transactions, bookmarks) => {
+                State { bookmarks, ..Checkpoint::V4(state, incarnations, start, milestones, transactions).into() }
             }
         }
     }
@@ -181,6 +198,7 @@ impl State {
             Command::Forgotten { pipeline } => {
                 self.inputs.forget(*pipeline);
                 self.sinks.forget(*pipeline);
+                self.bookmarks.remove(pipeline);
             }
             Command::Rewound(Rewind { incarnation, readers, ends }) => {
                 self.incarnations.insert(self.end, *incarnation);
@@ -215,6 +233,7 @@ impl State {
                 self.start = self.start.max(*start);
                 self.transactions.forget_aborts(*start);
             }
+            Command::Pulled { pull, bookmark } => _ = self.bookmarks.insert(*pull, *bookmark),
         }
         if let Some(batch) = batch {
             self.end = self.end + i64::from(batch.record_count());
@@ -245,8 +264,8 @@ impl State {
         self.inputs.pipelines().collect()
     }
 
-    /// The pipelines that read from this partition or write to it.
+    /// The pipelines and the mirrors' flows that read from this partition or write to it.
     pub fn pipelines(&self) -> BTreeSet<PipelineId> {
-        self.inputs.pipelines().chain(self.sinks.pipelines()).collect()
+        self.inputs.pipelines().chain(self.sinks.pipelines()).chain(self.bookmarks.keys().copied()).collect()
     }
 }
