@@ -27,6 +27,7 @@ pub mod record;
 pub mod partition;
 
 pub mod cluster;
+pub mod port;
 
 pub mod manifest;
 pub mod telemetry;

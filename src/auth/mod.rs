@@ -3,6 +3,7 @@
 //! [`Auth`] turns a password, an API key, a certificate's name or a SASL [`Exchange`] into a [`Pass`]. A pass holds no
 //! rights itself: each question is put to the catalog as it is at that moment.
 
+mod caller;
 mod changes;
 mod keys;
 mod meter;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 
+pub use self::caller::SignInError;
 pub use self::changes::{ChangeError, NewKey};
 pub use self::meter::Flow;
 use self::meter::Meters;

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
-use crate::auth::{AccessError, ChangeError};
+use crate::auth::{AccessError, ChangeError, LoginError, SignInError};
 use crate::browse::BrowseError;
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::CatalogError;
@@ -106,6 +106,18 @@ impl From<ChangeError> for ErrorBody {
             ChangeError::Refused(error) => error.into(),
             ChangeError::Metadata(error) => error.into(),
         }
+    }
+}
+
+impl From<SignInError> for ErrorBody {
+    fn from(error: SignInError) -> ErrorBody {
+        let kind = match error {
+            SignInError::Metadata(error) => return error.into(),
+            SignInError::Stranded => ErrorKind::NoMajority,
+            SignInError::Login(LoginError::Busy) => ErrorKind::Busy,
+            _ => ErrorKind::Unauthenticated,
+        };
+        ErrorBody::new(kind, error)
     }
 }
 

@@ -10,31 +10,22 @@ use axum::http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use futures::TryStreamExt;
 use tokio::time::timeout;
 
 use super::BODY_BYTES_MAX;
-use super::connections::Caller;
 use super::error::{ErrorBody, ErrorKind};
 use super::rights::denial;
-use crate::auth::{Auth, Flow, LoginError, Operation, Pass, Resource};
-use crate::cluster::{Metadata, MetadataError};
+use crate::auth::{Auth, Flow, Operation, Pass, Resource};
+use crate::port::Caller;
 
 /// For the whole body of an admin's request.
 const BODY_PATIENCE: Duration = Duration::from_secs(120);
 const CHALLENGE: &str = r#"Basic realm="Fatwood", charset="UTF-8""#;
-const SIGN_IN: &str = "sign in with a password, an API key or a client certificate; a command takes --user, \
-    FATWOOD_API_KEY or --client-cert";
-const NO_USERS: &str = "this node takes only users, and there are none; restart it with --admin-password-file";
-const STRANDED: &str = "this node has not reached a majority since it started, so it cannot tell who may do what; \
-    `fatwood status` shows who is missing. If the majority is lost for good, see `fatwood cluster recover`";
 
 #[derive(Clone)]
 pub struct Gate {
     pub auth: Auth,
-    pub metadata: Metadata,
 }
 
 /// Where it takes less than an admin, the handler checks the rights to each topic, group and transactional id.
@@ -98,54 +89,18 @@ impl Gate {
     }
 
     async fn admit(&self, need: Need, caller: &Caller, authorization: Option<&HeaderValue>) -> Result<Pass, ErrorBody> {
+        let authorization = authorization.map(HeaderValue::as_bytes);
         let is_known = self.auth.has_users() || self.auth.anonymous(caller.address).provisional().is_valid();
-        let is_provisional = need == Need::Nothing || is_known && matches!(need, Need::Status | Need::Cluster);
-        if !is_provisional && !self.auth.is_ready() {
-            self.metadata.sync().await.map_err(|error| match error {
-                MetadataError::NoMajority => ErrorBody::new(ErrorKind::NoMajority, STRANDED),
-                error => error.into(),
-            })?;
-        }
-        let pass = self.identify(caller, authorization).await.map_err(|error| match error {
-            LoginError::Busy => ErrorBody::new(ErrorKind::Busy, error),
-            _ => ErrorBody::new(ErrorKind::Unauthenticated, error),
-        })?;
-        let pass = if is_provisional { pass.provisional() } else { pass };
+        let pass = match need == Need::Nothing || is_known && matches!(need, Need::Status | Need::Cluster) {
+            true => self.auth.sign_in_provisionally(caller, authorization).await?,
+            false => self.auth.sign_in(caller, authorization).await?,
+        };
         match need {
-            _ if !pass.is_valid() => Err(ErrorBody::new(ErrorKind::Unauthenticated, self.advice(caller))),
             Need::Admin if !pass.is_admin() => Err(denial("the role of an admin")),
             Need::Cluster if !pass.allows(Operation::Describe, Resource::Cluster) => {
                 Err(denial("the right describe on the cluster"))
             }
             _ => Ok(pass),
-        }
-    }
-
-    /// The header beats the certificate, which may be a proxy's.
-    async fn identify(&self, caller: &Caller, authorization: Option<&HeaderValue>) -> Result<Pass, LoginError> {
-        let Caller { address, certified } = caller;
-        let Some(header) = authorization.filter(|_| self.auth.has_users()) else {
-            let certified = certified.as_ref().map(|name| self.auth.certificate(name, *address));
-            return Ok(certified.unwrap_or_else(|| self.auth.anonymous(*address)));
-        };
-        let (scheme, token) = header.to_str().ok().and_then(|text| text.split_once(' ')).ok_or(LoginError::Refused)?;
-        if scheme.eq_ignore_ascii_case("bearer") {
-            return self.auth.key(token.trim(), *address);
-        }
-        let pair = BASE64_STANDARD.decode(token.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));
-        match pair.as_deref().and_then(|pair| str::from_utf8(pair).ok()?.split_once(':')) {
-            // The only way in which a browser can send a key.
-            Some(("", key)) => self.auth.key(key, *address),
-            Some((name, password)) => self.auth.password(name, password, *address).await,
-            None => Err(LoginError::Refused),
-        }
-    }
-
-    fn advice(&self, caller: &Caller) -> String {
-        match &caller.certified {
-            _ if !self.auth.has_users() => NO_USERS.to_owned(),
-            Some(name) => format!("the certificate is for {name:?}, who is not a user"),
-            None => SIGN_IN.to_owned(),
         }
     }
 }

@@ -36,7 +36,6 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use self::connections::Connections;
 use self::gate::Gate;
 use crate::auth::{Auth, Pass};
 use crate::browse::Browser;
@@ -44,6 +43,7 @@ use crate::calls::Calls;
 use crate::coordinator::Coordinator;
 use crate::learning::Learning;
 use crate::pipeline::Deployer;
+use crate::port::Connections;
 use crate::tls::Acceptor;
 pub use acls::Acls;
 pub use admin::{Changes, Redriven};
@@ -78,14 +78,14 @@ pub struct Parts {
 /// Serves until `stop`, and then until the requests under way are answered.
 pub async fn serve(listener: TcpListener, tls: Acceptor, guard: Guard, mut parts: Parts, stop: CancellationToken) {
     parts.observer.serve_shares();
-    let connections = Connections::new(&mut parts.registry);
-    let gate = Gate { auth: parts.auth.clone(), metadata: parts.observer.metadata.clone() };
+    let connections = Connections::new("HTTP", &mut parts.registry);
+    let gate = Gate { auth: parts.auth.clone() };
     // The guard comes before the gate, so that another site's page cannot make a browser ask for a password.
     let routes = router(parts)
         .layer(from_fn_with_state(gate, Gate::screen))
         .layer(from_fn_with_state(Arc::new(guard), Guard::screen))
         .layer(from_fn(manners::finish));
-    connections.serve(listener, tls, routes, stop).await;
+    connections.serve(listener, tls, stop.clone(), |connection| connections::attend(connection, routes, stop)).await;
 }
 
 fn router(Parts { observer, deployer, coordinator, browser, calls: _, learning, auth, registry }: Parts) -> Router {
