@@ -9,7 +9,7 @@ use crate::manifest::Name;
 
 #[derive(clap::Args)]
 pub struct Delete {
-    #[arg(value_parser = ["topic", "model", "pipeline"])]
+    #[arg(value_parser = ["topic", "model", "pipeline", "mirror"])]
     kind: String,
 
     name: Name,

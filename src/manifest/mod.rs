@@ -3,6 +3,7 @@
 mod address;
 mod document;
 mod inert;
+mod mirror;
 mod model;
 mod name;
 mod pipeline;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use address::HostPort;
 pub use document::{DocumentError, read_toml, without_type_names};
 pub use inert::{InertConfigs, InertError};
+pub use mirror::{Codec, Direction, Mechanism, MirrorSpec};
 pub use model::{Endpoint, ModelSource, ModelSpec, Precision, is_url};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
@@ -35,13 +37,16 @@ pub use suggestion::Suggestion;
 pub use topic::{Cleanup, Ratio, Retention, SizeLimit, TopicSettings, TopicSpec};
 pub use tune::{Method, TuneSpec};
 
-/// The topics, models and pipelines of one manifest file.
+/// The topics, models, pipelines and mirrors of one manifest file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Manifest {
     pub topics: BTreeMap<Name, TopicSpec>,
     pub models: BTreeMap<Name, ModelSpec>,
     pub pipelines: BTreeMap<Name, PipelineSpec>,
+    /// Not sent if there are none, so that a node from before them still takes the rest.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mirrors: BTreeMap<Name, MirrorSpec>,
 }
 
 impl Manifest {
@@ -58,6 +63,7 @@ impl Manifest {
             let inlined = pipeline.output_schema.as_mut().map_or(Ok(()), |it| it.inline(&file.with_file_name("")));
             inlined.map_err(|problem| KeyError::new(format!("pipelines.{name}.output_schema"), problem))?;
         }
+        manifest.mirrors.values_mut().for_each(|mirror| mirror.anchor(&file.with_file_name("")));
         Ok(manifest)
     }
 }

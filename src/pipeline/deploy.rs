@@ -19,6 +19,7 @@ use crate::cluster::view::{Picture, Report};
 use crate::manifest::{KeyError, Manifest, ModelSource, Name, PipelineSpec, Start, TooLong};
 use crate::models::Library;
 use crate::partition::orders::ClaimInput;
+use crate::record::{Expression, Sight};
 
 /// How long a change waits for the other nodes, which may have a model to download. It stands either way.
 const ENFORCE_PATIENCE: Duration = Duration::from_secs(60);
@@ -61,6 +62,11 @@ pub fn check_recipes(manifest: &Manifest) -> Result<(), CatalogError> {
     for (name, spec) in &manifest.pipelines {
         // A model that generates takes every key, so only faults that no model could mend show here.
         Recipe::new(name, spec, spec.first_model().map(|_| Task::Generate))?;
+    }
+    for (name, spec) in &manifest.mirrors {
+        spec.check(name)?;
+        let filter = spec.filter.as_ref().map(|source| Expression::compile(source, spec.format, Sight::Record));
+        filter.transpose().map_err(|error| KeyError::new(format!("mirrors.{name}.filter"), error))?;
     }
     Ok(())
 }
@@ -229,6 +235,7 @@ impl Deployer {
         self.supervisor.reconcile(models).await;
         opened.map_err(not_in_force)?;
         self.fix_starts(manifest).await?;
+        upkeep::hold_pushed(&self.site, manifest).await.map_err(not_in_force)?;
 
         // A node that has not begun will do so from a newer catalog.
         let in_step = |report: &Report| {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -13,7 +13,7 @@ use super::site::Site;
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::{Catalog, Pipeline, PipelineId, Topic};
 use crate::cluster::peers::Call;
-use crate::manifest::Name;
+use crate::manifest::{Manifest, Name};
 use crate::partition::orders::{ClaimInput, Order};
 use crate::partition::{Partition, Partitions};
 
@@ -47,7 +47,7 @@ pub async fn keep_up(site: Site) {
     }
 }
 
-/// In the partitions that this node leads, fixes where new pipelines and redrives start, and forgets those that are
+/// In the partitions that this node leads, fixes where new pipelines, redrives and pushes start, and forgets those that are
 /// gone, whose watermarks would hold back retention for ever.
 pub async fn tend_partitions(site: &Site) -> Result<(), MetadataError> {
     let catalog = site.metadata.catalog();
@@ -71,6 +71,20 @@ pub async fn tend_partitions(site: &Site) -> Result<(), MetadataError> {
     });
     tokio::join!(join_all(claims), join_all(forgettings));
     Ok(())
+}
+
+/// Returns once retention waits for the manifest's mirrors in every partition that they push, whoever leads it.
+pub async fn hold_pushed(site: &Site, manifest: &Manifest) -> Result<(), String> {
+    let catalog = &*site.metadata.catalog();
+    let pushed =
+        manifest.mirrors.keys().filter_map(|name| catalog.mirrors.get(name)).flat_map(|it| catalog.pushed_by(it));
+    let unheld =
+        pushed.filter(|&(input, id, _)| site.partitions.get(input).is_none_or(|own| own.progress(id).is_none()));
+    let claims = Vec::from_iter(unheld.map(|(input, pipeline, start)| async move {
+        let claimed = site.courier.send(input, ClaimInput { pipeline, start }).await;
+        claimed.map_err(|error| format!("a mirror has no start in {} yet: {error}", catalog.partition_name(input)))
+    }));
+    try_join_all(claims).await.map(drop)
 }
 
 /// Lets go of the topics that a pipeline wrote before an edit, once each partition of its input has a runner from after
@@ -100,11 +114,15 @@ fn led<'a>(topic: &Topic, partitions: &'a Partitions) -> impl Iterator<Item = Pa
 
 fn unclaimed<'a>(catalog: &'a Catalog, partitions: &Partitions) -> Vec<(Partition, &'a Name, ClaimInput)> {
     let mut unclaimed = Vec::new();
+    let mut note = |reader: &'a Name, (input, id, start)| {
+        let input = partitions.get(input).filter(|input| input.serving().is_some() && input.progress(id).is_none());
+        unclaimed.extend(input.map(|input| (input, reader, ClaimInput { pipeline: id, start })));
+    };
     for pipeline in catalog.pipelines.values() {
-        for (input, id, start) in catalog.read_by(pipeline) {
-            let input = partitions.get(input).filter(|input| input.serving().is_some() && input.progress(id).is_none());
-            unclaimed.extend(input.map(|input| (input, &pipeline.name, ClaimInput { pipeline: id, start })));
-        }
+        catalog.read_by(pipeline).into_iter().for_each(|read| note(&pipeline.name, read));
+    }
+    for mirror in catalog.mirrors.values() {
+        catalog.pushed_by(mirror).for_each(|read| note(&mirror.name, read));
     }
     unclaimed
 }
@@ -121,5 +139,6 @@ fn strangers(catalog: &Catalog, partitions: &Partitions) -> Vec<(Partition, Pipe
 
 fn knows(catalog: &Catalog, id: PipelineId) -> bool {
     let redrives = catalog.redrives.values().filter_map(|redrives| Some(redrives.current.as_ref()?.id));
-    catalog.pipelines.values().map(|pipeline| pipeline.id).chain(redrives).any(|known| known == id)
+    let flows = catalog.flows().map(|flow| flow.id);
+    catalog.pipelines.values().map(|pipeline| pipeline.id).chain(redrives).chain(flows).any(|known| known == id)
 }

@@ -9,8 +9,8 @@ use super::access::AccessChange;
 use super::runs::{self, Run};
 use super::schemas::SchemaChange;
 use super::{
-    Bulletin, Catalog, Kind, Lineage, Member, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId, Placement, Redrives,
-    Replay, Topic, TopicId,
+    Bulletin, Catalog, Kind, Lineage, Member, Mirror, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId, Placement,
+    Redrives, Replay, Topic, TopicId,
 };
 use crate::cluster::NodeId;
 use crate::manifest::Name;
@@ -28,6 +28,7 @@ pub enum Change {
     PutTopic(Topic),
     PutModel(Model),
     PutPipeline(Box<Pipeline>),
+    PutMirror(Box<Mirror>),
     Remove(Kind, Name),
     ReserveProducerIds { until: i64 },
     PutNode(NodeId, Member),
@@ -66,6 +67,7 @@ impl Catalog {
                 self.pipelines.insert(pipeline.name.clone(), *pipeline);
                 self.forget_deleted_pipelines();
             }
+            Change::PutMirror(mirror) => drop(self.mirrors.insert(mirror.name.clone(), *mirror)),
             Change::PutRedrives(pipeline, redrives) => drop(self.redrives.insert(pipeline, redrives)),
             Change::PutLineage(pipeline, lineage) => drop(self.lineages.insert(pipeline, lineage)),
             Change::PutReplays(pipeline, replays) => drop(self.replays.insert(pipeline, replays)),
@@ -79,6 +81,7 @@ impl Catalog {
                 self.deleted_topics.drain(..self.deleted_topics.len().saturating_sub(DELETED_TOPICS_MAX));
             }
             Change::Remove(Kind::Model, name) => drop(self.models.remove(&name)),
+            Change::Remove(Kind::Mirror, name) => drop(self.mirrors.remove(&name)),
             Change::Remove(Kind::Pipeline, name) => {
                 self.pipelines.remove(&name);
                 self.forget_deleted_pipelines();

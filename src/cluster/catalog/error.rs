@@ -12,6 +12,8 @@ pub enum CatalogError {
     Unknown { kind: Kind, name: String, suggestion: Suggestion },
     #[error("{kind} {name:?} is used by pipeline {pipeline:?}; delete that pipeline first")]
     InUse { kind: Kind, name: Name, pipeline: Name },
+    #[error("topic {topic:?} is used by mirror {mirror:?}; take it out of that mirror, or delete the mirror first")]
+    Mirrored { topic: Name, mirror: Name },
     #[error("model {name:?} is the base of {adapter:?}; delete that model first")]
     IsBase { name: Name, adapter: Name },
     #[error("the topic name {0:?} is reserved for Fatwood's own use")]

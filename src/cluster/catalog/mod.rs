@@ -11,6 +11,7 @@ mod change;
 mod error;
 mod ids;
 mod lineage;
+mod mirrors;
 mod news;
 mod nodes;
 mod placement;
@@ -42,6 +43,7 @@ pub use change::{Change, Stamp};
 pub use error::CatalogError;
 pub use ids::{PartitionId, PipelineId, TopicId};
 pub use lineage::{Lineage, Move, Standing, SteerError, VariantId, Version};
+pub use mirrors::{Flow, Likeness, Mirror};
 pub use nodes::{Member, NODES_MAX, Profile};
 pub use placement::Placement;
 pub use redrive::{Redrive, RedriveProgress, Redrives};
@@ -61,6 +63,7 @@ pub struct Catalog {
     pub topics: BTreeMap<Name, Topic>,
     pub models: BTreeMap<Name, Model>,
     pub pipelines: BTreeMap<Name, Pipeline>,
+    pub mirrors: BTreeMap<Name, Mirror>,
     pub redrives: BTreeMap<PipelineId, Redrives>,
     pub access: Arc<Access>,
     pub schemas: Arc<Schemas>,
@@ -197,6 +200,7 @@ impl Catalog {
             Kind::Topic => among(&self.topics, kind, name),
             Kind::Model => among(&self.models, kind, name),
             Kind::Pipeline => among(&self.pipelines, kind, name),
+            Kind::Mirror => among(&self.mirrors, kind, name),
         }
     }
 }

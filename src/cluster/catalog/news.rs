@@ -56,6 +56,9 @@ fn of_summary(Summary { action, kind, name, details, .. }: Summary) -> Option<(E
         (Kind::Pipeline, Action::Create) => Event::PipelineCreated { pipeline: name },
         (Kind::Pipeline, Action::Update) => Event::PipelineChanged { pipeline: name },
         (Kind::Pipeline, Action::Delete) => Event::PipelineDeleted { pipeline: name },
+        (Kind::Mirror, Action::Create) => Event::MirrorCreated { mirror: name },
+        (Kind::Mirror, Action::Update) => Event::MirrorChanged { mirror: name },
+        (Kind::Mirror, Action::Delete) => Event::MirrorDeleted { mirror: name },
     };
     Some((event, if keys.is_empty() { ASKED.to_owned() } else { format!("new settings: {keys}") }))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::requests::check_settings;
-use super::{Aide, Catalog, CatalogError, Change, Kind, Pipeline, PipelineId, Topic};
+use super::{Aide, Catalog, CatalogError, Change, Kind, Mirror, Pipeline, PipelineId, Topic};
 use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, Retention, TopicSettings, TopicSpec};
 
 impl Catalog {
@@ -18,6 +18,7 @@ impl Catalog {
         manifest.pipelines.keys().for_each(|name| draft.dismiss_aides(name));
         manifest.pipelines.iter().try_for_each(|(name, spec)| draft.put_pipeline(name, spec, None))?;
         manifest.pipelines.keys().try_for_each(|name| draft.put_aides(name))?;
+        draft.put_mirrors(manifest)?;
         Ok(draft.finish()?)
     }
 
@@ -38,13 +39,15 @@ impl Catalog {
         Err(KeyError::new(format!("topics.{name}"), problem).into())
     }
 
-    /// By default, outcomes and feedback are.
+    /// By default, outcomes, feedback and what a mirror brings are.
     pub(super) fn is_kept_forever(&self, topic: &Name) -> bool {
-        self.pipelines.values().flat_map(|it| it.sinks().chain(&it.spec.feedback)).any(|kept| kept == topic)
+        let outcomes = self.pipelines.values().flat_map(|it| it.sinks().chain(&it.spec.feedback));
+        outcomes.chain(self.mirrors.values().flat_map(Mirror::written)).any(|kept| kept == topic)
     }
 
     pub(super) fn takes_dead_letters(&self, topic: &Name) -> bool {
         self.pipelines.values().any(|pipeline| pipeline.dead_letter == *topic)
+            || self.mirrors.values().any(|mirror| mirror.dead_letter == *topic)
     }
 }
 
@@ -74,6 +77,7 @@ impl<'a> Draft<'a> {
             self.put_topic(&name)?;
         }
         self.check_pipelines()?;
+        self.count_pushed_partitions();
         self.after.check_room(0).map_err(|error| KeyError::new("topics", error))?;
         Ok(self.changes())
     }
@@ -135,6 +139,7 @@ impl<'a> Draft<'a> {
     /// Every topic that is declared or used, each after the topics that pipelines fill it from.
     fn topics_upstream_first(&self) -> Result<Vec<Name>, KeyError> {
         let mut writers_left: BTreeMap<&Name, usize> = self.manifest.topics.keys().map(|name| (name, 0)).collect();
+        writers_left.extend(self.after.mirrors.values().flat_map(Mirror::topics).map(|name| (name, 0)));
         let mut sinks_of: BTreeMap<&Name, Vec<&Name>> = BTreeMap::new();
         for pipeline in self.after.pipelines.values() {
             writers_left.entry(&pipeline.spec.input).or_default();
@@ -234,7 +239,8 @@ impl<'a> Draft<'a> {
         let topics = changed(&self.before.topics, self.after.topics).map(Change::PutTopic);
         let models = changed(&self.before.models, self.after.models).map(Change::PutModel);
         let pipelines = changed(&self.before.pipelines, self.after.pipelines).map(Box::new).map(Change::PutPipeline);
-        topics.chain(models).chain(gone).chain(pipelines).chain(lineages).chain(abandoned).collect()
+        let mirrors = changed(&self.before.mirrors, self.after.mirrors).map(Box::new).map(Change::PutMirror);
+        topics.chain(models).chain(gone).chain(pipelines).chain(mirrors).chain(lineages).chain(abandoned).collect()
     }
 }
 

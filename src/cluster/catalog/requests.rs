@@ -71,6 +71,9 @@ impl Catalog {
         if kind == Kind::Topic && name.is_internal() {
             return Err(CatalogError::Internal(name));
         }
+        if kind == Kind::Topic {
+            self.check_unmirrored(&name)?;
+        }
         if kind == Kind::Model {
             self.check_no_adapter_follows(&name)?;
         }
@@ -78,6 +81,7 @@ impl Catalog {
             Kind::Topic => self.pipelines.values().find(|pipeline| pipeline.uses(&name)),
             Kind::Model => self.pipelines.values().find(|it| self.models_of(it).any(|model| *model == name)),
             Kind::Pipeline => return self.delete_pipeline(&self.pipelines[&name]),
+            Kind::Mirror => None,
         };
         let Some(user) = user else { return Ok(vec![Change::Remove(kind, name)]) };
         let of = user.aide.as_ref().map_or(&user.name, |aide| &aide.of).clone();

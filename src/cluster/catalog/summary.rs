@@ -14,6 +14,7 @@ pub enum Kind {
     Topic,
     Model,
     Pipeline,
+    Mirror,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +51,10 @@ impl Catalog {
             Change::PutPipeline(new) => {
                 let old = self.pipelines.get(&new.name).map(pipeline_keys);
                 Some(Summary { purpose: purpose(new), ..put(Kind::Pipeline, &new.name, old, pipeline_keys(new)) })
+            }
+            Change::PutMirror(new) => {
+                let old = self.mirrors.get(&new.name).map(|old| keys(&old.spec));
+                Some(put(Kind::Mirror, &new.name, old, keys(&new.spec)))
             }
             Change::Remove(kind, name) => {
                 let purpose = self.pipelines.get(name).filter(|_| *kind == Kind::Pipeline).and_then(purpose);
@@ -120,6 +125,7 @@ impl fmt::Display for Kind {
             Kind::Topic => "topic",
             Kind::Model => "model",
             Kind::Pipeline => "pipeline",
+            Kind::Mirror => "mirror",
         })
     }
 }

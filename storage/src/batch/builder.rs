@@ -1,4 +1,4 @@
-//! Writes an uncompressed batch.
+//! Writes a batch.
 
 use super::{Batch, Compression, HEADER_BYTES, Header, ProducerStamp, layout};
 
@@ -96,6 +96,17 @@ impl BatchBuilder {
     /// Like [`BatchBuilder::finish`], as part of its producer's transaction.
     pub fn finish_transactional(self) -> Batch {
         self.finish_with(layout::TRANSACTIONAL)
+    }
+
+    /// Like [`BatchBuilder::finish`], in this codec.
+    pub fn finish_compressed(self, compression: Compression) -> Batch {
+        assert!(!self.is_empty(), "a batch needs at least one record");
+        let plain = self.encode();
+        let mut bytes = plain[..HEADER_BYTES].to_vec();
+        compression.compress(&plain[HEADER_BYTES..], &mut bytes).expect("compressing into memory cannot fail");
+        layout::ATTRIBUTES.set(&mut bytes, compression as i16);
+        layout::seal(&mut bytes);
+        Batch { bytes: bytes.into(), compression, has_all_keys: None }
     }
 
     pub(super) fn finish_with(self, attributes: i16) -> Batch {

@@ -18,6 +18,7 @@ const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
 const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
 
+/// In the order of their ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     None,
