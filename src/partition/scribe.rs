@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use fatwood_storage::Offset;
-use fatwood_storage::batch::{BatchBuilder, ProducerStamp};
+use fatwood_storage::batch::{Batch, BatchBuilder, ProducerStamp};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use super::orders::Append;
-use super::{Courier, Epoch, OrderError, Source};
+use super::orders::{Append, Order};
+use super::{Courier, Epoch, Incarnation, OrderError, Partition, Source};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::PartitionId;
 
@@ -40,8 +42,26 @@ impl Scribe {
         &self,
         runner: Option<(Source, Epoch)>,
         partition: PartitionId,
-        mut records: BatchBuilder,
+        records: BatchBuilder,
     ) -> Result<Offset, OrderError> {
+        self.stamp_and_send(partition, records, |batch| Append::new(batch, runner)).await
+    }
+
+    /// Like [`Scribe::write`], and gives the rest of what the ids of the records' outcomes are made of.
+    pub async fn enlist(
+        &self,
+        input: PartitionId,
+        records: BatchBuilder,
+    ) -> Result<(Offset, Option<Incarnation>), OrderError> {
+        self.stamp_and_send(input, records, |batch| Enlist(Append::new(batch, None))).await
+    }
+
+    async fn stamp_and_send<O: Order>(
+        &self,
+        partition: PartitionId,
+        mut records: BatchBuilder,
+        order: impl FnOnce(&Batch) -> O,
+    ) -> Result<O::Answer, OrderError> {
         let idle = self.idle.lock().pop();
         let mut producer = match idle {
             Some(producer) => producer,
@@ -54,8 +74,26 @@ impl Scribe {
         records.producer(ProducerStamp { id: producer.id, epoch: 0, base_sequence: *sequence });
         let batch = records.finish();
         *sequence = sequence.wrapping_add(batch.record_count() as i32) & i32::MAX;
-        let offset = self.courier.send(partition, Append::new(&batch, runner)).await?;
+        let answer = self.courier.send(partition, order(&batch)).await?;
         self.idle.lock().push(producer);
-        Ok(offset)
+        Ok(answer)
+    }
+}
+
+/// The order behind [`Scribe::enlist`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Enlist(Append);
+
+impl Order for Enlist {
+    const NAME: &'static str = "order.enlist";
+    type Answer = (Offset, Option<Incarnation>);
+
+    async fn carry_out(self, input: &Partition) -> Result<Self::Answer, OrderError> {
+        let offset = self.0.carry_out(input).await?;
+        Ok((offset, input.incarnation(offset)))
+    }
+
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        self.0.payload()
     }
 }
