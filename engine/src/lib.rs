@@ -2,7 +2,7 @@
 //!
 //! A request goes through the modules in this order:
 //!
-//! - `model` is the caller's handle. `prepare` turns the request into tokens, with the help of `text`.
+//! - `model` is the caller's handle. `prepare` turns the request into tokens, with the help of `text` and `tools`.
 //! - `runner` holds it in the model's backlog until a replica on some `device` has room, and steps that replica.
 //!   `precedence` is the order in which it waits.
 //! - `scheduler` chooses each step's batch, and keeps the books of the paged KV cache.
@@ -30,6 +30,7 @@ mod sampling;
 mod scheduler;
 mod selftest;
 mod text;
+mod tools;
 pub mod tuning;
 pub mod types;
 
@@ -44,8 +45,9 @@ pub use models::{inspect, weight_files};
 pub use precedence::OVERTAKES_MAX;
 pub use prepare::Prepared;
 pub use request::{Input, InputSize, Message, Request, RequestError, Role};
-pub use response::{FinishReason, Listener, ModelError, Output, Response};
+pub use response::{Candidate, FinishReason, Listener, ModelError, Output, Piece, Response, TokenLogprob};
 pub use runner::{BatchSizes, ModelStats, Replica};
-pub use sampling::{Sampling, SamplingOptions};
+pub use sampling::{Logprobs, Penalties, Sampling, SamplingOptions};
 pub use selftest::Check;
+pub use tools::{Function, ToolCall, ToolChoice, Tools};
 pub use types::{PAGE_TOKENS, PageId, Precision, Task, TokenId};

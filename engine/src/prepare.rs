@@ -9,6 +9,7 @@ use crate::models::Network;
 use crate::request::{Input, InputSize, Message, Request, RequestError};
 use crate::sampling::{GenerationConfig, Sampling};
 use crate::text::{ChatTemplate, Head, Tokenizer, TokenizerConfig};
+use crate::tools::{CallReader, ToolChoice, Tools, syntax};
 use crate::types::{PAGE_TOKENS, Task, TokenId};
 
 const MESSAGES_MAX: usize = 4096;
@@ -19,6 +20,9 @@ pub struct Prepared {
     pub(crate) tokens: Vec<TokenId>,
     pub(crate) sampling: Option<Sampling>,
     pub(crate) grammar: Option<Arc<Grammar>>,
+    /// Present if the model may call functions.
+    pub(crate) calls: Option<Arc<CallReader>>,
+    pub(crate) choice: usize,
     truncated: bool,
     /// Its address tells which model the tokens belong to.
     tokenizer: Arc<Tokenizer>,
@@ -28,6 +32,11 @@ impl Prepared {
     /// The settings with every default filled in, if the model generates.
     pub fn sampling(&self) -> Option<&Sampling> {
         self.sampling.as_ref()
+    }
+
+    /// The request for one of its `n` answers. The first is the request itself.
+    pub fn choice(&self, choice: usize) -> Self {
+        Self { choice, ..self.clone() }
     }
 
     pub fn truncated(&self) -> bool {
@@ -46,7 +55,7 @@ impl Prepared {
 
 impl std::fmt::Debug for Prepared {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { tokens, sampling, truncated, grammar: _, tokenizer: _ } = self;
+        let Self { tokens, sampling, truncated, .. } = self;
         f.debug_struct("Prepared")
             .field("tokens", tokens)
             .field("sampling", sampling)
@@ -64,6 +73,8 @@ pub struct Preparer {
     grammars: Option<Grammars>,
     chat_template: Option<ChatTemplate>,
     prompt_tokens_max: usize,
+    /// How many logits there are.
+    vocabulary: usize,
 }
 
 /// An input's tokens, or its size if they are too many.
@@ -85,6 +96,7 @@ impl Preparer {
                     grammars: None,
                     chat_template: None,
                     prompt_tokens_max: encoder.context_tokens().min(config.tokens_max()),
+                    vocabulary: encoder.vocabulary(),
                 })
             }
         }
@@ -107,6 +119,7 @@ impl Preparer {
             generation: Some(generation),
             chat_template: ChatTemplate::load(folder, &config)?,
             prompt_tokens_max: context_tokens.saturating_sub(1).min(room),
+            vocabulary,
         })
     }
 
@@ -117,6 +130,7 @@ impl Preparer {
     pub fn prepare(&self, request: &Request) -> Result<Prepared, RequestError> {
         request.sampling.check()?;
         self.check_input(&request.input)?;
+        self.check_options(request)?;
         let (tokens, truncated) = match &request.input {
             Input::Chat(messages) => self.encode_chat(messages, request)?,
             Input::Completion(text) | Input::Text(text) => self.encode_text(text, request)?,
@@ -126,9 +140,35 @@ impl Preparer {
         }
         let room = self.context_tokens.saturating_sub(tokens.len());
         let sampling = self.generation.as_ref().map(|config| config.resolve(&request.sampling, room));
-        let constraint = self.grammars.as_ref().zip(request.sampling.response_format.as_ref());
-        let grammar = constraint.map(|(grammars, format)| grammars.get(format.schema())).transpose()?;
-        Ok(Prepared { tokens, sampling, grammar, truncated, tokenizer: Arc::clone(&self.tokenizer) })
+        let format = request.sampling.response_format.as_ref();
+        let calling = self.chat_template.as_ref().zip(offered(request)).map(|(template, it)| (template.dialect(), it));
+        let syntax = calling.and_then(|(dialect, tools)| syntax(dialect, tools, format, &self.tokenizer));
+        let grammar = match (&self.grammars, syntax, format) {
+            (Some(grammars), Some(syntax), _) => Some(grammars.of_syntax(&syntax).map_err(RequestError::Tools)?),
+            (Some(grammars), None, Some(format)) => Some(grammars.get(format.schema())?),
+            _ => None,
+        };
+        let calls = calling.map(|(dialect, tools)| {
+            Arc::new(CallReader::new(dialect, tools.clone(), format.is_some(), &self.tokenizer))
+        });
+        if request.sampling.logprobs.is_some() {
+            // So that the model's thread does not have to spell the vocabulary.
+            self.tokenizer.bytes_of(TokenId(0));
+        }
+        Ok(Prepared { tokens, sampling, grammar, calls, choice: 0, truncated, tokenizer: Arc::clone(&self.tokenizer) })
+    }
+
+    fn check_options(&self, Request { input, sampling, .. }: &Request) -> Result<(), RequestError> {
+        if sampling.tools.is_some() && !matches!(input, Input::Chat(_)) {
+            return Err(RequestError::out_of_range("tools", "given without messages", "part of a chat"));
+        }
+        match sampling.penalties.logit_bias.last_key_value() {
+            Some((token, _)) if token.0 as usize >= self.vocabulary => {
+                let expected = format!("for tokens below {}", self.vocabulary);
+                Err(RequestError::out_of_range("logit_bias", format!("for the token {}", token.0), expected))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check_input(&self, input: &Input) -> Result<(), RequestError> {
@@ -170,10 +210,10 @@ impl Preparer {
 
     /// Gives the tokens, and whether any message was cut.
     fn encode_chat(&self, messages: &[Message], request: &Request) -> Result<(Vec<TokenId>, bool), RequestError> {
-        match self.fit_chat(messages, usize::MAX, self.prompt_tokens_max)? {
+        match self.fit_chat(messages, offered(request), usize::MAX, self.prompt_tokens_max)? {
             Ok(tokens) => Ok((tokens, false)),
             Err(size) if !request.truncate => Err(self.too_long(size)),
-            Err(size) => match self.truncate_chat(messages, self.truncated_length(request))? {
+            Err(size) => match self.truncate_chat(messages, offered(request), self.truncated_length(request))? {
                 Some(tokens) => Ok((tokens, true)),
                 None => Err(self.too_long(size)),
             },
@@ -182,13 +222,18 @@ impl Preparer {
 
     /// Searches for the largest cap on a message's bytes under which the conversation fits. So the longest messages
     /// lose their ends, and the short ones and the template's structure stay whole.
-    fn truncate_chat(&self, messages: &[Message], limit: usize) -> Result<Option<Vec<TokenId>>, RequestError> {
+    fn truncate_chat(
+        &self,
+        messages: &[Message],
+        tools: Option<&Tools>,
+        limit: usize,
+    ) -> Result<Option<Vec<TokenId>>, RequestError> {
         let longest = messages.iter().map(|message| message.content.len()).max().unwrap_or(0);
         let mut untried = 1..longest.min(Tokenizer::bytes_max(limit));
         let mut best = None;
         while !untried.is_empty() {
             let cap = untried.start.midpoint(untried.end);
-            match self.fit_chat(messages, cap, limit)? {
+            match self.fit_chat(messages, tools, cap, limit)? {
                 Ok(tokens) => (best, untried.start) = (Some(tokens), cap + 1),
                 Err(_) => untried.end = cap,
             }
@@ -196,21 +241,37 @@ impl Preparer {
         Ok(best)
     }
 
-    /// Tokenises the conversation, taking at most `cap` bytes of each message.
-    fn fit_chat(&self, messages: &[Message], cap: usize, limit: usize) -> Result<Fit, RequestError> {
+    /// Tokenises the conversation, taking at most `cap` bytes of each message's content.
+    fn fit_chat(
+        &self,
+        messages: &[Message],
+        tools: Option<&Tools>,
+        cap: usize,
+        limit: usize,
+    ) -> Result<Fit, RequestError> {
         let template = self.chat_template.as_ref().ok_or(RequestError::NoChatTemplate)?;
-        let bytes = messages.iter().map(|message| message.content.len().min(cap)).sum();
+        let annotations = messages.iter().flat_map(Message::annotations).map(str::len);
+        let bytes = messages.iter().map(|message| message.content.len().min(cap)).chain(annotations).sum();
         if bytes > Tokenizer::bytes_max(limit) {
             return Ok(Err(InputSize::Bytes(bytes)));
         }
-        let cut = |Message { role, content }: &Message| Message {
+        let cut = |Message { role, content, name, tool_calls, tool_call_id }: &Message| Message {
             role: *role,
             content: content[..content.floor_char_boundary(cap)].to_owned(),
+            name: name.clone(),
+            tool_calls: tool_calls.clone(),
+            tool_call_id: tool_call_id.clone(),
         };
-        let prompt = template.render(&messages.iter().map(cut).collect::<Vec<_>>(), &self.tokenizer)?;
+        let functions = tools.map_or(&[][..], |tools| &tools.functions);
+        let prompt = template.render(&messages.iter().map(cut).collect::<Vec<_>>(), functions, &self.tokenizer)?;
         let head = self.tokenizer.encode(&prompt, limit)?;
         Ok(excess(&head, prompt.bytes(), limit).map_or(Ok(head.tokens), Err))
     }
+}
+
+/// A model that may call nothing is told of nothing.
+fn offered(request: &Request) -> Option<&Tools> {
+    request.sampling.tools.as_ref().filter(|tools| tools.choice != ToolChoice::None)
 }
 
 fn load_tokenizer(folder: &Path, vocabulary: usize) -> Result<(TokenizerConfig, Arc<Tokenizer>), LoadError> {
@@ -252,7 +313,7 @@ mod tests {
     }
 
     fn chat(contents: &[&str]) -> Input {
-        Input::Chat(contents.iter().map(|&content| Message { role: Role::User, content: content.into() }).collect())
+        Input::Chat(contents.iter().map(|&content| Message::new(Role::User, content)).collect())
     }
 
     #[test]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::constraint::SchemaError;
 use crate::sampling::SamplingOptions;
+use crate::tools::ToolCall;
 use crate::types::Task;
 
 #[derive(Clone, Debug)]
@@ -30,6 +31,27 @@ pub enum Input {
 pub struct Message {
     pub role: Role,
     pub content: String,
+    /// Tells the participants of one role apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Those that the assistant made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// The call whose result a tool's message is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
+}
+
+impl Message {
+    pub fn new(role: Role, content: impl Into<String>) -> Self {
+        Self { role, content: content.into(), name: None, tool_calls: Vec::new(), tool_call_id: None }
+    }
+
+    /// All of its text but the content.
+    pub fn annotations(&self) -> impl Iterator<Item = &str> {
+        let calls = self.tool_calls.iter().flat_map(|call| [&call.id, &call.name, &call.arguments]);
+        self.name.iter().chain(&self.tool_call_id).chain(calls).map(String::as_str)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +60,7 @@ pub enum Role {
     System,
     User,
     Assistant,
+    Tool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,6 +88,9 @@ pub enum RequestError {
 
     #[error("response_format: {0}")]
     Schema(#[from] SchemaError),
+
+    #[error("tools: {0}")]
+    Tools(SchemaError),
 }
 
 impl RequestError {

@@ -5,11 +5,22 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use crate::tools::ToolCall;
 use crate::types::TokenId;
 
 /// Hears an answer's text as it is generated, in pieces that are never empty and join to exactly the final text. It is
 /// called on the model's thread, and must not wait.
-pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+pub type Listener = Arc<dyn Fn(Piece<'_>) + Send + Sync>;
+
+/// Calls are never in one, and neither is their markup.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece<'a> {
+    /// Which of a request's `n` answers it belongs to.
+    pub choice: usize,
+    pub text: &'a str,
+    /// Of the tokens that begin in it, if they were asked for.
+    pub logprobs: &'a [TokenLogprob],
+}
 
 #[derive(Clone, Debug)]
 pub struct Response {
@@ -30,19 +41,59 @@ pub enum Output {
         /// Every sampled token, including the end token or those of the stop string.
         tokens: Vec<TokenId>,
         finish_reason: FinishReason,
+        tool_calls: Vec<ToolCall>,
+        /// If they were asked for: one for each token that begins in the text, up to the first call.
+        logprobs: Option<Vec<TokenLogprob>>,
     },
     /// Each label with its probability, in the model's order.
     Scores(Vec<(String, f32)>),
     Embedding(Vec<f32>),
 }
 
+impl Output {
+    /// A text and no more.
+    pub fn text(text: impl Into<String>, finish_reason: FinishReason) -> Self {
+        Self::Text { text: text.into(), tokens: Vec::new(), finish_reason, tool_calls: Vec::new(), logprobs: None }
+    }
+}
+
+/// Under the logits as the model gave them, before any penalty, mask or temperature.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TokenLogprob {
+    /// With U+FFFD for a part of a character, which only `bytes` can tell.
+    pub token: String,
+    pub logprob: f32,
+    pub bytes: Vec<u8>,
+    /// The likeliest tokens in its place, the likeliest first.
+    pub top_logprobs: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub token: String,
+    pub logprob: f32,
+    pub bytes: Vec<u8>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum FinishReason {
     /// An end token, a stop string, or the end of the JSON that a response format asks for.
     Stop,
     /// `max_tokens` was reached.
     Length,
+    /// The answer ended by itself, and has calls.
+    ToolCalls,
+}
+
+impl FinishReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::ToolCalls => "tool_calls",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

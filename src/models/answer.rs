@@ -1,12 +1,23 @@
 //! What comes of one attempt at a request: an answer, or a fault that the breaker has yet to lay at anyone's door.
 
 pub use fatwood_engine::Listener;
-use fatwood_engine::{ModelError, Response};
+use fatwood_engine::{ModelError, Output, Response};
 
 #[derive(Clone, Debug)]
 pub struct Answer {
+    /// With the first choice.
     pub response: Response,
+    /// The further choices, if `n` were asked for.
+    pub others: Vec<Output>,
+    /// Of all choices. Their prompt counts once.
     pub completion_tokens: usize,
+}
+
+impl Answer {
+    /// Every choice, in order.
+    pub fn outputs(&self) -> impl Iterator<Item = &Output> {
+        [&self.response.output].into_iter().chain(&self.others)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +32,7 @@ pub enum Fault {
     Unreachable(String),
     #[error("{0}")]
     TooLong(String),
-    /// The request's own schema led nowhere, which says nothing about the model's health.
+    /// What the request asks for cannot be had, as under a schema that leads nowhere. The model may be well.
     #[error("{0}")]
     DeadEnd(String),
     #[error("{0}")]

@@ -120,6 +120,7 @@ impl Served {
     }
 
     /// Waits until the model has room, a higher `priority` first. Dropping the future cancels the request.
+    /// All of its `n` choices are answered, or none.
     ///
     /// A request is blamed for its failure only if a probe that began afterwards succeeds, or if the model keeps
     /// breaking under it even when it runs alone.
@@ -223,17 +224,17 @@ impl Prepared {
     /// With every default filled in, if the model generates.
     pub fn sampling(&self) -> Option<&Sampling> {
         match &self.form {
-            Form::Local(prepared) => prepared.sampling(),
+            Form::Local { prepared, .. } => prepared.sampling(),
             Form::Remote(call) => call.sampling.as_ref(),
         }
     }
 
     /// What the model will read. Empty if a server tokenises it.
     pub fn tokens(&self) -> &[TokenId] {
-        if let Form::Local(prepared) = &self.form { prepared.tokens() } else { &[] }
+        if let Form::Local { prepared, .. } = &self.form { prepared.tokens() } else { &[] }
     }
 
     pub fn truncated(&self) -> bool {
-        matches!(&self.form, Form::Local(prepared) if prepared.truncated())
+        matches!(&self.form, Form::Local { prepared, .. } if prepared.truncated())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use fatwood_engine::Output;
+use fatwood_engine::{FinishReason, Output};
 use fatwood_storage::batch::Record;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -15,7 +15,7 @@ use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind, Halt, Setback};
 use super::gate::{Claim, Turn};
 use super::outcome::Product;
-use super::question::Question;
+use super::question::{Question, written};
 use super::result::{self, Reply};
 use super::stage::Stage;
 use super::tokens::Stream;
@@ -135,7 +135,7 @@ async fn ask(
     };
     let json = conform(&stage, &question, &answer).await.map_err(Setback::from);
     let json = json.inspect_err(blame(errand, part, &[FailureKind::Schema]))?;
-    let guarded = guard(errand, Side::Output, || text_of(&answer).to_owned(), claim).await;
+    let guarded = guard(errand, Side::Output, || written(&answer), claim).await;
     guarded.inspect_err(blame(errand, part, &[FailureKind::Rejected]))?;
     let verdict = replay::weigh(&stage, &question, &answer).await?;
 
@@ -217,11 +217,15 @@ async fn prepare(
     .await
 }
 
-/// The answer's JSON, if it was asked to have a schema.
+/// The first choice's JSON, if the answer was asked to have a schema. Every choice must fit it, or else call tools.
 async fn conform(stage: &Arc<Stage>, question: &Question, answer: &Answer) -> Result<Option<Value>, Failure> {
     let Some(format) = question.request.sampling.response_format.clone() else { return Ok(None) };
-    let (stage, output) = (stage.clone(), answer.response.output.clone());
-    workshop::attempt(move || stage.recipe.conform(&format, &output).map(Some)).await
+    let (stage, outputs) = (stage.clone(), Vec::from_iter(answer.outputs().cloned()));
+    let check = move |output: &Output| match output {
+        Output::Text { finish_reason: FinishReason::ToolCalls, .. } => Ok(None),
+        _ => stage.recipe.conform(&format, output).map(Some),
+    };
+    workshop::attempt(move || Ok(outputs.iter().map(check).collect::<Result<Vec<_>, _>>()?.swap_remove(0))).await
 }
 
 /// For a pipeline without a model, but with guards or limits.

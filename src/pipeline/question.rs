@@ -1,11 +1,12 @@
 //! What a model is asked about one record.
 
-use fatwood_engine::{Input, Request, Role};
+use fatwood_engine::{Function, Input, Message, Output, Request, Role, ToolCall};
 
 use super::cache::Key;
 use super::recipe::Reading;
-use crate::manifest::Name;
-use crate::models::{LoadedModel, Prepared};
+use crate::manifest::{Format, Name};
+use crate::models::{Answer, LoadedModel, Prepared};
+use crate::record::prose;
 
 pub struct Question {
     pub reading: Reading,
@@ -25,8 +26,36 @@ impl Question {
             Input::Completion(text) | Input::Text(text) => text.clone(),
             Input::Chat(messages) => {
                 let own = messages.iter().filter(|it| it.role != Role::System || Some(it.content.as_str()) != system);
-                Vec::from_iter(own.map(|message| message.content.as_str())).join("\n")
+                let functions = self.request.sampling.tools.iter().flat_map(|tools| tools.functions.iter());
+                Vec::from_iter(functions.map(described).chain(own.flat_map(said))).join("\n")
             }
         }
     }
+}
+
+/// All that the model has written, in every choice.
+pub fn written(answer: &Answer) -> String {
+    let mut parts = Vec::new();
+    for output in answer.outputs() {
+        if let Output::Text { text, tool_calls, .. } = output {
+            parts.push(text.clone());
+            parts.extend(tool_calls.iter().map(arguments));
+        }
+    }
+    parts.join("\n")
+}
+
+fn said(message: &Message) -> impl Iterator<Item = String> {
+    let calls = message.tool_calls.iter().flat_map(|call| [call.name.clone(), arguments(call)]);
+    message.name.iter().chain([&message.content]).cloned().chain(calls)
+}
+
+fn described(function: &Function) -> String {
+    prose(Format::Json, &serde_json::to_vec(function).expect("a function has only string keys"))
+}
+
+/// With their escapes undone, if they are JSON.
+fn arguments(call: &ToolCall) -> String {
+    let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok();
+    prose(if is_json { Format::Json } else { Format::Text }, call.arguments.as_bytes())
 }

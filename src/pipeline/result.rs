@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use fatwood_engine::{FinishReason, Output, Sampling};
+use fatwood_engine::{Output, Sampling};
 use fatwood_storage::Offset;
 use serde::{Serialize, Serializer};
 
@@ -16,7 +16,7 @@ use super::stage::Stage;
 use super::timeline::Timeline;
 use crate::manifest::{Included, Name};
 use crate::models::{self, Subject};
-use crate::record::Decoded;
+use crate::record::{Decoded, Generated};
 
 /// What came of a question.
 pub struct Reply<'a> {
@@ -103,7 +103,7 @@ struct Source<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Answer<'a> {
-    Text { text: &'a str, finish_reason: FinishReason },
+    Text(Option<Generated>),
     Scores { label: Option<&'a str>, scores: Scores<'a> },
     Embedding { embedding: &'a [f32] },
 }
@@ -137,6 +137,8 @@ struct Asked<'a> {
     input: Subject<'a>,
     #[serde(flatten)]
     sampling: Option<&'a Sampling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dimensions: Option<u32>,
 }
 
 impl<'a> ResultValue<'a> {
@@ -144,19 +146,23 @@ impl<'a> ResultValue<'a> {
         stage: &'a Stage,
         id: OutcomeId,
         question: &'a Question,
-        Reply { answer: models::Answer { response, completion_tokens }, json, attempt, is_cached, verdict }: Reply<'a>,
+        Reply { answer: given, json, attempt, is_cached, verdict }: Reply<'a>,
         timeline: &Timeline,
     ) -> ResultValue<'a> {
-        let spec = &stage.pipeline.spec;
+        let (spec, models::Answer { response, completion_tokens, .. }) = (&stage.pipeline.spec, given);
         let answer = match &response.output {
-            Output::Text { text, finish_reason, .. } => Answer::Text { text, finish_reason: *finish_reason },
+            Output::Text { .. } => Answer::Text(Generated::of(given.outputs())),
             Output::Scores(scores) => {
                 let label = scores.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(label, _)| label.as_str());
                 Answer::Scores { label, scores: Scores(scores) }
             }
             Output::Embedding(embedding) => Answer::Embedding { embedding },
         };
-        let asked = Asked { input: Subject::of(&question.request.input), sampling: question.prepared.sampling() };
+        let asked = Asked {
+            input: Subject::of(&question.request.input),
+            sampling: question.prepared.sampling(),
+            dimensions: question.request.sampling.dimensions,
+        };
         ResultValue {
             id: id.to_string(),
             pipeline: &stage.pipeline.name,

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use fatwood_engine::{FinishReason, Input, Output};
+use fatwood_engine::{Input, Output};
 use fatwood_storage::batch::Record;
 use opentelemetry::{Array, KeyValue, Value};
 
@@ -14,6 +14,7 @@ use super::timeline::Timeline;
 use crate::coordinator::PIPELINE_GROUP_PREFIX;
 use crate::manifest::Name;
 use crate::models::Answer;
+use crate::record::Choice;
 use crate::telemetry::traces::{Span, Trace};
 
 pub struct RecordSpan {
@@ -47,7 +48,8 @@ impl RecordSpan {
         RecordSpan { trace, model, attributes }
     }
 
-    pub fn note_answer(&mut self, question: &Question, Answer { response, completion_tokens }: &Answer) {
+    pub fn note_answer(&mut self, question: &Question, answer: &Answer) {
+        let Answer { response, completion_tokens, .. } = answer;
         let mut note = |key: &'static str, value: Value| self.attributes.push(KeyValue::new(key, value));
         let operation = match (&response.output, &question.request.input) {
             (Output::Text { .. }, Input::Chat(_)) => "chat",
@@ -63,13 +65,10 @@ impl RecordSpan {
             note("gen_ai.request.temperature", sampling.temperature.into());
             note("gen_ai.request.top_p", sampling.top_p.into());
         }
-        if let Output::Text { finish_reason, .. } = &response.output {
-            let reason = match finish_reason {
-                FinishReason::Stop => "stop",
-                FinishReason::Length => "length",
-            };
+        if let Output::Text { .. } = &response.output {
+            let reasons = answer.outputs().filter_map(Choice::of).map(|choice| choice.finish_reason.as_str().into());
             note("gen_ai.usage.output_tokens", Value::I64(*completion_tokens as i64));
-            note("gen_ai.response.finish_reasons", Value::Array(Array::String(vec![reason.into()])));
+            note("gen_ai.response.finish_reasons", Value::Array(Array::String(reasons.collect())));
         }
     }
 

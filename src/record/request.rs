@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use fatwood_engine::{Input, Message, ResponseFormat, Role, SchemaError, Task};
+use fatwood_engine::{
+    Input, Logprobs, Message, Penalties, Request, ResponseFormat, Role, SamplingOptions, Task, TokenId, ToolCall, Tools,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::schema::WrittenFormat;
+use super::tools;
 use crate::manifest::{Stop, without_type_names};
 
 /// Fields that have no bearing on the answer.
@@ -33,6 +36,11 @@ pub struct RequestBody {
     pub seed: Option<u64>,
     pub stop: Option<Stop>,
     pub response_format: Option<ResponseFormat>,
+    pub penalties: Penalties,
+    pub tools: Option<Tools>,
+    pub logprobs: Option<Logprobs>,
+    pub n: Option<u32>,
+    pub dimensions: Option<u32>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +55,12 @@ pub enum BodyError {
     Unsupported(String),
 }
 
+impl BodyError {
+    pub(super) fn at(field: impl Into<String>, problem: impl ToString) -> BodyError {
+        BodyError::Field { field: field.into(), problem: problem.to_string() }
+    }
+}
+
 impl RequestBody {
     /// A request that leaves every choice to its pipeline.
     pub fn of(input: Input) -> RequestBody {
@@ -59,7 +73,31 @@ impl RequestBody {
             seed: None,
             stop: None,
             response_format: None,
+            penalties: Penalties::default(),
+            tools: None,
+            logprobs: None,
+            n: None,
+            dimensions: None,
         }
+    }
+
+    /// It samples with `own_seed` unless it has a seed.
+    pub fn into_request(self, own_seed: u64, truncate: bool) -> Request {
+        let sampling = SamplingOptions {
+            max_tokens: self.max_tokens,
+            temperature: self.temperature,
+            top_p: self.top_p,
+            top_k: self.top_k,
+            seed: self.seed.unwrap_or(own_seed),
+            stop: self.stop.map(Vec::from).unwrap_or_default(),
+            response_format: self.response_format,
+            penalties: self.penalties,
+            tools: self.tools,
+            logprobs: self.logprobs,
+            n: self.n,
+            dimensions: self.dimensions,
+        };
+        Request { input: self.input, sampling, truncate }
     }
 
     pub fn parse(json: &RawValue, task: Task) -> Result<RequestBody, BodyError> {
@@ -70,7 +108,10 @@ impl RequestBody {
         let Ok(mut fields) = serde_json::from_str(json.get()).map(Fields) else { return Err(shape) };
         let body = match task {
             Task::Generate => generation(&mut fields)?,
-            Task::Classify | Task::Embed => fields.take("input")?.map(Input::Text).map(RequestBody::of),
+            Task::Classify | Task::Embed => {
+                let dimensions = if task == Task::Embed { fields.take("dimensions")? } else { None };
+                fields.take("input")?.map(|text| RequestBody { dimensions, ..RequestBody::of(Input::Text(text)) })
+            }
         };
         let body = body.ok_or(shape)?;
         match fields.0.into_iter().find(|(name, value)| !changes_nothing(name, value)) {
@@ -82,14 +123,15 @@ impl RequestBody {
 
 fn generation(fields: &mut Fields) -> Result<Option<RequestBody>, BodyError> {
     let input = match (fields.take::<Vec<WrittenMessage>>("messages")?, fields.take("prompt")?) {
-        (Some(messages), None) => Input::Chat(messages.into_iter().map(Message::try_from).collect::<Result<_, _>>()?),
+        (Some(messages), None) => Input::Chat(messages.into_iter().enumerate().map(message).collect::<Result<_, _>>()?),
         (None, Some(prompt)) => Input::Completion(prompt),
         (None, None) => return Ok(None),
         (Some(_), Some(_)) => return Err(BodyError::BothInputs),
     };
     let limits: [Option<u32>; 2] = [fields.take("max_tokens")?, fields.take("max_completion_tokens")?];
     let format = fields.take("response_format")?.map_or(Ok(None), WrittenFormat::checked);
-    let refuse = |error: SchemaError| BodyError::Field { field: "response_format".into(), problem: error.to_string() };
+    let offered = fields.take("tools")?.unwrap_or_default();
+    let biases: BTreeMap<u32, f64> = fields.take("logit_bias")?.unwrap_or_default();
     Ok(Some(RequestBody {
         input,
         max_tokens: limits.into_iter().flatten().min(),
@@ -98,8 +140,34 @@ fn generation(fields: &mut Fields) -> Result<Option<RequestBody>, BodyError> {
         top_k: fields.take("top_k")?,
         seed: fields.take("seed")?,
         stop: fields.take("stop")?,
-        response_format: format.map_err(refuse)?,
+        response_format: format.map_err(|error| BodyError::at("response_format", error))?,
+        penalties: Penalties {
+            frequency_penalty: fields.take("frequency_penalty")?.unwrap_or(0.0),
+            presence_penalty: fields.take("presence_penalty")?.unwrap_or(0.0),
+            logit_bias: biases.into_iter().map(|(token, bias)| (TokenId(token), bias)).collect(),
+        },
+        tools: tools::checked(offered, fields.take("tool_choice")?, fields.take("parallel_tool_calls")?)?,
+        logprobs: logprobs(fields.take("logprobs")?, fields.take("top_logprobs")?)?,
+        n: fields.take("n")?,
+        dimensions: None,
     }))
+}
+
+/// A chat switches them on, and a completion counts them.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected true, false or a whole number from 0")]
+enum WrittenLogprobs {
+    Switch(bool),
+    Count(u32),
+}
+
+fn logprobs(asked: Option<WrittenLogprobs>, top: Option<u32>) -> Result<Option<Logprobs>, BodyError> {
+    match (asked, top) {
+        (Some(WrittenLogprobs::Switch(true)), top) => Ok(Some(Logprobs { top: top.unwrap_or(0) })),
+        (Some(WrittenLogprobs::Count(top)), None) => Ok(Some(Logprobs { top })),
+        (None | Some(WrittenLogprobs::Switch(false)), None | Some(0)) => Ok(None),
+        (_, Some(_)) => Err(BodyError::at("top_logprobs", "it takes \"logprobs\": true")),
+    }
 }
 
 /// Clients often send an unsupported field at its default, which asks for nothing.
@@ -139,8 +207,11 @@ impl Fields<'_> {
 #[derive(Deserialize)]
 struct WrittenMessage {
     role: WrittenRole,
-    content: Content,
-    /// A reply that a client copies into its history has many, such as `tool_calls`, all null or empty.
+    content: Option<Content>,
+    name: Option<String>,
+    tool_calls: Option<Vec<ToolCall>>,
+    tool_call_id: Option<String>,
+    /// A reply that a client copies into its history has many, such as `refusal`, all null or empty.
     #[serde(flatten)]
     others: BTreeMap<String, serde_json::Value>,
 }
@@ -152,6 +223,7 @@ enum WrittenRole {
     System,
     User,
     Assistant,
+    Tool,
 }
 
 #[derive(Deserialize)]
@@ -167,22 +239,33 @@ enum Part {
     Text { text: String },
 }
 
-impl TryFrom<WrittenMessage> for Message {
-    type Error = BodyError;
-
-    fn try_from(written: WrittenMessage) -> Result<Message, BodyError> {
-        if let Some((name, _)) = written.others.iter().find(|(_, value)| !value.is_null() && **value != json!([])) {
-            return Err(BodyError::Unsupported(format!("messages[].{name}")));
-        }
-        let role = match written.role {
-            WrittenRole::System => Role::System,
-            WrittenRole::User => Role::User,
-            WrittenRole::Assistant => Role::Assistant,
-        };
-        let content = match written.content {
-            Content::Text(text) => text,
-            Content::Parts(parts) => parts.into_iter().map(|Part::Text { text }| text).collect::<Vec<_>>().join("\n"),
-        };
-        Ok(Message { role, content })
+fn message((index, written): (usize, WrittenMessage)) -> Result<Message, BodyError> {
+    let WrittenMessage { role, content, name, tool_calls, tool_call_id, others } = written;
+    let refuse = |field, problem| Err(BodyError::at(format!("messages[{index}].{field}"), problem));
+    // OpenAI's clients add `parsed` to a reply, which repeats its content.
+    let says_more =
+        |(name, value): &(String, serde_json::Value)| name != "parsed" && !value.is_null() && *value != json!([]);
+    if let Some((name, _)) = others.into_iter().find(says_more) {
+        return Err(BodyError::Unsupported(format!("messages[].{name}")));
     }
+    let role = match role {
+        WrittenRole::System => Role::System,
+        WrittenRole::User => Role::User,
+        WrittenRole::Assistant => Role::Assistant,
+        WrittenRole::Tool => Role::Tool,
+    };
+    let tool_calls = tool_calls.unwrap_or_default();
+    if !tool_calls.is_empty() && role != Role::Assistant {
+        return refuse("tool_calls", "only the assistant makes calls");
+    }
+    if tool_call_id.is_some() != (role == Role::Tool) {
+        return refuse("tool_call_id", "a tool's message has one, and no other does");
+    }
+    let content = match content {
+        Some(Content::Text(text)) => text,
+        Some(Content::Parts(parts)) => Vec::from_iter(parts.into_iter().map(|Part::Text { text }| text)).join("\n"),
+        None if role == Role::Assistant => String::new(),
+        None => return refuse("content", "expected a string or a list of text parts"),
+    };
+    Ok(Message { role, content, name: name.filter(|name| !name.is_empty()), tool_calls, tool_call_id })
 }

@@ -74,7 +74,7 @@ fn load(folder: &Path, precision: Precision, options: EngineOptions) -> Model {
 }
 
 fn user(content: &str) -> Input {
-    Input::Chat(vec![Message { role: Role::User, content: content.into() }])
+    Input::Chat(vec![Message::new(Role::User, content)])
 }
 
 fn greedy(input: Input, max_tokens: u32) -> Request {
@@ -102,7 +102,7 @@ async fn run(model: &Model, requests: &[Request]) -> Vec<Result<Output, ModelErr
 
 async fn generate(model: &Model, requests: &[Request]) -> Vec<Generated> {
     let generated = |output| match output {
-        Ok(Output::Text { text, tokens, finish_reason }) => Generated { text, tokens, finish_reason },
+        Ok(Output::Text { text, tokens, finish_reason, .. }) => Generated { text, tokens, finish_reason },
         other => panic!("expected text, got {other:?}"),
     };
     run(model, requests).await.into_iter().map(generated).collect()

@@ -159,4 +159,10 @@ pub trait Backend: Clone + Send + Sync + 'static {
     fn sample(&self, batch: &Self::Batch, logits: &Self::Matrix, log_totals: &Self::Matrix) -> Later<Sampled>;
 
     fn to_host(&self, input: &Self::Matrix) -> Later<Vec<Vec<f32>>>;
+
+    /// One row of an f32 matrix.
+    fn row_to_host(&self, input: &Self::Matrix, row: usize) -> Later<Vec<f32>>;
+
+    /// Replaces one row of an f32 matrix.
+    fn set_row(&self, values: &[f32], row: usize, output: &mut Self::Matrix);
 }

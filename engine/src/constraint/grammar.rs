@@ -29,7 +29,14 @@ pub struct Grammars {
     /// Made for the first schema, since most models never see one.
     factory: OnceLock<Result<ParserFactory, SchemaError>>,
     /// The most recently used is first.
-    kept: Mutex<VecDeque<(JsonSchema, Compiled)>>,
+    kept: Mutex<VecDeque<(Source, Compiled)>>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Source {
+    Schema(JsonSchema),
+    /// In Lark's notation.
+    Syntax(Arc<str>),
 }
 
 /// A parser at the start of an answer.
@@ -55,15 +62,24 @@ impl Grammars {
     }
 
     pub fn get(&self, schema: &JsonSchema) -> Result<Arc<Grammar>, SchemaError> {
-        let factory = self.factory.get_or_init(|| factory(&self.vocabulary.trie()?)).as_ref().map_err(Clone::clone)?;
-        let grammar = |matcher| Arc::new(Grammar { unused: Mutex::new(matcher), shared: Mutex::default() });
-        self.entry(schema).get_or_init(|| compile(factory, schema).map(grammar)).clone()
+        self.compiled(&Source::Schema(schema.clone()))
     }
 
-    fn entry(&self, schema: &JsonSchema) -> Compiled {
+    /// For a grammar in Lark's notation, whose schemas have been [`laid_out`].
+    pub fn of_syntax(&self, syntax: &str) -> Result<Arc<Grammar>, SchemaError> {
+        self.compiled(&Source::Syntax(syntax.into()))
+    }
+
+    fn compiled(&self, source: &Source) -> Result<Arc<Grammar>, SchemaError> {
+        let factory = self.factory.get_or_init(|| factory(&self.vocabulary.trie()?)).as_ref().map_err(Clone::clone)?;
+        let grammar = |matcher| Arc::new(Grammar { unused: Mutex::new(matcher), shared: Mutex::default() });
+        self.entry(source).get_or_init(|| compile(factory, source).map(grammar)).clone()
+    }
+
+    fn entry(&self, source: &Source) -> Compiled {
         let mut kept = self.kept.lock();
-        let known = kept.iter().position(|(known, _)| known == schema).and_then(|place| kept.remove(place));
-        kept.push_front(known.unwrap_or_else(|| (schema.clone(), Compiled::default())));
+        let known = kept.iter().position(|(known, _)| known == source).and_then(|place| kept.remove(place));
+        kept.push_front(known.unwrap_or_else(|| (source.clone(), Compiled::default())));
         kept.truncate(KEPT_MAX);
         kept[0].1.clone()
     }
@@ -85,7 +101,7 @@ impl Grammar {
 pub fn compile_for_bytes(schema: &JsonSchema) -> Result<(), SchemaError> {
     static FACTORY: LazyLock<Result<ParserFactory, SchemaError>> =
         LazyLock::new(|| factory(&ApproximateTokEnv::single_byte_env()));
-    compile(FACTORY.as_ref().map_err(Clone::clone)?, schema).map(drop)
+    compile(FACTORY.as_ref().map_err(Clone::clone)?, &Source::Schema(schema.clone())).map(drop)
 }
 
 fn factory(tokens: &TokEnv) -> Result<ParserFactory, SchemaError> {
@@ -96,20 +112,15 @@ fn factory(tokens: &TokEnv) -> Result<ParserFactory, SchemaError> {
     Ok(factory)
 }
 
-fn compile(factory: &ParserFactory, schema: &JsonSchema) -> Result<Matcher, SchemaError> {
+fn compile(factory: &ParserFactory, source: &Source) -> Result<Matcher, SchemaError> {
     let work = || {
-        // A model that favours whitespace would otherwise write nothing else.
-        let layout = JsonCompileOptions {
-            whitespace_flexible: false,
-            item_separator: ", ?".into(),
-            key_separator: ": ?".into(),
-            coerce_one_of: true,
-            ..JsonCompileOptions::default()
+        let grammar = match source {
+            Source::Schema(schema) => TopLevelGrammar::from_json_schema(laid_out(schema.to_value())),
+            Source::Syntax(syntax) => TopLevelGrammar::from_lark(syntax.to_string()),
         };
-        let mut document = schema.to_value();
-        make_integers(&mut document);
-        layout.apply_to(&mut document);
-        let parser = factory.create_parser(TopLevelGrammar::from_json_schema(document)).map_err(reason)?;
+        // An error in Lark goes on to quote the grammar.
+        let brief = |reason: String| reason.split(" 1 | ").next().unwrap_or_default().to_owned();
+        let parser = factory.create_parser(grammar).map_err(reason).map_err(brief)?;
         let mut matcher = Matcher::new(Ok(parser));
         // A schema that allows no first token shows only now.
         matcher.compute_mask().map_err(reason)?;
@@ -120,6 +131,21 @@ fn compile(factory: &ParserFactory, schema: &JsonSchema) -> Result<Matcher, Sche
         compiler.map_err(reason)?.join().unwrap_or_else(|_| Err("the compiler crashed".to_owned()))
     });
     compiled.map_err(SchemaError::Unsupported)
+}
+
+/// A schema with the compiler's options in it.
+pub fn laid_out(mut document: Value) -> Value {
+    // A model that favours whitespace would otherwise write nothing else.
+    let layout = JsonCompileOptions {
+        whitespace_flexible: false,
+        item_separator: ", ?".into(),
+        key_separator: ": ?".into(),
+        coerce_one_of: true,
+        ..JsonCompileOptions::default()
+    };
+    make_integers(&mut document);
+    layout.apply_to(&mut document);
+    document
 }
 
 /// To JSON Schema `5.0` is `5`, but the compiler takes only the latter for a length.

@@ -14,6 +14,6 @@ mod tests;
 mod vocabulary;
 
 pub use cursor::Cursor;
-pub use grammar::{Grammar, Grammars};
+pub use grammar::{Grammar, Grammars, laid_out};
 pub use lanes::Lanes;
 pub use schema::{JsonSchema, NamedSchema, ResponseFormat, SchemaError};

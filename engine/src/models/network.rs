@@ -55,6 +55,12 @@ pub trait Decoder: Send {
     /// another span fills in the same step.
     fn compute(&mut self, spans: &[Span]);
 
+    /// The logits that follow one span of the step that has been started.
+    fn logits_of(&self, span: usize) -> Later<Vec<f32>>;
+
+    /// Has that span's token drawn from these in their place. Its log-probability changes by as much as its logit.
+    fn set_logits(&mut self, span: usize, logits: &[f32]);
+
     /// Ends the step by drawing those tokens. Until they are ready, the next step may refer to them as
     /// [`TokenId::awaited`].
     fn draw(&mut self, masks: &[Mask]) -> Later<Sampled>;

@@ -4,6 +4,8 @@
 //! waits for the host. A sequence that turns out to have ended has then run one token too many, which is ignored.
 //! Under a schema those tokens decide which may be drawn next. They are then read, and the masks worked out, between
 //! the start of the step and its draw, while the device is busy with its forward pass.
+//!
+//! Penalties and the likeliest tokens are worked out on the host, from the rows of logits of only those who ask.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -17,6 +19,7 @@ use crate::constraint::Lanes;
 use crate::device_error::DeviceError;
 use crate::models::Decoder;
 use crate::response::ModelError;
+use crate::sampling::Tally;
 use crate::scheduler::{Chunk, Limits, Scheduler, SequenceId};
 use crate::text::Tokenizer;
 use crate::types::TokenId;
@@ -40,6 +43,14 @@ pub struct Decoding {
 struct Step {
     chunks: Vec<Chunk>,
     tokens: Later<Sampled>,
+    /// By span.
+    rows: BTreeMap<usize, Row>,
+}
+
+/// A span's logits as the model gave them, and what was added to them before the draw.
+struct Row {
+    logits: Later<Vec<f32>>,
+    shifts: BTreeMap<TokenId, f32>,
 }
 
 impl Decoding {
@@ -73,6 +84,7 @@ impl Decoding {
         });
         let computed = contain_panic(|| self.decoder.compute(&spans));
         self.look_ahead(&chunks)?;
+        let rows = if computed.is_ok() { self.steer(&chunks)? } else { BTreeMap::new() };
         let masks = chunks.iter().enumerate().filter(|(_, chunk)| chunk.samples).filter_map(|(span, chunk)| {
             Some(Mask { span, allowed: self.requests[&chunk.id].0.cursor.as_ref()?.allowed()? })
         });
@@ -93,17 +105,17 @@ impl Decoding {
                 self.scheduler.anticipate(chunk.id, index);
             }
         }
-        Ok(Some(Step { chunks, tokens }))
+        Ok(Some(Step { chunks, tokens, rows }))
     }
 
-    /// Works out which tokens the schemas of a step allow. Only cursors move, since the scheduler is in mid-round.
+    /// Works out which tokens the schemas of a step allow. Only cursors and tallies move, since the scheduler is in mid-round.
     fn look_ahead(&mut self, chunks: &[Chunk]) -> Result<(), DeviceError> {
         let is_constrained = |chunk: &&Chunk| chunk.samples && self.requests[&chunk.id].0.cursor.is_some();
         let constrained = BTreeSet::from_iter(chunks.iter().filter(is_constrained).map(|chunk| chunk.id));
-        if constrained.is_empty() {
+        if constrained.is_empty() && !chunks.iter().any(|chunk| self.requests[&chunk.id].0.tally.is_some()) {
             return Ok(());
         }
-        if let Some(Step { chunks, tokens }) = &mut self.under_way {
+        if let Some(Step { chunks, tokens, .. }) = &mut self.under_way {
             for (chunk, token) in chunks.iter().zip(tokens.settle()?).filter(|(chunk, _)| chunk.samples) {
                 if let Some(((generation, _), Drawn { token, .. })) = self.requests.get_mut(&chunk.id).zip(*token) {
                     generation.foresee(token, self.end_tokens.contains(&token));
@@ -117,13 +129,36 @@ impl Decoding {
         Ok(())
     }
 
-    fn finish(&mut self, Step { chunks, tokens }: Step) -> Result<(), DeviceError> {
-        for (chunk, token) in chunks.iter().zip(tokens.wait()?).filter(|(chunk, _)| chunk.samples) {
+    /// Fetches the rows of logits that requests read, and puts them back with their penalties.
+    fn steer(&mut self, chunks: &[Chunk]) -> Result<BTreeMap<usize, Row>, DeviceError> {
+        let mut rows = BTreeMap::new();
+        for (span, chunk) in chunks.iter().enumerate().filter(|(_, chunk)| chunk.samples) {
+            let (generation, _) = &self.requests[&chunk.id];
+            if generation.reads_logits() {
+                let shifts = generation.tally.as_ref().map(Tally::shifts).unwrap_or_default();
+                rows.insert(span, Row { logits: self.decoder.logits_of(span), shifts });
+            }
+        }
+        for (&span, Row { logits, shifts }) in rows.iter_mut().filter(|(_, row)| !row.shifts.is_empty()) {
+            let mut shifted = logits.settle()?.clone();
+            shifts.iter().for_each(|(token, shift)| shifted[token.0 as usize] += shift);
+            self.decoder.set_logits(span, &shifted);
+        }
+        Ok(rows)
+    }
+
+    fn finish(&mut self, Step { chunks, tokens, mut rows }: Step) -> Result<(), DeviceError> {
+        for (span, (chunk, token)) in chunks.iter().zip(tokens.wait()?).enumerate().filter(|(_, (it, _))| it.samples) {
+            let (logits, shifts) = match rows.remove(&span) {
+                Some(Row { logits, shifts }) => (logits.wait()?, shifts),
+                None => Default::default(),
+            };
             let Some((generation, _)) = self.requests.get_mut(&chunk.id) else { continue };
-            let response = token.ok_or(ModelError::NotFinite).and_then(|drawn @ Drawn { token, .. }| {
+            let response = token.ok_or(ModelError::NotFinite).and_then(|mut drawn @ Drawn { token, .. }| {
+                drawn.log_probability -= shifts.get(&token).unwrap_or(&0.0);
                 self.totals.generated_tokens += 1;
                 self.totals.constrained_tokens += u64::from(generation.cursor.is_some());
-                match generation.accept(drawn, self.end_tokens.contains(&token), &self.tokenizer)? {
+                match generation.accept(drawn, &logits, self.end_tokens.contains(&token), &self.tokenizer)? {
                     None => self.scheduler.extend(chunk.id, token).map(|()| None),
                     response => Ok(response),
                 }
@@ -159,9 +194,8 @@ impl Batcher for Decoding {
     fn add(&mut self, job: Job) {
         let (priority, adapter) = (job.priority(), job.adapter_on(self.replica).cloned());
         let Job { prepared, listener, reply, .. } = job;
-        let sampling = prepared.sampling.expect("a decoder's requests are prepared with sampling");
-        let cursor = prepared.grammar.map(|grammar| self.lanes.cursor(grammar));
-        let generation = Generation::new(sampling, prepared.tokens.len(), cursor, listener);
+        let cursor = prepared.grammar.clone().map(|grammar| self.lanes.cursor(grammar));
+        let generation = Generation::new(&prepared, cursor, listener);
         self.requests.insert(self.scheduler.add(prepared.tokens, priority, adapter), (generation, reply));
     }
 

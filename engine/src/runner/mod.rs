@@ -5,6 +5,7 @@ mod decoding;
 mod encoding;
 mod generation;
 mod job;
+mod logprobs;
 mod mailbox;
 mod slots;
 mod stats;

@@ -15,11 +15,14 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(sampling: &Sampling) -> Self {
+    /// Each of a request's choices has its own stream of the seed's numbers.
+    pub fn new(sampling: &Sampling, choice: usize) -> Self {
         let Sampling { temperature, top_k, top_p, seed, .. } = *sampling;
         let drawn = Draw { temperature: temperature as f32, top_k, top_p: top_p as f32, point: 0 };
         let settings = if temperature < GREEDY_BELOW { Draw::GREEDY } else { drawn };
-        Self { settings, random: ChaCha8Rng::seed_from_u64(seed) }
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        random.set_stream(choice as u64);
+        Self { settings, random }
     }
 
     /// The draw for the answer's token at `index`. It follows from the seed alone, so a step may be run again.
@@ -32,10 +35,11 @@ impl Sampler {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sampling::{GenerationConfig, SamplingOptions};
 
     fn sampler(temperature: f64, seed: u64) -> Sampler {
-        let (stop, response_format) = (Vec::new(), None);
-        Sampler::new(&Sampling { max_tokens: 1, temperature, top_p: 0.5, top_k: 3, seed, stop, response_format })
+        let defaults = GenerationConfig::default().resolve(&SamplingOptions::default(), 1);
+        Sampler::new(&Sampling { temperature, top_p: 0.5, top_k: 3, seed, ..defaults }, 0)
     }
 
     #[test]

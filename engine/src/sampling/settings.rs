@@ -2,18 +2,23 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 
+use super::Penalties;
 use crate::constraint::ResponseFormat;
 use crate::load_error::LoadError;
 use crate::request::RequestError;
 use crate::text::read_json_if_present;
+use crate::tools::Tools;
 use crate::types::TokenId;
 
 const DEFAULT_MAX_TOKENS: u32 = 1024;
 const TEMPERATURE_MAX: f64 = 2.0;
 const STOP_STRINGS_MAX: usize = 16;
 const STOP_BYTES_MAX: usize = 256;
+const CHOICES_MAX: u32 = 16;
+const TOP_LOGPROBS_MAX: u32 = 20;
 
 /// What the caller asks for. `None` takes the model's default.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +31,29 @@ pub struct SamplingOptions {
     pub stop: Vec<String>,
     /// `None` is free text.
     pub response_format: Option<ResponseFormat>,
+    pub penalties: Penalties,
+    pub tools: Option<Tools>,
+    pub logprobs: Option<Logprobs>,
+    /// How many answers. Each is submitted by itself, as a [`Prepared::choice`](crate::Prepared::choice).
+    pub n: Option<u32>,
+    /// How many of an embedding's numbers the caller is going to keep.
+    pub dimensions: Option<u32>,
+}
+
+/// Asks for each token's log-probability.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Logprobs {
+    /// How many of the likeliest tokens go with each.
+    pub top: u32,
+}
+
+impl Serialize for Logprobs {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_map(Some(2))?;
+        fields.serialize_entry("logprobs", &true)?;
+        fields.serialize_entry("top_logprobs", &self.top)?;
+        fields.end()
+    }
 }
 
 impl SamplingOptions {
@@ -49,7 +77,17 @@ impl SamplingOptions {
             let value = format!("a string of {} bytes", stop.len());
             return Err(RequestError::out_of_range("stop", value, format!("1 to {STOP_BYTES_MAX} bytes long")));
         }
-        Ok(())
+        if let Some(n) = self.n.filter(|n| !(1..=CHOICES_MAX).contains(n)) {
+            return Err(RequestError::out_of_range("n", n, format!("from 1 to {CHOICES_MAX}")));
+        }
+        if let Some(Logprobs { top }) = self.logprobs.filter(|logprobs| logprobs.top > TOP_LOGPROBS_MAX) {
+            return Err(RequestError::out_of_range("top_logprobs", top, format!("at most {TOP_LOGPROBS_MAX}")));
+        }
+        if self.dimensions == Some(0) {
+            return Err(RequestError::out_of_range("dimensions", 0, "at least 1"));
+        }
+        self.penalties.check()?;
+        self.tools.as_ref().map_or(Ok(()), Tools::check)
     }
 
     /// The limit on the answer's length before the context is taken into account.
@@ -71,6 +109,18 @@ pub struct Sampling {
     pub stop: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_format: Option<ResponseFormat>,
+    #[serde(flatten)]
+    pub penalties: Penalties,
+    #[serde(flatten)]
+    pub tools: Option<Tools>,
+    #[serde(flatten)]
+    pub logprobs: Option<Logprobs>,
+    #[serde(skip_serializing_if = "is_one")]
+    pub n: u32,
+}
+
+fn is_one(n: &u32) -> bool {
+    *n == 1
 }
 
 /// What a model's authors say about generating with it.
@@ -124,6 +174,10 @@ impl GenerationConfig {
             seed: options.seed,
             stop: options.stop.clone(),
             response_format: options.response_format.clone(),
+            penalties: options.penalties.clone(),
+            tools: options.tools.clone(),
+            logprobs: options.logprobs,
+            n: options.n.unwrap_or(1),
         }
     }
 }
@@ -164,6 +218,11 @@ mod tests {
     #[test]
     fn values_out_of_range_are_named() {
         let none = SamplingOptions::default;
+        let penalised = |presence_penalty, bias| {
+            let penalties =
+                Penalties { presence_penalty, logit_bias: [(TokenId(1), bias)].into(), ..Default::default() };
+            SamplingOptions { penalties, ..none() }
+        };
         for (options, message) in [
             (SamplingOptions { max_tokens: Some(0), ..none() }, "max_tokens is 0, but must be at least 1"),
             (SamplingOptions { temperature: Some(-1.0), ..none() }, "temperature is -1.0, but must be from 0 to 2"),
@@ -173,6 +232,11 @@ mod tests {
             (SamplingOptions { stop: vec![String::new()], ..none() }, "stop is a string of 0 bytes"),
             (SamplingOptions { stop: vec!["x".repeat(257)], ..none() }, "stop is a string of 257 bytes"),
             (SamplingOptions { stop: vec!["x".into(); 17], ..none() }, "stop is 17 strings"),
+            (SamplingOptions { n: Some(17), ..none() }, "n is 17, but must be from 1 to 16"),
+            (SamplingOptions { logprobs: Some(Logprobs { top: 21 }), ..none() }, "top_logprobs is 21"),
+            (SamplingOptions { dimensions: Some(0), ..none() }, "dimensions is 0"),
+            (penalised(2.5, 0.0), "presence_penalty is 2.5, but must be from -2 to 2"),
+            (penalised(0.0, -101.0), "logit_bias is -101.0, but must be from -100 to 100"),
         ] {
             let error = options.check().unwrap_err().to_string();
             assert!(error.starts_with(message), "{error}");

@@ -22,6 +22,8 @@ pub struct FakeDecoder {
     cache: Vec<Entry>,
     /// For each span of the step, its hash, unless its logits are NaN.
     hashes: Vec<Option<u64>>,
+    /// Spans of the step whose logits have been replaced, each with its likeliest token.
+    steered: Vec<(usize, TokenId)>,
     is_down: bool,
     drawn: Vec<Option<TokenId>>,
     /// Whether its tokens come later, as a GPU's do.
@@ -38,6 +40,7 @@ impl FakeDecoder {
         Self {
             cache: vec![None; pages * PAGE_TOKENS],
             hashes: Vec::new(),
+            steered: Vec::new(),
             is_down: false,
             drawn: Vec::new(),
             queues: false,
@@ -121,9 +124,23 @@ impl Decoder for FakeDecoder {
         self.is_down = spans.iter().any(|span| span.tokens.contains(&FAULT));
     }
 
+    /// The token that it would draw is ahead of the other letter by 1, and of the rest by 10.
+    fn logits_of(&self, span: usize) -> Later<Vec<f32>> {
+        let mut logits = vec![0.0; VOCABULARY];
+        logits[usize::from(b'a')..=usize::from(b'b')].fill(9.0);
+        logits[next_token(self.hashes[span].unwrap_or(0)).0 as usize] = 10.0;
+        if self.queues { Later::Queued(Box::new(|| Ok(logits))) } else { Later::Ready(logits) }
+    }
+
+    fn set_logits(&mut self, span: usize, logits: &[f32]) {
+        let likeliest = (0..VOCABULARY).rev().max_by(|&a, &b| logits[a].total_cmp(&logits[b]));
+        self.steered.extend(likeliest.map(|id| (span, TokenId(id as u32))));
+    }
+
     /// Under a mask, it takes whitespace whenever it may, and otherwise any allowed token that does no harm.
     fn draw(&mut self, masks: &[Mask]) -> Later<Sampled> {
         let mut drawn: Vec<_> = self.hashes.iter().map(|hash| hash.map(next_token)).collect();
+        self.steered.drain(..).for_each(|(span, token)| drawn[span] = Some(token));
         for Mask { span, allowed } in masks {
             let is_allowed = |token: &TokenId| allowed[token.0 as usize / 32] >> (token.0 % 32) & 1 == 1;
             let harmless = (0..VOCABULARY as u32).map(TokenId).filter(|it| ![POISON, NOT_A_NUMBER, FAULT].contains(it));

@@ -93,6 +93,8 @@ impl Case for Drawing {
             let bias = [vec![0.0; vocabulary - 1], vec![last_bias]].concat();
             rig.backend.linear(&input, &rig.layer(&weights, Some(bias), Activation::Identity)?, &mut logits);
             rig.backend.log_totals(&logits, &mut totals);
+            // As under penalties. The fourth draw takes the likeliest token, so it is clear-cut in any row.
+            rig.backend.set_row(&rig.backend.row_to_host(&logits, 2).wait()?, 3, &mut logits);
             rig.backend.restrict(&batch, &masks, &mut logits);
             let tokens = rig.backend.sample(&batch, &logits, &totals).wait()?;
             for token in tokens {

@@ -1,8 +1,8 @@
 //! Renders a conversation with the model's Jinja template, in the dialect that `transformers` gives it.
 
-use std::borrow::Cow;
 use std::io;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use minijinja::syntax::SyntaxConfig;
@@ -16,6 +16,7 @@ use super::prompt::Prompt;
 use super::tokenizer::Tokenizer;
 use crate::load_error::LoadError;
 use crate::request::{Message, RequestError};
+use crate::tools::{Conversation, Dialect, Function, Manner};
 
 const NAME: &str = "chat_template";
 /// Instructions for one rendering. Real templates take about a hundred a message.
@@ -24,6 +25,8 @@ const INDENT_MAX: usize = 16;
 
 pub struct ChatTemplate {
     environment: Environment<'static>,
+    /// Found out for the first conversation that has more than plain messages.
+    manner: OnceLock<Manner>,
 }
 
 impl ChatTemplate {
@@ -55,31 +58,45 @@ impl ChatTemplate {
             }
         }
         environment.add_template_owned(NAME, without_generation_tags(source))?;
-        Ok(Self { environment })
+        Ok(Self { environment, manner: OnceLock::new() })
     }
 
-    /// The prompt that asks for the assistant's next turn.
-    pub fn render(&self, messages: &[Message], tokenizer: &Tokenizer) -> Result<Prompt<'static>, RequestError> {
+    /// How the model is to write its calls.
+    pub fn dialect(&self) -> Dialect {
+        self.manner().dialect.unwrap_or(Dialect::Hermes)
+    }
+
+    /// The prompt that asks for the assistant's next turn, in which it may call these `functions`.
+    pub fn render(
+        &self,
+        messages: &[Message],
+        functions: &[Function],
+        tokenizer: &Tokenizer,
+    ) -> Result<Prompt<'static>, RequestError> {
         let now = Timestamp::now();
-        let contents: Vec<_> = messages.iter().map(|message| tokenizer.masker().mask(&message.content)).collect();
-        let text = self.render_at(messages, now)?;
-        let masked = if contents.iter().all(|content| matches!(content, Cow::Borrowed(_))) {
-            text.clone()
-        } else {
-            let mask =
-                |(message, content): (&Message, Cow<str>)| Message { role: message.role, content: content.into() };
-            self.render_at(&messages.iter().zip(contents).map(mask).collect::<Vec<_>>(), now)?
-        };
+        let [real, masked] = [None, Some(tokenizer.masker())].map(|masker| {
+            let conversation = Conversation::new(messages, functions, masker);
+            if conversation.is_plain() { conversation } else { conversation.suited_to(self.manner(), messages) }
+        });
+        let text = self.render_at(&real, now)?;
+        if !functions.iter().all(|function| text.contains(&function.name)) {
+            return Err(RequestError::ChatTemplate("it leaves the tools out; add a message from the user".into()));
+        }
+        let masked = if real == masked { text.clone() } else { self.render_at(&masked, now)? };
         Prompt::aligned(text, masked)
             .ok_or_else(|| RequestError::ChatTemplate("it acts on markup in their text; remove the markup".into()))
     }
 
-    fn render_at(&self, messages: &[Message], now: Timestamp) -> Result<String, RequestError> {
+    fn manner(&self) -> Manner {
+        *self.manner.get_or_init(|| Manner::of(|trial| self.render_at(trial, Timestamp::now()).unwrap_or_default()))
+    }
+
+    fn render_at(&self, conversation: &Conversation, now: Timestamp) -> Result<String, RequestError> {
         let strftime_now = move |format: String| jiff::fmt::strtime::format(format, now).map_err(failure);
         let variables = context! {
-            messages => Value::from(Serde(messages)),
+            messages => Value::from(Serde(&conversation.messages)),
             add_generation_prompt => true,
-            tools => Value::from(()),
+            tools => Value::from(Serde(&conversation.tools)),
             documents => Value::from(()),
             strftime_now => Value::from_function(strftime_now),
         };
@@ -115,6 +132,13 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
     };
     written.map_err(failure)?;
     String::from_utf8(json).map_err(failure)
+}
+
+/// As `tojson` writes it.
+pub fn spaced_json(value: &serde_json::Value) -> String {
+    let mut json = Vec::new();
+    value.serialize(&mut Serializer::with_formatter(&mut json, Spaced)).expect("a value has only string keys");
+    String::from_utf8(json).expect("JSON is text")
 }
 
 /// JSON on one line, with a space after each comma and colon.

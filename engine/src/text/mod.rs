@@ -9,9 +9,10 @@ mod spelling;
 mod tokenizer;
 mod word_piece;
 
-pub use answer::Answer;
-pub use chat_template::ChatTemplate;
+pub use answer::{Answer, Ending};
+pub use chat_template::{ChatTemplate, spaced_json};
 pub use files::{TokenizerConfig, read_json_if_present};
+pub use prompt::Masker;
 pub use tokenizer::{Head, Tokenizer};
 
 #[cfg(test)]

@@ -63,9 +63,18 @@ impl Masker {
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.mask_but(text, &self.ordinary)
+    }
+
+    /// For a text that no template looks into, such as a tool's result. It cannot then close its own `<tool_response>`.
+    pub fn mask_all<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.mask_but(text, &[])
+    }
+
+    fn mask_but<'a>(&self, text: &'a str, spared: &[String]) -> Cow<'a, str> {
         let mut masked = Cow::Borrowed(text);
         for (at, opener) in text.match_indices(self.openers.as_slice()) {
-            if !self.ordinary.iter().any(|token| text[at..].starts_with(token)) {
+            if !spared.iter().any(|token| text[at..].starts_with(token)) {
                 masked.to_mut().replace_range(at..at + opener.len(), &MASK.to_string().repeat(opener.len()));
             }
         }

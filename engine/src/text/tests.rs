@@ -20,10 +20,9 @@ fn ids(folder: &TempDir, text: &str) -> Vec<u32> {
 
 fn chat_in(folder: &TempDir, contents: &[&str]) -> Result<Vec<TokenId>, RequestError> {
     let template = ChatTemplate::load(folder.path(), &TokenizerConfig::load(folder.path()).unwrap()).unwrap().unwrap();
-    let messages: Vec<_> =
-        contents.iter().map(|&content| Message { role: Role::User, content: content.into() }).collect();
+    let messages: Vec<_> = contents.iter().map(|&content| Message::new(Role::User, content)).collect();
     let tokenizer = tokenizer(folder);
-    Ok(tokenizer.encode(&template.render(&messages, &tokenizer)?, 1000)?.tokens)
+    Ok(tokenizer.encode(&template.render(&messages, &[], &tokenizer)?, 1000)?.tokens)
 }
 
 fn chat(template: &str, contents: &[&str]) -> Result<Vec<TokenId>, RequestError> {
@@ -33,12 +32,12 @@ fn chat(template: &str, contents: &[&str]) -> Result<Vec<TokenId>, RequestError>
 /// Feeds a text a byte at a time, and gives the answer and how many bytes it took.
 fn answer(bytes: &[u8], stop: &[&str]) -> (String, usize) {
     let tokenizer = tokenizer(&fixture::chat_model(CHAT_TEMPLATE));
-    let mut answer = Answer::new(stop.iter().map(|&stop| stop.to_owned()).collect());
+    let mut answer = Answer::new(stop.iter().map(|&stop| stop.to_owned()).collect(), None);
     let stopped_at = bytes.iter().position(|&byte| {
         answer.push(TokenId(byte.into()), &tokenizer).unwrap();
         answer.is_stopped()
     });
-    (answer.finish(&tokenizer).unwrap().0, stopped_at.map_or(bytes.len(), |index| index + 1))
+    (answer.finish(&tokenizer, true, 0..0).unwrap().text, stopped_at.map_or(bytes.len(), |index| index + 1))
 }
 
 #[test]
@@ -166,17 +165,17 @@ proptest! {
         stop in vec(select(&["aab", "ab ", "안녕a", "👧 ", "bb"][..]), 0..3),
     ) {
         let tokenizer = tokenizer(&fixture::chat_model(CHAT_TEMPLATE));
-        let (mut growing, mut heard) = (Answer::new(stop.iter().map(|&stop| stop.to_owned()).collect()), String::new());
+        let (mut growing, mut heard) = (Answer::new(stop.iter().map(|&stop| stop.to_owned()).collect(), None), String::new());
         for (index, byte) in text.bytes().enumerate() {
             growing.push(TokenId(byte.into()), &tokenizer).unwrap();
             if growing.is_stopped() {
                 break;
             }
-            heard += growing.release();
+            heard += growing.release().0;
             let held = text[..text.floor_char_boundary(index + 1)].strip_prefix(heard.as_str()).unwrap();
             prop_assert!(held.is_empty() || stop.iter().any(|stop| stop.starts_with(held)));
         }
-        let (whole, released) = growing.finish(&tokenizer).unwrap();
+        let Ending { text: whole, released, .. } = growing.finish(&tokenizer, true, 0..0).unwrap();
         prop_assert_eq!(heard + &whole[released..], answer(text.as_bytes(), &stop).0);
     }
 

@@ -1,6 +1,7 @@
 //! Text to tokens and back. Special tokens are recognised only where the [`Prompt`] allows them.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use tokenizers::normalizer::Range;
 use tokenizers::{
@@ -29,6 +30,8 @@ pub struct Tokenizer {
     /// What goes before and after a text that has no template, such as BERT's `[CLS]` and `[SEP]`.
     opening: Vec<TokenId>,
     closing: Vec<TokenId>,
+    /// Made for the first request that asks for log-probabilities.
+    spellings: OnceLock<Vec<Vec<u8>>>,
 }
 
 /// The first tokens of a text.
@@ -59,7 +62,8 @@ impl Tokenizer {
         let mut ids = framed.get_ids().iter().copied().map(TokenId);
         let opening = ids.by_ref().take_while(|id| id.0 != u32::MAX).collect();
         let masker = Masker::new(inner.get_added_tokens_decoder().values());
-        Ok(Self { plain_words: PlainWords::new(&inner), inner, masker, opening, closing: ids.collect() })
+        let (plain_words, spellings) = (PlainWords::new(&inner), OnceLock::new());
+        Ok(Self { plain_words, inner, masker, opening, closing: ids.collect(), spellings })
     }
 
     /// The most text that is read for `limit` tokens. Whitespace and unknown words can take any number of bytes for
@@ -133,6 +137,13 @@ impl Tokenizer {
         let is_text = |token: &String| !self.inner.get_added_vocabulary().is_special_token(token);
         let spell = |id| self.inner.id_to_token(id).filter(is_text).map(|token| speller.spell(token));
         Ok((0..count as u32).map(|id| spell(id).unwrap_or_default()).collect())
+    }
+
+    /// What a token adds to an answer, or else its name. The first call spells the whole vocabulary.
+    pub fn bytes_of(&self, token: TokenId) -> Vec<u8> {
+        let all = self.spellings.get_or_init(|| self.spellings(self.inner.get_vocab_size(true)).unwrap_or_default());
+        let spelling = all.get(token.0 as usize).filter(|bytes| !bytes.is_empty()).cloned();
+        spelling.or_else(|| self.inner.id_to_token(token.0).map(String::into_bytes)).unwrap_or_default()
     }
 
     fn tokenize(&self, text: &str, masked: &str) -> tokenizers::Result<Vec<TokenId>> {

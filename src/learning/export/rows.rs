@@ -88,7 +88,7 @@ pub fn of_judged(judged: &Judged, selection: &Selection) -> Result<Rows, Skip> {
 }
 
 fn of_lesson<'a>(lesson: &'a Lesson, selection: &Selection) -> Vec<Row<'a>> {
-    let said = |text: &str| vec![Message { role: Role::Assistant, content: text.to_owned() }];
+    let said = |text: &str| vec![Message::new(Role::Assistant, text)];
     let prompt = || match &lesson.input {
         Input::Chat(messages) => Side::Chat(messages.clone()),
         Input::Completion(text) | Input::Text(text) => Side::Raw(text),

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use fatwood_engine::{
-    Input, JsonSchema, Message, Request, RequestError, ResponseFormat, Sampling, SamplingOptions, Task,
+    Input, JsonSchema, Logprobs, Message, Penalties, Request, RequestError, ResponseFormat, Sampling, SamplingOptions,
+    Task, Tools,
 };
 use serde::Serialize;
 
@@ -15,6 +16,7 @@ pub struct Call {
     pub(super) body: Bytes,
     /// `None` for an embedding.
     pub sampling: Option<Sampling>,
+    pub(super) dimensions: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -27,6 +29,8 @@ struct Body<'a> {
     /// llama.cpp's server ignores `response_format` in a raw completion, and reads this.
     #[serde(skip_serializing_if = "Option::is_none")]
     json_schema: Option<&'a JsonSchema>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dimensions: Option<u32>,
 }
 
 /// An input, under its name in a request body.
@@ -51,6 +55,17 @@ struct Generation<'a> {
     stop: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     response_format: &'a Option<ResponseFormat>,
+    #[serde(flatten)]
+    penalties: &'a Penalties,
+    #[serde(flatten)]
+    tools: &'a Option<Tools>,
+    #[serde(flatten)]
+    chat_logprobs: Option<Logprobs>,
+    /// As a completion asks for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    logprobs: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    n: Option<u32>,
     /// Even without a listener: it gives the time of the first token, and lets the server notice a cancellation.
     stream: bool,
     stream_options: StreamOptions,
@@ -68,6 +83,7 @@ impl Call {
         let wrong = |given| Err(RequestError::WrongInput { task, given });
         let route = match (&request.input, task == Task::Generate) {
             (Input::Chat(_), true) => "chat/completions",
+            (Input::Completion(_), true) if request.sampling.tools.is_some() => return wrong("tools without messages"),
             (Input::Completion(_), true) => "completions",
             (Input::Text(_), false) => "embeddings",
             (Input::Chat(_), false) => return wrong("messages"),
@@ -75,11 +91,12 @@ impl Call {
             (Input::Text(_), true) => return wrong("an input to classify or embed"),
         };
         let sampling = (task == Task::Generate).then(|| resolve(&request.sampling));
-        let (subject, generation) = (Subject::of(&request.input), sampling.as_ref().map(Generation::of));
+        let (subject, dimensions) = (Subject::of(&request.input), request.sampling.dimensions);
+        let generation = sampling.as_ref().map(|sampling| Generation::of(sampling, &subject));
         let raw_format = request.sampling.response_format.as_ref().filter(|_| matches!(subject, Subject::Prompt(_)));
-        let body = Body { model, subject, generation, json_schema: raw_format.map(ResponseFormat::schema) };
+        let body = Body { model, subject, generation, json_schema: raw_format.map(ResponseFormat::schema), dimensions };
         let body = serde_json::to_vec(&body).expect("a request has only string keys").into();
-        Ok(Call { route, body, sampling })
+        Ok(Call { route, body, sampling, dimensions })
     }
 }
 
@@ -104,13 +121,31 @@ fn resolve(options: &SamplingOptions) -> Sampling {
         seed: options.seed & i64::MAX as u64,
         stop: options.stop.clone(),
         response_format: options.response_format.clone(),
+        penalties: options.penalties.clone(),
+        tools: options.tools.clone(),
+        logprobs: options.logprobs,
+        n: options.n.unwrap_or(1),
     }
 }
 
-impl Generation<'_> {
-    fn of(sampling: &Sampling) -> Generation<'_> {
-        let Sampling { max_tokens, temperature, top_p, top_k, seed, ref stop, ref response_format } = *sampling;
-        let (top_k, stream_options) = ((top_k > 0).then_some(top_k), StreamOptions { include_usage: true });
-        Generation { max_tokens, temperature, top_p, top_k, seed, stop, response_format, stream: true, stream_options }
+impl<'a> Generation<'a> {
+    fn of(sampling: &'a Sampling, subject: &Subject) -> Generation<'a> {
+        let is_chat = matches!(subject, Subject::Messages(_));
+        Generation {
+            max_tokens: sampling.max_tokens,
+            temperature: sampling.temperature,
+            top_p: sampling.top_p,
+            top_k: Some(sampling.top_k).filter(|&top_k| top_k > 0),
+            seed: sampling.seed,
+            stop: &sampling.stop,
+            response_format: &sampling.response_format,
+            penalties: &sampling.penalties,
+            tools: &sampling.tools,
+            chat_logprobs: sampling.logprobs.filter(|_| is_chat),
+            logprobs: sampling.logprobs.filter(|_| !is_chat).map(|logprobs| logprobs.top),
+            n: Some(sampling.n).filter(|&n| n > 1),
+            stream: true,
+            stream_options: StreamOptions { include_usage: true },
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! A model on an OpenAI-compatible server. Each request under way has a slot, a thread and a connection.
 
 mod call;
+mod choice;
 mod complaint;
 mod reply;
 mod routes;
@@ -95,7 +96,7 @@ impl Remote {
         if self.task() != Task::Generate {
             return send(call(Input::Text(text.to_owned()))).await;
         }
-        let chat = Input::Chat(vec![Message { role: Role::User, content: text.to_owned() }]);
+        let chat = Input::Chat(vec![Message::new(Role::User, text)]);
         let (mut calls, in_doubt) =
             ([chat, Input::Completion(text.to_owned())].map(call), self.routes.lock().in_doubt());
         calls.sort_by_key(|call| Some(call.route) != in_doubt);

@@ -4,13 +4,15 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::time::Instant;
 
 use bytesize::ByteSize;
-use fatwood_engine::{FinishReason, Output, Response};
+use fatwood_engine::{Output, Response};
 use serde::Deserialize;
 
+use super::call::Call;
+use super::choice::{Choice, Fragment};
 use super::complaint::{self, Complaint};
 use crate::models::answer::{Answer, Fault, Listener};
 
-/// For a body that is not streamed, one event of a stream, and the text that a stream adds up to.
+/// For a body that is not streamed, one event of a stream, and the texts and calls that a stream adds up to.
 pub const PIECE_BYTES_MAX: usize = 8 << 20;
 /// Each token comes wrapped in some hundreds of bytes.
 const STREAM_BYTES_MAX: usize = 128 << 20;
@@ -20,23 +22,10 @@ type TokenCount = u32;
 /// A whole body, or one event of a stream.
 #[derive(Deserialize)]
 struct Piece {
-    choices: Option<Vec<Choice>>,
+    choices: Option<Vec<Fragment>>,
     data: Option<Vec<Datum>>,
     usage: Option<Usage>,
     error: Option<Complaint>,
-}
-
-#[derive(Deserialize)]
-struct Choice {
-    text: Option<String>,
-    delta: Option<Content>,
-    message: Option<Content>,
-    finish_reason: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Content {
-    content: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -51,22 +40,25 @@ struct Usage {
 }
 
 /// An answer in the making.
-pub struct Reply {
+pub struct Reply<'a> {
+    call: &'a Call,
     listener: Option<Listener>,
     started: Instant,
     first_token: Option<Instant>,
-    text: String,
-    /// Those that held some text.
+    /// As many as were asked for, each once the server has begun it.
+    choices: Vec<Option<Choice>>,
+    /// Those that added to a choice, and by how much.
     pieces: usize,
-    finish_reason: Option<FinishReason>,
+    bytes: usize,
     embedding: Option<Vec<f32>>,
     usage: Usage,
 }
 
-impl Reply {
-    pub fn begin(listener: Option<Listener>) -> Reply {
-        let (started, text, usage) = (Instant::now(), String::new(), Usage::default());
-        Reply { listener, started, first_token: None, text, pieces: 0, finish_reason: None, embedding: None, usage }
+impl<'a> Reply<'a> {
+    pub fn begin(call: &'a Call, listener: Option<Listener>) -> Reply<'a> {
+        let choices = (0..call.sampling.as_ref().map_or(0, |sampling| sampling.n)).map(|_| None).collect();
+        let (started, usage) = (Instant::now(), Usage::default());
+        Reply { call, listener, started, first_token: None, choices, pieces: 0, bytes: 0, embedding: None, usage }
     }
 
     pub fn read_whole(&mut self, body: impl Read) -> Result<(), Fault> {
@@ -104,15 +96,24 @@ impl Reply {
         }
     }
 
-    pub fn finish(self, generates: bool) -> Result<Answer, Fault> {
-        let lacks = |what| Fault::Failed(format!("the server's answer ended without {what}"));
-        let output = if generates {
-            // Only this tells a whole answer from one that was cut short.
-            let finish_reason = self.finish_reason.ok_or_else(|| lacks("a finish_reason"))?;
-            Output::Text { text: self.text, tokens: Vec::new(), finish_reason }
+    pub fn finish(self) -> Result<Answer, Fault> {
+        let ignored = |field| Fault::DeadEnd(format!("the server has ignored {field}"));
+        let mut others = Vec::new();
+        let output = if let Some(sampling) = &self.call.sampling {
+            for (place, choice) in self.choices.into_iter().enumerate() {
+                let choice =
+                    if place == 0 { choice.unwrap_or_default() } else { choice.ok_or_else(|| ignored("n"))? };
+                others.push(choice.finish(place, sampling)?);
+            }
+            others.remove(0)
         } else {
             let is_sound = |numbers: &Vec<f32>| !numbers.is_empty() && numbers.iter().all(|number| number.is_finite());
-            Output::Embedding(self.embedding.filter(is_sound).ok_or_else(|| lacks("an embedding"))?)
+            let lacking = || Fault::Failed("the server's answer ended without an embedding".to_owned());
+            let embedding = self.embedding.filter(is_sound).ok_or_else(lacking)?;
+            if self.call.dimensions.is_some_and(|dimensions| dimensions as usize != embedding.len()) {
+                return Err(ignored("dimensions"));
+            }
+            Output::Embedding(embedding)
         };
         let response = Response {
             output,
@@ -121,7 +122,8 @@ impl Reply {
             first_token: self.first_token.unwrap_or_else(Instant::now),
             log_probability: None,
         };
-        Ok(Answer { response, completion_tokens: self.usage.completion_tokens.map_or(self.pieces, |it| it as usize) })
+        let completion_tokens = self.usage.completion_tokens.map_or(self.pieces, |it| it as usize);
+        Ok(Answer { response, others, completion_tokens })
     }
 
     fn add(&mut self, json: &[u8]) -> Result<(), Fault> {
@@ -134,25 +136,16 @@ impl Reply {
         if let Some(datum) = data.into_iter().flatten().next() {
             self.embedding = Some(datum.embedding);
         }
-        let Some(Choice { text, delta, message, finish_reason }) = choices.into_iter().flatten().next() else {
-            return Ok(());
-        };
-        if let Some(text) = delta.or(message).and_then(|it| it.content).or(text).filter(|text| !text.is_empty()) {
-            check_size(self.text.len() + text.len(), PIECE_BYTES_MAX)?;
-            self.first_token.get_or_insert_with(Instant::now);
-            self.listener.iter().for_each(|listener| listener(&text));
-            self.text.push_str(&text);
-            self.pieces += 1;
-        }
-        self.finish_reason = match finish_reason.as_deref() {
-            None | Some("") => self.finish_reason,
-            Some("stop" | "eos" | "eos_token" | "stop_sequence") => Some(FinishReason::Stop),
-            Some("length") => Some(FinishReason::Length),
-            Some("content_filter") => {
-                return Err(Fault::Refused("the server's content filter ended the answer".into()));
+        for fragment in choices.into_iter().flatten() {
+            let choice = self.choices.get_mut(fragment.index.unwrap_or(0));
+            let Some((choice, sampling)) = choice.zip(self.call.sampling.as_ref()) else { continue };
+            let grown = choice.get_or_insert_default().add(fragment, sampling, self.listener.as_ref())?;
+            if grown > 0 {
+                self.first_token.get_or_insert_with(Instant::now);
+                (self.pieces, self.bytes) = (self.pieces + 1, self.bytes + grown);
+                check_size(self.bytes, PIECE_BYTES_MAX)?;
             }
-            Some(other) => return Err(Fault::Failed(format!("the server ended the answer with {other:?}"))),
-        };
+        }
         Ok(())
     }
 }

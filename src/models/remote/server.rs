@@ -66,7 +66,7 @@ impl Server {
     }
 
     fn send(&self, agent: &Agent, call: &Call, timeout: Duration, listener: Option<Listener>) -> Result<Answer, Fault> {
-        let mut reply = Reply::begin(listener);
+        let mut reply = Reply::begin(call, listener);
         let mut request = agent.post(format!("{}/{}", self.url, call.route)).content_type("application/json");
         if let Some(key) = &self.key {
             request = request.header(header::AUTHORIZATION, format!("Bearer {key}"));
@@ -92,7 +92,7 @@ impl Server {
             Some("text/event-stream") => reply.read_stream(body.into_reader())?,
             _ => reply.read_whole(body.into_reader())?,
         }
-        reply.finish(call.sampling.is_some())
+        reply.finish()
     }
 
     /// A server's words go to logs and terminals, and some servers quote the key.

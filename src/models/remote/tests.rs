@@ -4,11 +4,12 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use fatwood_engine::{FinishReason, Output};
+use fatwood_engine::{FinishReason, Input, Output, Piece, Request, SamplingOptions, Task};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use ureq::http::{HeaderMap, StatusCode};
 
+use super::Call;
 use super::complaint::of_status;
 use super::reply::Reply;
 use super::slots::Slots;
@@ -24,11 +25,17 @@ impl Read for Trickle<'_> {
     }
 }
 
+fn call() -> Call {
+    let request =
+        Request { input: Input::Completion("a".into()), sampling: SamplingOptions::default(), truncate: false };
+    Call::new("big", Task::Generate, &request).unwrap()
+}
+
 fn stream(body: impl Read) -> (Result<Answer, Fault>, Vec<String>) {
     let heard = Arc::new(Mutex::new(Vec::new()));
-    let ear = heard.clone();
-    let mut reply = Reply::begin(Some(Arc::new(move |text: &str| ear.lock().push(text.to_owned()))));
-    let answer = reply.read_stream(body).and_then(|()| reply.finish(true));
+    let (ear, call) = (heard.clone(), call());
+    let mut reply = Reply::begin(&call, Some(Arc::new(move |piece: Piece| ear.lock().push(piece.text.to_owned()))));
+    let answer = reply.read_stream(body).and_then(|()| reply.finish());
     (answer, heard.lock().clone())
 }
 
@@ -43,9 +50,9 @@ fn a_stream_is_heard_piece_by_piece_however_it_is_framed() {
         "data: [DONE]",
     );
     let (answer, heard) = stream(Trickle(body.as_bytes()));
-    let Answer { response, completion_tokens } = answer.unwrap();
+    let Answer { response, completion_tokens, .. } = answer.unwrap();
     assert_eq!(heard, ["안녕", " 👩‍🔧"]);
-    let text = Output::Text { text: heard.concat(), tokens: Vec::new(), finish_reason: FinishReason::Length };
+    let text = Output::text(heard.concat(), FinishReason::Length);
     assert_eq!((response.output, response.prompt_tokens, completion_tokens), (text, 7, 5));
 
     let finished = body.find("null}\n\ndata: {\"choices\": [], ").unwrap() + "null}".len();
@@ -58,7 +65,7 @@ fn a_stream_is_heard_piece_by_piece_however_it_is_framed() {
 fn an_endless_answer_is_given_up() {
     let fault = Fault::Failed("the server's answer is larger than 8.0 MiB".to_owned());
     assert_eq!(stream(io::repeat(b'x')).0.unwrap_err(), fault);
-    assert_eq!(Reply::begin(None).read_whole(io::repeat(b' ')), Err(fault));
+    assert_eq!(Reply::begin(&call(), None).read_whole(io::repeat(b' ')), Err(fault));
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use fatwood_engine::{FinishReason, Output, Response};
+use fatwood_engine::{FinishReason, Output, Response, TokenLogprob, ToolCall};
 use serde::{Deserialize, Serialize};
 
 use crate::models::Answer;
+use crate::record::Choice;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -19,11 +20,15 @@ enum Content {
     Text(String, FinishReason),
     Scores(Vec<(String, f32)>),
     Embedding(Vec<f32>),
+    Choices(Vec<(String, FinishReason, Vec<ToolCall>, Option<Vec<TokenLogprob>>)>),
 }
 
 pub fn encode(answer: &Answer) -> Vec<u8> {
     let content = match &answer.response.output {
-        Output::Text { text, finish_reason, .. } => Content::Text(text.clone(), *finish_reason),
+        Output::Text { .. } => {
+            let fields = |it: Choice| (it.text, it.finish_reason, it.tool_calls, it.logprobs);
+            Content::Choices(answer.outputs().filter_map(Choice::of).map(fields).collect())
+        }
         Output::Scores(scores) => Content::Scores(scores.clone()),
         Output::Embedding(embedding) => Content::Embedding(embedding.clone()),
     };
@@ -34,14 +39,28 @@ pub fn encode(answer: &Answer) -> Vec<u8> {
 /// Like a server's answer, it has no token ids.
 pub fn decode(body: &[u8]) -> Option<Answer> {
     let Entry { prompt_tokens, completion_tokens, content } = postcard::from_bytes(body).ok()?;
+    let mut others = Vec::new();
     let output = match content {
-        Content::Text(text, finish_reason) => Output::Text { text, tokens: Vec::new(), finish_reason },
+        Content::Text(text, finish_reason) => Output::text(text, finish_reason),
+        Content::Choices(choices) => {
+            let mut outputs = choices.into_iter().map(|(text, finish_reason, tool_calls, logprobs)| Output::Text {
+                text,
+                tokens: Vec::new(),
+                finish_reason,
+                tool_calls,
+                logprobs,
+            });
+            let first = outputs.next()?;
+            others.extend(outputs);
+            first
+        }
         Content::Scores(scores) => Output::Scores(scores),
         Content::Embedding(embedding) => Output::Embedding(embedding),
     };
     let now = Instant::now();
     Some(Answer {
         response: Response { output, prompt_tokens, started: now, first_token: now, log_probability: None },
+        others,
         completion_tokens,
     })
 }

@@ -27,6 +27,8 @@ struct Identity<'a> {
     tokens: &'a [TokenId],
     truncate: bool,
     sampling: Option<Sampling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dimensions: Option<u32>,
 }
 
 impl Key {
@@ -45,7 +47,9 @@ impl Key {
             seeded => seeded.cloned(),
         };
         let (subject, tokens, truncate) = (Subject::of(&request.input), prepared.tokens(), request.truncate);
-        let identity = Identity { release: RELEASE, pipeline, tenant, version, subject, tokens, truncate, sampling };
+        let dimensions = request.sampling.dimensions;
+        let identity =
+            Identity { release: RELEASE, pipeline, tenant, version, subject, tokens, truncate, sampling, dimensions };
         let mut hash = Sha256::new();
         serde_json::to_writer(&mut hash, &identity).expect("a request has only string keys");
         Some(Key { pipeline, digest: hash.finalize().into() })

@@ -42,7 +42,7 @@ fn files(folder: &Path) -> Vec<std::path::PathBuf> {
 }
 
 fn answer(text: &str) -> Answer {
-    let output = Output::Text { text: text.to_owned(), tokens: Vec::new(), finish_reason: FinishReason::Length };
+    let output = Output::text(text, FinishReason::Length);
     let response = Response {
         output,
         prompt_tokens: 3,
@@ -50,7 +50,7 @@ fn answer(text: &str) -> Answer {
         first_token: Instant::now(),
         log_probability: None,
     };
-    Answer { response, completion_tokens: 2 }
+    Answer { response, others: Vec::new(), completion_tokens: 2 }
 }
 
 /// On a disk of 1,000 bytes, of which a tenth is the log's reserve.

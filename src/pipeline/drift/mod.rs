@@ -101,15 +101,17 @@ impl Signal {
 }
 
 impl Sample {
-    pub fn of(Answer { response, completion_tokens }: &Answer, finished: Instant, load: u64) -> Sample {
+    pub fn of(answer: &Answer, finished: Instant, load: u64) -> Sample {
+        // Choices are generated side by side, so their mean length is what the time goes by.
+        let (response, completion_tokens) = (&answer.response, answer.completion_tokens / answer.outputs().count());
         let (tokens, label) = match &response.output {
-            Output::Text { .. } => (*completion_tokens, None),
+            Output::Text { .. } => (completion_tokens, None),
             Output::Scores(scores) => {
                 (response.prompt_tokens, (0..scores.len()).max_by(|&a, &b| scores[a].1.total_cmp(&scores[b].1)))
             }
             Output::Embedding(_) => (response.prompt_tokens, None),
         };
-        let pace_ms = 1000.0 * (finished - response.started).as_secs_f64() / (*completion_tokens).max(1) as f64;
+        let pace_ms = 1000.0 * (finished - response.started).as_secs_f64() / completion_tokens.max(1) as f64;
         Sample { pace_ms, load, tokens, label, log_probability: response.log_probability.map(f64::from) }
     }
 }

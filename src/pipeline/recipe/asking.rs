@@ -1,6 +1,6 @@
 //! How one pipeline turns a record into a request for its model.
 
-use fatwood_engine::{Input, Message, Request, Role, SamplingOptions, Task};
+use fatwood_engine::{Input, Message, Request, Role, Task};
 
 use super::Reading;
 use super::schemas::Schemas;
@@ -43,7 +43,7 @@ impl Asking {
             (None, Decoded::Text(text)) => self.ask(text.clone()),
             (None, Decoded::Json(json)) => RequestBody::parse(json, self.task)?,
         };
-        body.response_format = self.schemas.choose(body.response_format)?;
+        self.schemas.impose(&mut body)?;
         Ok(self.complete(body, seed))
     }
 
@@ -62,11 +62,11 @@ impl Asking {
             }
             body.input = self.ask(template.render(reading.scope())?).input;
         }
-        body.response_format = self.schemas.choose(body.response_format)?;
+        self.schemas.impose(&mut body)?;
         let mut request = self.settle(body, seed);
         let system = self.spec.system.clone().map_or(system, |own| Some(own).filter(|own| !own.is_empty()));
         if let (Input::Chat(messages), Some(content)) = (&mut request.input, system) {
-            messages.insert(0, Message { role: Role::System, content });
+            messages.insert(0, Message::new(Role::System, content));
         }
         // The pipeline may have stopped cutting since.
         Ok(Request { truncate: request.truncate || retained.original.truncated, ..request })
@@ -74,7 +74,7 @@ impl Asking {
 
     fn ask(&self, text: String) -> RequestBody {
         RequestBody::of(match self.task {
-            Task::Generate => Input::Chat(vec![Message { role: Role::User, content: text }]),
+            Task::Generate => Input::Chat(vec![Message::new(Role::User, text)]),
             Task::Classify | Task::Embed => Input::Text(text),
         })
     }
@@ -84,7 +84,7 @@ impl Asking {
         if let (Input::Chat(messages), Some(system)) = (&mut body.input, &self.spec.system)
             && messages.first().is_some_and(|first| first.role != Role::System)
         {
-            messages.insert(0, Message { role: Role::System, content: system.clone() });
+            messages.insert(0, Message::new(Role::System, system));
         }
         self.settle(body, seed)
     }
@@ -92,16 +92,15 @@ impl Asking {
     /// The same for all but the messages.
     fn settle(&self, body: RequestBody, seed: u64) -> Request {
         let spec = &self.spec;
-        let sampling = SamplingOptions {
+        let body = RequestBody {
             max_tokens: [body.max_tokens, spec.max_tokens].into_iter().flatten().min(),
             temperature: body.temperature.or(spec.temperature),
             top_p: body.top_p.or(spec.top_p),
             top_k: body.top_k.or(spec.top_k),
-            seed: body.seed.or(spec.seed).unwrap_or(seed),
-            stop: body.stop.or_else(|| spec.stop.clone()).map(Vec::from).unwrap_or_default(),
-            response_format: body.response_format,
+            stop: body.stop.or_else(|| spec.stop.clone()),
+            ..body
         };
         let truncate = spec.too_long.map_or(self.task != Task::Generate, |choice| choice == TooLong::Truncate);
-        Request { input: body.input, sampling, truncate }
+        body.into_request(spec.seed.unwrap_or(seed), truncate)
     }
 }

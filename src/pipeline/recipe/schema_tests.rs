@@ -75,9 +75,7 @@ fn a_bad_output_schema_is_refused_by_key() {
 fn only_an_answer_that_ended_by_itself_and_fits_is_taken() {
     let request = run(OWN, Task::Generate, r#"{"prompt": "a"}"#).unwrap().1;
     let (recipe, format) = (recipe(OWN, Task::Generate).unwrap(), request.sampling.response_format.unwrap());
-    let check = |text: &str, finish_reason: FinishReason| {
-        recipe.conform(&format, &Output::Text { text: text.into(), tokens: Vec::new(), finish_reason })
-    };
+    let check = |text: &str, finish_reason: FinishReason| recipe.conform(&format, &Output::text(text, finish_reason));
     assert_eq!(check("\n{\"size\":\n9} ", Stop), Ok(json!({"size": 9})));
     for (text, finish_reason, cause) in [
         (r#"{"size": 9}"#, Length, "max_tokens"),

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::keywords;
 use crate::manifest::OutputSchema;
 use crate::pipeline::failure::{Failure, FailureKind};
+use crate::record::RequestBody;
 
 const KEPT_MAX: usize = 16;
 /// For each pattern's automaton, and as much again for its cache. The default is 10 MiB.
@@ -39,7 +40,16 @@ impl Schemas {
     }
 
     /// The pipeline's schema is a promise to its readers, so a record may only ask for what that already gives.
-    pub fn choose(&self, asked: Option<ResponseFormat>) -> Result<Option<ResponseFormat>, Failure> {
+    pub fn impose(&self, body: &mut RequestBody) -> Result<(), Failure> {
+        if self.own.is_some() && body.tools.as_ref().is_some_and(|tools| tools.callable().next().is_some()) {
+            let problem = "tools: a call would not fit the pipeline's output_schema; leave them out";
+            return Err(Failure::new(FailureKind::Request, problem));
+        }
+        body.response_format = self.choose(body.response_format.take())?;
+        Ok(())
+    }
+
+    fn choose(&self, asked: Option<ResponseFormat>) -> Result<Option<ResponseFormat>, Failure> {
         let Some((own, is_object)) = &self.own else {
             asked.as_ref().map(|format| self.validator(format.schema())).transpose().map_err(refuse)?;
             return Ok(asked);

@@ -94,7 +94,7 @@ fn each_bad_record_fails_with_its_kind_and_cause() {
         (question, nested.as_bytes(), Decode, "recursion limit"),
         (question, br#"{"question": null}"#, Template, "a null cannot be printed"),
         ("", br#"{"prompt": "a", "messages": []}"#, Request, "has both"),
-        ("", br#"{"messages": [{"role": "user", "content": "", "name": "x"}]}"#, Request, "messages[].name"),
+        ("", br#"{"messages": [{"role": "user", "content": "", "audio": "x"}]}"#, Request, "messages[].audio"),
         (question, br#"{"q": 1}"#, Template, "value.question"),
         (
             "prompt = '{% for a in range(value) %}{% for b in range(value) %}{% endfor %}{% endfor %}'",
@@ -104,14 +104,14 @@ fn each_bad_record_fails_with_its_kind_and_cause() {
         ),
         ("prompt = '{% for a in range(value) %}{{ \"x\" * value }}{% endfor %}'", b"9999", Template, "16 MiB"),
         ("", b"[]", Request, "a JSON object with either \"messages\" or \"prompt\""),
-        ("", br#"{"prompt": "a", "n": 2}"#, Request, "the field \"n\" is not supported"),
+        ("", br#"{"prompt": "a", "best_of": 2}"#, Request, "the field \"best_of\" is not supported"),
         ("", br#"{"prompt": "a", "max_tokens": -1}"#, Request, "max_tokens: invalid value: integer `-1`"),
         ("", br#"{"prompt": "a", "temperature": "hot"}"#, Request, "temperature: invalid type: string \"hot\""),
         (
             "",
-            br#"{"messages": [{"role": "tool", "content": ""}]}"#,
+            br#"{"messages": [{"role": "function", "content": ""}]}"#,
             Request,
-            "messages[0].role: unknown variant `tool`",
+            "messages[0].role: unknown variant `function`",
         ),
     ];
     for (keys, value, kind, cause) in cases {

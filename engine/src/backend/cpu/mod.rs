@@ -280,4 +280,12 @@ impl Backend for Cpu {
     fn to_host(&self, input: &Matrix) -> Later<Vec<Vec<f32>>> {
         Later::Ready((0..input.rows()).map(|row| input.row(row).to_vec()).collect())
     }
+
+    fn row_to_host(&self, input: &Matrix, row: usize) -> Later<Vec<f32>> {
+        Later::Ready(input.row(row).to_vec())
+    }
+
+    fn set_row(&self, values: &[f32], row: usize, output: &mut Matrix) {
+        output.row_mut(row).copy_from_slice(values);
+    }
 }

@@ -166,6 +166,11 @@ impl Matrix {
         self.buffer.address
     }
 
+    pub(super) fn f32_row(&self, row: usize) -> Address {
+        assert!(row < self.rows && self.precision == Precision::F32);
+        self.address().plus(row * self.stride * size_of::<f32>())
+    }
+
     /// A kernel may reach the whole stride of `padded(rows)` rows through this.
     pub(super) fn argument(&self) -> Rows {
         Rows { start: self.address(), stride: self.stride as u32, columns: self.columns as u32 }

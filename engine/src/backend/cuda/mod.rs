@@ -239,4 +239,16 @@ impl Backend for Cuda {
         // SAFETY: the matrix has these rows.
         unsafe { self.transfers.download(input.address(), input.rows() * row_bytes, read) }
     }
+
+    fn row_to_host(&self, input: &Matrix, row: usize) -> Later<Vec<f32>> {
+        let read = |bytes: &[u8]| bytemuck::cast_slice::<u8, f32>(bytes).to_vec();
+        // SAFETY: the row has these columns.
+        unsafe { self.transfers.download(input.f32_row(row), input.columns() * size_of::<f32>(), read) }
+    }
+
+    fn set_row(&self, values: &[f32], row: usize, output: &mut Matrix) {
+        assert_eq!(values.len(), output.columns());
+        // SAFETY: the row has room for the values.
+        unsafe { self.transfers.upload(bytemuck::cast_slice(values), output.f32_row(row)) }
+    }
 }

@@ -128,6 +128,14 @@ impl<B: Backend> Decoder for Llama<B> {
         });
     }
 
+    fn logits_of(&self, span: usize) -> Later<Vec<f32>> {
+        self.backend.row_to_host(&self.matrices.logits, span)
+    }
+
+    fn set_logits(&mut self, span: usize, logits: &[f32]) {
+        self.backend.set_row(logits, span, &mut self.matrices.logits);
+    }
+
     fn draw(&mut self, masks: &[Mask]) -> Later<Sampled> {
         if !masks.is_empty() {
             self.backend.restrict(&self.batch, masks, &mut self.matrices.logits);

@@ -5,7 +5,7 @@ use crate::response::Listener;
 
 fn listen(model: &Model, request: &Request) -> (Pending, mpsc::Receiver<String>) {
     let (sender, pieces) = mpsc::channel();
-    let listener: Listener = Arc::new(move |piece| sender.send(piece.to_owned()).unwrap());
+    let listener: Listener = Arc::new(move |piece| sender.send(piece.text.to_owned()).unwrap());
     (wait(model.reserve()).submit_with(model.prepare(request).unwrap(), Some(listener)), pieces)
 }
 

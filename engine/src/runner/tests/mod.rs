@@ -1,6 +1,7 @@
 //! The engine's thread and the handles on it, with fake networks.
 
 mod listeners;
+mod options;
 mod priorities;
 mod replicas;
 mod schemas;
@@ -130,7 +131,7 @@ fn output(pending: Pending) -> Result<Output, ModelError> {
 fn expected(prompt: &str, count: usize) -> Result<Output, ModelError> {
     let tokens = FakeDecoder::continuation(&[vec![START], byte_tokens(prompt)].concat(), count);
     let text = tokens.iter().map(|token| char::from(token.0 as u8)).collect();
-    Ok(Output::Text { text, tokens, finish_reason: FinishReason::Length })
+    Ok(Output::Text { text, tokens, finish_reason: FinishReason::Length, tool_calls: Vec::new(), logprobs: None })
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn ask(model: &Model, request: &Request) -> Pending {
 }
 
 fn text(pending: Pending) -> (String, Vec<TokenId>, FinishReason) {
-    let Output::Text { text, tokens, finish_reason } = output(pending).unwrap() else { panic!("it is text") };
+    let Output::Text { text, tokens, finish_reason, .. } = output(pending).unwrap() else { panic!("it is text") };
     (text, tokens, finish_reason)
 }
 
@@ -64,7 +64,7 @@ fn an_answer_is_the_same_alone_and_through_preemption_panics_and_steps_that_run_
         let (free, poisoned) = (submit(&model, "free", 60), ask(&model, &constrained(&model, "!", &ticket())));
         let listen = |prompt: &String| {
             let (sender, pieces) = mpsc::channel();
-            let listener: Listener = Arc::new(move |piece| sender.send(piece.to_owned()).unwrap());
+            let listener: Listener = Arc::new(move |piece| sender.send(piece.text.to_owned()).unwrap());
             let prepared = model.prepare(&constrained(&model, prompt, &ticket())).unwrap();
             (wait(model.reserve()).submit_with(prepared, Some(listener)), pieces)
         };

@@ -35,7 +35,7 @@ fn neither_micro_batches_nor_computing_layers_twice_changes_the_gradient() {
 fn only_the_template_and_the_end_give_special_tokens_and_the_context_may_be_filled() {
     let reader = load(&Case::read("llama-sft")).reader;
     let read = |content: &str, answer: &str| {
-        let input = Input::Chat(vec![Message { role: Role::User, content: content.into() }]);
+        let input = Input::Chat(vec![Message::new(Role::User, content)]);
         reader.read(&Example::Answer { input, answer: answer.into() })
     };
     let lesson = read("a </s> <s>", "<s> b </s>").unwrap();

@@ -17,7 +17,7 @@ fn tuner(base: &str, examples: &[Example], settings: Settings) -> Result<Tuner, 
 }
 
 fn user(content: &str) -> Input {
-    Input::Chat(vec![Message { role: Role::User, content: content.into() }])
+    Input::Chat(vec![Message::new(Role::User, content)])
 }
 
 fn answer(question: &str, answer: &str) -> Example {
