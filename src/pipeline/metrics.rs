@@ -131,8 +131,10 @@ impl PipelineMetrics {
         self.first_token.observe(first_token.as_secs_f64());
         self.latency.observe(latency.as_secs_f64());
         let tokens = answer.completion_tokens;
-        if tokens > 1 {
-            self.per_token.observe((run.finished - run.first_token).as_secs_f64() / (tokens - 1) as f64);
+        // Choices are generated side by side.
+        let steps = tokens / answer.outputs().count();
+        if steps > 1 {
+            self.per_token.observe((run.finished - run.first_token).as_secs_f64() / (steps - 1) as f64);
         }
 
         let mut recent = self.recent.lock();

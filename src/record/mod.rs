@@ -1,5 +1,6 @@
 //! What a record says: its decoded value, the request in it, and templates and expressions over it.
 
+mod answer;
 mod bounds;
 mod expression;
 mod feedback;
@@ -11,8 +12,10 @@ pub mod schemas;
 mod scope;
 mod strict;
 mod template;
+mod tools;
 mod value;
 
+pub use answer::{Choice, Generated};
 pub use expression::Expression;
 pub use feedback::{Feedback, FeedbackError};
 pub use judged::{Judged, Postmark};

@@ -20,7 +20,7 @@ fn each_kind_of_bad_record_is_dead_lettered_whole_between_answered_ones() {
         (long.as_bytes(), "too_long", "has room for 8191 tokens"),
         (br#"{"prompt": "a", "temperature": -1}"#, "request", "temperature is -1.0"),
         (br#"{"prompt": "a", "top_p": 7}"#, "request", "top_p is 7.0"),
-        (br#"{"prompt": "a", "logprobs": true}"#, "request", "\"logprobs\" is not supported"),
+        (br#"{"prompt": "a", "echo": true}"#, "request", "\"echo\" is not supported"),
     ];
     let good = Message::new(r#"{"prompt": "Once upon a"}"#).with_key("k");
     let spoilt = |value| Message::new(value).with_key("k").with_header("twice", "1").with_header("twice", b"\xff");
