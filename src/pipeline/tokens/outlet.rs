@@ -136,9 +136,11 @@ impl Outlet {
 
     pub fn begin(&self, slot: Slot) -> Listener {
         let (shared, voice) = (self.shared.clone(), self.shared.spool.lock().begin(slot));
-        Arc::new(move |text: &str| {
-            shared.spool.lock().hear(voice, text);
-            shared.has_text.notify_one();
+        Arc::new(move |piece| {
+            if piece.choice == 0 {
+                shared.spool.lock().hear(voice, piece.text);
+                shared.has_text.notify_one();
+            }
         })
     }
 
