@@ -1,13 +1,12 @@
 //! Accepts the connections of the HTTP or the gRPC port, and bounds how many there are.
 
-use std::collections::HashMap;
+mod ration;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
@@ -15,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+pub use self::ration::{Ration, Share};
 use crate::tls::{Accepted, Acceptor, Stream};
 
 const CONNECTIONS_MAX: usize = 4096;
-const CONNECTIONS_OF_ONE_ADDRESS_MAX: usize = 1024;
 /// For a client that takes nothing of an answer.
 #[cfg(target_os = "linux")]
 const STALL_MAX: Duration = Duration::from_secs(300);
@@ -40,34 +39,32 @@ pub struct Connection {
     pub place: Place,
 }
 
-#[derive(Default)]
 pub struct Connections {
     protocol: &'static str,
-    by_address: Mutex<HashMap<IpAddr, usize>>,
+    open: Arc<Ration>,
     places: TaskTracker,
-    open: Gauge,
     refused: Counter,
 }
 
 /// One of the open connections. Until it is dropped, it counts against the limits and a stop waits for it.
 pub struct Place {
-    connections: Arc<Connections>,
     address: IpAddr,
+    _share: Share,
     _awaited: TaskTrackerToken,
 }
 
 impl Connections {
-    pub fn new(protocol: &'static str, registry: &mut Registry) -> Arc<Connections> {
-        let connections = Connections { protocol, ..Connections::default() };
+    pub fn new(protocol: &'static str, registry: &mut Registry) -> Connections {
+        let (open, refused) = (Ration::new(CONNECTIONS_MAX), Counter::default());
         let registry = registry.sub_registry_with_prefix(protocol.to_lowercase());
-        registry.register("connections", format!("Open connections to the {protocol} port"), connections.open.clone());
-        registry.register("refused_connections", "Those closed for being too many", connections.refused.clone());
-        Arc::new(connections)
+        registry.register("connections", format!("Open connections to the {protocol} port"), open.gauge());
+        registry.register("refused_connections", "Those closed for being too many", refused.clone());
+        Connections { protocol, open, places: TaskTracker::new(), refused }
     }
 
     /// Accepts until `stop`, and then waits for every [`Place`].
     pub async fn serve<F: Future<Output = ()> + Send + 'static>(
-        self: Arc<Self>,
+        self,
         listener: TcpListener,
         tls: Acceptor,
         stop: CancellationToken,
@@ -95,25 +92,8 @@ impl Connections {
         self.places.wait().await;
     }
 
-    fn admit(self: &Arc<Self>, address: IpAddr) -> Option<Place> {
-        let mut by_address = self.by_address.lock();
-        let its_own = by_address.get(&address).copied().unwrap_or(0);
-        if self.open.get() as usize >= CONNECTIONS_MAX || its_own >= CONNECTIONS_OF_ONE_ADDRESS_MAX {
-            return None;
-        }
-        by_address.insert(address, its_own + 1);
-        self.open.inc();
-        Some(Place { connections: self.clone(), address, _awaited: self.places.token() })
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        let mut by_address = self.connections.by_address.lock();
-        if let Some(count @ 2..) = by_address.remove(&self.address) {
-            by_address.insert(self.address, count - 1);
-        }
-        self.connections.open.dec();
+    fn admit(&self, address: IpAddr) -> Option<Place> {
+        Some(Place { address, _share: self.open.take(address, 1)?, _awaited: self.places.token() })
     }
 }
 
@@ -124,21 +104,4 @@ async fn greet(socket: TcpStream, place: Place, tls: &Acceptor) -> Option<Connec
     let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_MAX));
     let Accepted { stream, name } = tls.accept(socket).await?;
     Some(Connection { stream, caller: Caller { address: place.address, certified: name }, place })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_address_cannot_take_every_place_and_places_come_back() {
-        let connections = Arc::new(Connections::default());
-        let crowd = |host: u8| Vec::from_iter(std::iter::from_fn(|| connections.admit([10, 0, 0, host].into())));
-        let mut crowds = Vec::from_iter((1..=5).map(crowd));
-        assert_eq!(Vec::from_iter(crowds.iter().map(Vec::len)), [1024, 1024, 1024, 1024, 0]);
-        crowds[0].truncate(1000);
-        assert_eq!(crowd(5).len(), 24);
-        drop(crowds);
-        assert!(connections.by_address.lock().is_empty() && connections.open.get() == 0);
-    }
 }
