@@ -89,7 +89,11 @@ pub async fn index(calls: &Calls, pass: &Pass, request: IndexRequest) -> Result<
 }
 
 /// With the number of its labels or the size of its embeddings, if that is known.
-async fn study(calls: &Calls, pass: &Pass, request: ModelRequest) -> Result<(Target, Signature, Option<usize>), Status> {
+async fn study(
+    calls: &Calls,
+    pass: &Pass,
+    request: ModelRequest,
+) -> Result<(Target, Signature, Option<usize>), Status> {
     let target = find(calls, pass, &request.name, &request.version).await?;
     let signature = Signature::of(&target)?;
     let width = if target.labels.is_empty() { calls.embedding_size(&target).await } else { Some(target.labels.len()) };

@@ -56,7 +56,10 @@ impl Server {
     pub fn new(parts: Parts, registry: &mut Registry) -> Server {
         let (rpcs, buffers) = (Ration::new(RPCS_MAX), Ration::new(BUFFERED_BYTES_MAX));
         let metrics = Metrics::register(registry, &rpcs, &buffers);
-        Server { connections: Connections::new("gRPC", registry), door: Arc::new(Door { parts, rpcs, buffers, metrics }) }
+        Server {
+            connections: Connections::new("gRPC", registry),
+            door: Arc::new(Door { parts, rpcs, buffers, metrics }),
+        }
     }
 
     /// Serves until the stop, and then until the RPCs under way are answered.

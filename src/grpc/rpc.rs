@@ -80,7 +80,9 @@ impl Rpc {
         let super::Parts { calls, is_ready, .. } = &self.door.parts;
         match method {
             Method::ServerLive => inbox.small::<Empty>().await.map(|_| outbox.send(Flag { is_set: true }))?.await,
-            Method::ServerReady => inbox.small::<Empty>().await.map(|_| outbox.send(Flag { is_set: is_ready() }))?.await,
+            Method::ServerReady => {
+                inbox.small::<Empty>().await.map(|_| outbox.send(Flag { is_set: is_ready() }))?.await
+            }
             Method::Check => outbox.send(describe::health(&inbox.small().await?, is_ready())?).await,
             Method::ServerMetadata => {
                 let (_, Empty {}) = (self.sign_in().await?, inbox.small().await?);

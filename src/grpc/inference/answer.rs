@@ -51,9 +51,9 @@ impl Form {
         let choices = 0..self.choices.max(piece.choice + 1);
         for wish in &self.wishes {
             let column = match wish.name {
-                OutputName::Text => {
-                    Column::of_bytes(choices.clone().map(|at| if at == piece.choice { piece.text.as_str() } else { "" }))
-                }
+                OutputName::Text => Column::of_bytes(
+                    choices.clone().map(|at| if at == piece.choice { piece.text.as_str() } else { "" }),
+                ),
                 OutputName::Id => Column::of_bytes(ids),
                 _ => continue,
             };
@@ -65,8 +65,11 @@ impl Form {
     pub fn response(&self, replies: &[Reply]) -> Result<InferResponse, Status> {
         let results = self.read(replies)?;
         let versions = BTreeSet::from_iter(results.findings.iter().map(|findings| findings.version.as_str()));
-        if let Some(other) = self.pinned.as_ref().and_then(|pinned| versions.iter().find(|it| **it != pinned.as_str())) {
-            return Err(Status::aborted(format!("the version {other:?} answered, which is not the one that was named")));
+        if let Some(other) = self.pinned.as_ref().and_then(|pinned| versions.iter().find(|it| **it != pinned.as_str()))
+        {
+            return Err(Status::aborted(format!(
+                "the version {other:?} answered, which is not the one that was named"
+            )));
         }
         // An experiment may have answered a batch with several.
         let version = versions.first().filter(|_| versions.len() == 1).copied().unwrap_or_default();
@@ -101,17 +104,24 @@ impl Form {
             Column::of_numbers(findings.iter().map(|findings| (count(findings) as u32).to_le_bytes()))
         };
         Ok(match (wish.name, wish.top) {
-            (OutputName::Text, _) => Column::of_bytes(choices.iter().enumerate().flat_map(|(at, choices)| {
-                choices.iter().map(move |choice| self.text(at, choice))
-            })),
+            (OutputName::Text, _) => Column::of_bytes(
+                choices
+                    .iter()
+                    .enumerate()
+                    .flat_map(|(at, choices)| choices.iter().map(move |choice| self.text(at, choice))),
+            ),
             (OutputName::FinishReason, _) => {
                 Column::of_bytes(choices.iter().flatten().map(|choice| choice.finish_reason.as_str()))
             }
-            (OutputName::Label, _) => Column::of_bytes(findings.iter().map(|it| it.label.as_deref().unwrap_or_default())),
+            (OutputName::Label, _) => {
+                Column::of_bytes(findings.iter().map(|it| it.label.as_deref().unwrap_or_default()))
+            }
             (OutputName::Scores, None) => {
                 Column::of_numbers(findings.iter().flat_map(|it| scores(it, labels)).map(f32::to_le_bytes))
             }
-            (OutputName::Scores, Some(top)) => Column::of_bytes(findings.iter().flat_map(|it| likeliest(it, labels, top))),
+            (OutputName::Scores, Some(top)) => {
+                Column::of_bytes(findings.iter().flat_map(|it| likeliest(it, labels, top)))
+            }
             (OutputName::Labels, _) => Column::of_bytes(labels),
             (OutputName::Embedding, _) => embeddings(findings)?,
             (OutputName::Truncated, _) => Column::of_numbers(findings.iter().map(|it| [u8::from(it.truncated)])),

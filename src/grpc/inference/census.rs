@@ -56,7 +56,8 @@ impl Nest {
 }
 
 fn spend(left: &mut usize, fields: usize) -> Result<(), Status> {
-    let too_many = || invalid(format!("the request has over {FIELDS_MAX} fields; a batch has at most {INPUTS_MAX} inputs"));
+    let too_many =
+        || invalid(format!("the request has over {FIELDS_MAX} fields; a batch has at most {INPUTS_MAX} inputs"));
     *left = left.checked_sub(fields).ok_or_else(too_many)?;
     Ok(())
 }

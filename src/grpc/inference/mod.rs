@@ -149,7 +149,9 @@ pub async fn find(calls: &Calls, pass: &Pass, name: &str, version: &str) -> Resu
     let target = calls.target(pass, name).await?;
     if is_pinned(version) && target.version.as_deref() != Some(version) {
         let live = target.version.map(|live| format!(", which is {live:?}")).unwrap_or_default();
-        return Err(Status::not_found(format!("{name:?} has no version {version:?}; name none for the live one{live}")));
+        return Err(Status::not_found(format!(
+            "{name:?} has no version {version:?}; name none for the live one{live}"
+        )));
     }
     Ok(target)
 }

@@ -81,7 +81,9 @@ impl Sampling {
         let value = unquoted(name, value);
         match SAMPLING.iter().find(|known| **known == name) {
             Some(known) => _ = self.fields.insert(known, value),
-            None if name == STREAM => self.streams = value.get().parse().map_err(|_| invalid("stream is true or false"))?,
+            None if name == STREAM => {
+                self.streams = value.get().parse().map_err(|_| invalid("stream is true or false"))?
+            }
             None => return Err(unsupported("the request", name)),
         }
         Ok(())
@@ -112,8 +114,12 @@ pub fn count(parameters: &Parameters, name: &str) -> Result<Option<u64>, Status>
 
 pub fn unsupported(owner: &str, name: &str) -> Status {
     let advice = match name {
-        _ if name.starts_with("shared_memory") => "; there is no shared memory, so tensors go in the messages".to_owned(),
-        _ if name.starts_with("sequence_") => "; requests to a pipeline with the same input `key` keep their order".to_owned(),
+        _ if name.starts_with("shared_memory") => {
+            "; there is no shared memory, so tensors go in the messages".to_owned()
+        }
+        _ if name.starts_with("sequence_") => {
+            "; requests to a pipeline with the same input `key` keep their order".to_owned()
+        }
         "priority" => "; send the metadata fatwood.priority, in which higher goes first".to_owned(),
         "lora_name" => "; an adapter is a model of its own, so call that".to_owned(),
         _ if SAMPLING.contains(&name) => "; give it to the request".to_owned(),

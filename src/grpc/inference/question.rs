@@ -113,7 +113,9 @@ impl Inputs {
             (Some(texts), None, _) if texts.len() * sampling.bytes() > MESSAGE_BYTES_MAX => {
                 Err(invalid(format!("the parameters, repeated for each input, exceed {MESSAGE_BYTES_MAX} bytes")))
             }
-            (Some(texts), None, _) => texts.iter().enumerate().map(|(at, text)| body(at, text, signature, sampling)).collect(),
+            (Some(texts), None, _) => {
+                texts.iter().enumerate().map(|(at, text)| body(at, text, signature, sampling)).collect()
+            }
             (None, Some(values), None) => Ok(values.iter().cloned().map(Input::Value).collect()),
             (None, Some(_), Some(name)) => Err(invalid(format!("{name}: a value is sent as it is, so put this in it"))),
             (Some(_), Some(_), _) => Err(invalid("give either text_input or value")),

@@ -40,7 +40,9 @@ impl Tensor {
         let count = match (&self.shape[..], name.is_batch()) {
             ([] | [1] | [1, 1], _) => 1,
             (&[count] | &[count, 1], true) if (1..=INPUTS_MAX as i64).contains(&count) => count as usize,
-            (shape, true) => return Err(format!("its shape is [n] or [n, 1], with n from 1 to {INPUTS_MAX}, not {shape:?}")),
+            (shape, true) => {
+                return Err(format!("its shape is [n] or [n, 1], with n from 1 to {INPUTS_MAX}, not {shape:?}"));
+            }
             (shape, false) => return Err(format!("its shape is [1], not {shape:?}")),
         };
         let Contents { bools, bytes } = self.contents.unwrap_or_default();

@@ -43,7 +43,8 @@ fn first_body(request: InferRequest) -> serde_json::Value {
 
 #[test]
 fn parameters_written_as_text_are_read_as_json_but_a_stop_stays_text() {
-    let with = |name: &str, value| InferRequest { parameters: [(name.to_owned(), text(value))].into(), ..request(&["a"]) };
+    let with =
+        |name: &str, value| InferRequest { parameters: [(name.to_owned(), text(value))].into(), ..request(&["a"]) };
     assert_eq!(first_body(with("temperature", "0.5")), json!({"prompt": "a", "temperature": 0.5}));
     assert_eq!(first_body(with("logit_bias", r#"{"2": -1}"#))["logit_bias"], json!({"2": -1}));
     assert_eq!(first_body(with("seed", r#"1, "prompt": "b""#)), json!({"prompt": "a", "seed": r#"1, "prompt": "b""#}));
@@ -57,7 +58,10 @@ fn parameters_written_as_text_are_read_as_json_but_a_stop_stays_text() {
 fn many_small_fields_are_refused_before_they_take_memory() {
     let many = 3 * INPUTS_MAX;
     let holding = |tensor| InferRequest { inputs: vec![tensor], ..InferRequest::default() };
-    let typed = |count| Tensor { contents: Some(Contents { bools: vec![], bytes: vec![Bytes::new(); count] }), ..Tensor::default() };
+    let typed = |count| Tensor {
+        contents: Some(Contents { bools: vec![], bytes: vec![Bytes::new(); count] }),
+        ..Tensor::default()
+    };
     let crowds = [
         InferRequest { inputs: vec![Tensor::default(); many], ..InferRequest::default() },
         InferRequest { outputs: vec![RequestedOutput::default(); many], ..InferRequest::default() },

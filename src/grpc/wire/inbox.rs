@@ -43,7 +43,9 @@ impl Inbox {
             Some("deflate") => Some(CompressionEncoding::Deflate),
             Some(other) => {
                 let mut status = Status::unimplemented(format!("no compression {other:?}; use gzip or deflate"));
-                status.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("identity,gzip,deflate"));
+                status
+                    .metadata_mut()
+                    .insert("grpc-accept-encoding", MetadataValue::from_static("identity,gzip,deflate"));
                 return Err(status);
             }
         };
@@ -87,7 +89,9 @@ impl Inbox {
         self.fill(&mut frame, PREFIX_BYTES).await?;
         let (flag, length) = (frame[0], (&frame[1..]).get_u32() as usize);
         if length > bytes_max {
-            return Err(Status::resource_exhausted(format!("the message has {length} bytes; the limit is {bytes_max}")));
+            return Err(Status::resource_exhausted(format!(
+                "the message has {length} bytes; the limit is {bytes_max}"
+            )));
         }
         let share = self.room.take(length)?;
         frame.reserve_exact(length);
@@ -111,7 +115,12 @@ impl Inbox {
 }
 
 /// Its size is unknown beforehand. One that proves large gets room for the largest, and a thread away from the log's.
-async fn inflate(frame: Bytes, encoding: CompressionEncoding, bytes_max: usize, room: &Room) -> Result<Received, Status> {
+async fn inflate(
+    frame: Bytes,
+    encoding: CompressionEncoding,
+    bytes_max: usize,
+    room: &Room,
+) -> Result<Received, Status> {
     if let Some(bytes) = inflate_within(frame.clone(), encoding, SMALL_BYTES_MAX)? {
         return Ok(Received { bytes, share: None });
     }

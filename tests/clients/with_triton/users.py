@@ -69,7 +69,7 @@ fatwood("acl", "grant", "ann", "read", "--topic", "verdicts", "--topic", "triage
 assert [model.name for model in ann.get_model_repository_index().models] == ["triage", "rambler"]
 assert strings(ann.infer("triage", a), "label") == label
 
-key = {"authorization": "Bearer " + fatwood("user", "key", "ann").strip()}
+key = {"authorization": "Bearer " + fatwood("user", "key", "add", "ann").strip()}
 assert strings(nobody.infer("triage", a, headers=key), "label") == label
 
 stream = Stream(ann)

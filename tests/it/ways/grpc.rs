@@ -42,7 +42,8 @@ fn write_rambler(node: &Node) {
     for file in fs::read_dir(project_file("tests/references/tiny/llama")).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), node.folder().join("rambler").join(file.file_name())).unwrap();
     }
-    let mut config: Value = serde_json::from_slice(&fs::read(node.folder().join("rambler/config.json")).unwrap()).unwrap();
+    let mut config: Value =
+        serde_json::from_slice(&fs::read(node.folder().join("rambler/config.json")).unwrap()).unwrap();
     config["max_position_embeddings"] = 262_144.into();
     node.write("rambler/config.json", config.to_string());
     node.apply("models.rambler.source = './rambler'").success();
@@ -101,8 +102,8 @@ fn a_node_without_the_model_answers_for_the_others() {
 fn the_port_is_not_opened_beyond_loopback_without_users() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("node.toml"), "grpc = '0.0.0.0:0'").unwrap();
-    let serve = ["serve", "--config", "node.toml", "--kafka", "127.0.0.1:0", "--http", "127.0.0.1:0"];
-    let refused = Finished::run(fatwood().current_dir(&folder).args(serve), b"");
+    let serve = "serve --config node.toml --kafka 127.0.0.1:0 --http 127.0.0.1:0 --peer 127.0.0.1:0";
+    let refused = Finished::run(fatwood().current_dir(&folder).args(serve.split(' ')), b"");
     assert_eq!(refused.code, Some(2));
     assert!(refused.stderr.contains("--grpc 0.0.0.0:0 is open to other machines"), "{}", refused.stderr);
 }
