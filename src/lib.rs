@@ -9,6 +9,7 @@ pub mod service;
 
 pub mod node;
 
+pub mod grpc;
 pub mod http;
 pub mod kafka;
 

@@ -29,7 +29,8 @@ impl Serve {
 
 pub async fn start(node: &mut Node, manifest: &Manifest) -> Result<()> {
     node.start(manifest).await?;
+    let grpc = node.grpc.map(|address| format!(", gRPC on {address}")).unwrap_or_default();
     // A node serves whether or not anyone reads this.
-    let _ = writeln!(stdout(), "Fatwood is ready: Kafka on {}, HTTP on {}", node.kafka, node.url());
+    let _ = writeln!(stdout(), "Fatwood is ready: Kafka on {}, HTTP on {}{grpc}", node.kafka, node.url());
     Ok(())
 }

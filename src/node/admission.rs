@@ -34,8 +34,8 @@ enum Source {
 }
 
 impl Exposure {
-    pub(super) fn among(listeners: [(&'static str, SocketAddr); 2]) -> Option<Exposure> {
-        let mut all = listeners.into_iter().map(|(flag, address)| Exposure { flag, address });
+    pub(super) fn among(listeners: [(&'static str, Option<SocketAddr>); 3]) -> Option<Exposure> {
+        let mut all = listeners.into_iter().filter_map(|(flag, address)| Some(Exposure { flag, address: address? }));
         all.find(|listener| !listener.address.ip().is_loopback())
     }
 }

@@ -29,6 +29,7 @@ use crate::cluster::catalog::{Catalog, Change, Profile};
 use crate::cluster::view::Phase;
 use crate::cluster::{Arrival, Metadata, MetadataError};
 use crate::coordinator::Coordinator;
+use crate::grpc;
 use crate::http::{self, Guard, NodeStatus, Observer};
 use crate::kafka::{Broker, Entrance};
 use crate::learning::{self, Learning};
@@ -60,6 +61,7 @@ const WAITING: &str = "waiting for a majority of the cluster's nodes";
 pub struct Node {
     pub kafka: SocketAddr,
     pub http: SocketAddr,
+    pub grpc: Option<SocketAddr>,
     pub tls: Acceptor,
     admission: Admission,
     auth: Auth,
@@ -87,7 +89,9 @@ impl Node {
     pub async fn open(settings: &Settings) -> Result<Node> {
         settings.admission.check_ahead(&settings.data, settings.join.is_some())?;
         let tls = Acceptor::open(settings.tls.clone())?;
-        let Ports { kafka: kafka_listener, http: http_listener, peer, profile } = Ports::take(settings).await?;
+        let Ports { kafka: kafka_listener, http: http_listener, grpc, peer, profile } = Ports::take(settings).await?;
+        let (grpc_listener, advertised_grpc) = grpc.unzip();
+        let grpc = grpc_listener.as_ref().map(TcpListener::local_addr).transpose()?;
         let (kafka, http) = (kafka_listener.local_addr()?, http_listener.local_addr()?);
         raise_open_file_limit();
         let options = EngineOptions { threads: settings.threads, kv_cache_bytes: settings.kv_cache_bytes };
@@ -99,7 +103,7 @@ impl Node {
         let is_placed = settings.peer.is_some() || settings.advertise_peer.is_some();
         let arrival = Arrival { port: peer, profile: profile.clone(), is_placed, token, copy_rate };
         let metadata = Metadata::open(&data, arrival).await?;
-        metadata.view().report(|report| report.device = engine.describe());
+        metadata.view().report(|report| (report.device, report.grpc) = (engine.describe(), advertised_grpc.clone()));
         let partitions = Partitions::open(&data, metadata.clone()).await?;
         let mut registry = Registry::with_prefix("fatwood");
         let courier = Courier::start(metadata.clone(), partitions.clone(), &mut registry);
@@ -146,6 +150,7 @@ impl Node {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             kafka: advertised.as_ref().map_or(kafka.to_string(), ToString::to_string),
             http: http.to_string(),
+            grpc: advertised_grpc,
             device,
         };
         tls.register(&mut registry);
@@ -165,6 +170,13 @@ impl Node {
             started: Arc::default(),
         });
 
+        let watched = observer.clone();
+        let is_ready = Box::new(move || watched.obstacle().is_none());
+        let parts = grpc::Parts { auth: auth.clone(), calls: calls.clone(), is_ready, stop: stop.clone() };
+        let grpc_server = grpc::Server::new(parts, &mut registry);
+        if let Some(listener) = grpc_listener {
+            tasks.spawn(grpc_server.serve(listener, tls.clone()));
+        }
         let parts = http::Parts {
             observer: observer.clone(),
             deployer: deployer.clone(),
@@ -182,6 +194,7 @@ impl Node {
         Ok(Node {
             kafka,
             http,
+            grpc,
             tls,
             admission: settings.admission.clone(),
             auth,

@@ -16,6 +16,8 @@ const PEER_DEFAULT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST)
 pub(super) struct Ports {
     pub kafka: TcpListener,
     pub http: TcpListener,
+    /// With the address at which others find it.
+    pub grpc: Option<(TcpListener, HostPort)>,
     /// Only the default may have failed, so that several lone nodes can share a box.
     pub peer: io::Result<Port>,
     pub profile: Profile,
@@ -45,6 +47,14 @@ impl Ports {
             (None, Some(own)) if bound.ip().is_unspecified() => HostPort { port: bound.port(), ..own.clone() },
             _ => bound.into(),
         };
+        let grpc = match settings.grpc {
+            Some(address) => {
+                let listener = TcpListener::bind(address).await.map_err(refusal("grpc", address))?;
+                let advertised = advertise(&None, listener.local_addr()?);
+                Some((listener, advertised))
+            }
+            None => None,
+        };
         let profile = Profile {
             kafka: advertise(&settings.advertise_kafka, kafka.local_addr()?),
             http: advertise(&settings.advertise_http, http.local_addr()?),
@@ -57,7 +67,7 @@ impl Ports {
                 profile.kafka
             );
         }
-        Ok(Ports { kafka, http, peer, profile })
+        Ok(Ports { kafka, http, grpc, peer, profile })
     }
 }
 

@@ -7,13 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::catalog::PipelineId;
 use crate::cluster::{GroupId, NodeId, Term};
-use crate::manifest::Name;
+use crate::manifest::{HostPort, Name};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
     pub release: String,
     pub device: String,
+    /// Its gRPC port, if it has one.
+    pub grpc: Option<HostPort>,
     pub phase: Phase,
     /// The version of the catalog that it has.
     pub catalog: u64,

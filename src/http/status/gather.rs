@@ -122,6 +122,7 @@ fn member(outlook: &Outlook, node: NodeId) -> MemberStatus {
             version: report.map(|report| report.release.clone()).unwrap_or_default(),
             kafka: profile.map(|profile| profile.kafka.to_string()).unwrap_or_default(),
             http: profile.map(|profile| profile.http.to_string()).unwrap_or_default(),
+            grpc: report.and_then(|report| report.grpc.clone()),
             device: report.map(|report| report.device.clone()).unwrap_or_default(),
         },
         state,

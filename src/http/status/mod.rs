@@ -69,6 +69,8 @@ pub struct NodeStatus {
     /// The advertised address, or else the one it listens on.
     pub kafka: String,
     pub http: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grpc: Option<HostPort>,
     pub device: String,
 }
 

@@ -32,6 +32,9 @@ impl Display for Status {
         table(f, TENANT_HEAD, self.pipelines.iter().filter(|it| it.service.has_tenants()).flat_map(tenants))?;
 
         let place = |node| if is_alone { String::new() } else { format!(" on node {node}") };
+        for (node, address) in self.nodes.iter().filter_map(|it| Some((it.node.id, it.node.grpc.as_ref()?))) {
+            writeln!(f, "node {node} serves gRPC on {address}")?;
+        }
         for TopicStatus { name, damaged, .. } in &self.topics {
             for Damage { partition, node, error } in damaged {
                 writeln!(f, "topic {name}: partition {partition} is damaged{}: {error}", place(*node))?;

@@ -31,6 +31,11 @@ pub struct Given {
     #[serde(deserialize_with = "parsed")]
     pub(super) http: Option<ListenAddress>,
 
+    /// Where to listen for the gRPC clients of Triton and KServe, such as 127.0.0.1:8001 [default: nowhere]
+    #[arg(long, env = "FATWOOD_GRPC", value_name = "ADDR")]
+    #[serde(deserialize_with = "parsed")]
+    pub(super) grpc: Option<ListenAddress>,
+
     /// Where to listen for the other nodes, over UDP [default: 127.0.0.1:7092]
     #[arg(long, env = "FATWOOD_PEER", value_name = "ADDR")]
     #[serde(deserialize_with = "parsed")]
@@ -83,7 +88,7 @@ pub struct Given {
     #[serde(alias = "reset-admin")]
     pub(super) reset_admin: Option<bool>,
 
-    /// Serve Kafka and HTTP over TLS, with the certificate chain in this PEM file. It is read again when it changes
+    /// Serve all clients over TLS, with the certificate chain in this PEM file. It is read again when it changes
     #[arg(long, env = "FATWOOD_TLS_CERT", value_name = "FILE")]
     #[serde(alias = "tls-cert")]
     pub(super) tls_cert: Option<PathBuf>,

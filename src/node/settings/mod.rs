@@ -33,6 +33,7 @@ pub struct Settings {
     pub data: PathBuf,
     pub kafka: SocketAddr,
     pub http: SocketAddr,
+    pub grpc: Option<SocketAddr>,
     /// `None` for the default, which a node that is alone can do without.
     pub peer: Option<SocketAddr>,
     pub advertise_kafka: Option<HostPort>,
@@ -121,9 +122,11 @@ impl Given {
         let path = |given: Option<PathBuf>, in_file: Option<PathBuf>| given.or(in_file.map(|path| folder.join(path)));
         let listener = |given: Option<ListenAddress>, port| given.map_or((Ipv4Addr::LOCALHOST, port).into(), |it| it.0);
         let (kafka, http) = (listener(self.kafka.or(file.kafka), 9092), listener(self.http.or(file.http), 8092));
+        let grpc = self.grpc.or(file.grpc).map(|grpc| grpc.0);
         let allows_anonymous = self.allow_anonymous.or(file.allow_anonymous) == Some(true);
         let admission = Admission::new(
-            Exposure::among([("kafka", kafka), ("http", http)]).filter(|_| !allows_anonymous),
+            Exposure::among([("kafka", Some(kafka)), ("http", Some(http)), ("grpc", grpc)])
+                .filter(|_| !allows_anonymous),
             path(self.admin_password_file, file.admin_password_file),
             self.reset_admin.or(file.reset_admin) == Some(true),
         )?;
@@ -179,6 +182,7 @@ impl Given {
             copy_rate: copy_rate.as_u64(),
             kafka,
             http,
+            grpc,
             admission,
             tls,
             kafka_limits,

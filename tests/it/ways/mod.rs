@@ -1,1 +1,3 @@
 //! The ways in and out besides the Kafka port.
+
+mod grpc;
