@@ -59,6 +59,18 @@ impl Line {
         Ok(self)
     }
 
+    /// Takes in the partitions that the topic has gained, all of which are newer than the line.
+    pub(super) fn widen(&mut self, partitions: u32) {
+        if self.only.is_none() {
+            self.places.resize(self.places.len().max(partitions as usize), Place::At(Offset::ZERO));
+        }
+    }
+
+    /// An end moves on, so one that could not be asked for is kept as a time.
+    pub(super) fn date_ends(&mut self, asked_ms: i64) {
+        self.places.iter_mut().filter(|place| **place == Place::End).for_each(|end| *end = Place::Time(asked_ms));
+    }
+
     pub(super) fn places(&self) -> impl Iterator<Item = (PartitionId, Place)> {
         let ids = (self.only.unwrap_or(0)..).map(|index| PartitionId { topic: self.topic, index });
         ids.zip(self.places.iter().copied())
@@ -67,7 +79,7 @@ impl Line {
     /// `asked_ms` is a time before the partitions were asked.
     pub(super) fn turn(mut self, direction: Direction, findings: Findings, asked_ms: i64) -> Page {
         let Findings { footings, sheaf, mut unread } = findings;
-        self.places.iter_mut().filter(|place| **place == Place::End).for_each(|end| *end = Place::Time(asked_ms));
+        self.date_ends(asked_ms);
         footings.iter().for_each(|footing| *self.place(footing.partition) = Place::At(footing.at));
 
         let (mut moved, mut records) = (self.clone(), Vec::new());
@@ -99,7 +111,7 @@ impl Line {
         Page { records, older: has_older.then_some(Token(older)), newer: Token(newer), behind, unread }
     }
 
-    fn place(&mut self, partition: u32) -> &mut Place {
+    pub(super) fn place(&mut self, partition: u32) -> &mut Place {
         &mut self.places[if self.only.is_some() { 0 } else { partition as usize }]
     }
 }

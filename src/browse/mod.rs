@@ -1,4 +1,4 @@
-//! Records for people: pages of a topic, a live tail, one record sent, and what a pipeline made of it.
+//! Records for people: pages of a topic, a live tail, records sent, and what a pipeline made of them.
 //!
 //! Any node can be asked. It sends an `errand` to each node that leads some of the partitions, where records are read
 //! and cut to size, and merges what comes back. It keeps nothing between requests: a [`Cursor`] or a [`Ticket`] does.
@@ -7,8 +7,10 @@
 
 mod bounds;
 mod cursor;
+mod draft;
 mod errand;
 mod error;
+mod follow;
 mod growth;
 mod outcome;
 mod page;
@@ -28,10 +30,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::bounds::Bounds;
 pub use self::cursor::{Cursor, Page};
+pub use self::draft::Draft;
 pub use self::error::{BrowseError, Unread};
+pub use self::follow::{Berth, Follower, Lapse, News, Outset};
 pub use self::outcome::{Fate, Ticket, Verdict};
 pub use self::page::Opening;
-pub use self::send::{Draft, Receipt};
+pub use self::send::{Delivery, Receipt};
 pub use self::shown::Shown;
 use crate::cluster::catalog::{Catalog, Kind, PartitionId, Topic};
 use crate::cluster::{Metadata, MetadataError};
@@ -51,6 +55,7 @@ impl Browser {
     pub fn start(metadata: Metadata, partitions: Partitions, scribe: Scribe, stop: CancellationToken) -> Browser {
         let browser = Browser { metadata, partitions, scribe, stop };
         browser.take::<bounds::Measure>();
+        browser.take::<follow::Glean>();
         browser.take::<growth::AwaitGrowth>();
         browser.take::<outcome::Seek>();
         browser.take::<page::Gather>();

@@ -1,4 +1,4 @@
-//! Reads and decodes one batch. All browsing does it here, so this is what bounds its memory and its threads.
+//! Reads and decodes one batch. All browsing but following does it here, which bounds its memory and its threads.
 
 use std::ops::Range;
 
@@ -61,7 +61,10 @@ pub async fn visit<T: Send + 'static>(
         let _turn = turn;
         let batch = match partition.read_committed(offset, 1).await {
             Ok(batches) => batches.into_iter().next().ok_or(PartitionError::Closed)?,
-            Err(error) => return loss(offset, error),
+            Err(error) => {
+                let (offsets, reason) = loss(offset, error)?;
+                return Ok(Visit { offsets, stored_bytes: 0, found: Err(reason) });
+            }
         };
         let (offsets, stored_bytes) = (batch.base_offset()..batch.next_offset(), batch.bytes().len());
         let found = unblock(move || decode(batch)).await.map_err(|error| error.to_string());
@@ -70,18 +73,18 @@ pub async fn visit<T: Send + 'static>(
     visiting.await.unwrap_or(Err(PartitionError::Closed))
 }
 
-fn loss<T>(offset: Offset, error: PartitionError) -> Result<Visit<T>, PartitionError> {
-    let (offsets, reason) = match &error {
+/// The offsets that `error` says are gone for good, and why. Any other error is given back.
+pub fn loss(offset: Offset, error: PartitionError) -> Result<(Range<Offset>, String), PartitionError> {
+    match &error {
         PartitionError::OffsetOutOfRange { start, .. } if offset < *start => {
-            (Offset::ZERO..*start, "retention has deleted them".to_owned())
+            Ok((Offset::ZERO..*start, "retention has deleted them".to_owned()))
         }
         PartitionError::Damaged(cause) => match &**cause {
             LogError::Damaged(damage) if damage.offsets.contains(&offset) => {
-                (damage.offsets.clone(), error.to_string())
+                Ok((damage.offsets.clone(), error.to_string()))
             }
-            _ => return Err(error),
+            _ => Err(error),
         },
-        _ => return Err(error),
-    };
-    Ok(Visit { offsets, stored_bytes: 0, found: Err(reason) })
+        _ => Err(error),
+    }
 }

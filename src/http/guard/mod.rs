@@ -1,9 +1,11 @@
-//! Keeps other sites' pages from calling the node through their visitor's browser. It is no authentication.
+//! Keeps other sites' pages from calling the node through their visitor's browser, unless their origin is allowed. It
+//! is no authentication.
 //!
 //! A browser says in `Origin` and `Sec-Fetch-Site` whose page makes a request. A site that points its own name at this
 //! node's address passes for the node's own page, but then that name is in `Host`. No page can forge any of these.
 
 mod hosts;
+mod origins;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +20,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 pub use self::hosts::HostName;
+pub use self::origins::Origin;
 use super::error::{ErrorBody, ErrorKind};
 use crate::cluster::catalog::Profile;
 
@@ -26,6 +29,7 @@ pub const COMMAND_HEADER: &str = "sec-fatwood-command";
 
 pub struct Guard {
     names: BTreeSet<HostName>,
+    origins: BTreeSet<Origin>,
     /// Whether the listener is beyond loopback.
     is_exposed: bool,
 }
@@ -33,8 +37,8 @@ pub struct Guard {
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum Refusal {
     #[error(
-        "pages from {0:?} may not call this node; open its console at the node's own address. \
-         A reverse proxy must pass the Host header on unchanged"
+        "pages from {0:?} may not call this node; open its console at the node's own address, or start it with \
+         --allow-origin. A reverse proxy must pass the Host header on unchanged"
     )]
     Origin(String),
     #[error("other sites' pages may not call this node; type its address into the browser")]
@@ -51,14 +55,29 @@ impl Guard {
         let advertised = [&profile.http, &profile.kafka].into_iter().chain(&profile.peer);
         let advertised = advertised.filter_map(|address| address.host.parse().ok());
         let names = advertised.chain(HostName::of_this_machine()).chain(allowed.iter().cloned()).collect();
-        Guard { names, is_exposed: !listener.is_loopback() }
+        Guard { names, origins: BTreeSet::new(), is_exposed: !listener.is_loopback() }
+    }
+
+    /// Lets the pages of these origins call the routes for records.
+    pub fn allowing(self, origins: BTreeSet<Origin>) -> Guard {
+        Guard { origins, ..self }
     }
 
     pub(super) async fn screen(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-        match check_origin(&request).and(check_site(&request)).and(guard.check_host(&request)) {
-            Ok(()) => next.run(request).await,
+        match guard.check(&request) {
+            Ok(None) => next.run(request).await,
+            Ok(Some(origin)) => origins::receive(origin, request, next).await,
             Err(refusal) => ErrorBody::new(ErrorKind::Forbidden, refusal).into_response(),
         }
+    }
+
+    /// Gives the origin, if it is another site's that is allowed. The node's own page stays that even if it is listed.
+    fn check(&self, request: &Request) -> Result<Option<HeaderValue>, Refusal> {
+        let guest = check_origin(request).and(check_site(request)).map(|()| None).or_else(|refusal| {
+            let is_allowed = |header: &&HeaderValue| self.origins.iter().any(|origin| origin.is(header));
+            request.headers().get(ORIGIN).filter(is_allowed).map(|header| Some(header.clone())).ok_or(refusal)
+        })?;
+        self.check_host(request).map(|()| guest)
     }
 
     /// A request without one is no browser's.

@@ -68,3 +68,22 @@ fn another_site_may_only_link_to_the_console() {
         assert!(!passes("GET /api/status", site, "navigate", "document"));
     }
 }
+
+#[test]
+fn an_allowed_origin_matches_only_as_a_browser_writes_it() {
+    let allowed = ["HTTPS://Shop.example:443/", "http://[::1]:3000", "capacitor://localhost", "http://10.0.0.1:8092"];
+    let guard = guard("0.0.0.0").allowing(allowed.iter().map(|origin| origin.parse().unwrap()).collect());
+    let check = |origin, host| guard.check(&request("GET /v1/models", &[("origin", origin), ("host", host)]));
+    for origin in ["https://shop.example", "http://[::1]:3000", "capacitor://localhost"] {
+        assert_eq!(check(origin, "10.0.0.1:8092").unwrap().unwrap(), origin);
+        assert!(matches!(check(origin, "rebound.example"), Err(Refusal::Host(_))));
+    }
+    assert_eq!(check("http://10.0.0.1:8092", "10.0.0.1:8092"), Ok(None));
+    for origin in ["http://shop.example", "https://shop.example:8443", "https://a.shop.example", "http://[::1]", "null"]
+    {
+        assert!(matches!(check(origin, "10.0.0.1:8092"), Err(Refusal::Origin(_))), "{origin}");
+    }
+    for wrong in ["*", "null", "shop.example", "https://*.example", "https://shop.example/app", "https://", "://a"] {
+        assert!(wrong.parse::<Origin>().unwrap_err().contains("not an origin"), "{wrong}");
+    }
+}

@@ -24,7 +24,9 @@ pub fn routes() -> Vec<(String, &'static str)> {
         ("models/NAME", "models/tiny"),
         ("users/NAME", "users/spare"),
     ];
-    let rest = [("/P/", "/0/"), ("OFFSET", "0"), ("/ID", "/1"), ("FILE", "js/main.js")];
+    // A stream that opened would never end, so that one asks for an offset that is not there.
+    let rest =
+        [("/follow", "/follow?offset=99"), ("/P/", "/0/"), ("OFFSET", "0"), ("/ID", "/1"), ("FILE", "js/main.js")];
     let fill = |route: &str| names.iter().chain(&rest).fold(route.to_owned(), |it, (from, to)| it.replace(from, to));
     let with_body = |route: String| match route.rsplit('/').next().filter(|_| route.starts_with("POST")) {
         Some("apply") => (route, r#"{"topics": {"planted": {}}}"#),

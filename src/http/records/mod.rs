@@ -1,12 +1,12 @@
 //! The routes that read and write records.
 
+mod send;
+
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::rejection::JsonRejection;
-use axum::extract::{FromRequest, Path, Query, Request, State};
-use axum::http::StatusCode;
+use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -17,16 +17,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
+pub use self::send::{DRAFT_BYTES_MAX, send, submit};
 use super::error::{ErrorBody, ErrorKind};
-use super::rights::{self, discreetly, reads_sinks, require};
-use crate::auth::{Operation, Pass, Resource};
-use crate::browse::{Browser, Cursor, Draft, Opening, Receipt, Ticket, Verdict};
-use crate::cluster::catalog::Pipeline;
+use super::rights::{self, discreetly, require};
+use crate::auth::{Operation, Pass};
+use crate::browse::{Browser, Cursor, Opening, Ticket, Verdict};
 use crate::cluster::{Metadata, NodeId, unblock};
 use crate::manifest::Name;
 
-/// Of a request that sends a record.
-pub const DRAFT_BYTES_MAX: usize = 8 << 20;
 const LIMIT_DEFAULT: usize = 50;
 const LIMIT_MAX: usize = 500;
 const WAIT_MS_MAX: u64 = 30_000;
@@ -140,37 +138,6 @@ pub async fn whole(
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-pub async fn send(
-    State(browser): State<Browser>,
-    pass: Extension<Pass>,
-    Path(name): Path<String>,
-    request: Request,
-) -> Result<Json<Receipt>, ErrorBody> {
-    let (draft, ()) = receive(request, || require(&pass, Operation::Write, &name)).await?;
-    Ok(Json(browser.send(&name, draft).await.map_err(discreetly(&pass))?))
-}
-
-/// A ticket tells where the sinks end, so only a user who may read them gets one.
-pub async fn submit(
-    State((browser, metadata)): State<(Browser, Metadata)>,
-    pass: Extension<Pass>,
-    Path(name): Path<String>,
-    request: Request,
-) -> Result<Json<Receipt>, ErrorBody> {
-    rights::catch_up(&pass, &metadata).await;
-    let writes_input = |it: &Pipeline| pass.allows(Operation::Write, Resource::Topic(it.spec.input.as_str()));
-    let check = || {
-        let catalog = metadata.catalog();
-        rights::pipeline(&pass, &catalog, &name, "write on the input", writes_input).map(|found| found.cloned())
-    };
-    let (draft, pipeline) = receive(request, check).await?;
-    let receipt = match pipeline.filter(|pipeline| !reads_sinks(&pass, pipeline)) {
-        Some(pipeline) => browser.send(pipeline.spec.input.as_str(), draft).await,
-        None => browser.submit(&name, draft).await,
-    };
-    Ok(Json(receipt.map_err(discreetly(&pass))?))
-}
-
 pub async fn outcome(
     State((browser, metadata)): State<(Browser, Metadata)>,
     pass: Extension<Pass>,
@@ -185,23 +152,8 @@ pub async fn outcome(
     Ok(Json(verdict))
 }
 
-/// The rights are checked before the body, so that a user without them holds no turn, and after, since it may be late.
-async fn receive<T>(request: Request, check: impl Fn() -> Result<T, ErrorBody>) -> Result<(Draft, T), ErrorBody> {
-    check()?;
-    let Json(draft) = Json::<Draft>::from_request(request, &()).await.map_err(unreadable)?;
-    Ok((draft, check()?))
-}
-
 fn capped(wait_ms: u64) -> Duration {
     Duration::from_millis(wait_ms.min(WAIT_MS_MAX))
-}
-
-fn unreadable(rejection: JsonRejection) -> ErrorBody {
-    if rejection.status() != StatusCode::PAYLOAD_TOO_LARGE {
-        return ErrorBody::new(ErrorKind::Invalid, rejection.body_text());
-    }
-    let advice = format!("the request is over {} MiB; send this record with a Kafka client", DRAFT_BYTES_MAX >> 20);
-    ErrorBody::new(ErrorKind::TooLarge, advice)
 }
 
 /// Carries what a blocking thread writes to a response's body.
