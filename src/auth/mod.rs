@@ -15,6 +15,7 @@ mod sasl;
 mod scram;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub use self::rules::Resource;
 use self::rules::Rules;
 pub use self::sasl::{Exchange, Mechanism, Step};
 pub use self::scram::{CredentialError, credential_from_salted};
+pub use self::tokens::{Grant, TOKEN_PREFIX, TokenError};
 use crate::cluster::Metadata;
 pub use crate::cluster::catalog::access::{
     Access, AccessError, Acl, AclFilter, ApiKey, Host, KeyId, Operation, Pattern, PatternFilter, Permission, Principal,

@@ -5,6 +5,8 @@ use std::num::NonZeroU64;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::rules::Asker;
 use super::{Access, Anonymous, Auth, Flow, KeyId, Operation, Resource, ResourceKind, UserName};
 use crate::cluster::catalog::access::UserId;
@@ -21,7 +23,7 @@ pub struct Pass {
 }
 
 /// What a client has proved.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Identity {
     Anonymous,
     /// Outlasts a change of the password, so that one can be rotated under running clients.
@@ -45,6 +47,10 @@ impl Pass {
     /// the status of a node that waits for a majority does.
     pub fn provisional(&self) -> Pass {
         Pass { provisional: true, ..self.clone() }
+    }
+
+    pub(super) fn identity(&self) -> &Identity {
+        &self.identity
     }
 
     /// The name that the client has proved.

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::BODY_BYTES_MAX;
 use super::error::{ErrorBody, ErrorKind};
+use super::follow::tokens;
 use super::rights::denial;
 use crate::auth::{Auth, Flow, Operation, Pass, Resource};
 use crate::port::Caller;
@@ -51,6 +52,8 @@ impl Need {
             ("GET", ["metrics"] | ["api", "cluster"]) => Need::Cluster,
             ("GET", ["api", "groups" | "transactions"] | ["api", "topics", _]) => Need::User,
             ("GET", ["api", "pipelines", _, "feedback"]) => Need::User,
+            // A follower waits for its quota, and is not refused.
+            ("GET", ["api", "topics", _, "follow"]) | ("POST", ["api", "topics", _, "tokens"]) => Need::User,
             (
                 "GET",
                 ["api", "topics", _, "records"]
@@ -71,7 +74,12 @@ impl Gate {
         let need = Need::of(request.method(), request.uri().path());
         let caller = request.extensions().get::<Caller>().expect("its connection adds the caller").clone();
         let authorization = request.headers_mut().remove(AUTHORIZATION);
-        match gate.admit(need, &caller, authorization.as_ref()).await {
+        let token = tokens::presented(&request, authorization.as_ref());
+        let admitted = match &token {
+            Some(token) => tokens::admit(&gate.auth, token, caller.address, &mut request).await,
+            None => gate.admit(need, &caller, authorization.as_ref()).await,
+        };
+        match admitted {
             Ok(pass) => {
                 request.extensions_mut().insert(pass.clone());
                 match need {
@@ -81,7 +89,7 @@ impl Gate {
                 }
             }
             Err(_) if need == Need::Nothing => next.run(request).await,
-            Err(refusal) if refusal.kind() == ErrorKind::Unauthenticated => {
+            Err(refusal) if refusal.kind() == ErrorKind::Unauthenticated && token.is_none() => {
                 ([(WWW_AUTHENTICATE, CHALLENGE)], refusal).into_response()
             }
             Err(refusal) => refusal.into_response(),

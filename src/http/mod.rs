@@ -6,6 +6,7 @@ mod backup;
 mod connections;
 mod console;
 mod error;
+mod follow;
 mod gate;
 mod groups;
 mod guard;
@@ -48,7 +49,8 @@ use crate::tls::Acceptor;
 pub use acls::Acls;
 pub use admin::{Changes, Redriven};
 pub use error::{ErrorBody, ErrorKind};
-pub use guard::{COMMAND_HEADER, Guard, HostName};
+pub use follow::FollowLimits;
+pub use guard::{COMMAND_HEADER, Guard, HostName, Origin};
 pub use learning::adapters::AdapterListing;
 pub use learning::export::ExportEnding;
 pub use learning::tuning::{RunNumber, Runs};
@@ -76,13 +78,23 @@ pub struct Parts {
 }
 
 /// Serves until `stop`, and then until the requests under way are answered.
-pub async fn serve(listener: TcpListener, tls: Acceptor, guard: Guard, mut parts: Parts, stop: CancellationToken) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Acceptor,
+    guard: Guard,
+    limits: FollowLimits,
+    mut parts: Parts,
+    stop: CancellationToken,
+) {
     parts.observer.serve_shares();
     let connections = Connections::new("HTTP", &mut parts.registry);
     let gate = Gate { auth: parts.auth.clone() };
+    let following = follow::routes(&mut parts, limits, stop.clone());
     // The guard comes before the gate, so that another site's page cannot make a browser ask for a password.
     let routes = router(parts)
+        .merge(following)
         .layer(from_fn_with_state(gate, Gate::screen))
+        .layer(from_fn(follow::invite_back))
         .layer(from_fn_with_state(Arc::new(guard), Guard::screen))
         .layer(from_fn(manners::finish));
     connections.serve(listener, tls, stop.clone(), |connection| connections::attend(connection, routes, stop)).await;

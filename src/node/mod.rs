@@ -187,8 +187,8 @@ impl Node {
             auth: auth.clone(),
             registry,
         };
-        let guard = Guard::new(http.ip(), &profile, &settings.allowed_hosts);
-        tasks.spawn(http::serve(http_listener, tls.clone(), guard, parts, stop.clone()));
+        let guard = Guard::new(http.ip(), &profile, &settings.allowed_hosts).allowing(settings.allowed_origins.clone());
+        tasks.spawn(http::serve(http_listener, tls.clone(), guard, settings.follow_limits, parts, stop.clone()));
         tasks.spawn(tls.clone().watch(stop.clone()));
         let broker = Some((broker, kafka_listener));
         Ok(Node {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use ring::hmac;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -84,6 +85,11 @@ impl Peers {
     pub fn token(&self, life: Duration) -> Option<Token> {
         let expires_ms = now_ms().saturating_add(life.as_millis().try_into().unwrap_or(i64::MAX));
         Some(Token::new(self.address()?.clone(), &self.0.authority, expires_ms))
+    }
+
+    /// A key that every member derives alike. `purpose` is longer than the expiry that a join token signs.
+    pub fn shared_key(&self, purpose: &'static str) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&self.0.authority.token_key(), purpose.as_bytes()).as_ref())
     }
 
     /// `admit` is given the nodes whose token is good.

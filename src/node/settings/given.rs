@@ -8,7 +8,7 @@ use fatwood_engine::DeviceChoice;
 use serde::Deserialize;
 
 use super::values::{ListenAddress, Several, Timeout, one_or_more, parsed};
-use crate::http::HostName;
+use crate::http::{HostName, Origin};
 use crate::manifest::{HostPort, Name};
 use crate::telemetry::LogFormat;
 use crate::telemetry::traces::CollectorUrl;
@@ -128,6 +128,22 @@ pub struct Given {
     #[arg(long, env = "FATWOOD_ALLOW_HOST", value_name = "NAME")]
     #[serde(alias = "allow-host", alias = "allow_hosts", deserialize_with = "one_or_more")]
     pub(super) allow_host: Vec<Several<HostName>>,
+
+    /// Another site whose pages may send and follow records and call /v1, like `https://shop.example.com`. Repeat it,
+    /// or separate several with commas
+    #[arg(long, env = "FATWOOD_ALLOW_ORIGIN", value_name = "ORIGIN")]
+    #[serde(alias = "allow-origin", alias = "allow_origins", deserialize_with = "one_or_more")]
+    pub(super) allow_origin: Vec<Several<Origin>>,
+
+    /// The most WebSockets and event streams that follow topics on this node [default: 1000]
+    #[arg(long, env = "FATWOOD_MAX_FOLLOWERS", value_name = "N")]
+    #[serde(alias = "max-followers")]
+    pub(super) max_followers: Option<NonZero<usize>>,
+
+    /// How long one of those may take no message, or answer no ping [default: 60s]
+    #[arg(long, env = "FATWOOD_FOLLOWER_TIMEOUT", value_name = "DURATION")]
+    #[serde(alias = "follower-timeout", deserialize_with = "parsed")]
+    pub(super) follower_timeout: Option<Timeout>,
 
     /// Where models run: auto, cpu, or GPUs like cuda:0,cuda:1, of which each gets a replica [default: auto]
     #[arg(long, env = "FATWOOD_DEVICE")]

@@ -16,7 +16,7 @@ pub use self::given::Given;
 use self::values::ListenAddress;
 use super::admission::{Admission, Exposure};
 use crate::cluster::peers::Token;
-use crate::http::HostName;
+use crate::http::{FollowLimits, HostName, Origin};
 use crate::kafka::Limits;
 use crate::manifest::{DocumentError, HostPort, Manifest, Name, read_toml};
 use crate::pipeline::CACHE_SIZE_MIN;
@@ -42,6 +42,8 @@ pub struct Settings {
     pub join: Option<Token>,
     pub labels: BTreeSet<Name>,
     pub allowed_hosts: BTreeSet<HostName>,
+    pub allowed_origins: BTreeSet<Origin>,
+    pub follow_limits: FollowLimits,
     pub admission: Admission,
     pub tls: Option<tls::Files>,
     pub kafka_limits: Limits,
@@ -144,6 +146,11 @@ impl Given {
             idle: self.idle_timeout.or(file.idle_timeout).map_or(usual.idle, |timeout| timeout.0),
             login: self.login_timeout.or(file.login_timeout).map_or(usual.login, |timeout| timeout.0),
         };
+        let usual = FollowLimits::default();
+        let follow_limits = FollowLimits {
+            followers: self.max_followers.or(file.max_followers).map_or(usual.followers, NonZero::get),
+            timeout: self.follower_timeout.or(file.follower_timeout).map_or(usual.timeout, |timeout| timeout.0),
+        };
         let threads = self
             .threads
             .or(file.threads)
@@ -171,6 +178,7 @@ impl Given {
         let token = [self.join, file.join].into_iter().flatten().find(|token| !token.trim().is_empty());
         let labels = if self.label.is_empty() { file.label } else { self.label };
         let hosts = if self.allow_host.is_empty() { file.allow_host } else { self.allow_host };
+        let origins = if self.allow_origin.is_empty() { file.allow_origin } else { self.allow_origin };
         Ok(Settings {
             peer,
             advertise_peer,
@@ -179,6 +187,8 @@ impl Given {
             join: token.map(|token| token.parse()).transpose().map_err(SettingsError::Token)?,
             labels: labels.into_iter().flat_map(|labels| labels.0).collect(),
             allowed_hosts: hosts.into_iter().flat_map(|hosts| hosts.0).collect(),
+            allowed_origins: origins.into_iter().flat_map(|origins| origins.0).collect(),
+            follow_limits,
             copy_rate: copy_rate.as_u64(),
             kafka,
             http,

@@ -53,7 +53,7 @@ fn every_refusal_is_the_error_body() {
     send("", invalid, "Content-Type");
     send("{", invalid, "JSON");
     send("{}", invalid, "missing field `value`");
-    send(r#"{"value": 1}"#, invalid, "expected a string");
+    send(r#"{"value_base64": 1}"#, invalid, "expected a string");
     send(r#"{"value": "", "keys": ""}"#, invalid, "keys");
     send(r#"{"value": "", "partition": 2}"#, not_found, "no partition 2");
     send(&json!({"value": "x".repeat(1000)}).to_string(), (413, "too_large"), "raise max_batch_bytes");
