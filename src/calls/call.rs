@@ -1,10 +1,24 @@
 //! One call: what is asked, and what comes of it.
 
-use bytes::Bytes;
-use fatwood_engine::Task;
-use fatwood_storage::batch::Header;
+use std::sync::Arc;
 
-use super::{CallError, CallErrorKind, Reply, Target};
+use bytes::Bytes;
+use fatwood_engine::{Task, TokenLogprob};
+use fatwood_storage::batch::Header;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::ears::Listening;
+use super::ledger::Share;
+use super::line::Seat;
+use super::metrics::Tally;
+use super::target::{Callee, denial};
+use super::{CallError, CallErrorKind, Reply, Target, TargetKind};
+use crate::auth::{Flow, Pass};
+use crate::cluster::Metadata;
+use crate::record::Generated;
+
+const DEPARTED: &str = "the answer was begun again after a failure, and its text differs from the pieces sent so far; \
+    discard those, and read the result by its id or call again";
 
 /// Of one call.
 pub const INPUTS_MAX: usize = 2048;
@@ -46,16 +60,46 @@ pub struct Piece {
     /// Which of the request's `n` answers it belongs to.
     pub choice: usize,
     pub text: String,
+    /// Of the tokens that begin in it, if they were asked for.
+    pub logprobs: Vec<TokenLogprob>,
 }
 
 /// A call under way. Dropping it frees all that it holds, and cancels a model's requests. A pipeline's records are
 /// still answered.
 pub struct Call {
+    pass: Pass,
+    metadata: Metadata,
     target: Target,
     ids: Vec<String>,
+    /// `None` once it has ended.
+    course: Option<(Course, Tally)>,
+}
+
+pub(super) struct Course {
+    awaited: Awaited,
+    listening: Option<Listening>,
+    _share: Arc<Share>,
+}
+
+pub(super) enum Awaited {
+    Outcomes(Seat),
+    Results(AbortOnDropHandle<Result<Vec<Bytes>, CallError>>),
+    /// They are here, and follow the last pieces.
+    Replies(Vec<Reply>),
 }
 
 impl Call {
+    pub(super) fn new(
+        pass: &Pass,
+        metadata: &Metadata,
+        target: Target,
+        ids: Vec<String>,
+        course: Course,
+        tally: Tally,
+    ) -> Call {
+        Call { pass: pass.clone(), metadata: metadata.clone(), target, ids, course: Some((course, tally)) }
+    }
+
     pub fn target(&self) -> &Target {
         &self.target
     }
@@ -67,7 +111,21 @@ impl Call {
 
     /// An error or [`Event::Done`] is the last. The user's rights are checked before each. Cancel-safe.
     pub async fn next(&mut self) -> Result<Event, CallError> {
-        Err(CallError::new(CallErrorKind::Unavailable, "the call has ended"))
+        let Some((course, _)) = &mut self.course else {
+            return Err(CallError::new(CallErrorKind::Unavailable, "the call has ended"));
+        };
+        let event = course.next(&self.ids).await;
+        let event = if self.is_allowed() { event } else { Err(denial(&self.target.name)) };
+        if let Ok(event) = &event {
+            self.pass.charge(Flow::Consume, event.bytes());
+        }
+        match (&event, self.course.take_if(|_| !matches!(event, Ok(Event::Piece(_))))) {
+            (_, None) => {}
+            (Ok(_), Some((_, tally))) => tally.answered(self.target.kind),
+            (Err(error), Some((_, tally))) => tally.failed(error.kind),
+        }
+        let kept = || self.ids.first().filter(|_| self.target.kind == TargetKind::Pipeline).cloned();
+        event.map_err(|error| CallError { id: error.id.or_else(kept), ..error })
     }
 
     /// Passes over the pieces.
@@ -76,6 +134,67 @@ impl Call {
             if let Event::Done(replies) = self.next().await? {
                 return Ok(replies);
             }
+        }
+    }
+
+    /// By the pipeline as it is now, since an edit may have sent the outcome to another sink.
+    fn is_allowed(&self) -> bool {
+        let catalog = self.metadata.catalog();
+        let callee = match self.target.kind {
+            TargetKind::Pipeline => catalog.pipelines.get(self.target.name.as_str()).map(Callee::Pipeline),
+            TargetKind::Model => self.target.model.as_ref().map(Callee::Model),
+        };
+        callee.map_or_else(|| self.pass.is_valid(), |callee| callee.admits(&self.pass))
+    }
+}
+
+impl Event {
+    fn bytes(&self) -> usize {
+        match self {
+            Event::Piece(piece) => piece.text.len(),
+            Event::Done(replies) => replies.iter().map(|reply| reply.value.len()).sum(),
+        }
+    }
+}
+
+impl Course {
+    pub fn new(awaited: Awaited, listening: Option<Listening>, share: Arc<Share>) -> Course {
+        Course { awaited, listening, _share: share }
+    }
+
+    async fn next(&mut self, ids: &[String]) -> Result<Event, CallError> {
+        let ear = self.listening.as_ref().map(|listening| &*listening.ear);
+        loop {
+            if let Some(piece) = ear.and_then(|ear| ear.transcript.lock().tell()) {
+                return Ok(Event::Piece(piece));
+            } else if let Awaited::Replies(replies) = &mut self.awaited {
+                return Ok(Event::Done(std::mem::take(replies)));
+            }
+            let values = tokio::select! {
+                biased;
+                values = self.awaited.values() => values?,
+                Some(()) = async { Some(ear?.has_text.notified().await) } => continue,
+            };
+            let replies = Vec::from_iter(ids.iter().cloned().zip(values).map(|(id, value)| Reply { id, value }));
+            if let Some(ear) = ear {
+                let choices = replies[0].read::<Generated>().map(Generated::into_choices).unwrap_or_default();
+                ear.transcript
+                    .lock()
+                    .conclude(choices)
+                    .map_err(|_| CallError::new(CallErrorKind::Unavailable, DEPARTED))?;
+            }
+            self.awaited = Awaited::Replies(replies);
+        }
+    }
+}
+
+impl Awaited {
+    async fn values(&mut self) -> Result<Vec<Bytes>, CallError> {
+        let crashed = |_| Err(CallError::new(CallErrorKind::Model, "the call crashed; the node's log says where"));
+        match self {
+            Awaited::Outcomes(seat) => seat.ended().await,
+            Awaited::Results(running) => running.await.unwrap_or_else(crashed),
+            Awaited::Replies(_) => unreachable!("nothing is awaited once they are here"),
         }
     }
 }

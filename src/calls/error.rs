@@ -4,6 +4,28 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::Name;
+use crate::pipeline::{Failure, FailureKind};
+use crate::record::BodyError;
+
+/// Fields whose names begin the messages of some failures, which are all that a dead letter keeps.
+const NAMED_FIELDS: [&str; 14] = [
+    "dimensions",
+    "frequency_penalty",
+    "logit_bias",
+    "logprobs",
+    "max_tokens",
+    "n",
+    "presence_penalty",
+    "response_format",
+    "stop",
+    "temperature",
+    "tools",
+    "top_k",
+    "top_logprobs",
+    "top_p",
+];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct CallError {
@@ -53,6 +75,47 @@ impl CallError {
     pub fn invalid(field: &str, problem: impl std::fmt::Display) -> CallError {
         let error = CallError::new(CallErrorKind::Invalid, format!("{field}: {problem}"));
         CallError { field: Some(field.to_owned()), ..error }
+    }
+
+    /// From a dead letter's kind and message.
+    pub(super) fn of_failure(kind: &str, message: String) -> CallError {
+        let kind = match FailureKind::ALL.into_iter().find(|known| known.as_str() == kind) {
+            Some(FailureKind::TooLong) => CallErrorKind::TooLong,
+            Some(FailureKind::TooLarge) => CallErrorKind::TooLarge,
+            Some(FailureKind::Rejected) => CallErrorKind::Rejected,
+            Some(FailureKind::Expired) => CallErrorKind::Expired,
+            Some(FailureKind::Model | FailureKind::Crash | FailureKind::Schema) | None => CallErrorKind::Model,
+            Some(_) => CallErrorKind::Invalid,
+        };
+        let is_named = |word: &&str| kind == CallErrorKind::Invalid && NAMED_FIELDS.contains(word);
+        let field = message.split([' ', ':']).next().filter(is_named).map(str::to_owned);
+        CallError { field, ..CallError::new(kind, message) }
+    }
+
+    pub(super) fn paused(pipeline: &Name) -> CallError {
+        let problem = format!("the pipeline {pipeline:?} is paused; `fatwood pipeline resume {pipeline}` resumes it");
+        CallError::new(CallErrorKind::Paused, problem)
+    }
+
+    pub(super) fn stopping() -> CallError {
+        CallError::new(CallErrorKind::Unavailable, "this node is stopping")
+    }
+}
+
+impl From<Failure> for CallError {
+    fn from(failure: Failure) -> CallError {
+        CallError::of_failure(failure.kind.as_str(), failure.message)
+    }
+}
+
+impl From<BodyError> for CallError {
+    fn from(error: BodyError) -> CallError {
+        let field = match &error {
+            BodyError::Field { field, .. } | BodyError::Unsupported(field) => Some(field.clone()),
+            _ => None,
+        };
+        // A failure's message is cut to size.
+        CallError { field, ..Failure::from(error).into() }
     }
 }
 

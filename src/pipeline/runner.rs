@@ -13,6 +13,7 @@ use futures::future::{BoxFuture, try_join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
 
 use super::errand::Held;
 use super::failure::Halt;
@@ -32,7 +33,10 @@ use crate::partition::{Epoch, OffsetSet, OrderError, Origin, Partition, Partitio
 
 /// Entries of outcomes stay within what consumers fetch from a partition by default.
 const ENTRY_BYTES: usize = 1 << 20;
-const ADVANCE_PAUSE: Duration = Duration::from_millis(100);
+/// Before a watermark is written, and after. A caller sends its next record as soon as an outcome has committed, and
+/// that record would otherwise wait for the watermark's sync, in the same log.
+const ADVANCE_DELAY: Duration = Duration::from_millis(25);
+const ADVANCE_PAUSE: Duration = Duration::from_millis(75);
 const ARRIVALS_QUEUED_MAX: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -90,9 +94,10 @@ pub struct Runner {
     watermark: watch::Sender<Offset>,
 }
 
-/// A write that has committed.
+/// A write that has committed, or the delay before one.
 enum Written {
     Outcomes { lane: usize, offsets: OffsetSet },
+    Delay,
     Watermark,
 }
 
@@ -215,6 +220,7 @@ impl Runner {
                         window.commit(offsets.iter());
                         settling[lane] = false;
                     }
+                    Written::Delay => writes.push(self.advance(window.advance()).boxed()),
                     Written::Watermark => advancing = false,
                 },
                 else => return Err(RunnerError::Drained),
@@ -228,7 +234,7 @@ impl Runner {
             }
             if !advancing && window.watermark() > *self.watermark.borrow() {
                 advancing = true;
-                writes.push(self.advance(window.advance()).boxed());
+                writes.push(sleep(ADVANCE_DELAY).map(|()| Ok(Written::Delay)).boxed());
             }
         }
     }
@@ -257,7 +263,7 @@ impl Runner {
         let Source { pipeline, input } = self.feed.source;
         send(&self.stage.site, input, AdvanceWatermark { pipeline, epoch: self.epoch, watermark, dropped }).await?;
         self.watermark.send_replace(watermark);
-        tokio::time::sleep(ADVANCE_PAUSE).await;
+        sleep(ADVANCE_PAUSE).await;
         Ok(Written::Watermark)
     }
 }

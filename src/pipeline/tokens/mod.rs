@@ -14,9 +14,11 @@ use parking_lot::Mutex;
 
 use self::outlet::{Envelope, Outlet};
 use self::spool::Slot;
+use super::errand::Errand;
 use super::failure::{Failure, FailureKind, Halt};
 use super::outcome::OutcomeId;
 use super::site::Site;
+use super::tap::Tap;
 use crate::cluster::catalog::{PartitionId, Topic};
 use crate::manifest::PipelineSpec;
 use crate::models::Listener;
@@ -27,14 +29,18 @@ pub struct Tokens {
     site: Site,
     scribe: Scribe,
     topic: Topic,
-    /// Whether a text must be checked before anyone reads it.
     withholds: bool,
     /// That of each source's latest runner.
     outlets: Mutex<HashMap<(Source, PartitionId), Arc<Outlet>>>,
 }
 
-/// One record's chunks.
-pub enum Stream {
+/// One record's text as it is generated: its chunks, and the pieces for a caller who waits for it.
+pub struct Stream {
+    chunks: Chunks,
+    tap: Option<Box<Tap>>,
+}
+
+enum Chunks {
     /// The pipeline has no `token_output`.
     Off,
     /// The topic cannot take this record's chunks.
@@ -42,7 +48,7 @@ pub enum Stream {
     Open(Flow),
 }
 
-pub struct Flow {
+struct Flow {
     outlet: Arc<Outlet>,
     envelope: Arc<Envelope>,
     slot: Slot,
@@ -55,7 +61,7 @@ impl Tokens {
             site: site.clone(),
             scribe: Scribe::new(site.metadata.clone(), site.courier.clone()),
             topic: topic.clone(),
-            withholds: spec.guards_output() || spec.reject.is_some(),
+            withholds: withholds(spec),
             outlets: Mutex::default(),
         }
     }
@@ -83,24 +89,38 @@ impl Stream {
         record: &Record,
         runner: (Source, Epoch),
     ) -> Result<Stream, Halt> {
-        let Some(tokens) = tokens else { return Ok(Stream::Off) };
+        let stream = |chunks| Ok(Stream { chunks, tap: None });
+        let Some(tokens) = tokens else { return stream(Chunks::Off) };
         let envelope = match Envelope::new(&tokens.topic, id, record) {
             Ok(envelope) => Arc::new(envelope),
-            Err(failure) => return Ok(Stream::Unfit(failure)),
+            Err(failure) => return stream(Chunks::Unfit(failure)),
         };
         let outlet = tokens.outlet(runner, id);
         let slot = outlet.admit(envelope.clone()).await?;
-        Ok(Stream::Open(Flow { outlet, envelope, slot, withholds: tokens.withholds }))
+        stream(Chunks::Open(Flow { outlet, envelope, slot, withholds: tokens.withholds }))
+    }
+
+    /// Also speaks to the record's caller, if one listens.
+    pub fn tap(&mut self, Errand { stage, id, record, .. }: &Errand) {
+        let tap = Tap::open(stage.site.metadata.peers(), *id, record);
+        self.tap = tap.filter(|_| !withholds(&stage.pipeline.spec)).map(Box::new);
     }
 
     /// Fails if the record can have no chunks, so that the model is spared.
     pub fn check(&self) -> Result<(), Failure> {
-        if let Stream::Unfit(failure) = self { Err(failure.clone()) } else { Ok(()) }
+        if let Chunks::Unfit(failure) = &self.chunks { Err(failure.clone()) } else { Ok(()) }
     }
 
     /// Starts an attempt. There is no listener if its text must be checked before anyone reads it.
     pub fn begin(&mut self) -> Option<Listener> {
-        self.flow().filter(|flow| !flow.withholds).map(|flow| flow.outlet.begin(flow.slot))
+        let chunks = self.flow().filter(|flow| !flow.withholds).map(|flow| flow.outlet.begin(flow.slot));
+        match (chunks, self.tap.as_mut().map(|tap| tap.begin())) {
+            (Some(chunks), Some(caller)) => Some(Arc::new(move |piece| {
+                caller(piece);
+                chunks(piece);
+            })),
+            (chunks, caller) => chunks.or(caller),
+        }
     }
 
     pub fn attempt(&self) -> Option<u64> {
@@ -114,8 +134,13 @@ impl Stream {
     }
 
     fn flow(&self) -> Option<&Flow> {
-        if let Stream::Open(flow) = self { Some(flow) } else { None }
+        if let Chunks::Open(flow) = &self.chunks { Some(flow) } else { None }
     }
+}
+
+/// Whether a text must be checked before anyone reads it.
+fn withholds(spec: &PipelineSpec) -> bool {
+    spec.guards_output() || spec.reject.is_some()
 }
 
 impl Drop for Flow {

@@ -19,6 +19,7 @@ use crate::partition::orders::{Fence, FindHeld};
 use crate::partition::{Courier, Epoch, OrderError, Scribe, Source};
 use crate::pipeline::failure::{Failure, FailureKind};
 use crate::pipeline::outcome::{ID_HEADER, OutcomeId, bytes_max, check_key};
+use crate::pipeline::tap::CALLER_HEADER;
 
 /// What consumers fetch from a partition by default.
 const ENTRY_BYTES: usize = 1 << 20;
@@ -70,7 +71,7 @@ impl Envelope {
     pub fn new(topic: &Topic, id: OutcomeId, record: &Record) -> Result<Envelope, Failure> {
         check_key(topic, record)?;
         let (id, key) = (id.to_string(), record.key.clone());
-        let kept = record.headers.iter().filter(|header| header.key != ID_HEADER).cloned();
+        let kept = record.headers.iter().filter(|it| it.key != ID_HEADER && it.key != CALLER_HEADER).cloned();
         let headers = Vec::from_iter(kept.chain([Header { key: ID_HEADER.into(), value: Some(id.clone().into()) }]));
         let bare = batch::HEADER_BYTES + batch::record_bytes_max(key.as_deref(), None, &headers);
         let text_bytes_max = bytes_max(topic).saturating_sub(bare + FRAME_BYTES + id.len()) / ESCAPE_BYTES;
