@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::failure::{Failure, FailureKind};
 use super::stage::Stage;
+use super::tap::CALLER_HEADER;
 use super::window::Sink;
 use crate::cluster::catalog::{PipelineId, Topic, VariantId};
 use crate::partition::Incarnation;
@@ -17,6 +18,7 @@ use crate::telemetry::traces::TRACEPARENT;
 pub const ID_HEADER: &str = "fatwood.id";
 pub const VARIANT_HEADER: &str = "fatwood.variant";
 pub const ERROR_KIND_HEADER: &str = "fatwood.error.kind";
+pub const ERROR_MESSAGE_HEADER: &str = "fatwood.error.message";
 
 /// Names one input record within one pipeline, and so is the same on every attempt.
 #[derive(Clone, Copy)]
@@ -89,6 +91,7 @@ impl Outcome {
         let is_replaced = |header: &Header| {
             header.key == ID_HEADER
                 || header.key == VARIANT_HEADER
+                || header.key == CALLER_HEADER
                 || traceparent.is_some() && header.key == TRACEPARENT
         };
         let kept = record.headers.iter().filter(|header| !is_replaced(header)).cloned();
@@ -114,7 +117,7 @@ impl Outcome {
         headers.extend(identity(id, blamed));
         headers.extend([
             header(ERROR_KIND_HEADER, failure.kind.as_str()),
-            header("fatwood.error.message", failure.message),
+            header(ERROR_MESSAGE_HEADER, failure.message),
             header("__connect.errors.topic", &stage.input.name),
             header("__connect.errors.partition", id.partition),
             header("__connect.errors.offset", id.offset),
