@@ -40,7 +40,7 @@ pub struct Summary {
     pub unselected: u64,
     /// Whose feedback has too little for the format, or a score out of bounds.
     pub unsuitable: u64,
-    /// Without their request, or without a text or a label.
+    /// Without their request, without a text or a label, or with tools.
     pub incomplete: u64,
     /// Feedback that had not been joined yet.
     pub waiting: u64,

@@ -1,7 +1,8 @@
 //! What one piece of feedback teaches. Exports and tuning runs both go by these rules.
 
-use fatwood_engine::{Input, Message};
+use fatwood_engine::{Input, Message, Role};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::record::Judged;
 
@@ -18,19 +19,25 @@ pub struct Lesson<'a> {
     pub score: Option<f64>,
 }
 
-/// Of a result's request, which has one of these.
+/// Of a result's request, which has one of the first three.
 #[derive(Deserialize)]
 struct Asked {
     messages: Option<Vec<Message>>,
     prompt: Option<String>,
     input: Option<String>,
+    tools: Option<IgnoredAny>,
 }
 
 impl<'a> Lesson<'a> {
-    /// `None` for an embedding, and for a result that does not have its request.
+    /// `None` for an embedding, and for a result that does not have its request. Nor is there a lesson in a
+    /// conversation with tools, since a row has no place for them: it would teach silence in place of a call.
     pub fn of(judged: &'a Judged) -> Option<Lesson<'a>> {
         let given = judged.text.as_deref().or(judged.label.as_deref())?;
-        let Asked { messages, prompt, input } = serde_json::from_str(judged.request.as_deref()?.get()).ok()?;
+        let Asked { messages, prompt, input, tools } = serde_json::from_str(judged.request.as_deref()?.get()).ok()?;
+        let uses_tools = |message: &Message| message.role == Role::Tool || !message.tool_calls.is_empty();
+        if tools.is_some() || messages.iter().flatten().any(uses_tools) {
+            return None;
+        }
         let input = messages.map(Input::Chat).or(prompt.map(Input::Completion)).or(input.map(Input::Text))?;
         Some(Lesson { input, given, correction: judged.correction.as_deref(), score: judged.score })
     }

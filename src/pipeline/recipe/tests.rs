@@ -158,3 +158,24 @@ proptest! {
         prop_assert_eq!(&turns("prompt = '{{ value }}'", &serde_json::to_string(&text).unwrap()), &expected);
     }
 }
+
+#[test]
+fn tools_and_their_messages_are_refused_by_field() {
+    let user = r#"{"role": "user", "content": "a"}"#;
+    let tool = r#""tools": [{"type": "function", "function": {"name": "f"}}]"#;
+    let cases = [
+        ("", user, r#""tool_choice": "required""#, "tool_choice: it asks for a call, but there are no tools"),
+        ("", user, r#""tool_choice": "any""#, "tool_choice: expected \"none\""),
+        ("", user, r#""tools": [{"type": "web_search"}]"#, "tools[0].type: unknown variant `web_search`"),
+        ("", user, r#""tools": [{"function": {"name": "f", "parameters": 1}}]"#, "tools[0].function.parameters: a"),
+        ("", user, r#""top_logprobs": 2"#, "top_logprobs: it takes \"logprobs\": true"),
+        ("", user, r#""logit_bias": {"the": 1}"#, "logit_bias"),
+        ("", r#"{"role": "tool", "content": "a"}"#, tool, "messages[0].tool_call_id: a tool's message has one"),
+        ("", r#"{"role": "user"}"#, tool, "messages[0].content: expected a string"),
+        ("output_schema.type = 'object'", user, tool, "tools: a call would not fit the pipeline's output_schema"),
+    ];
+    for (keys, message, fields, cause) in cases {
+        let failure = run(keys, Task::Generate, format!(r#"{{"messages": [{message}], {fields}}}"#)).unwrap_err();
+        assert!(failure.kind == FailureKind::Request && failure.message.starts_with(cause), "{failure:?}");
+    }
+}

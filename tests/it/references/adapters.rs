@@ -6,7 +6,7 @@ use fatwood_engine::adapter::Adapter;
 use fatwood_engine::backend::CacheBudget;
 use fatwood_engine::backend::cpu::Cpu;
 use fatwood_engine::models::{Network, Span};
-use fatwood_engine::{PageId, Response};
+use fatwood_engine::{Logprobs, PageId, Response};
 
 use super::*;
 
@@ -41,10 +41,33 @@ pub(super) async fn check_decoders(load: impl Fn(&str) -> Model) {
                 Prompt::Chat(messages) => Input::Chat(messages),
                 Prompt::Raw(prompt) => Input::Completion(prompt),
             };
+            check_first_token(&model, &input, &case.first_logits).await;
             let found = answer(&model, &greedy(input, case.max_tokens)).await.log_probability.unwrap();
             assert!((found - case.log_probability).abs() < 1e-3, "{name}: {found} is not {}", case.log_probability);
         }
     }
+}
+
+/// A bias has the likeliest of some one-byte tokens drawn, and changes no log-probability.
+async fn check_first_token(model: &Model, input: &Input, logits: &[f32]) {
+    const FIRST_BIASED: u32 = 7;
+    let total = logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+    let mut expected = Vec::from_iter(logits.iter().map(|logit| logit - total));
+    let biased = FIRST_BIASED..FIRST_BIASED + 26;
+    let best = biased.clone().max_by(|&a, &b| expected[a as usize].total_cmp(&expected[b as usize])).unwrap();
+    let mut request = greedy(input.clone(), 1);
+    request.sampling.logprobs = Some(Logprobs { top: 20 });
+    request.sampling.penalties.logit_bias = biased.map(|token| (TokenId(token), 50.0)).collect();
+
+    let output = answer(model, &request).await.output;
+    let Output::Text { text, tokens, logprobs: Some(logprobs), .. } = output else { panic!("{output:?}") };
+    let [entry] = &logprobs[..] else { panic!("{logprobs:?} are not one") };
+    assert_eq!((&tokens[..], &entry.token, &entry.bytes[..]), (&[TokenId(best)][..], &text, text.as_bytes()));
+    assert!((entry.logprob - expected[best as usize]).abs() < 1e-3, "{entry:?}");
+    expected.sort_by(|a, b| b.total_cmp(a));
+    let is_near =
+        entry.top_logprobs.iter().zip(&expected).all(|(found, expected)| (found.logprob - expected).abs() < 1e-3);
+    assert!(entry.top_logprobs.len() == 20 && is_near, "{entry:?} is not like {expected:?}");
 }
 
 pub(super) async fn check_encoders(load: impl Fn(&str) -> Model) {

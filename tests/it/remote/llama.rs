@@ -77,6 +77,7 @@ fn llama_server_streams_embeds_and_keeps_to_a_schema_over_https_and_its_crash_co
         llama.model("vectors", "api_key_env = 'SHOP_KEY', task = 'embed'"),
         pipeline("ask", "big", "max_tokens = 24, token_output = 'tokens'"),
         pipeline("form", "big", &format!("max_tokens = 100, output_schema = {CITY}")),
+        pipeline("rich", "big", ""),
         pipeline("index", "vectors", "format = 'text'"),
     ]
     .concat();
@@ -111,6 +112,21 @@ fn llama_server_streams_embeds_and_keeps_to_a_schema_over_https_and_its_crash_co
     let cities = Vec::from_iter(kafka.records("form.out").iter().map(|result| result.json()["json"]["city"].clone()));
     assert!(cities.len() == 2 && cities.iter().all(|city| city == "Paris" || city == "Rome"), "{cities:?}");
     assert_eq!(kafka.records("form.dlq")[0].header("fatwood.error.kind"), "schema");
+
+    let scored = |mut body: Value, logprobs: Value| {
+        (body["logprobs"], body["max_tokens"], body["n"], body["presence_penalty"]) =
+            (logprobs, 3.into(), 2.into(), 0.1.into());
+        body
+    };
+    let asked = [scored(json!({"messages": chat, "top_logprobs": 2}), json!(true)), scored(counting.clone(), json!(2))];
+    kafka.produce("rich", 0, &asked.map(request));
+    node.drained("rich");
+    assert_eq!(kafka.count("rich.out"), 2, "{:?}", kafka.records("rich.dlq"));
+    for result in kafka.records("rich.out").iter().map(|result| result.json()) {
+        let (text, logprobs) = (&result["choices"][1]["text"], result["choices"][1]["logprobs"].as_array().unwrap());
+        assert_eq!(*text, String::from_iter(logprobs.iter().map(|entry| entry["token"].as_str().unwrap())));
+        assert!(logprobs.iter().all(|entry| entry["top_logprobs"].as_array().unwrap().len() == 2), "{result}");
+    }
 
     let vectors = kafka.await_records("index.out", 2);
     let [one, other] = [0, 1].map(|index| vectors[index].json()["embedding"].as_array().unwrap().clone());

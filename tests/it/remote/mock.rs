@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 
 const PROBE: &str = "Hello";
+const DICTATION: &str = "say: ";
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -101,6 +102,11 @@ impl Mock {
     }
 }
 
+/// A text that has the server stream these choices, one in each event.
+pub fn dictation(choices: &[Value]) -> String {
+    format!("{DICTATION}{}", json!(choices))
+}
+
 /// A process that another test is starting holds a copy of the last listener for a moment.
 fn bind(address: SocketAddr) -> TcpListener {
     crate::support::eventually(crate::support::PATIENCE, "the port to be free", || TcpListener::bind(address).ok())
@@ -162,6 +168,10 @@ fn serve(mut stream: TcpStream, books: &Mutex<Books>) -> io::Result<()> {
         (_, "unstreamed") => {
             let choice = json!({"message": {"content": "UNSTREAMED"}, "finish_reason": "length"});
             send(200, whole, &json!({"choices": [choice]}).to_string())
+        }
+        (_, text) if text.starts_with(DICTATION) => {
+            let choices: Vec<Value> = serde_json::from_str(&text[DICTATION.len()..])?;
+            send(200, events, &String::from_iter(choices.iter().map(|choice| event(json!({"choices": [choice]})))))
         }
         (_, text) if asked.path.ends_with("/embeddings") => {
             let body = json!({"data": [{"embedding": [text.len(), 0.5]}], "usage": {"prompt_tokens": 3}});
