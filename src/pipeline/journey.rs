@@ -75,6 +75,7 @@ fn age(errand: &Errand) -> Duration {
 async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Source, Epoch)) -> Result<Held, Halt> {
     let stage = errand.stage.clone();
     let mut stream = Stream::open(stage.tokens.as_ref(), errand.id, &errand.record, runner).await?;
+    stream.tap(&errand);
     let (outcome, text) = loop {
         let ended = match part_for(&errand, &claim) {
             Some(part) => ask(&mut errand, &part, &claim, &turn, &mut stream).await,
