@@ -1,3 +1,4 @@
 //! The ways in and out besides the Kafka port.
 
+mod answers;
 mod grpc;
