@@ -43,7 +43,7 @@ pub use offset_set::OffsetSet;
 pub use partitioner::partition_of;
 pub use salvage::{Holding, Salvage, SalvageError};
 pub use scan::{Mark, Scan};
-pub use scribe::Scribe;
+pub use scribe::{Enlist, Scribe};
 pub use set::Partitions;
 pub use space::Usage;
 pub use state::{Aborted, Bookmark, OpenTransaction, ProducerSummary, Serial, TransactionId};

@@ -10,10 +10,13 @@ use super::sequencer::Sequenced;
 use super::state::{Checkpoint, Command, State};
 use crate::cluster::{DecodeError, Proposal, StateMachine};
 
+#[derive(Default)]
 pub(super) struct Replica {
     pub committed: Arc<RwLock<State>>,
     /// The only sender, so watchers see the channel close when the group stops.
     pub end: watch::Sender<Offset>,
+    /// Told when a watermark may have moved.
+    pub progress: watch::Sender<()>,
 }
 
 impl Replica {
@@ -27,6 +30,9 @@ impl StateMachine for Replica {
     fn apply(&mut self, proposal: &Proposal) -> Result<(), DecodeError> {
         let command = decode_command(proposal)?;
         self.committed.write().apply(&command, proposal.batch());
+        if matches!(command, Command::Advanced { .. } | Command::RunnerStarted { .. }) {
+            self.progress.send_replace(());
+        }
         self.publish_end();
         Ok(())
     }

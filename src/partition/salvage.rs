@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use fatwood_storage::batch::Batch;
 use fatwood_storage::{LogError, Offset};
-use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::folders::Folders;
@@ -153,7 +152,7 @@ pub(super) fn closing_entries(command: Command, mut end: Offset, batches: Vec<Ba
 }
 
 fn examine(folder: &Path) -> Result<(Holding, Remnant, Term), StartError> {
-    let mut replica = Replica { committed: Default::default(), end: watch::Sender::new(Offset::ZERO) };
+    let mut replica = Replica::default();
     let remains = Remains::open(folder)?;
     let term = remains.replay(&mut replica)?;
     let (log, state) = (remains.log(), std::mem::take(&mut *replica.committed.write()));

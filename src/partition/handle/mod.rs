@@ -34,6 +34,7 @@ struct Shared {
     writer: Writer,
     committed: Arc<RwLock<State>>,
     end: watch::Receiver<Offset>,
+    progress: watch::Receiver<()>,
     policy: RwLock<Policy>,
     /// For a topic that sets none.
     segment_bytes: u64,

@@ -2,6 +2,7 @@
 
 use fatwood_storage::Offset;
 use fatwood_storage::batch::Batch;
+use tokio::sync::watch;
 
 use super::Partition;
 use crate::cluster::catalog::{PartitionId, PipelineId};
@@ -55,6 +56,11 @@ impl Partition {
 
     pub fn progress(&self, pipeline: PipelineId) -> Option<Progress> {
         self.0.committed.read().inputs.progress(pipeline)
+    }
+
+    /// On the leader, reports when a watermark may have moved. It closes when the partition does.
+    pub fn watch_progress(&self) -> watch::Receiver<()> {
+        self.0.progress.clone()
     }
 
     /// Shuts older runners of `source` out of this sink, and returns all that they have settled in it.

@@ -26,7 +26,8 @@ impl Partition {
     ) -> Result<Partition, StartError> {
         let committed = Arc::new(RwLock::new(State::default()));
         let (publisher, end) = watch::channel(Offset::ZERO);
-        let replica = Replica { committed: committed.clone(), end: publisher };
+        let replica = Replica { committed: committed.clone(), end: publisher, progress: watch::Sender::new(()) };
+        let progress = replica.progress.subscribe();
         let segment_bytes = opening.options.segment_bytes;
         let group = groups.open(opening, Box::new(replica)).await?;
         let traffic = Traffic::join(id.topic);
@@ -38,6 +39,7 @@ impl Partition {
             writer,
             committed,
             end,
+            progress,
             policy,
             segment_bytes,
             space,

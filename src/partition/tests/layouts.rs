@@ -1,7 +1,6 @@
 //! Folders written by past releases hold exactly these bytes.
 
 use fatwood_storage::batch::{ProducerStamp, Verdict};
-use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::*;
@@ -35,7 +34,7 @@ fn stored_layouts_never_change() {
         (Command::SinksRetired { pipeline, sinks: vec![partition(7)], settled: offsets }, "05 P 01 T 07 01 06 0a"),
     ];
 
-    let mut replica = Replica { committed: Default::default(), end: watch::Sender::new(Offset::ZERO) };
+    let mut replica = Replica::default();
     let mut records = Some((Offset(0), stamped_batch(ProducerStamp { id: 4, epoch: 3, base_sequence: 2 }, &["a"])));
     for (command, stored) in entries {
         let proposal = Proposal::from(Sequenced { command, records: records.take() });
@@ -74,7 +73,7 @@ fn the_layouts_of_transactions_never_change() {
         (Command::Transacted { time_ms: 6, serial }, "0b 0c 04", Some(2)),
         (Command::Expired { start: Offset(1) }, "0d 02", None),
     ];
-    let mut replica = Replica { committed: Default::default(), end: watch::Sender::new(Offset::ZERO) };
+    let mut replica = Replica::default();
     let batch = stamped_batch(ProducerStamp { id: 4, epoch: 3, base_sequence: 2 }, &["a"]);
     for (command, stored, offset) in entries {
         let proposal = Proposal::from(Sequenced { command, records: offset.map(|it| (Offset(it), batch.clone())) });

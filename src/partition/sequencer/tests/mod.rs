@@ -9,7 +9,6 @@ use std::collections::VecDeque;
 
 use fatwood_storage::Offset;
 use proptest::test_runner::{Config, RngSeed};
-use tokio::sync::watch;
 
 use super::{Room, Sequenced, Sequencer};
 use crate::cluster::StateMachine;
@@ -33,7 +32,7 @@ struct Model<A> {
 }
 
 fn replica() -> Replica {
-    Replica { committed: Default::default(), end: watch::Sender::new(Offset::ZERO) }
+    Replica::default()
 }
 
 impl<A> Model<A> {
