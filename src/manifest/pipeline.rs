@@ -231,6 +231,8 @@ pub enum Format {
     #[default]
     Json,
     Text,
+    Avro,
+    Protobuf,
 }
 
 /// Where a new pipeline begins in its input.

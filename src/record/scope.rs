@@ -18,11 +18,17 @@ pub enum Sight {
 
 impl Scope {
     pub fn of(record: &Record, decoded: &Decoded) -> Result<Scope, DecodeError> {
+        Scope::with_key(record, None, decoded)
+    }
+
+    /// A `key` that was decoded takes the place of the record's own, which is seen as text.
+    pub fn with_key(record: &Record, key: Option<&Decoded>, decoded: &Decoded) -> Result<Scope, DecodeError> {
+        let key = key.and_then(|key| key.to_template_value().ok());
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let headers = record.headers.iter().map(|header| (text(&header.key), header.value.as_deref().map(text)));
         Ok(Scope(Value::from_pairs([
             ("value", decoded.to_template_value()?),
-            ("key", record.key.as_deref().map(text).into()),
+            ("key", key.unwrap_or_else(|| record.key.as_deref().map(text).into())),
             ("headers", Value::from_pairs(headers)),
             ("timestamp", record.timestamp.into()),
         ])))

@@ -8,6 +8,7 @@ use serde::{Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::numbers;
+use super::schemas::FrameError;
 use crate::manifest::Format;
 
 /// Once parsed, a value of two bytes can take a hundred.
@@ -30,14 +31,17 @@ pub enum DecodeError {
     Json(#[from] serde_json::Error),
     #[error("the JSON has more than {JSON_VALUES_MAX} values")]
     TooManyValues,
+    #[error(transparent)]
+    Frame(#[from] FrameError),
 }
 
 impl Decoded {
+    /// Of a value without a frame. Every format but text is JSON by now.
     pub fn new(format: Format, value: &[u8]) -> Result<Decoded, DecodeError> {
         let text = str::from_utf8(value)?.trim_start_matches('\u{feff}');
         Ok(match format {
             Format::Text => Decoded::Text(text.to_owned()),
-            Format::Json => {
+            Format::Json | Format::Avro | Format::Protobuf => {
                 let json: &RawValue = serde_json::from_str(text)?;
                 if text.len() > JSON_VALUES_MAX && count_values(json) > JSON_VALUES_MAX {
                     return Err(DecodeError::TooManyValues);
@@ -46,6 +50,14 @@ impl Decoded {
                 Decoded::Json(RawValue::from_string(json.get().replace(['\r', '\n'], ""))?)
             }
         })
+    }
+
+    /// What a person would read in it.
+    pub fn prose(&self) -> String {
+        match self {
+            Decoded::Json(json) => prose(Format::Json, json.get().as_bytes()),
+            Decoded::Text(text) => text.clone(),
+        }
     }
 
     /// The `value` that templates see.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use fatwood_storage::Offset;
 use fatwood_storage::batch::{BatchError, Record};
 
 use super::Intake;
@@ -22,6 +23,12 @@ use crate::pipeline::{redrive, workshop};
 pub const CHUNK_RECORDS: usize = 256;
 
 pub type Records = Box<dyn Iterator<Item = Result<Record, BatchError>> + Send>;
+
+pub struct Chunk {
+    pub drafts: Vec<(Record, Draft)>,
+    /// Or the offset of the next, if that names a schema which this node may only not have heard of yet.
+    pub rest: Result<Records, Offset>,
+}
 
 /// A record after the steps that need only the processor.
 pub enum Draft {
@@ -51,15 +58,16 @@ impl Draft {
 }
 
 impl Intake {
-    pub(super) async fn draft_chunk(
-        &self,
-        mut records: Records,
-    ) -> Result<(Records, Vec<(Record, Draft)>), BatchError> {
+    /// The catalog has every schema that was registered before a record below `synced` was written.
+    pub(super) async fn draft_chunk(&self, mut records: Records, synced: Offset) -> Result<Chunk, BatchError> {
         let intake = self.clone();
         let drafting = workshop::run(move || {
             let (mut chunk, mut bytes) = (Vec::new(), 0);
             while chunk.len() < CHUNK_RECORDS && bytes < READ_BYTES {
                 let Some(mut record) = records.next().transpose()? else { break };
+                if record.offset >= synced && intake.stage.recipe.lacks_schema_of(&record) {
+                    return Ok(Chunk { drafts: chunk, rest: Err(record.offset) });
+                }
                 bytes += size_of_record(&record);
                 let draft = intake.triage(&mut record);
                 if matches!(draft, Draft::Due(_, _, Fate::Waiting(_) | Fate::Feedback(_))) {
@@ -67,7 +75,7 @@ impl Intake {
                 }
                 chunk.push((record, draft));
             }
-            Ok((records, chunk))
+            Ok(Chunk { drafts: chunk, rest: Ok(records) })
         });
         drafting.await
     }

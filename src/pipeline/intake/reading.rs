@@ -10,7 +10,7 @@ use futures::{FutureExt, future};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
-use super::draft::{CHUNK_RECORDS, Records};
+use super::draft::{CHUNK_RECORDS, Chunk, Records};
 use super::lead::Lead;
 use super::{Arrival, Intake, IntakeError};
 use crate::partition::orders::{Expired, ReadExpired};
@@ -20,6 +20,7 @@ pub const READ_BYTES: usize = 256 << 10;
 /// How many records a runner hands on before it lets another partition have its turn to read.
 const TURN_RECORDS: i64 = 256;
 const EXPIRED_RETRY_DELAY: Duration = Duration::from_millis(100);
+const SYNC_RETRY_DELAY: Duration = Duration::from_millis(250);
 
 enum Read {
     Batches(Vec<Batch>),
@@ -33,6 +34,8 @@ enum Ending {
     NothingUntil(Offset),
     /// They had expired before the pipeline was made, and count as dropped.
     GoneUntil(Offset),
+    /// The record here names a schema that this node's catalog lacks.
+    UnheardOf(Offset),
     /// The next record has no room, and another runner wants the turn. What was in hand is read again later.
     Crowded {
         next: Charge,
@@ -48,6 +51,7 @@ impl Intake {
     ) -> Result<Infallible, IntakeError> {
         let (mut next, memory) = (*watermark.borrow(), &self.stage.memory);
         let (mut lead, mut spare) = (Lead::new(watermark, arrivals), None);
+        let mut synced = Offset(0);
         let Range { start, end } = self.feed.range;
         if next < start {
             lead.hand_on(start + -1, async { Arrival::Settled(start + -1) }).await?;
@@ -56,7 +60,7 @@ impl Intake {
         while next < end {
             self.input.await_stable(next).await?;
             let turn = memory.turn_to_read().await;
-            let ending = self.take_turn(&mut next, &mut lead, spare.take()).await?;
+            let ending = self.take_turn(&mut next, &mut lead, spare.take(), synced).await?;
             drop(turn);
             match ending {
                 Ending::Complete => {}
@@ -71,6 +75,7 @@ impl Intake {
                         next = next.next();
                     }
                 }
+                Ending::UnheardOf(offset) => synced = self.sync_catalog().await.max(offset.next()),
                 // Room for many, or each record would cost a read.
                 Ending::Crowded { next, rest_bytes } => {
                     lead.await_room(CHUNK_RECORDS).await?;
@@ -87,6 +92,7 @@ impl Intake {
         next: &mut Offset,
         lead: &mut Lead,
         mut spare: Option<Room>,
+        synced: Offset,
     ) -> Result<Ending, IntakeError> {
         let (from, memory) = (*next, &self.stage.memory);
         let batches = match self.read(from).await? {
@@ -100,10 +106,9 @@ impl Intake {
         let is_due = move |offset| (from..until).contains(&offset);
         let mut records: Records = Box::new(records.filter(move |r| !matches!(r, Ok(r) if !is_due(r.offset))));
         while turn_records > 0 {
-            let chunk;
-            (records, chunk) = self.draft_chunk(records).await?;
+            let Chunk { drafts: chunk, rest } = self.draft_chunk(records, synced).await?;
             turn_records -= chunk.len() as i64;
-            if chunk.is_empty() {
+            if chunk.is_empty() && rest.is_ok() {
                 return Ok(if *next < until { Ending::NothingUntil(until) } else { Ending::Complete });
             }
             let mut chunk = chunk.into_iter();
@@ -124,8 +129,26 @@ impl Intake {
                 *next = record.offset.next();
                 lead.hand_on(record.offset, self.start(record, draft, room)).await?;
             }
+            records = match rest {
+                Ok(rest) => rest,
+                Err(offset) => return Ok(Ending::UnheardOf(offset)),
+            };
         }
         Ok(Ending::Complete)
+    }
+
+    /// A producer registers its schema before it writes. So one sync answers for all that the input holds when it
+    /// begins, whose end this gives. Without a majority it waits: the record may well be sound.
+    async fn sync_catalog(&self) -> Offset {
+        let (end, mut has_warned) = (self.input.stable_offset(), false);
+        while !self.stage.site.metadata.catch_up().await {
+            if !std::mem::replace(&mut has_warned, true) {
+                let pipeline = &self.stage.pipeline.name;
+                tracing::warn!(%pipeline, "a record names a schema that this node lacks; waiting to look it up");
+            }
+            sleep(SYNC_RETRY_DELAY).await;
+        }
+        end
     }
 
     /// Retention never passes a watermark. But each replica may have let go of other old records before it heard of the

@@ -1,6 +1,9 @@
 //! All that one pipeline does to a record with the processor alone. It does no I/O.
 
 mod asking;
+mod decoding;
+#[cfg(test)]
+mod decoding_tests;
 mod keywords;
 #[cfg(test)]
 mod rerun_tests;
@@ -12,17 +15,21 @@ mod shaping_tests;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use fatwood_engine::{Output, Request, ResponseFormat, Task};
 use fatwood_storage::batch::Record;
 use serde_json::Value;
 
 use self::asking::Asking;
+use self::decoding::Decoding;
 use super::failure::{Failure, FailureKind};
 use super::gate::Claim;
 use super::outcome::Product;
 use super::replay::{self, Retained};
 use super::window::Sink;
+use crate::cluster::catalog::schemas::Schemas;
 use crate::cluster::catalog::{Pipeline, Rerun};
 use crate::manifest::{Format, KeyError, Name, PipelineSpec};
 use crate::record::{Decoded, Expression, Scope, Sight, TemplateError};
@@ -33,7 +40,7 @@ const VALUE_BYTES_MAX: usize = 16 << 20;
 const TENANT_BYTES_MAX: usize = 256;
 
 pub struct Recipe {
-    format: Format,
+    decoding: Decoding,
     priority: i32,
     filter: Option<Expression>,
     tenant: Option<Expression>,
@@ -79,7 +86,7 @@ impl Recipe {
         }
         let sources = [&spec.prompt, &spec.filter, &spec.tenant, &spec.value, &spec.reject];
         Ok(Recipe {
-            format: spec.format,
+            decoding: Decoding::new(spec),
             priority: spec.priority,
             filter: optional("filter", &spec.filter, Sight::Record)?,
             tenant: tenant.transpose().map_err(|error| refuse("tenant", error))?,
@@ -92,6 +99,17 @@ impl Recipe {
         })
     }
 
+    /// `schemas` gives the registry's as they are at that moment. Without it the recipe knows none.
+    pub fn consulting(mut self, schemas: impl Fn() -> Arc<Schemas> + Send + Sync + 'static) -> Recipe {
+        self.decoding.schemas = Box::new(schemas);
+        self
+    }
+
+    /// Whether the record names a schema that this node has not heard of.
+    pub fn lacks_schema_of(&self, record: &Record) -> bool {
+        self.decoding.lacks_schema_of(record)
+    }
+
     pub fn read(&self, record: &Record) -> Result<Reading, Failure> {
         let value = record.value.as_deref().unwrap_or_default();
         if value.len() > VALUE_BYTES_MAX {
@@ -99,10 +117,11 @@ impl Recipe {
             return Err(Failure::new(FailureKind::TooLarge, problem));
         }
         let (retained, decoded) = match self.rerun {
-            Some(_) => Retained::read(value, self.format).map(|(retained, input)| (Some(Box::new(retained)), input))?,
-            None => (None, Decoded::new(self.format, value)?),
+            Some(_) => Retained::read(value, self.decoding.format).map(|(it, input)| (Some(Box::new(it)), input))?,
+            None => (None, self.decoding.value(record)?),
         };
-        Ok(Reading { scope: self.needs_scope.then(|| Scope::of(record, &decoded)).transpose()?, decoded, retained })
+        let scope = self.needs_scope.then(|| Scope::with_key(record, self.decoding.key(record).as_ref(), &decoded));
+        Ok(Reading { scope: scope.transpose()?, decoded, retained })
     }
 
     pub fn keeps(&self, reading: &Reading) -> Result<bool, Failure> {

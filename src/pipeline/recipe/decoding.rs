@@ -1,0 +1,68 @@
+//! How one pipeline reads values and keys, which may name schemas of the registry.
+
+use std::sync::Arc;
+
+use fatwood_storage::batch::Record;
+
+use crate::cluster::catalog::schemas::Schemas;
+use crate::manifest::{Format, Name, PipelineSpec};
+use crate::record::schemas::{Frame, FrameError, Kind, Part};
+use crate::record::{DecodeError, Decoded};
+
+pub struct Decoding {
+    pub format: Format,
+    /// Asked only about a record that has a frame.
+    pub schemas: Box<dyn Fn() -> Arc<Schemas> + Send + Sync>,
+    input: Name,
+    /// Any binary key may look like a frame, so it is left alone unless something could look at it.
+    sees_keys: bool,
+}
+
+impl Decoding {
+    pub fn new(spec: &PipelineSpec) -> Decoding {
+        let sources = [&spec.prompt, &spec.filter, &spec.tenant, &spec.value, &spec.reject].into_iter().flatten();
+        let sees_keys = sources.chain(spec.routes.iter().map(|route| &route.when)).any(|source| source.contains("key"));
+        Decoding { format: spec.format, schemas: Box::new(Arc::default), input: spec.input.clone(), sees_keys }
+    }
+
+    pub fn lacks_schema_of(&self, record: &Record) -> bool {
+        let mut frames = [Part::Value, Part::Key].into_iter().filter_map(|part| self.frame(record, part));
+        frames.any(|frame| frame.schema(&(self.schemas)()).is_none())
+    }
+
+    pub fn value(&self, record: &Record) -> Result<Decoded, DecodeError> {
+        let bare = || Decoded::new(self.format, record.value.as_deref().unwrap_or_default());
+        let wanted = match self.format {
+            Format::Text => return bare(),
+            Format::Json => Kind::Json,
+            Format::Avro => Kind::Avro,
+            Format::Protobuf => Kind::Protobuf,
+        };
+        let Some(frame) = self.frame(record, Part::Value) else {
+            return if wanted == Kind::Json { bare() } else { Err(FrameError::Missing.into()) };
+        };
+        let schemas = (self.schemas)();
+        let problem = match frame.schema(&schemas) {
+            Some(schema) if schema.kind == wanted => return self.unframe(&frame, &schemas),
+            Some(schema) => FrameError::OtherKind { id: schema.id, kind: schema.kind },
+            None => FrameError::Unknown(frame.label),
+        };
+        // JSON is readable whatever a header says of it, which may be another registry's.
+        let readable = (wanted == Kind::Json && frame.is_in_header()).then(bare).and_then(Result::ok);
+        readable.ok_or(problem.into())
+    }
+
+    /// `None` unless it is a value of a schema that it names, of any kind.
+    pub fn key(&self, record: &Record) -> Option<Decoded> {
+        self.unframe(&self.frame(record, Part::Key)?, &(self.schemas)()).ok()
+    }
+
+    fn frame<'a>(&self, record: &'a Record, part: Part) -> Option<Frame<'a>> {
+        let may_have_one = if part == Part::Key { self.sees_keys } else { self.format != Format::Text };
+        may_have_one.then(|| Frame::of(record, part))?
+    }
+
+    fn unframe(&self, frame: &Frame, schemas: &Schemas) -> Result<Decoded, DecodeError> {
+        Decoded::new(Format::Json, &frame.decode(schemas, Some(self.input.as_str()))?.json)
+    }
+}
