@@ -100,7 +100,7 @@ fn each_mistake_is_named_with_its_line_and_key() {
         ("model =", "modle =", r#"shop.toml:12: pipelines.support.modle: unknown key; did you mean "model"?"#),
         ("[models.", "[model.", r#"shop.toml:6: model: unknown key; did you mean "models"?"#),
         ("output = \"answers\"", "", r#"shop.toml:9: pipelines.support: the key "output" is missing"#),
-        ("temperature = 1", "format = \"avro\"", r#"format: unknown value "avro"; expected one of json, text"#),
+        ("temperature = 1", "format = \"xml\"", r#"format: unknown value "xml"; expected one of json, text, avro"#),
         ("partitions = 4", "colour = true", "shop.toml:2: topics.requests.colour: unknown key; expected one of"),
         ("partitions = 4", "dirty_ratio_min = 2", "shop.toml:2: topics.requests.dirty_ratio_min: 2 is not from 0 to 1"),
         ("\"7d\"", "\"7\"", r#"shop.toml:3: topics.requests.retention: "7" is not a duration"#),

@@ -13,6 +13,7 @@ use super::tap::CALLER_HEADER;
 use super::window::Sink;
 use crate::cluster::catalog::{PipelineId, Topic, VariantId};
 use crate::partition::Incarnation;
+use crate::record::schemas::Part;
 use crate::telemetry::traces::TRACEPARENT;
 
 pub const ID_HEADER: &str = "fatwood.id";
@@ -93,6 +94,8 @@ impl Outcome {
                 || header.key == VARIANT_HEADER
                 || header.key == CALLER_HEADER
                 || traceparent.is_some() && header.key == TRACEPARENT
+                // It would have readers take another value for one of that schema.
+                || header.key == Part::Value.header() && value != record.value
         };
         let kept = record.headers.iter().filter(|header| !is_replaced(header)).cloned();
         let traceparent = traceparent.as_ref().map(|value| header(TRACEPARENT, value));

@@ -49,11 +49,12 @@ impl Stage {
         cast: Cast,
         metrics: PipelineMetrics,
     ) -> Result<Stage, KeyError> {
+        let metadata = site.metadata.clone();
         Ok(Stage {
             site: site.clone(),
             pipeline: pipeline.clone(),
             input: catalog.topics[&pipeline.spec.input].clone(),
-            recipe: Recipe::of(pipeline, cast.task())?,
+            recipe: Recipe::of(pipeline, cast.task())?.consulting(move || metadata.catalog().schemas.clone()),
             gate: Gate::new(site, pipeline, turns(&cast)),
             tokens: pipeline
                 .spec

@@ -1,4 +1,5 @@
 //! The ways in and out besides the Kafka port.
 
 mod answers;
+mod formats;
 mod grpc;
