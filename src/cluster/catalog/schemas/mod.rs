@@ -2,8 +2,10 @@
 //!
 //! This is what is stored. `crate::registry` plans the changes, and `crate::record::schemas` knows what the texts mean.
 
+mod memo;
 mod schema;
 mod subject;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,8 +13,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use self::memo::Memo;
 pub use self::schema::{Fingerprint, Reference, Schema, SchemaId, SchemaKind};
 pub use self::subject::{Compatibility, Mode, Registration, Settings, Subject, VersionNumber, Versions};
+pub use self::usage::Usage;
 
 /// Past it the lowest are forgotten, and no free id up to those can be imported.
 const RETIRED_MAX: usize = 20_000;
@@ -22,7 +26,8 @@ const RETIRED_MAX: usize = 20_000;
 #[serde(default)]
 pub struct Schemas {
     by_id: BTreeMap<SchemaId, Arc<Schema>>,
-    by_guid: BTreeMap<Uuid, SchemaId>,
+    /// An import can bring one schema under two ids.
+    by_guid: BTreeSet<(Uuid, SchemaId)>,
     /// None is empty.
     pub subjects: BTreeMap<Subject, Arc<Versions>>,
     /// A subject may have them before it has a version.
@@ -32,6 +37,8 @@ pub struct Schemas {
     /// What the ids of removed schemas meant, so that an import cannot give one to another schema.
     retired: BTreeMap<SchemaId, Fingerprint>,
     forgotten_through: SchemaId,
+    #[serde(skip)]
+    json: Memo,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,11 +57,12 @@ pub enum SchemaChange {
 
 impl Schemas {
     pub fn apply(&mut self, change: SchemaChange) {
+        self.json = Memo::default();
         match change {
             SchemaChange::PutSchema(schema) => {
                 self.last_id = self.last_id.max(schema.id);
                 self.retired.remove(&schema.id);
-                self.by_guid.entry(schema.guid).or_insert(schema.id);
+                self.by_guid.insert((schema.guid, schema.id));
                 self.by_id.insert(schema.id, schema);
             }
             SchemaChange::RemoveSchema(id) => self.retire(id),
@@ -79,11 +87,7 @@ impl Schemas {
 
     fn retire(&mut self, id: SchemaId) {
         let Some(schema) = self.by_id.remove(&id) else { return };
-        self.by_guid.remove(&schema.guid);
-        // An import can bring one schema under two ids.
-        if let Some(twin) = self.by_id.values().find(|other| other.guid == schema.guid) {
-            self.by_guid.insert(twin.guid, twin.id);
-        }
+        self.by_guid.remove(&(schema.guid, id));
         self.retired.insert(id, schema.fingerprint);
         if self.retired.len() > RETIRED_MAX
             && let Some((lowest, _)) = self.retired.pop_first()
@@ -97,12 +101,18 @@ impl Schemas {
     }
 
     pub fn by_guid(&self, guid: Uuid) -> Option<&Arc<Schema>> {
-        self.by_id(*self.by_guid.get(&guid)?)
+        self.by_id(self.by_guid.range((guid, SchemaId(0))..=(guid, SchemaId::MAX)).next()?.1)
     }
 
     /// In the order of their ids.
     pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<Schema>> {
         self.by_id.values()
+    }
+
+    /// A subject's versions that are not deleted, from the oldest.
+    pub fn live(&self, subject: &str) -> impl DoubleEndedIterator<Item = (VersionNumber, SchemaId)> + use<'_> {
+        let all = self.subjects.get(subject).into_iter().flat_map(|versions| versions.iter());
+        all.filter(|(_, it)| !it.deleted).map(|(&version, it)| (version, it.id))
     }
 
     /// Every version of every subject, deleted ones included.
@@ -111,13 +121,14 @@ impl Schemas {
     }
 
     /// All that `references` lead to, each under the name by which it is referred to, and after those that it needs.
+    /// Of two with one name the first counts, as it does for Confluent's clients.
     pub fn imports<'a>(&'a self, references: &'a [Reference]) -> Vec<(&'a str, &'a Arc<Schema>)> {
         let (mut imports, mut seen) = (Vec::new(), BTreeSet::new());
         let mut path = vec![(None, references.iter())];
         while let Some((_, rest)) = path.last_mut() {
             match rest.next() {
                 Some(Reference { name, id, .. }) => {
-                    if let Some(schema) = self.by_id(*id).filter(|_| seen.insert((name, *id))) {
+                    if let Some(schema) = self.by_id(*id).filter(|_| seen.insert(name)) {
                         path.push((Some((name.as_str(), schema)), schema.references.iter()));
                     }
                 }
