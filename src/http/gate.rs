@@ -63,6 +63,7 @@ impl Need {
             ("POST", ["api", "topics" | "pipelines", _, "records"] | ["v1", "feedback"]) => {
                 Need::Records(Flow::Produce)
             }
+            (_, [root, ..]) if super::registry::has_root(root) => Need::User,
             _ => Need::Admin,
         }
     }

@@ -17,6 +17,7 @@ mod metrics;
 mod observer;
 mod outlook;
 mod records;
+mod registry;
 mod removal;
 mod replication;
 mod rights;
@@ -45,6 +46,7 @@ use crate::coordinator::Coordinator;
 use crate::learning::Learning;
 use crate::pipeline::Deployer;
 use crate::port::Connections;
+use crate::registry::SchemaRegistry;
 use crate::tls::Acceptor;
 pub use acls::Acls;
 pub use admin::{Changes, Redriven};
@@ -88,14 +90,17 @@ pub async fn serve(
 ) {
     parts.observer.serve_shares();
     let connections = Connections::new("HTTP", &mut parts.registry);
+    let schemas = SchemaRegistry::new(parts.observer.metadata.clone(), &mut parts.registry);
     let gate = Gate { auth: parts.auth.clone() };
     let following = follow::routes(&mut parts, limits, stop.clone());
     // The guard comes before the gate, so that another site's page cannot make a browser ask for a password.
     let routes = router(parts)
         .merge(following)
+        .merge(registry::routes(schemas))
         .layer(from_fn_with_state(gate, Gate::screen))
         .layer(from_fn(follow::invite_back))
         .layer(from_fn_with_state(Arc::new(guard), Guard::screen))
+        .layer(from_fn(registry::finish))
         .layer(from_fn(manners::finish));
     connections.serve(listener, tls, stop.clone(), |connection| connections::attend(connection, routes, stop)).await;
 }

@@ -68,6 +68,8 @@ pub enum Event {
     AclCreated { acl: String },
     AclDeleted { acl: String },
     QuotaChanged { principal: String, producer_byte_rate: Option<u64>, consumer_byte_rate: Option<u64> },
+    SchemaRegistered { subject: String, version: u32, id: u32 },
+    SchemaDeleted { subject: String, version: u32, id: u32 },
     ManifestReloaded,
     ManifestRefused,
     BackupFinished,

@@ -66,6 +66,7 @@ pub struct Catalog {
     pub mirrors: BTreeMap<Name, Mirror>,
     pub redrives: BTreeMap<PipelineId, Redrives>,
     pub access: Arc<Access>,
+    #[serde(serialize_with = "Schemas::serialize_once")]
     pub schemas: Arc<Schemas>,
     lineages: BTreeMap<PipelineId, Lineage>,
     replays: BTreeMap<PipelineId, Vec<Replay>>,

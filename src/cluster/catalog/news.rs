@@ -1,5 +1,6 @@
 //! Changes as events: what `fatwood.events` tells of an update.
 
+use super::schemas::SchemaChange;
 use super::{Action, Catalog, Change, Kind, Summary};
 use crate::telemetry::Event;
 
@@ -25,6 +26,14 @@ impl Catalog {
                     Some(_) => (Event::RedriveStarted { pipeline }, ASKED.to_owned()),
                     None => (Event::RedriveFinished { pipeline }, "each of its dead letters has an outcome".to_owned()),
                 })
+            }
+            Change::Schemas(SchemaChange::PutVersion(subject, version, registration)) => {
+                let (subject, version, id) = (subject.to_string(), version.0, registration.id.0);
+                let event = match registration.deleted {
+                    false => Event::SchemaRegistered { subject, version, id },
+                    true => Event::SchemaDeleted { subject, version, id },
+                };
+                Some((event, ASKED.to_owned()))
             }
             // Promotions and rollbacks have their bulletins.
             Change::PutLineage(..) => None,

@@ -74,6 +74,7 @@ impl Observer {
             topics,
             models: catalog.models.values().map(|model| survey.model(model)).collect(),
             pipelines: catalog.pipelines.values().map(|pipeline| survey.pipeline(catalog, pipeline)).collect(),
+            registry: Some(catalog.schemas.usage()).filter(|usage| usage.schemas > 0),
             tls: self.tls,
             visitor: Visitor::default(),
         }

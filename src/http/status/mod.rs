@@ -17,6 +17,7 @@ pub use self::recent::RecentWork;
 use self::service::ServiceStatus;
 pub use self::text::table;
 use crate::cluster::NodeId;
+use crate::cluster::catalog::schemas::Usage;
 use crate::cluster::catalog::{Aide, Chore, RedriveProgress};
 use crate::manifest::{CacheSpec, Format, Guard, HostPort, Name, OutputSchema, TopicSettings};
 use crate::telemetry::Health;
@@ -30,6 +31,9 @@ pub struct Status {
     pub topics: Vec<TopicStatus>,
     pub models: Vec<ModelStatus>,
     pub pipelines: Vec<PipelineStatus>,
+    /// `None` while it holds no schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub registry: Option<Usage>,
     /// Whether the ports of the node that answers speak TLS.
     #[serde(default)]
     pub tls: bool,

@@ -24,6 +24,7 @@ impl Status {
         self.models.iter_mut().for_each(ModelStatus::screen);
         if !sees_cluster {
             self.nodes.iter_mut().for_each(MemberStatus::screen);
+            self.registry = None;
         }
         self.cluster.summary = self.cluster.unnamed_summary.clone();
         self

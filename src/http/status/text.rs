@@ -54,6 +54,9 @@ impl Display for Status {
         for (name, redrive) in self.pipelines.iter().filter_map(|it| Some((&it.name, it.redrive?))) {
             writeln!(f, "pipeline {name}: redriving, with {} of {} dead letters left", redrive.left, redrive.total)?;
         }
+        if let Some(usage) = self.registry {
+            writeln!(f, "schema registry: {usage}")?;
+        }
         writeln!(f, "{}", self.cluster.summary)
     }
 }

@@ -3,3 +3,4 @@
 mod answers;
 mod formats;
 mod grpc;
+mod registry;
