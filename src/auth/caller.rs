@@ -34,13 +34,18 @@ pub enum SignInError {
 impl Auth {
     /// Gives a pass that is valid now. A node that has just started first catches up with the catalog.
     pub async fn sign_in(&self, caller: &Caller, authorization: Option<&[u8]>) -> Result<Pass, SignInError> {
+        self.catch_up().await?;
+        self.vet(self.identify(caller, authorization).await?, caller)
+    }
+
+    pub(super) async fn catch_up(&self) -> Result<(), SignInError> {
         if !self.is_ready() {
             self.0.metadata.sync().await.map_err(|error| match error {
                 MetadataError::NoMajority => SignInError::Stranded,
                 error => SignInError::Metadata(error),
             })?;
         }
-        self.vet(self.identify(caller, authorization).await?, caller)
+        Ok(())
     }
 
     /// Gives a [provisional](Pass::provisional) pass, without waiting for a majority.
