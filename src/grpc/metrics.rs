@@ -34,7 +34,7 @@ impl Metrics {
         let registry = registry.sub_registry_with_prefix("grpc");
         registry.register("rpcs", "RPCs that have ended", metrics.rpcs.clone());
         registry.register("stream_requests", "Requests answered within streams", metrics.inferences.clone());
-        registry.register("rpcs_open", "RPCs under way", rpcs.gauge());
+        registry.register("rpcs_open", "RPCs under way, and requests within streams", rpcs.gauge());
         registry.register("buffered_bytes", "Room taken by large messages on their way in or out", buffers.gauge());
         registry.register("received_bytes", "Bytes of requests", metrics.received_bytes.clone());
         registry.register("sent_bytes", "Bytes of responses", metrics.sent_bytes.clone());

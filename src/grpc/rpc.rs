@@ -116,7 +116,7 @@ impl Rpc {
             Some(Header { key: name.into(), value: Some(value) })
         };
         let headers = FORWARDED.into_iter().filter_map(header).collect();
-        Ok(Asker::new(&self.door, self.sign_in().await?, headers, outbox))
+        Ok(Asker::new(&self.door, self.caller.address, self.sign_in().await?, headers, outbox))
     }
 }
 

@@ -9,6 +9,7 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use fatwood_storage::batch::Header;
@@ -42,6 +43,7 @@ const FINAL: &str = "triton_final_response";
 /// One user, on one RPC.
 pub struct Asker<'a> {
     door: &'a Door,
+    address: IpAddr,
     pass: Pass,
     headers: Vec<Header>,
     outbox: &'a Outbox,
@@ -49,7 +51,7 @@ pub struct Asker<'a> {
     turn: Mutex<()>,
 }
 
-/// A request, and the room that it takes until its call has begun.
+/// A request, and the room that it takes until it is answered, since its inputs are slices of the message.
 struct Arrival {
     request: InferRequest,
     bytes: usize,
@@ -63,8 +65,8 @@ impl Arrival {
 }
 
 impl<'a> Asker<'a> {
-    pub fn new(door: &'a Door, pass: Pass, headers: Vec<Header>, outbox: &'a Outbox) -> Asker<'a> {
-        Asker { door, pass, headers, outbox, turn: Mutex::default() }
+    pub fn new(door: &'a Door, address: IpAddr, pass: Pass, headers: Vec<Header>, outbox: &'a Outbox) -> Asker<'a> {
+        Asker { door, address, pass, headers, outbox, turn: Mutex::default() }
     }
 
     pub async fn infer(&self, mut inbox: Inbox) -> Result<(), Status> {
@@ -79,17 +81,25 @@ impl<'a> Asker<'a> {
             Ok::<_, Status>(arrival.map(|arrival| (arrival, inbox)))
         });
         let (mut arrivals, mut under_way) = (arrivals.boxed(), FuturesUnordered::new());
-        let mut last = Instant::now();
+        let (mut last, mut is_full) = (Instant::now(), false);
         let ending = loop {
             tokio::select! {
-                arrival = arrivals.try_next(), if under_way.len() < STREAM_REQUESTS_MAX => match arrival {
+                arrival = arrivals.try_next(), if !is_full => match arrival {
                     Ok(Some(_)) if !self.pass.is_valid() => {
                         break Err(Status::unauthenticated("the credentials of this stream are no longer valid"));
                     }
-                    Ok(Some(arrival)) => under_way.push(self.ask_in_stream(arrival)),
+                    Ok(Some(arrival)) => {
+                        // Each counts as an RPC. When the node has too many, the stream waits rather than fails.
+                        let rpc = self.door.rpcs.take(self.address, 1);
+                        is_full = rpc.is_none() || under_way.len() + 1 == STREAM_REQUESTS_MAX;
+                        under_way.push(self.ask_in_stream(arrival, rpc));
+                    }
                     ending => break ending.map(drop),
                 },
-                Some(sent) = under_way.next() => sent?,
+                Some(sent) = under_way.next() => {
+                    sent?;
+                    is_full = false;
+                }
                 () = self.door.parts.stop.cancelled() => break Err(Status::unavailable("the node is stopping")),
                 () = sleep_until(last + STREAM_IDLE_MAX), if under_way.is_empty() => {
                     break Err(Status::unavailable(format!("the stream had no request for {STREAM_IDLE_MAX:?}")));
@@ -101,7 +111,7 @@ impl<'a> Asker<'a> {
         ending
     }
 
-    async fn ask_in_stream(&self, arrival: Arrival) -> Result<(), Status> {
+    async fn ask_in_stream(&self, arrival: Arrival, _rpc: Option<Share>) -> Result<(), Status> {
         let id = arrival.request.id.clone();
         let outcome = self.ask(arrival, true).await;
         self.door.metrics.count_stream_request(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
@@ -122,7 +132,7 @@ impl<'a> Asker<'a> {
     }
 
     async fn call(&self, arrival: Arrival, is_in_stream: bool) -> Result<InferResponse, Status> {
-        let (Arrival { request, bytes, share }, calls) = (arrival, &self.door.parts.calls);
+        let (Arrival { request, bytes, share: _share }, calls) = (arrival, &self.door.parts.calls);
         let has_key = request.inputs.iter().any(|input| input.name == InputName::Key.as_str());
         let turn = if has_key { Some(self.turn.lock().await) } else { None };
         let target = find(calls, &self.pass, &request.model_name, &request.model_version).await?;
@@ -132,7 +142,7 @@ impl<'a> Asker<'a> {
         }
         ask.headers.clone_from(&self.headers);
         let mut call = calls.begin(&self.pass, ask).await?;
-        drop((turn, share));
+        drop(turn);
         loop {
             match call.next().await? {
                 Event::Piece(piece) => self.outbox.send(in_stream(form.piece(&piece, call.ids()), false)).await?,

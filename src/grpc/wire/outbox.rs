@@ -64,12 +64,13 @@ impl Outbox {
 
     async fn write(&self, frame: &[u8]) -> Result<(), Status> {
         let mut is_torn = self.is_torn.lock().await;
-        if std::mem::replace(&mut *is_torn, true) {
+        if *is_torn {
             return Err(Status::aborted("an earlier response was cut short"));
         }
         // Copies, or a piece that is never taken would keep the whole.
         for piece in frame.chunks(SMALL_BYTES_MAX) {
             self.pieces.send(Bytes::copy_from_slice(piece)).await.map_err(|_| left())?;
+            *is_torn = true;
             self.sent_bytes.inc_by(piece.len() as u64);
         }
         *is_torn = false;
