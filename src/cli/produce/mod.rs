@@ -1,11 +1,15 @@
 //! `fatwood produce`
 
+mod batch;
+
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, stdin};
+use std::io::{Read, Seek, SeekFrom, stdin};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
 use fatwood_storage::batch::{BatchBuilder, record_bytes_max};
 
 use super::lines::Lines;
@@ -31,17 +35,25 @@ pub struct Produce {
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
 
+    /// Read an OpenAI batch file: each line's body becomes a record, with its custom_id as the key
+    #[arg(long, conflicts_with = "key_separator")]
+    openai_batch: bool,
+
     #[command(flatten)]
     node: Remote,
 }
 
+/// The records of one line.
+struct Keyed {
+    key: Option<String>,
+    values: Vec<Bytes>,
+}
+
 impl Produce {
     pub async fn run(self) -> Result<()> {
-        let input: Box<dyn Read> = match self.file.as_ref().filter(|path| path.as_os_str() != "-") {
-            Some(path) => {
-                Box::new(File::open(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?)
-            }
-            None => Box::new(stdin()),
+        let mut input = match self.file.as_ref().filter(|path| path.as_os_str() != "-") {
+            Some(path) => File::open(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?,
+            None => File::from(stdin().as_fd().try_clone_to_owned()?),
         };
         if self.topic.is_internal() {
             return Err(CatalogError::Internal(self.topic).into());
@@ -49,6 +61,12 @@ impl Produce {
         let status = self.node.status()?;
         let known = status.topics.iter().find(|topic| topic.name == self.topic);
         let batch_bytes_max = known.and_then(|topic| topic.settings.whole()).unwrap_or_default().max_batch_bytes;
+        // A pipe can be read only once, so its lines are checked as they are sent.
+        if self.openai_batch && input.metadata()?.is_file() {
+            let start = input.stream_position()?;
+            batch::check(Lines::new(&input, batch_bytes_max))?;
+            input.seek(SeekFrom::Start(start))?;
+        }
         let mut client = self.node.kafka(&status).await?;
         let partitions = client.partitions(self.topic.as_str(), true).await?;
         if known.is_none() {
@@ -66,23 +84,29 @@ impl Produce {
     /// Every line before a bad one is stored, so that the rest can be sent once it is mended.
     async fn copy(&self, mut lines: Lines<impl Read>, producer: &mut Producer) -> Result<()> {
         loop {
-            let (key, value) = match self.read(&mut lines) {
+            let Keyed { key, values } = match self.read(&mut lines) {
                 Ok(Some(record)) => record,
                 end => return producer.flush().await.and(end.map(drop)),
             };
-            producer.push(key.as_deref().map(str::as_bytes), value.as_bytes()).await?;
+            for value in values {
+                producer.push(key.as_deref().map(str::as_bytes), &value).await?;
+            }
             if !lines.has_more_at_hand() {
                 producer.flush().await?;
             }
         }
     }
 
-    fn read(&self, lines: &mut Lines<impl Read>) -> Result<Option<(Option<String>, String)>> {
+    fn read(&self, lines: &mut Lines<impl Read>) -> Result<Option<Keyed>> {
         let Some(line) = lines.read()? else { return Ok(None) };
-        let Some(separator) = &self.key_separator else { return Ok(Some((None, line))) };
+        if self.openai_batch {
+            let request = batch::Request::parse(&line).map_err(|error| anyhow!("line {}: {error}", lines.number()))?;
+            return Ok(Some(Keyed { key: Some(request.custom_id), values: request.values }));
+        }
+        let Some(separator) = &self.key_separator else { return Ok(Some(Keyed { key: None, values: vec![line.into()] })) };
         let missing = || format!("line {} has no {separator:?} to end its key", lines.number());
         let (key, value) = line.split_once(separator).with_context(missing)?;
-        Ok(Some((Some(key.to_owned()), value.to_owned())))
+        Ok(Some(Keyed { key: Some(key.to_owned()), values: vec![value.to_owned().into()] }))
     }
 }
 
