@@ -25,10 +25,11 @@ pub struct Request {
 impl Request {
     /// Refuses what a pipeline would make a dead letter of, whatever its model.
     pub fn parse(line: &str) -> Result<Request> {
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(line).map_err(|error| match error.is_data() {
-            true => anyhow!("it is no JSON object; {FORM}"),
-            false => anyhow!("its JSON breaks off or is wrong at column {}; {FORM}", error.column()),
-        })?;
+        let fields: BTreeMap<String, &RawValue> =
+            serde_json::from_str(line).map_err(|error| match error.is_data() {
+                true => anyhow!("it is no JSON object; {FORM}"),
+                false => anyhow!("its JSON breaks off or is wrong at column {}; {FORM}", error.column()),
+            })?;
         if let Some(unknown) = fields.keys().find(|name| !FIELDS.contains(&name.as_str())) {
             bail!("the field \"{:.100}\" does not belong here; {FORM}", unknown.escape_debug().to_string());
         }

@@ -103,7 +103,9 @@ impl Produce {
             let request = batch::Request::parse(&line).map_err(|error| anyhow!("line {}: {error}", lines.number()))?;
             return Ok(Some(Keyed { key: Some(request.custom_id), values: request.values }));
         }
-        let Some(separator) = &self.key_separator else { return Ok(Some(Keyed { key: None, values: vec![line.into()] })) };
+        let Some(separator) = &self.key_separator else {
+            return Ok(Some(Keyed { key: None, values: vec![line.into()] }));
+        };
         let missing = || format!("line {} has no {separator:?} to end its key", lines.number());
         let (key, value) = line.split_once(separator).with_context(missing)?;
         Ok(Some(Keyed { key: Some(key.to_owned()), values: vec![value.to_owned().into()] }))

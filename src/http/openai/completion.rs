@@ -137,7 +137,12 @@ impl<'a> ChatChoice<'a> {
     fn of(index: usize, choice: &'a Choice) -> ChatChoice<'a> {
         ChatChoice {
             index,
-            message: Message { role: "assistant", content: content(choice), refusal: (), tool_calls: &choice.tool_calls },
+            message: Message {
+                role: "assistant",
+                content: content(choice),
+                refusal: (),
+                tool_calls: &choice.tool_calls,
+            },
             logprobs: choice.logprobs.as_deref().map(|content| ChatLogprobs { content, refusal: () }),
             finish_reason: choice.finish_reason,
         }

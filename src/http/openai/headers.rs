@@ -37,7 +37,10 @@ pub fn of_records(given: &HeaderMap) -> Result<(Option<Bytes>, Vec<Header>), Cal
         }
     }
     if bytes > BYTES_MAX || headers.len() > HEADERS_MAX {
-        return invalid(&format!("a call gives at most {HEADERS_MAX} headers, of {} KiB with the key", BYTES_MAX >> 10));
+        return invalid(&format!(
+            "a call gives at most {HEADERS_MAX} headers, of {} KiB with the key",
+            BYTES_MAX >> 10
+        ));
     }
     Ok((key, headers))
 }

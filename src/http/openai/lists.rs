@@ -73,7 +73,12 @@ pub fn embeddings(heading: &Heading, replies: &[Reply], encoding: Encoding) -> R
 pub fn labels(heading: &Heading, replies: &[Reply]) -> Result<Vec<u8>, CallError> {
     list(heading, replies, |reply, findings| {
         let Scored { scores } = reply.read()?;
-        Ok(Labelled { label: findings.label, probs: scores.values().cloned().collect(), num_classes: scores.len(), scores })
+        Ok(Labelled {
+            label: findings.label,
+            probs: scores.values().cloned().collect(),
+            num_classes: scores.len(),
+            scores,
+        })
     })
 }
 

@@ -71,7 +71,8 @@ async fn answer(
     let (head, body) = request.into_parts();
     let (body, room) = intake.receive(&head.headers, body).await?;
     let (key, headers) = headers::of_records(&head.headers)?;
-    let Order { target, records, delivery, encoding } = aside(body.len(), move || Order::parse(endpoint, &body)).await?;
+    let Order { target, records, delivery, encoding } =
+        aside(body.len(), move || Order::parse(endpoint, &body)).await?;
 
     let streams = delivery != Delivery::Whole && records.len() == 1;
     let inputs = records.into_iter().map(Input::Body).collect();

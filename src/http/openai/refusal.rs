@@ -170,7 +170,8 @@ pub async fn recast(response: Response) -> Response {
     let (mut head, body) = response.into_parts();
     let body = to_bytes(body, FOREIGN_BYTES_MAX).await.unwrap_or_default();
     let refusal = serde_json::from_slice::<ErrorBody>(&body);
-    let mut response = refusal.map_or_else(|_| Refusal::new(Code::Internal, head.status), Refusal::from).into_response();
+    let mut response =
+        refusal.map_or_else(|_| Refusal::new(Code::Internal, head.status), Refusal::from).into_response();
     head.headers.remove(CONTENT_LENGTH);
     response.headers_mut().extend(head.headers);
     response

@@ -79,7 +79,9 @@ fn chunks_join_to_the_whole_however_the_pieces_come() {
             assert_eq!(own.iter().position(|it| it["finish_reason"] == "stop"), Some(own.len() - 1));
         }
         let opened = events.iter().map(|it| &it["choices"][0]).filter(|it| it["delta"]["role"] == "assistant");
-        assert!(endpoint != Endpoint::Chat || Value::from_iter(opened.map(|it| it["index"].clone())) == json!([0, 1, 2]));
+        assert!(
+            endpoint != Endpoint::Chat || Value::from_iter(opened.map(|it| it["index"].clone())) == json!([0, 1, 2])
+        );
     }
 }
 
