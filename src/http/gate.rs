@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use super::BODY_BYTES_MAX;
 use super::error::{ErrorBody, ErrorKind};
 use super::follow::tokens;
+use super::openai;
 use super::rights::denial;
 use crate::auth::{Auth, Flow, Operation, Pass, Resource};
 use crate::port::Caller;
@@ -64,6 +65,8 @@ impl Need {
                 Need::Records(Flow::Produce)
             }
             (_, [root, ..]) if super::registry::has_root(root) => Need::User,
+            // Each call is checked and charged as it begins.
+            _ if openai::owns(path) => Need::User,
             _ => Need::Admin,
         }
     }

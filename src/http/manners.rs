@@ -13,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 
 use super::error::{ErrorBody, ErrorKind};
+use super::openai;
 
 /// Requests for records or groups that a node has under way at once, those that wait included.
 pub const BROWSING_MAX: usize = 64;
@@ -24,10 +25,13 @@ const COMPLAINT_BYTES_MAX: usize = 256 << 10;
 pub async fn finish(request: Request, next: Next) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let mut response = next.run(request).await;
-    if uri.path() == "/api" || uri.path().starts_with("/api/") || uri.path() == "/v1/feedback" {
+    if matches!(uri.path().split('/').nth(1), Some("api" | "v1")) {
         let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
         if response.status() >= StatusCode::BAD_REQUEST && !is_json {
             response = as_error_body(response, format!("{method} {}", uri.path())).await;
+        }
+        if openai::owns(uri.path()) {
+            response = openai::recast(response).await;
         }
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }

@@ -15,6 +15,7 @@ mod learning;
 mod manners;
 mod metrics;
 mod observer;
+mod openai;
 mod outlook;
 mod records;
 mod registry;
@@ -57,6 +58,7 @@ pub use learning::adapters::AdapterListing;
 pub use learning::export::ExportEnding;
 pub use learning::tuning::{RunNumber, Runs};
 pub use observer::Observer;
+pub use openai::Endpoint;
 pub use outlook::Replicas;
 pub use removal::Departure;
 pub use replication::{PartitionReplicas, Replication};
@@ -105,7 +107,7 @@ pub async fn serve(
     connections.serve(listener, tls, stop.clone(), |connection| connections::attend(connection, routes, stop)).await;
 }
 
-fn router(Parts { observer, deployer, coordinator, browser, calls: _, learning, auth, registry }: Parts) -> Router {
+fn router(Parts { observer, deployer, coordinator, browser, calls, learning, auth, registry }: Parts) -> Router {
     let exporter = metrics::Exporter::new(observer.clone(), coordinator.clone(), browser.clone(), registry);
     let observing = Router::new()
         .route("/api/status", get(show_status))
@@ -141,6 +143,7 @@ fn router(Parts { observer, deployer, coordinator, browser, calls: _, learning, 
         .merge(backup::routes(observer.backups.clone()))
         .merge(learning::routes(learning))
         .merge(learning::adapters::routes(observer.clone()))
+        .merge(openai::routes(calls))
         .merge(users::routes(auth.clone()))
         .merge(acls::routes(auth))
         .merge(console::routes(observer.clone()))

@@ -32,7 +32,10 @@ impl Answer {
     #[track_caller]
     pub fn refuses(&self, status: u16, kind: &str, advice: &str) {
         let error = &self.json()["error"];
-        assert_eq!((self.status, error["type"].as_str()), (status, Some(kind)), "{self:?}");
+        // In OpenAI's form, it is the code.
+        let found = error.get("code").unwrap_or(&error["type"]).as_str();
+        let found = found.map(|it| if it == "invalid_api_key" { "unauthenticated" } else { it });
+        assert_eq!((self.status, found), (status, Some(kind)), "{self:?}");
         assert!(error["message"].as_str().unwrap().contains(advice), "{self:?}");
         assert_eq!(self.headers["content-type"], "application/json");
     }

@@ -3,4 +3,5 @@
 mod answers;
 mod formats;
 mod grpc;
+mod openai;
 mod registry;

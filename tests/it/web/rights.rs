@@ -64,6 +64,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights() {
                 let secrets = ["spare ", "\"spare\"", "tiny", "fatwood.", "p.dlq"];
                 assert!(!secrets.iter().any(|name| answer.body.contains(name)), "{route}: {answer:?}");
             }
+            "GET /v1/models" => assert_eq!(answer.json()["data"], json!([])),
             _ => answer.refuses(403, "denied", "which this user lacks"),
         }
     }
@@ -74,7 +75,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights() {
     let is_for_admins = |route: &str| match route.split_once(' ').unwrap() {
         ("GET", path) if path.starts_with("/api/models/") => true,
         ("GET", path) => ["/api/users", "/api/acls", "/api/cluster/nodes/1", "/api/pipelines/p/runs"].contains(&path),
-        (_, path) => !path.ends_with("/records") && !path.ends_with("/tokens") && path != "/v1/feedback",
+        (_, path) => !path.ends_with("/records") && !path.ends_with("/tokens") && !path.starts_with("/v1/"),
     };
     for (route, body) in routes.iter().filter(|(route, _)| is_for_admins(route)) {
         ask_as(&node, "ann", route, body).refuses(403, "denied", "admin");
