@@ -156,7 +156,7 @@ impl IntoResponse for Refusal {
         // By the status alone, the official clients would append a record that is in the log twice more.
         let should_retry = if self.code.may_pass() && self.id.is_none() { "true" } else { "false" };
         headers.insert("x-should-retry", HeaderValue::from_static(should_retry));
-        headers.extend(self.retry_after.map(|wait| (RETRY_AFTER, HeaderValue::from(wait.as_secs() + 1))));
+        headers.extend(self.retry_after.map(|wait| (RETRY_AFTER, HeaderValue::from(wait.as_secs_f64().ceil() as u64))));
         headers.extend(self.id.and_then(|id| HeaderValue::try_from(id).ok()).map(|id| (REQUEST_ID, id)));
         response
     }

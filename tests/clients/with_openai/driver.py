@@ -105,6 +105,13 @@ def kept() -> None:
     assert record["key"]["text"] == "ann"
     assert client.post("/feedback", body={"id": answer.id, "score": 1}, cast_to=object) == {"accepted": 1}
 
+    answer = client.chat.completions.create(model="faq", messages=[], extra_body={"question": "Spokes?"})
+    assert (
+        json.loads(result("replies", answer.id)["value"]["text"])["request"]["messages"][0]["content"] == "Q: Spokes?"
+    )
+    with raises(openai.BadRequestError, "invalid", "leave it empty"):
+        client.chat.completions.create(model="faq", messages=HELLO)
+
 
 def structured() -> None:
     for model in GENERATORS:

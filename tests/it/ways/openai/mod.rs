@@ -63,6 +63,7 @@ fn both_official_clients_work_with_a_key_over_tls() {
         &tiny("classifier", "bert-classifier"),
         &CHAT_PIPELINE.replace(" }", ", feedback = 'chat.feedback' }"),
         EMBED_PIPELINE,
+        "pipelines.faq = { input = 'faq', output = 'replies', model = 'twin', prompt = 'Q: {{ value.question }}' }\n",
         "pipelines.twin = { input = 'in', output = 'out', model = 'twin', reject = 'result.usage.prompt_tokens > 0' }",
     ];
     let node = Node::options().admin("open sesame").tls(&Authority::new("shop")).manifest(&manifest.concat()).start();
