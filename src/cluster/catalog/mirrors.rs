@@ -133,7 +133,12 @@ impl Draft<'_> {
                 .mirrors
                 .insert(name.clone(), Mirror { name: name.clone(), spec: spec.clone(), dead_letter, flows });
         }
-        Ok(())
+        // A redrive would take a result that could not be pushed for one of the pipeline's own dead letters.
+        let is_shared = |mirror: &&Mirror| self.after.pipelines.values().any(|it| it.dead_letter == mirror.dead_letter);
+        self.after.mirrors.values().find(is_shared).map_or(Ok(()), |Mirror { name, dead_letter, .. }| {
+            let problem = format!("{dead_letter:?} takes a pipeline's dead letters; name another topic");
+            Err(KeyError::new(format!("mirrors.{name}.dead_letter"), problem))
+        })
     }
 
     /// Once the topics are there.
@@ -204,6 +209,7 @@ mod tests {
             ("pull = ['a', 'a']", "pull"),
             ("push = ['fatwood.events']", "push"),
             ("push = ['m.dlq']", "dead_letter"),
+            ("push = ['a']\n[pipelines.m]\ninput = 'a'\noutput = 'b'", "dead_letter"),
             ("push = ['a']\nprefix = 'a b'", "prefix"),
             ("push = ['a']\nrename.b = 'a'", "rename"),
             ("push = ['a']\nclient_cert = './a.pem'", "client_cert"),

@@ -16,8 +16,8 @@ pub struct Bookmark {
     pub topic: Uuid,
     /// The source's first offset that has not been dealt with.
     pub next: Offset,
-    /// The source's leader epoch at the last record that was read.
-    pub epoch: Option<i32>,
+    /// The offset and the leader epoch of the last record that was read, by which a truncation is found.
+    pub last: Option<(Offset, i32)>,
     /// Records that were left behind on purpose.
     pub dropped: u64,
     /// Offsets that the source had deleted before they were read.

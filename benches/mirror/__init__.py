@@ -1,0 +1,1 @@
+"""How fast a mirror catches up."""

@@ -1,0 +1,57 @@
+//! How much to send at once, and how soon to try again.
+
+use std::time::Duration;
+
+const BYTES_MIN: usize = 64 << 10;
+const BYTES_MAX: usize = 4 << 20;
+const QUICK: Duration = Duration::from_secs(1);
+/// Far below the time after which a request is given up.
+const SLOW: Duration = Duration::from_secs(8);
+const PAUSE_MIN: Duration = Duration::from_millis(100);
+const PAUSE_MAX: Duration = Duration::from_secs(5);
+
+/// The bytes of one round trip. Too few would leave a fast link idle, and too many would never cross a slow one in time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pace(pub usize);
+
+impl Pace {
+    pub const FIRST: Pace = Pace(4 * BYTES_MIN);
+
+    /// The pace after `bytes` took so long. A round trip that was not nearly full says nothing of a larger one.
+    pub fn after(self, bytes: usize, took: Duration) -> Pace {
+        if took > SLOW {
+            Pace((self.0 / 4).max(BYTES_MIN))
+        } else if took < QUICK && bytes >= self.0 / 2 {
+            Pace((self.0 * 4).min(BYTES_MAX))
+        } else {
+            self
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Backoff(Duration);
+
+impl Backoff {
+    pub async fn wait(&mut self) {
+        self.0 = (2 * self.0).clamp(PAUSE_MIN, PAUSE_MAX);
+        tokio::time::sleep(self.0).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_settles_where_a_round_trip_fills_the_link_and_ends_in_time() {
+        for bytes_per_second in [10e3, 100e3, 1e6, 1e9] {
+            let took = |pace: Pace| Duration::from_secs_f64(0.05 + pace.0 as f64 / bytes_per_second);
+            for first in [Pace::FIRST, Pace(BYTES_MAX)] {
+                let pace = (0..5).fold(first, |pace, _| pace.after(pace.0, took(pace)));
+                assert!(took(pace) <= SLOW && (took(pace) >= QUICK || pace.0 == BYTES_MAX), "{pace:?}");
+            }
+        }
+        assert_eq!(Pace::FIRST.after(100, Duration::ZERO), Pace::FIRST);
+    }
+}
