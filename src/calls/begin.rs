@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::call::{Awaited, Call, Course};
+use super::call::{Awaited, Call, Course, Launch};
 use super::ears::Listening;
 use super::ledger::{INPUT_BYTES_MAX, Share};
 use super::line::Draft;
@@ -37,7 +37,7 @@ impl Calls {
     pub async fn begin(&self, pass: &Pass, ask: Ask) -> Result<Call, CallError> {
         let tally = self.0.metrics.begin();
         match self.launch(pass, ask).await {
-            Ok((target, ids, course)) => Ok(Call::new(pass, &self.0.parts.site.metadata, target, ids, course, tally)),
+            Ok(launch) => Ok(Call::new(pass, &self.0.parts.site.metadata, launch, tally)),
             Err(error) => {
                 tally.failed(error.kind);
                 Err(error)
@@ -45,7 +45,7 @@ impl Calls {
         }
     }
 
-    async fn launch(&self, pass: &Pass, mut ask: Ask) -> Result<(Target, Vec<String>, Course), CallError> {
+    async fn launch(&self, pass: &Pass, mut ask: Ask) -> Result<Launch, CallError> {
         let (parts, catalog) = (&self.0.parts, self.catalog_for(pass, &ask.target).await?);
         let callee = Callee::find(pass, &catalog, &ask.target)?;
         let bytes = ask.check()?;
@@ -76,7 +76,7 @@ impl Calls {
                 self.append(&catalog, pipeline, draft, listening.as_ref()).await?
             }
         };
-        Ok((target, ids, Course::new(awaited, listening, share)))
+        Ok(Launch { target, ids, course: Course { awaited, listening }, share })
     }
 
     async fn await_crew(&self, pipeline: &Pipeline) -> Result<(), CallError> {
@@ -172,7 +172,7 @@ fn check_quotas(pass: &Pass) -> Result<(), CallError> {
     }
     let seconds = delay.as_secs() + 1;
     let error = CallError::new(CallErrorKind::Busy, format!("this user is over its quota; try again in {seconds}s"));
-    Err(CallError { retry_after: Some(Duration::from_secs(seconds)), ..error })
+    Err(CallError { retry_after: Some(delay), ..error })
 }
 
 fn check_task(target: &Target, wanted: Option<Task>) -> Result<(), CallError> {

@@ -73,12 +73,21 @@ pub struct Call {
     ids: Vec<String>,
     /// `None` once it has ended.
     course: Option<(Course, Tally)>,
+    /// A door keeps the call until its client has taken the replies, so those count too.
+    _share: Arc<Share>,
+}
+
+/// A call that has passed its checks, and is under way.
+pub(super) struct Launch {
+    pub target: Target,
+    pub ids: Vec<String>,
+    pub course: Course,
+    pub share: Arc<Share>,
 }
 
 pub(super) struct Course {
-    awaited: Awaited,
-    listening: Option<Listening>,
-    _share: Arc<Share>,
+    pub awaited: Awaited,
+    pub listening: Option<Listening>,
 }
 
 pub(super) enum Awaited {
@@ -89,15 +98,9 @@ pub(super) enum Awaited {
 }
 
 impl Call {
-    pub(super) fn new(
-        pass: &Pass,
-        metadata: &Metadata,
-        target: Target,
-        ids: Vec<String>,
-        course: Course,
-        tally: Tally,
-    ) -> Call {
-        Call { pass: pass.clone(), metadata: metadata.clone(), target, ids, course: Some((course, tally)) }
+    pub(super) fn new(pass: &Pass, metadata: &Metadata, launch: Launch, tally: Tally) -> Call {
+        let Launch { target, ids, course, share: _share } = launch;
+        Call { pass: pass.clone(), metadata: metadata.clone(), target, ids, course: Some((course, tally)), _share }
     }
 
     pub fn target(&self) -> &Target {
@@ -158,10 +161,6 @@ impl Event {
 }
 
 impl Course {
-    pub fn new(awaited: Awaited, listening: Option<Listening>, share: Arc<Share>) -> Course {
-        Course { awaited, listening, _share: share }
-    }
-
     async fn next(&mut self, ids: &[String]) -> Result<Event, CallError> {
         let ear = self.listening.as_ref().map(|listening| &*listening.ear);
         loop {

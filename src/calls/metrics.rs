@@ -10,6 +10,8 @@ use prometheus_client::registry::Registry;
 
 use super::{CallErrorKind, TargetKind};
 
+const ANSWERED: &str = "answered";
+
 type Label = (&'static str, &'static str);
 
 #[derive(Clone)]
@@ -33,6 +35,11 @@ impl Metrics {
             seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 19))),
             under_way: Gauge::default(),
         };
+        // A series that appears only with its first call would hide that call from a rate.
+        drop(metrics.ended.get_or_create(&[("ending", ANSWERED)]));
+        for kind in [TargetKind::Pipeline, TargetKind::Model] {
+            drop(metrics.seconds.get_or_create(&[("kind", kind.as_str())]));
+        }
         registry.register("calls", "Calls to pipelines and models, by how they ended", metrics.ended.clone());
         registry.register("call_seconds", "From the start of a call to its answer", metrics.seconds.clone());
         registry.register("calls_under_way", "Calls that have not ended", metrics.under_way.clone());
@@ -47,7 +54,7 @@ impl Metrics {
 
 impl Tally {
     pub fn answered(mut self, by: TargetKind) {
-        self.ending = "answered";
+        self.ending = ANSWERED;
         self.metrics.seconds.get_or_create(&[("kind", by.as_str())]).observe(self.began.elapsed().as_secs_f64());
     }
 

@@ -123,10 +123,10 @@ impl Query for FollowWatermark {
         let FollowWatermark(Source { pipeline, input }) = self;
         let Ok(tenure) = parts.site.partitions.tenure(input) else { return };
         let follow = async {
+            let mut moves = tenure.partition.watch_progress();
+            moves.mark_unchanged();
             let watermark = || tenure.partition.progress(pipeline).map_or(Offset::ZERO, |progress| progress.watermark);
-            while asker.send(watermark()).await.is_ok() {
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-            }
+            while asker.send(watermark()).await.is_ok() && moves.changed().await.is_ok() {}
         };
         tokio::select! {
             () = follow => {}
