@@ -1,0 +1,64 @@
+//! Calls through a node that has no model, and that outlive the node which works them.
+
+use std::fs;
+
+use super::*;
+use crate::support::{Cluster, project_file};
+
+/// Of an answer that the model would work on for minutes.
+const TOKENS: usize = 200_000;
+
+#[test]
+fn a_node_without_the_model_forwards_cancels_and_hears_through_a_failover() {
+    let (mock, roomy) = (Mock::start(), tempfile::tempdir().unwrap());
+    for file in fs::read_dir(project_file("tests/references/tiny/qwen3")).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), roomy.path().join(file.file_name())).unwrap();
+    }
+    let config = fs::read_to_string(roomy.path().join("config.json")).unwrap();
+    fs::write(roomy.path().join("config.json"), config.replace("embeddings\": 128", "embeddings\": 1000000")).unwrap();
+
+    let mut cluster = Cluster::around(Node::start());
+    let hosts = [(); 2].map(|()| cluster.join(Node::options().flags(&["--label", "gpu", "--threads", "1"])));
+    cluster.settle();
+    let manifest = [
+        model(&mock),
+        format!("models.tiny.source = {:?}\n", roomy.path()),
+        "pipelines.local = { input = 'in', output = 'out', model = 'tiny', nodes = ['gpu'] }\n".to_owned(),
+        pipeline("p", "nodes = ['gpu']\nfilter = \"value.messages[0].content != 'spam'\""),
+    ];
+    cluster[1].apply(&manifest.concat()).success();
+    cluster.settle();
+    for caller in cluster.running().map(Caller::of) {
+        assert_eq!([caller.ask("p", "hi").text(), caller.ask("shout", "hi").text()], ["HI", "HI"]);
+        caller.ask("p", "spam").refuses("dropped", "filter");
+    }
+    let caller = Caller::of(&cluster[1]);
+    let listed: Value = serde_json::from_str(&cluster[1].get("/v1/models/tiny").1).unwrap();
+    assert_eq!((&listed["task"], metric(&cluster[1], "model_up{model=\"tiny\"}")), (&json!("generate"), None));
+
+    let on_hosts = |cluster: &Cluster, series| hosts.map(|host| metric(&cluster[host], series).unwrap_or(0));
+    let mut endless = chat("tiny", "a");
+    (endless["max_tokens"], endless["logit_bias"]) = (TOKENS.into(), json!({"65": 100}));
+    let mut leaving = caller.stream(endless).unwrap();
+    while leaving.text.is_empty() && leaving.advance().unwrap() {}
+    let pages = || on_hosts(&cluster, "kv_cache_pages_used{model=\"tiny\"}");
+    eventually(PATIENCE, "pages to be in use", || (pages() != [0, 0]).then_some(()));
+    drop(leaving);
+    eventually(PATIENCE, "the pages to be free", || (pages() == [0, 0]).then_some(()));
+    assert!(on_hosts(&cluster, "generation_tokens_total{model=\"tiny\"}").iter().all(|&tokens| tokens < TOKENS));
+
+    let mut streams =
+        ["p", "shout"].map(|target| caller.stream(chat(target, "hold on now")).unwrap().until("HOLD ON "));
+    let whole = caller.ask_aside("p", "hold it");
+    await_asked(&mock, "hold it", 1);
+    let runner = eventually(PATIENCE, "a runner", || {
+        on_hosts(&cluster, "pipeline_runners{pipeline=\"p\"}").iter().position(|&runners| runners > 0)
+    });
+    cluster[hosts[runner]].kill();
+    mock.books().releases = true;
+    assert_eq!(whole.join().unwrap().text(), "HOLD IT");
+    streams.iter_mut().for_each(|stream| assert_eq!(stream.finish().unwrap(), "HOLD ON NOW"));
+    assert_eq!(caller.ask("p", "still there").text(), "STILL THERE");
+    let results = cluster[1].run(&["consume", "p.out", "--exit"]).success();
+    assert_eq!(results.matches(&format!("{:?}", streams[0].id)).count(), 1, "{results}");
+}
