@@ -38,16 +38,16 @@ class Group:
 
 class Node:
     def __init__(self, binary: Path, folder: Path, flags: list[str], cleanup: ExitStack) -> None:
-        self.kafka, self._http = _reserve_port(cleanup), _reserve_port(cleanup)
+        self.kafka, self.http = _reserve_port(cleanup), _reserve_port(cleanup)
         self.log = folder.with_suffix(".log")
         self._binary = binary
         # The peer port is UDP, so it can have the number of a TCP port.
-        self._flags = ["--data", str(folder), "--kafka", self.kafka, "--http", self._http, "--peer", self._http, *flags]
+        self._flags = ["--data", str(folder), "--kafka", self.kafka, "--http", self.http, "--peer", self.http, *flags]
         self._process = self._spawn()
         cleanup.callback(self.kill)
 
     def await_ready(self) -> None:
-        await_health(self._process, f"http://{self._http}/health/ready")
+        await_health(self._process, f"http://{self.http}/health/ready")
 
     def restart(self) -> None:
         self._process = self._spawn()
@@ -63,14 +63,14 @@ class Node:
             raise RuntimeError(f"a node answered SIGTERM with exit status {status}")
 
     def run(self, *arguments: str | Path) -> str:
-        command = [self._binary, *arguments, "--url", f"http://{self._http}"]
+        command = [self._binary, *arguments, "--url", f"http://{self.http}"]
         finished = subprocess.run(command, capture_output=True, text=True)
         if finished.returncode:
             raise RuntimeError(f"`fatwood {arguments[0]}` failed: {finished.stderr}")
         return finished.stdout
 
     def replication(self) -> dict[str, Any]:
-        with HTTP.open(f"http://{self._http}/api/cluster", timeout=START_TIMEOUT_S) as response:
+        with HTTP.open(f"http://{self.http}/api/cluster", timeout=START_TIMEOUT_S) as response:
             return dict(json.load(response))
 
     def groups(self) -> dict[tuple[str, int], Group]:
