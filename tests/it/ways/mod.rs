@@ -1,6 +1,7 @@
 //! The ways in and out besides the Kafka port.
 
 mod answers;
+mod browsers;
 mod calls;
 mod formats;
 mod grpc;
