@@ -10,7 +10,7 @@
 
 /**
  * @param {string} section
- * @param {string} [name] Of a topic or a pipeline. Such names need no escaping.
+ * @param {string} [name] Of a topic, a pipeline or a subject.
  * @param {Record<string, string>} [query]
  */
 export function href(section, name, query) {
@@ -22,5 +22,14 @@ export function href(section, name, query) {
 export function currentRoute() {
   const [path, search] = location.hash.split("?");
   const [, section, name = ""] = path.split("/");
-  return { section: section || "overview", name, query: new URLSearchParams(search) };
+  return { section: section || "overview", name: decoded(name), query: new URLSearchParams(search) };
+}
+
+/** @param {string} name It may have been typed. */
+function decoded(name) {
+  try {
+    return decodeURIComponent(name);
+  } catch {
+    return name;
+  }
 }

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { call, produce } from "./calls.js";
 import { eventually, Tab } from "./tab.js";
 
-/** @typedef {(name: "proceed" | "lose_majority" | "commit" | "shape" | "learn" | "stop" | "start" | "end") => Promise<void>} Cue */
+/** @typedef {(name: "proceed" | "lose_majority" | "commit" | "shape" | "learn" | "mirror" | "stop" | "start" | "end") => Promise<void>} Cue */
 
 /** @param {Tab} tab */
 export async function emptyViewsSayWhatToType(tab) {

@@ -16,6 +16,7 @@ import { Tab } from "./tab.js";
 import * as text from "./text.js";
 import * as transactions from "./transactions.js";
 import * as users from "./users.js";
+import * as ways from "./ways.js";
 
 const [bareUrl, furnishedUrl, securedUrl] = process.argv.slice(2);
 const answers = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
@@ -77,10 +78,14 @@ try {
     service.tenantsShowWhatTheyWaitFor,
     service.aCacheShowsItsHitRate,
     service.anOutputSchemaIsShownAsText,
+    ways.theLinesThatCallAPipelineWork,
+    ways.toolCallsAreShown,
+    ways.subjectsShowTheirVersions,
     learning.feedbackIsGivenAndCounted,
     learning.aRunShowsItsCurve,
     learning.reportsCompareTheAnswers,
     learning.anExperimentEndsInAPromotionAndARollback,
+    ways.mirrorsShowTheirLinksAndLag,
     cluster.aHiddenTabAsksNothing,
     cluster.theNodeGoesAndComesBack,
   ]);

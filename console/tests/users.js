@@ -29,7 +29,7 @@ export async function anAdminSeesUsersAndAcls(tab) {
 export async function fewRightsShowLess(tab) {
   await tab.shows(".visitor", "ann");
   await tab.shows(".empty h3", "No pipelines to show");
-  assert(!(await tab.texts("nav a")).some((it) => ["Users", "Learning"].includes(it)));
+  assert(!(await tab.texts("nav a")).some((it) => ["Users", "Learning", "Mirrors"].includes(it)));
   await tab.go("topics");
   await tab.shows("tbody b", ["numbers", "odd"]);
   await tab.go("topics/numbers");
@@ -45,6 +45,8 @@ export async function fewRightsShowLess(tab) {
     users: /Not for this user/,
     learning: /Not for this user/,
     "learning/sort": /Not for this user/,
+    mirrors: /Not for this user/,
+    schemas: /No schemas to show/,
     models: /No models to show/,
     transactions: /No transactions yet/,
     "dead-letters": /No dead letters/,

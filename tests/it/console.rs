@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use ureq::http::Response;
 
+use crate::support::port::Port;
 use crate::support::python::{Dialogue, script};
 use crate::support::{Cluster, Message, Node, PATIENCE};
 use crate::transactions::Producer;
@@ -25,6 +26,7 @@ enum Cue {
     Commit,
     Shape,
     Learn,
+    Mirror,
     Stop,
     Start,
     End,
@@ -64,6 +66,16 @@ fn transact(node: &Node) -> Producer {
     open
 }
 
+/// One whose far side is the node itself, and one whose far side is down.
+fn mirrors(node: &Node, nowhere: &Port) -> String {
+    let copying = r#"push = ["numbers"], prefix = "copy.", format = "text", filter = "value != 'n0'""#;
+    let (home, away) = (node.kafka(), nowhere.address);
+    format!(
+        "mirrors.home = {{ bootstrap = '{home}', {copying} }}
+         mirrors.away = {{ bootstrap = '{away}', push = ['odd'], pull = ['news'] }}"
+    )
+}
+
 #[test]
 fn every_view_works_in_chromium() {
     let (mut bare, mut node) = (Cluster::start(3), Node::start());
@@ -78,6 +90,7 @@ fn every_view_works_in_chromium() {
     secured.run(&["acl", "grant", "ann", "write", "--topic", "odd"]).success();
     secured.run_with_input(&["produce", "numbers"], b"seven").success();
 
+    let nowhere = Port::reserve();
     let console = Path::new(CONSOLE);
     assert!(console.join("node_modules").exists(), "Playwright is missing: run tests/run once to install it");
     let mut command = Command::new("node");
@@ -90,6 +103,7 @@ fn every_view_works_in_chromium() {
             Cue::Commit => producer.commit(),
             Cue::Shape => drop(node.run(&["apply", &format!("{CONSOLE}/tests/shaping.toml")]).success()),
             Cue::Learn => drop(node.run(&["apply", &format!("{CONSOLE}/tests/learning.toml")]).success()),
+            Cue::Mirror => drop(node.apply(&mirrors(&node, &nowhere)).success()),
             Cue::Stop => node.stop(),
             Cue::Start => node.restart(),
             Cue::End => break,

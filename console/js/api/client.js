@@ -1,6 +1,6 @@
 // The calls to the node's JSON API. URLs are relative, so that the console works under a proxy's prefix.
 
-/** @import { Acl, Draft, Group, Outcome, Page, Partition, Receipt, Status, Transaction, User } from "./shapes.js" */
+/** @import { Acl, Draft, Group, Outcome, Page, Partition, Receipt, Status, SubjectVersion, Transaction, User } from "./shapes.js" */
 /** @import * as Learning from "./learning.js" */
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
@@ -68,7 +68,7 @@ async function call(path, { root = "api", query = {}, body, signal, patienceMs =
   if (response.ok) return response.json();
   isShutOut ||= response.status === 401;
   const refusal = await response.json().catch(() => null);
-  const message = refusal?.error?.message ?? `The answer was HTTP ${response.status}.`;
+  const message = refusal?.error?.message ?? refusal?.message ?? `The answer was HTTP ${response.status}.`;
   throw response.status === 429 || response.status >= 500 ? new Error(message) : new Refusal(message);
 }
 
@@ -98,6 +98,15 @@ export const api = {
   order: (pipeline, order) => call(["pipelines", pipeline, order], { body: {} }),
   /** @type {(pipeline: string) => Promise<{ records: number }>} */
   redrive: (pipeline) => call(["pipelines", pipeline, "redrive"], { body: {} }),
+
+  /** @type {(signal: AbortSignal) => Promise<SubjectVersion[]>} */
+  latestSchemas: (signal) => call([], { root: "schemas", query: { latestOnly: "true" }, signal }),
+  /** @type {(subject: string, signal: AbortSignal) => Promise<number[]>} */
+  subjectVersions: (subject, signal) => call([subject, "versions"], { root: "subjects", signal }),
+  /** @type {(subject: string, version: string, signal: AbortSignal) => Promise<SubjectVersion>} */
+  subjectVersion: (subject, version, signal) => call([subject, "versions", version], { root: "subjects", signal }),
+  /** @type {(subject: string, signal: AbortSignal) => Promise<{ compatibilityLevel: string }>} */
+  level: (subject, signal) => call([subject], { root: "config", query: { defaultToGlobal: "true" }, signal }),
 
   /** @type {(feedback: Learning.Feedback) => Promise<unknown>} */
   rate: (feedback) => call(["feedback"], { root: "v1", body: feedback }),

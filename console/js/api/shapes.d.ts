@@ -12,6 +12,11 @@ export type Status = {
   topics: Topic[];
   models: Model[];
   pipelines: Pipeline[];
+  /** Only an admin gets any. */
+  mirrors: Mirror[];
+  /** It is missing while the registry is empty, and for a user who may not describe the cluster. */
+  registry?: { subjects: number; versions: number; schemas: number; bytes: number };
+  tls: boolean;
   /** Without a `user`, the node is open to all. */
   visitor: { user: string | null; admin: boolean };
 };
@@ -22,6 +27,7 @@ export type Member = {
   version: string;
   kafka: string;
   http: string;
+  grpc?: string;
   peer: string | null;
   device: string;
   labels: string[];
@@ -116,6 +122,35 @@ export type Headcount = { running: number; waiting_for_turn: number; waiting_for
 
 export type Tenant = Headcount & { name: string | null; held_by: { limit: string; wait_ms: number } | null };
 
+export type Mirror = Health & {
+  name: string;
+  bootstrap: string;
+  link: "up" | "connecting" | "down";
+  filter: string | null;
+  dead_letter: string;
+  dead_letters: number;
+  topics: MirroredTopic[];
+};
+
+export type MirroredTopic = Health & {
+  topic: string;
+  direction: "push" | "pull";
+  far_topic: string;
+  lag: number | null;
+  dropped: number;
+  lost: number;
+};
+
+export type SubjectVersion = {
+  subject: string;
+  version: number;
+  id: number;
+  guid: string;
+  schemaType?: "AVRO" | "PROTOBUF" | "JSON";
+  schema: string;
+  references?: { name: string; subject: string; version: number }[];
+};
+
 export type Percentiles = { p50: number; p95: number; p99: number };
 
 export type Work = {
@@ -202,12 +237,18 @@ export type Acl = {
   host: string;
 };
 
-/** The value of a pipeline's result. */
-export type Result = {
-  model: string;
-  version: string;
+export type Choice = {
   text?: string;
   finish_reason?: string;
+  tool_calls?: { function: { name: string; arguments: string } }[];
+};
+
+/** The value of a pipeline's result. It has its first choice's fields. */
+export type Result = Choice & {
+  model: string;
+  version: string;
+  /** All of them, if there are several. */
+  choices?: Choice[];
   label?: string;
   scores?: Record<string, number>;
   embedding?: number[];

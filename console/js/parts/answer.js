@@ -6,9 +6,9 @@ import { count, duration, sum } from "../text/format.js";
 import { parse } from "../text/json.js";
 import { badge, facts, meter, tag } from "./blocks.js";
 import { cause, failureOf } from "./cause.js";
-import { value } from "./value.js";
+import { json, value } from "./value.js";
 
-/** @import { LogRecord, Outcome, Result } from "../api/shapes.js" */
+/** @import { Choice, LogRecord, Outcome, Result } from "../api/shapes.js" */
 
 const SCORES_MAX = 8;
 const GIST_CHARACTERS = 240;
@@ -22,11 +22,11 @@ export function answer({ outcome, record }) {
   const result = parse(record.value?.text);
   // That of a pipeline without a model can be any JSON, and is shown as it is.
   if (!result?.usage || !isSound(result)) return h("div.answer", badge("result", "good"), value(record.value));
-  const { text, label, scores, embedding, usage, timing_ms: timing } = result;
+  const { text, choices, label, scores, embedding, usage, timing_ms: timing } = result;
   return h(
     "div.answer",
     badge("result", "good"),
-    text !== undefined && h("blockquote", text),
+    Array.isArray(choices) ? choices.map((it, index) => [h("h4", `Choice ${index + 1}`), said(it)]) : said(result),
     label !== undefined && [h("p.verdict", label), bars(scores ?? {})],
     embedding && vector(embedding),
     facts([
@@ -42,6 +42,28 @@ export function answer({ outcome, record }) {
     h("details", h("summary", "Raw JSON"), value(record.value)),
   );
 }
+
+/** @param {Choice | null} choice */
+function said(choice) {
+  const calls = callsOf(choice).map(({ name, arguments: text }) =>
+    h(
+      "div.tool-call",
+      h("p", "Calls ", h("code", name)),
+      h("pre.value", parse(text) === undefined ? text : json(text)),
+    ),
+  );
+  const text = choice?.text;
+  return [typeof text === "string" && (text !== "" || calls.length === 0) && h("blockquote", text), calls];
+}
+
+/**
+ * Those of its tool calls that are sound.
+ * @param {Choice | null | undefined} choice
+ */
+const callsOf = (choice) =>
+  (Array.isArray(choice?.tool_calls) ? choice.tool_calls : [])
+    .map((it) => it?.function)
+    .filter((it) => typeof it?.name === "string" && typeof it.arguments === "string");
 
 /**
  * Any producer can write to an output topic, so a value there may be anything.
@@ -61,11 +83,14 @@ export function gist(record) {
   const isResult = header(record, "fatwood.id") && !failureOf(record).kind;
   /** @type {Result | undefined} */
   const result = isResult ? parse(record.value?.text) : undefined;
-  if (typeof result?.text === "string") return h("span.gist", result.text.slice(0, GIST_CHARACTERS));
-  const said = Array.isArray(result?.embedding) ? `${count(result.embedding.length)} dimensions` : result?.label;
+  if (typeof result?.text === "string") {
+    const parts = [result.text, ...callsOf(result).map((it) => `${it.name}(${it.arguments})`)];
+    return h("span.gist", parts.filter(Boolean).join(" ").slice(0, GIST_CHARACTERS));
+  }
+  const word = Array.isArray(result?.embedding) ? `${count(result.embedding.length)} dimensions` : result?.label;
   const asked = result?.request?.input;
   return (
-    typeof said === "string" && h("span.gist", tag(said), typeof asked === "string" && asked.slice(0, GIST_CHARACTERS))
+    typeof word === "string" && h("span.gist", tag(word), typeof asked === "string" && asked.slice(0, GIST_CHARACTERS))
   );
 }
 

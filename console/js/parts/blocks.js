@@ -98,9 +98,12 @@ export const loading = () => h("p.loading", "Loading…");
 export const missing = (kind, section) =>
   h("div.card", empty("warning", `There is no such ${kind}`, h("a", { href: href(section) }, `Go to the ${section}`)));
 
-/** A command that reaches this node, wherever it is. */
-export function command(/** @type {string} */ words) {
+/** Where the browser reaches this node, without a final slash. */
+export function nodeUrl() {
   const { origin, pathname } = new URL(".", document.baseURI);
-  const url = origin + pathname.slice(0, -1);
-  return url === "http://127.0.0.1:8092" ? words : `${words} --url ${url}`;
+  return origin + pathname.slice(0, -1);
 }
+
+/** A command that reaches this node, wherever it is. */
+export const command = (/** @type {string} */ words) =>
+  nodeUrl() === "http://127.0.0.1:8092" ? words : `${words} --url ${nodeUrl()}`;

@@ -95,10 +95,17 @@ function topicBox({ kind, name }, status, props) {
     );
   }
   const records = topic?.offline ? h("span.end.state", "Offline") : h("span.end", `${short(topic?.records)} kept`);
+  const mirrored = status.mirrors.flatMap((mirror) =>
+    mirror.topics.filter((it) => it.topic === name).map((it) => ({ ...it, mirror: mirror.name })),
+  );
+  const marks = mirrored.map(({ mirror, direction, state, lag }) => {
+    const title = `${sentence(direction)}ed by the mirror ${mirror}, lag ${short(lag)}`;
+    return h("span.mirrored", { title, role: "img", "aria-label": title, "data-tone": toneOf(state) }, icon(direction));
+  });
   return h(
     "a.box.topic",
     { ...all, "data-tone": topic?.offline ? "bad" : undefined },
-    h("span.title", icon("topics"), h("span.name", name)),
+    h("span.title", icon("topics"), h("span.name", name), marks),
     h("span.figures", h("b", rate(topicRate(name))), records),
   );
 }

@@ -16,7 +16,7 @@ import { SendForm } from "./send-form.js";
 /** @import { Child } from "../dom/sketch.js" */
 
 const REST_MS = 250;
-const EXAMPLES = {
+export const EXAMPLES = {
   generate: "What is the capital of France?",
   classify: "It arrived early and works perfectly.",
   embed: "Resin-rich pine lights in any weather.",
@@ -26,7 +26,7 @@ const EXAMPLES = {
  * @param {Pipeline} pipeline
  * @param {Task | null | undefined} task
  */
-function example({ format, prompt, model, filter, value }, task) {
+export function example({ format, prompt, model, filter, value }, task) {
   if (model && !task) return "";
   const text = EXAMPLES[task ?? "classify"];
   if (format === "text") return text;

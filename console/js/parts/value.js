@@ -25,8 +25,8 @@ export function value(bytes) {
   ];
 }
 
-/** @param {string} text */
-function json(text) {
+/** @param {string} text It must be valid. */
+export function json(text) {
   const tokens = indent(text);
   if (tokens.length > COLOURED_TOKENS_MAX) return tokens.map((token) => token.text).join("");
   return tokens.map(({ kind, text }) => (kind === "plain" ? text : h(`span.json-${kind}`, text)));

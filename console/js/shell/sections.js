@@ -4,11 +4,13 @@ import { deadLettersView } from "../views/dead-letters.js";
 import { eventsView } from "../views/events.js";
 import { groupsView } from "../views/groups.js";
 import { learnersView, learnerView } from "../views/learning.js";
+import { mirrorsView } from "../views/mirrors.js";
 import { modelsView } from "../views/models.js";
 import { nodesView } from "../views/nodes.js";
 import { overviewView } from "../views/overview.js";
 import { pipelineView } from "../views/pipeline.js";
 import { pipelinesView } from "../views/pipelines.js";
+import { schemasView, subjectView } from "../views/schemas.js";
 import { topicView } from "../views/topic.js";
 import { topicsView } from "../views/topics.js";
 import { transactionsView } from "../views/transactions.js";
@@ -24,11 +26,13 @@ export const SECTIONS = [
   { id: "overview", title: "Overview", view: overviewView },
   { id: "pipelines", title: "Pipelines", view: pipelinesView, item: pipelineView },
   { id: "topics", title: "Topics", view: topicsView, item: topicView },
+  { id: "schemas", title: "Schemas", view: schemasView, item: subjectView },
   { id: "dead-letters", title: "Dead letters", view: deadLettersView },
   { id: "models", title: "Models", view: modelsView },
   { id: "learning", title: "Learning", view: learnersView, item: learnerView, isForAdmins: true },
   { id: "groups", title: "Groups", view: groupsView },
   { id: "transactions", title: "Transactions", view: transactionsView, key: "x" },
+  { id: "mirrors", title: "Mirrors", view: mirrorsView, key: "i", isForAdmins: true },
   { id: "nodes", title: "Nodes", view: nodesView },
   { id: "events", title: "Events", view: eventsView },
   { id: "users", title: "Users", view: usersView, isForAdmins: true },

@@ -2,35 +2,39 @@
 
 import { h } from "../dom/sketch.js";
 import { badge, card, causeOf, command, empty, facts, heading, link, meter, tag } from "../parts/blocks.js";
+import { modelDoors } from "../parts/doors.js";
 import { table } from "../parts/table.js";
 import { present } from "../state/history.js";
 import { count, rate } from "../text/format.js";
 
-/** @import { Model, Pipeline, Replica } from "../api/shapes.js" */
+/** @import { Model, Pipeline, Replica, Status } from "../api/shapes.js" */
 /** @import { View } from "../route.js" */
 
 /** @type {View} */
 export function modelsView() {
   const advice = "Name a Hugging Face model or a folder in a manifest, and apply it:";
-  return ({ models, pipelines, visitor }) => [
-    heading("Models", "Each runs on every device of the nodes that need it, or on a server that they call."),
-    models
-      .filter((model) => !models.some((it) => isOver(model, it)))
-      .map((model) =>
-        modelCard(
-          model,
-          models.filter((it) => isOver(it, model)),
-          pipelines,
+  return (status) => {
+    const { models, visitor } = status;
+    return [
+      heading("Models", "Each runs on every device of the nodes that need it, or on a server that they call."),
+      models
+        .filter((model) => !models.some((it) => isOver(model, it)))
+        .map((model) =>
+          modelCard(
+            model,
+            models.filter((it) => isOver(it, model)),
+            status,
+          ),
         ),
-      ),
-    models.length === 0 &&
-      h(
-        "div.card",
-        visitor.admin
-          ? empty("models", "No models yet", advice, command("fatwood apply manifest.toml"))
-          : empty("lock", "No models to show", "A model shows with the pipelines that use it."),
-      ),
-  ];
+      models.length === 0 &&
+        h(
+          "div.card",
+          visitor.admin
+            ? empty("models", "No models yet", advice, command("fatwood apply manifest.toml"))
+            : empty("lock", "No models to show", "A model shows with the pipelines that use it."),
+        ),
+    ];
+  };
 }
 
 /**
@@ -53,10 +57,11 @@ const links = (pipelines) =>
 /**
  * @param {Model} model
  * @param {Model[]} adapters They share its batches, so its figures are theirs too.
- * @param {Pipeline[]} pipelines
+ * @param {Status} status
  */
-const modelCard = (model, adapters, pipelines) =>
-  card(
+function modelCard(model, adapters, status) {
+  const { pipelines } = status;
+  return card(
     model.name,
     [model.task && tag(model.task), badge(model.state)],
     facts([
@@ -66,9 +71,11 @@ const modelCard = (model, adapters, pipelines) =>
       ["Tokens", rate(present(usersOf([model, ...adapters], pipelines)).tokens)],
       ["Pipelines", links(usersOf([model], pipelines))],
     ]),
+    modelDoors(model, status),
     model.replicas.length ? h("div.replicas", replicaTable(model.replicas)) : h("p.note", causeOf(model)),
     adapters.length > 0 && h("div.replicas.adapters", adapterTable(adapters, pipelines)),
   );
+}
 
 /**
  * @param {Model[]} adapters

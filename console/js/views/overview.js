@@ -10,6 +10,7 @@ import { href } from "../route.js";
 import { mayRead } from "../state/watch.js";
 import { namesOf } from "../state/wiring.js";
 import { plural } from "../text/format.js";
+import { mirrorsCard } from "./mirrors.js";
 import { noPipelines } from "./pipelines.js";
 
 /** @import { Status } from "../api/shapes.js" */
@@ -36,6 +37,7 @@ export function overviewView(_, signal) {
     return [
       heading("Overview", prose(cluster.summary), verdict(status)),
       pipelines.length ? [tiles, picture, charts] : card("Flow", h("small", census(status)), noPipelines(status)),
+      mirrorsCard(status.mirrors),
       mayRead(EVENTS_TOPIC) && card("Recent events", h("a", { href: href("events") }, "All events"), events.draw()),
     ];
   };
@@ -51,7 +53,7 @@ function census({ topics, models, nodes }) {
  * The worst that can be said of the cluster.
  * @param {Status} status
  */
-function verdict({ cluster, pipelines, nodes, topics }) {
+function verdict({ cluster, pipelines, nodes, topics, mirrors }) {
   /** @param {string} state */
   const some = (state) => {
     const { length } = pipelines.filter((it) => it.state === state);
@@ -61,7 +63,8 @@ function verdict({ cluster, pipelines, nodes, topics }) {
   if (!cluster.majority) return badge("no majority", "bad");
   if (topics.some((topic) => topic.offline)) return badge("partitions offline", "bad");
   const nodesAway = away > 0 && badge(`${plural(away, "node")} not up`, "warn");
-  return (
-    some("failed") || nodesAway || some("waiting") || some("starting") || some("paused") || badge("healthy", "good")
-  );
+  const stuck = mirrors.filter((it) => it.state === "failed" || it.state === "waiting").length;
+  const mirrorsStuck = stuck > 0 && badge(`${plural(stuck, "mirror")} not copying`, "warn");
+  const troubles = [some("failed"), nodesAway, some("waiting"), mirrorsStuck, some("starting"), some("paused")];
+  return troubles.find(Boolean) || badge("healthy", "good");
 }

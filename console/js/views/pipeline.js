@@ -7,6 +7,7 @@ import { feedbackCard } from "../learning/feedback.js";
 import { aidesCard, linkedPurpose } from "../parts/aides.js";
 import { badge, card, causeOf, facts, heading, link, missing, problem, tag } from "../parts/blocks.js";
 import { DeadLetterList, Redrive } from "../parts/dead-letter-list.js";
+import { pipelineDoors } from "../parts/doors.js";
 import { Gauges } from "../parts/gauges.js";
 import { icon } from "../parts/icons.js";
 import { serviceLevels } from "../parts/service.js";
@@ -56,6 +57,7 @@ export function pipelineView({ name }, signal) {
       problem(error || causeOf(pipeline)),
       tiles,
       maySend && trial.draw(pipeline, model?.task),
+      maySend && card("Call it", null, pipelineDoors(pipeline, model?.task, status)),
       feedback(status),
       charts,
       serviceLevels(pipeline),
