@@ -16,6 +16,7 @@ pub mod kafka;
 pub mod browse;
 pub mod calls;
 pub mod learning;
+pub mod mirror;
 pub mod registry;
 
 pub mod backup;

@@ -28,7 +28,7 @@ class Plan:
 
 class Node:
     def __init__(self, binary: Path, bootstrap: str, url: str) -> None:
-        self._binary, self._url = binary, url
+        self._binary, self._url, self.bootstrap = binary, url, bootstrap
         self.producer = Producer({"bootstrap.servers": bootstrap, "enable.idempotence": True, "linger.ms": 0})
         self._consumer = Consumer({"bootstrap.servers": bootstrap, "group.id": "bench", "enable.auto.commit": False})
 

@@ -14,6 +14,7 @@ mod health;
 mod learning;
 mod manners;
 mod metrics;
+mod mirrors;
 mod observer;
 mod openai;
 mod outlook;
@@ -111,6 +112,7 @@ fn router(Parts { observer, deployer, coordinator, browser, calls, learning, aut
     let exporter = metrics::Exporter::new(observer.clone(), coordinator.clone(), browser.clone(), registry);
     let observing = Router::new()
         .route("/api/status", get(show_status))
+        .route("/api/mirrors", get(mirrors::list).with_state(observer.mirrors.clone()))
         .route("/health/live", get(async || "live\n"))
         .route("/health/ready", get(health::ready))
         .route("/health/settled", get(health::settled));

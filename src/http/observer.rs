@@ -13,6 +13,7 @@ use crate::backup::Backups;
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, PartitionId, Pipeline, PipelineId, Topic, TopicId};
 use crate::manifest::Name;
+use crate::mirror::Mirrors;
 use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed, showing_figures};
 use crate::partition::{Partition, Partitions};
 use crate::pipeline::{Census, Supervisor, Tally};
@@ -30,6 +31,7 @@ pub struct Observer {
     pub roster: Arc<Roster>,
     pub supervisor: Arc<Supervisor>,
     pub backups: Backups,
+    pub mirrors: Mirrors,
     /// Set once the node has applied the manifest it was started with.
     pub started: Arc<SetOnce<()>>,
 }

@@ -34,6 +34,7 @@ use crate::http::{self, Guard, NodeStatus, Observer};
 use crate::kafka::{Broker, Entrance};
 use crate::learning::{self, Learning};
 use crate::manifest::{Manifest, Name};
+use crate::mirror::Mirrors;
 use crate::models::{Hub, Library, Roster};
 use crate::partition::{Courier, Partitions, Scribe};
 use crate::pipeline::{self, DeployError, Deployer, Site, Supervisor};
@@ -167,6 +168,7 @@ impl Node {
             roster,
             supervisor: supervisor.clone(),
             backups,
+            mirrors: Mirrors::start(metadata.clone(), partitions.clone(), scribe.clone()),
             started: Arc::default(),
         });
 
@@ -280,6 +282,7 @@ impl Node {
             chronicle.close().await;
         }
         let hand_over = async {
+            self.observer.mirrors.shutdown().await;
             if self.metadata.hand_over().await {
                 tokio::time::sleep(LINGER).await;
             }

@@ -11,8 +11,8 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::MakeWriter;
 
-/// openraft reports its routine work, and as errors the failures that we report ourselves.
-const DEFAULT_FILTER: &str = "warn,fatwood=info,openraft=off";
+/// openraft and krafka report their routine work, and as errors the failures that we report ourselves.
+const DEFAULT_FILTER: &str = "warn,fatwood=info,openraft=off,krafka=off";
 /// The target for what may quote a record. It does not begin with `fatwood`, so that `fatwood=trace` leaves it off.
 const USER_TEXT: &str = "user_text";
 

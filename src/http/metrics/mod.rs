@@ -4,6 +4,7 @@
 
 mod groups;
 mod log;
+mod mirrors;
 mod models;
 mod page;
 mod probe;
@@ -77,6 +78,7 @@ pub async fn scrape(
         groups.add_to(&mut read, &outlook.catalog);
     }
     add_pipelines(&mut read, &outlook.catalog, &share);
+    mirrors::add(&mut read, &observer.mirrors.own_status());
     models::add(&mut read, &share.models, &memory.unwrap_or_default());
     models::add_breakers(&mut read, &observer.breakers(&outlook.catalog));
 

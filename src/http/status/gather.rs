@@ -52,7 +52,8 @@ impl Observer {
     pub async fn status(&self) -> Status {
         let picture = self.metadata.view().picture();
         let others = picture.all_heard().map(|(node, _)| node).filter(|&node| node != picture.node);
-        let answers = join_all(Vec::from_iter(others.map(|node| self.ask(node)))).await;
+        let answers = join_all(Vec::from_iter(others.map(|node| self.ask(node))));
+        let (answers, mirrors) = tokio::join!(answers, self.mirrors.status());
 
         let outlook = Outlook::of(&self.metadata);
         let mut shares = BTreeMap::from_iter(answers.into_iter().flatten());
@@ -75,6 +76,7 @@ impl Observer {
             models: catalog.models.values().map(|model| survey.model(model)).collect(),
             pipelines: catalog.pipelines.values().map(|pipeline| survey.pipeline(catalog, pipeline)).collect(),
             registry: Some(catalog.schemas.usage()).filter(|usage| usage.schemas > 0),
+            mirrors,
             tls: self.tls,
             visitor: Visitor::default(),
         }

@@ -20,6 +20,7 @@ use crate::cluster::NodeId;
 use crate::cluster::catalog::schemas::Usage;
 use crate::cluster::catalog::{Aide, Chore, RedriveProgress};
 use crate::manifest::{CacheSpec, Format, Guard, HostPort, Name, OutputSchema, TopicSettings};
+use crate::mirror::MirrorStatus;
 use crate::telemetry::Health;
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +35,9 @@ pub struct Status {
     /// `None` while it holds no schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub registry: Option<Usage>,
+    /// Only an admin sees any.
+    #[serde(default)]
+    pub mirrors: Vec<MirrorStatus>,
     /// Whether the ports of the node that answers speak TLS.
     #[serde(default)]
     pub tls: bool,

@@ -15,6 +15,7 @@ impl Status {
             return self;
         }
         let sees_cluster = pass.allows(Operation::Describe, Resource::Cluster);
+        self.mirrors.clear();
         self.topics.retain(|topic| sees_topic(pass, &topic.name));
         self.topics.iter_mut().for_each(|topic| topic.screen(pass, sees_cluster));
         self.pipelines.retain(|it| sees_pipeline(pass, [&it.input, &it.output, &it.dead_letter]));

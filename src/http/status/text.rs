@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{Damage, MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus};
+use crate::http::mirrors;
 use crate::manifest::{Limit, TopicSettings};
 use crate::pipeline::{Headcount, Hold, Rate, TenantCensus};
 use crate::telemetry::Health;
@@ -30,6 +31,7 @@ impl Display for Status {
         table(f, PIPELINE_HEAD, self.pipelines.iter().map(|it| pipeline(it, is_alone)))?;
         table(f, SERVICE_HEAD, self.pipelines.iter().filter(has_service).map(service))?;
         table(f, TENANT_HEAD, self.pipelines.iter().filter(|it| it.service.has_tenants()).flat_map(tenants))?;
+        mirrors::write_table(f, &self.mirrors)?;
 
         let place = |node| if is_alone { String::new() } else { format!(" on node {node}") };
         for (node, address) in self.nodes.iter().filter_map(|it| Some((it.node.id, it.node.grpc.as_ref()?))) {
@@ -57,6 +59,7 @@ impl Display for Status {
         if let Some(usage) = self.registry {
             writeln!(f, "schema registry: {usage}")?;
         }
+        mirrors::write_troubles(f, &self.mirrors)?;
         writeln!(f, "{}", self.cluster.summary)
     }
 }

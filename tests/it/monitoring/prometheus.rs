@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::{Page, QUESTION, chat_manifest, tool};
 use crate::support::command::Process;
+use crate::support::port::Port;
 use crate::support::python::{Dialogue, script};
 use crate::support::{Cluster, Finished, Node, PATIENCE, eventually, project_file};
 
@@ -108,7 +109,10 @@ fn await_none(what: &str, mut missing: impl FnMut() -> Vec<String>) {
 
 #[test]
 fn under_load_every_panel_has_data_and_the_rules_and_the_manual_name_real_metrics() {
-    let cluster = Cluster::start_with(3, || Node::options().flags(&["--threads", "1"]).manifest(&chat_manifest()));
+    let nowhere = Port::reserve();
+    let manifest =
+        format!("{}mirrors.up = {{ bootstrap = '{}', push = ['answers'] }}", chat_manifest(), nowhere.address);
+    let cluster = Cluster::start_with(3, || Node::options().flags(&["--threads", "1"]).manifest(&manifest));
     let prometheus = Prometheus::watch(&cluster);
     let _member = Dialogue::<Value>::start(script("steady_consumer.py").args([&cluster.bootstrap(), GROUP, "answers"]));
 

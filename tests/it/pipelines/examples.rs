@@ -29,7 +29,9 @@ fn sorted(records: &[Stored], pointer: &str) -> Vec<Value> {
 #[test]
 fn every_example_runs() {
     let (node, examples) = (Node::start(), ["ticket-triage", "sentiment-alerts", "streaming-chat"]);
-    assert_eq!(fs::read_dir(project_file("packaging/examples")).unwrap().count(), examples.len());
+    // The others need more than one node and its commands, and are tested with their features.
+    let others = ["edge"];
+    assert_eq!(fs::read_dir(project_file("packaging/examples")).unwrap().count(), examples.len() + others.len());
     examples.into_iter().for_each(|example| run(&node, example));
     let dropped =
         ["triage", "draft", "file", "rate", "alert", "chat"].map(|name| node.drained(name)["dropped"].clone());

@@ -5,5 +5,6 @@ mod browsers;
 mod calls;
 mod formats;
 mod grpc;
+mod mirror;
 mod openai;
 mod registry;

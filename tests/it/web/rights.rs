@@ -73,7 +73,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights() {
     // Every right that an ACL can give does not make an admin.
     order(&node, "acl grant ann all --topic * --group * --cluster");
     let is_for_admins = |route: &str| match route.split_once(' ').unwrap() {
-        ("GET", path) if path.starts_with("/api/models/") => true,
+        ("GET", path) if path.starts_with("/api/models/") || path == "/api/mirrors" => true,
         ("GET", path) => ["/api/users", "/api/acls", "/api/cluster/nodes/1", "/api/pipelines/p/runs"].contains(&path),
         (_, path) => !path.ends_with("/records") && !path.ends_with("/tokens") && !path.starts_with("/v1/"),
     };
