@@ -45,15 +45,27 @@ pub enum Fate {
     Feedback(Box<Remark>),
     Failed(Failure),
     Shaped(Product),
-    Waiting(Claim),
+    Waiting {
+        claim: Claim,
+        unframed_bytes: usize,
+    },
 }
 
 impl Draft {
     pub fn charge(&self, record: &Record) -> Charge {
         match self {
             Draft::Settled | Draft::Dropped => Charge::default(),
-            Draft::Due(id, ..) | Draft::Suspect(_, id) => Charge::of(id.partition, record),
+            Draft::Due(id, ..) | Draft::Suspect(_, id) => Charge::of(id.partition, self.bytes(record)),
         }
+    }
+
+    /// The record's size, or that of what it turns into.
+    fn bytes(&self, record: &Record) -> usize {
+        size_of_record(record).max(match self {
+            Draft::Due(_, _, Fate::Shaped(product)) => product.value.len(),
+            Draft::Due(_, _, Fate::Waiting { unframed_bytes, .. }) => *unframed_bytes,
+            _ => 0,
+        })
     }
 }
 
@@ -68,9 +80,9 @@ impl Intake {
                 if record.offset >= synced && intake.stage.recipe.lacks_schema_of(&record) {
                     return Ok(Chunk { drafts: chunk, rest: Err(record.offset) });
                 }
-                bytes += size_of_record(&record);
                 let draft = intake.triage(&mut record);
-                if matches!(draft, Draft::Due(_, _, Fate::Waiting(_) | Fate::Feedback(_))) {
+                bytes += draft.bytes(&record);
+                if matches!(draft, Draft::Due(_, _, Fate::Waiting { .. } | Fate::Feedback(_))) {
                     detach(&mut record);
                 }
                 chunk.push((record, draft));
@@ -123,7 +135,7 @@ impl Intake {
             // Known now, so the model is spared.
             check_key(self.stage.sink(Sink::OUTPUT), record)?;
         }
-        Ok(claim.map(Fate::Waiting))
+        Ok(claim.map(|claim| Fate::Waiting { claim, unframed_bytes: recipe.unframed_bytes(record) }))
     }
 
     fn id(&self, record: &Record) -> OutcomeId {

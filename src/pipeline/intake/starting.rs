@@ -35,7 +35,9 @@ impl Intake {
             Fate::Tombstone => future::ok(Some(errand.pass_on())).boxed(),
             Fate::Failed(failure) => journey::refuse(errand, failure, runner).boxed(),
             Fate::Shaped(product) => future::ok(Some(errand.succeed(product))).boxed(),
-            Fate::Waiting(claim) => journey::travel(Box::new(errand), claim, runner, !self.feed.is_redrive).boxed(),
+            Fate::Waiting { claim, .. } => {
+                journey::travel(Box::new(errand), claim, runner, !self.feed.is_redrive).boxed()
+            }
         };
         Arrival::Started { offset, origin: id.partition, key, outcome }
     }

@@ -26,8 +26,13 @@ impl Decoding {
     }
 
     pub fn lacks_schema_of(&self, record: &Record) -> bool {
-        let mut frames = [Part::Value, Part::Key].into_iter().filter_map(|part| self.frame(record, part));
-        frames.any(|frame| frame.schema(&(self.schemas)()).is_none())
+        self.frames(record).any(|frame| frame.schema(&(self.schemas)()).is_none())
+    }
+
+    /// How much JSON its frames stand for. What does not decode counts for nothing.
+    pub fn unframed_bytes(&self, record: &Record) -> usize {
+        let decode = |frame: Frame| frame.decode(&(self.schemas)(), Some(self.input.as_str())).ok();
+        self.frames(record).filter_map(decode).map(|unframed| unframed.json.len()).sum()
     }
 
     pub fn value(&self, record: &Record) -> Result<Decoded, DecodeError> {
@@ -55,6 +60,10 @@ impl Decoding {
     /// `None` unless it is a value of a schema that it names, of any kind.
     pub fn key(&self, record: &Record) -> Option<Decoded> {
         self.unframe(&self.frame(record, Part::Key)?, &(self.schemas)()).ok()
+    }
+
+    fn frames<'a>(&self, record: &'a Record) -> impl Iterator<Item = Frame<'a>> {
+        [Part::Value, Part::Key].into_iter().filter_map(move |part| self.frame(record, part))
     }
 
     fn frame<'a>(&self, record: &'a Record, part: Part) -> Option<Frame<'a>> {

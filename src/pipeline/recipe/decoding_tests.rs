@@ -74,6 +74,13 @@ fn a_value_that_cannot_be_decoded_says_what_to_do() {
 }
 
 #[test]
+fn a_framed_record_is_as_large_as_its_json() {
+    let size = |value| framed("format = 'avro'").unframed_bytes(&record(b"", value));
+    assert_eq!(size(b"\0\0\0\0\x01\x00"), r#"{"input":"","user":"anon"}"#.len());
+    assert_eq!(size(b"{}"), 0);
+}
+
+#[test]
 fn only_a_frame_that_would_be_read_calls_for_a_look_at_the_registry() {
     let (known, unknown) = (b"\0\0\0\0\x01\x00", b"\0\0\0\0\x09\x00");
     assert!(framed("").lacks_schema_of(&record(b"", unknown)));

@@ -110,6 +110,11 @@ impl Recipe {
         self.decoding.lacks_schema_of(record)
     }
 
+    /// How much JSON a record stands for whose value or key names a schema. A few bytes can stand for megabytes.
+    pub fn unframed_bytes(&self, record: &Record) -> usize {
+        self.decoding.unframed_bytes(record)
+    }
+
     pub fn read(&self, record: &Record) -> Result<Reading, Failure> {
         let value = record.value.as_deref().unwrap_or_default();
         if value.len() > VALUE_BYTES_MAX {

@@ -9,6 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 
 use super::effort::{Effort, Spent};
+use super::notation;
 
 /// Leaves room for a result around it, within the 128 levels that `serde_json` reads.
 const DEPTH_MAX: usize = 100;
@@ -96,6 +97,12 @@ impl Output {
 
     pub fn bytes(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
         self.string(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub fn decimal(&mut self, unscaled: &[u8], scale: i64) -> Result<(), Flaw> {
+        let number = notation::decimal(unscaled, scale).ok_or(Flaw::Invalid("a decimal has too many digits"))?;
+        self.spend(unscaled.len() * number.len() / 32)?;
+        self.raw(number)
     }
 
     /// With the fewest digits that mean the same in its own width.

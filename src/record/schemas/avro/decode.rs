@@ -129,10 +129,7 @@ impl<'a> Decoder<'a> {
 
     fn bytes(&mut self, bytes: &[u8], logical: Option<Logical>) -> Result<(), Flaw> {
         match (logical, bytes.len()) {
-            (Some(Logical::Decimal { scale }), length) => {
-                self.output.spend(length / 4)?;
-                self.output.raw(notation::decimal(bytes, scale).ok_or(Flaw::Invalid("a decimal has too many digits"))?)
-            }
+            (Some(Logical::Decimal { scale }), _) => self.output.decimal(bytes, scale),
             (Some(Logical::Uuid), 16) => self.output.string(&Uuid::from_bytes(Cursor(bytes).fixed()?).to_string()),
             (Some(Logical::Duration), 12) => {
                 let mut parts = Cursor(bytes);

@@ -52,9 +52,7 @@ impl Decoder<'_> {
                 self.field(&only, fields.of(1))
             }
             _ if of.full_name() == "confluent.type.Decimal" => {
-                self.output.spend(fields.bytes(1)?.len() / 4)?;
-                let number = notation::decimal(fields.bytes(1)?, (fields.integer(3)? as i32).into());
-                self.output.raw(number.ok_or(Flaw::Invalid("a decimal has too many digits"))?)
+                self.output.decimal(fields.bytes(1)?, (fields.integer(3)? as i32).into())
             }
             _ => self.object(of, &fields),
         }

@@ -44,7 +44,7 @@ fn compatibility_knows_open_and_closed_content_models() {
         (json!({"pattern": "a"}), json!({"pattern": "b"}), "pattern"),
         (json!({"items": [true], "additionalItems": false}), json!({"prefixItems": [true, true]}), "at #/items"),
         (tree("number"), tree("integer"), ""),
-        (tree("integer"), tree("number"), "at #/properties/n"),
+        (tree("integer"), tree("number"), "/properties/n: the writer allows the type number"),
         (branch("null"), branch("string"), "cannot be told"),
     ] {
         assert_obstacle(Kind::Json, &reader.to_string(), &writer.to_string(), reason);

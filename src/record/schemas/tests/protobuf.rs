@@ -110,10 +110,8 @@ fn imports_come_from_references_in_either_form_and_never_from_a_disk() {
         let changed = compile(Kind::Protobuf, text, &[("a/in.proto", &inner.canonical().replace("int32", "float"))]);
         assert!(changed.obstacles_to_reading(&schema)[0].starts_with("field a.In.n = 1"));
     }
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("in.proto");
-    std::fs::write(&path, inner.canonical()).unwrap();
-    assert_refused(Kind::Protobuf, &format!("import {path:?};"), &[], "is not built in");
+    assert!(std::path::Path::new("Cargo.toml").exists());
+    assert_refused(Kind::Protobuf, "import 'Cargo.toml';", &[], "is not built in");
     assert_refused(Kind::Protobuf, "\n/* \n */ message M { int32 = 1; }", &[], "default:3:");
     assert_refused(Kind::Protobuf, &message("Nope a = 1;"), &[], "'Nope' is not defined");
     assert_refused(Kind::Protobuf, "edition = \"2023\";", &[], "edition");
