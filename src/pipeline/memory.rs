@@ -36,8 +36,8 @@ pub struct Charge {
 }
 
 impl Charge {
-    pub fn of(partition: u32, record: &Record) -> Charge {
-        let bytes = (RECORD_OVERHEAD_BYTES + RECORD_COPIES * size_of_record(record)).min(SHARED_BYTES as usize);
+    pub fn of(partition: u32, record_bytes: usize) -> Charge {
+        let bytes = (RECORD_OVERHEAD_BYTES + RECORD_COPIES * record_bytes).min(SHARED_BYTES as usize);
         Charge { partition, bytes: bytes as u32 }
     }
 }
@@ -135,8 +135,10 @@ mod tests {
         let record =
             Record { offset: Offset(0), timestamp: 0, key: None, value: Some("x".into()), headers: Vec::new() };
         let take_all = |partition| {
-            let take =
-                || tokio::task::unconstrained(memory.hold_with_more(Charge::of(partition, &record), 0)).now_or_never();
+            let take = || {
+                tokio::task::unconstrained(memory.hold_with_more(Charge::of(partition, size_of_record(&record)), 0))
+                    .now_or_never()
+            };
             Vec::from_iter(std::iter::from_fn(take))
         };
         let (first, second) = (take_all(0), take_all(1));
