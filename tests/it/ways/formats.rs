@@ -88,7 +88,8 @@ fn each_serializers_records_are_read_across_versions_and_bad_ones_are_set_aside(
 fn guards_and_keys_are_decoded_and_a_redrive_reads_with_the_new_format() {
     let guard = "guards = [{ model = 'mood', label = 'NEGATIVE', above = 0.9, check = ['output'] }]";
     let shape = "value = \"{'shop': key.shop, 'price': value.price}\"";
-    let guarded = format!("models.mood.source = {:?}\n", models::folder(SENTIMENT)) + &pipeline("kind", "in", "avro", guard);
+    let guarded =
+        format!("models.mood.source = {:?}\n", models::folder(SENTIMENT)) + &pipeline("kind", "in", "avro", guard);
     let node = Node::with_manifest(&(guarded + &pipeline("shaped", "in", "json", shape)));
     let (mut serializers, mut kafka) = (Serializers::start(&node.kafka(), &node), node.connect());
     for text in ["A terrible, boring waste of time.", "A wonderful, moving film."] {
@@ -96,7 +97,10 @@ fn guards_and_keys_are_decoded_and_a_redrive_reads_with_the_new_format() {
     }
     let written = kafka.records("in");
     let (rejected, passed) = (kafka.await_records("kind.dlq", 1).remove(0), kafka.await_records("kind", 1).remove(0));
-    assert_eq!((rejected.header("fatwood.error.kind"), &rejected.message.value), ("rejected", &written[0].message.value));
+    assert_eq!(
+        (rejected.header("fatwood.error.kind"), &rejected.message.value),
+        ("rejected", &written[0].message.value)
+    );
     assert_eq!(passed.message.value, written[1].message.value);
 
     let letter = kafka.await_records("shaped.dlq", 2).remove(0);
@@ -115,12 +119,14 @@ fn every_node_reads_new_schemas_and_one_without_a_majority_waits_before_it_calls
     let pipelines = pipeline("far", "in", "protobuf", "value = 'value.text'") + &pipeline("near", "lone", "avro", "");
     cluster.any().apply(&(topics + &pipelines)).success();
     cluster.settle();
-    let (mut serializers, mut client) = (Serializers::start(&cluster.bootstrap(), cluster.any()), cluster.real_client());
+    let (mut serializers, mut client) =
+        (Serializers::start(&cluster.bootstrap(), cluster.any()), cluster.real_client());
     for (version, partition) in [1, 2].into_iter().flat_map(|version| (0..3).map(move |it| (version, it))) {
         let value = review(&format!("{partition}.{version}"), json!({}));
         serializers.call(json!(["write", "protobuf", version, "in", partition, value, "prefix"]));
     }
-    let mut texts = Vec::from_iter(client.await_records("far", 6).iter().map(|it| it.json().as_str().unwrap().to_owned()));
+    let mut texts =
+        Vec::from_iter(client.await_records("far", 6).iter().map(|it| it.json().as_str().unwrap().to_owned()));
     texts.sort();
     assert_eq!(texts, ["0.1", "0.2", "1.1", "1.2", "2.1", "2.2"]);
 
@@ -131,7 +137,9 @@ fn every_node_reads_new_schemas_and_one_without_a_majority_waits_before_it_calls
     let others = Vec::from_iter(cluster.running().map(Node::id).filter(|&id| id != survivor));
     others.iter().for_each(|&id| cluster[id].kill());
     cluster[survivor].connect().produce("lone", 0, &[Message::new(b"\0\0\0\x27\x0f\0")]);
-    eventually(PATIENCE, "the runner to wait", || cluster[survivor].log().contains("waiting to look it up").then_some(()));
+    eventually(PATIENCE, "the runner to wait", || {
+        cluster[survivor].log().contains("waiting to look it up").then_some(())
+    });
     others.iter().for_each(|&id| cluster[id].launch());
     let letters = client.await_records("near.dlq", 1);
     assert!(letters[0].header("fatwood.error.message").contains("the schema id 9999"), "{letters:?}");
