@@ -231,15 +231,18 @@ async fn conform(stage: &Arc<Stage>, question: &Question, answer: &Answer) -> Re
 
 /// For a pipeline without a model, but with guards or limits.
 async fn shape(errand: &mut Errand, claim: &Claim) -> Result<Product, Setback> {
-    let format = errand.stage.pipeline.spec.format;
-    let result_format = if errand.stage.pipeline.spec.value.is_some() { Format::Json } else { format };
     let (stage, record) = (errand.stage.clone(), errand.record.clone());
-    let input = record.value.clone().unwrap_or_default();
-    let product = workshop::attempt(move || stage.recipe.shape(&record, &stage.recipe.read(&record)?)).await;
+    let is_reshaped = stage.pipeline.spec.value.is_some();
+    let shaped = workshop::attempt(move || {
+        let reading = stage.recipe.read(&record)?;
+        Ok((stage.recipe.shape(&record, &reading)?, reading.decoded))
+    });
+    let shaped = shaped.await;
     errand.timeline().prepared = Instant::now();
-    let product = product?;
-    guard(errand, Side::Input, || prose(format, &input), claim).await?;
-    guard(errand, Side::Output, || prose(result_format, &product.value), claim).await?;
+    let (product, input) = shaped?;
+    guard(errand, Side::Input, || input.prose(), claim).await?;
+    let output = || if is_reshaped { prose(Format::Json, &product.value) } else { input.prose() };
+    guard(errand, Side::Output, output, claim).await?;
     Ok(product)
 }
 
