@@ -41,9 +41,10 @@ impl Pair {
     pub fn read(value: &[u8], corrections: &Corrections) -> Option<Pair> {
         let replayed: Answered = serde_json::from_slice(value).ok()?;
         let Beside { original, verdict, request } = serde_json::from_slice(value).ok()?;
-        let (task, agrees, similarity) = if let Some(text) = &replayed.text {
-            let similarity = original.text.as_ref().map(|theirs| likeness::of_texts(theirs, text));
-            (Task::Generate, original.text == replayed.text, similarity)
+        let (task, agrees, similarity) = if let Some(text) = generated(&replayed) {
+            let theirs = generated(&original);
+            let similarity = theirs.as_ref().map(|theirs| likeness::of_texts(theirs, &text));
+            (Task::Generate, theirs == Some(text), similarity)
         } else if let Some(scores) = &replayed.scores {
             let similarity = original.scores.as_ref().map(|theirs| likeness::of_scores(theirs, scores));
             (Task::Classify, original.label == replayed.label, similarity)
@@ -58,8 +59,8 @@ impl Pair {
             id: original.id.clone(),
             similarity,
             question: question(),
-            original: wording(&original).map(excerpt),
-            replayed: wording(&replayed).map(excerpt),
+            original: wording(&original).as_deref().map(excerpt),
+            replayed: wording(&replayed).as_deref().map(excerpt),
             correction: corrected.map(|correction| excerpt(correction)),
             verdict,
         });
@@ -76,13 +77,20 @@ fn against(correction: &str, answer: &Answered) -> (bool, f64) {
         Some(scores) => {
             scores.iter().find(|(label, _)| likeness::matches(label, correction)).map_or(0.0, |it| f64::from(*it.1))
         }
-        None => likeness::of_texts(said, correction),
+        None => likeness::of_texts(&said, correction),
     };
-    (likeness::matches(said, correction), similarity)
+    (likeness::matches(&said, correction), similarity)
 }
 
-fn wording(answer: &Answered) -> Option<&str> {
-    answer.text.as_deref().or(answer.label.as_deref())
+fn wording(answer: &Answered) -> Option<String> {
+    generated(answer).or_else(|| answer.label.clone())
+}
+
+/// The text, and a line for each tool call. Their ids have no bearing.
+fn generated(answer: &Answered) -> Option<String> {
+    let text = Some(answer.text.clone()?).filter(|text| !text.is_empty());
+    let calls = answer.tool_calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
+    Some(Vec::from_iter(text.into_iter().chain(calls)).join("\n"))
 }
 
 fn excerpt(text: &str) -> String {
