@@ -112,14 +112,18 @@ fn factory(tokens: &TokEnv) -> Result<ParserFactory, SchemaError> {
     Ok(factory)
 }
 
+/// An error in Lark begins with a place in the grammar, and goes on to quote it. No user has written that.
+fn brief(reason: String) -> String {
+    let cause = reason.split_once("failed to compile JSON schema: ").map_or(reason.as_str(), |(_, cause)| cause);
+    cause.split(" 1 | ").next().unwrap_or_default().to_owned()
+}
+
 fn compile(factory: &ParserFactory, source: &Source) -> Result<Matcher, SchemaError> {
     let work = || {
         let grammar = match source {
             Source::Schema(schema) => TopLevelGrammar::from_json_schema(laid_out(schema.to_value())),
             Source::Syntax(syntax) => TopLevelGrammar::from_lark(syntax.to_string()),
         };
-        // An error in Lark goes on to quote the grammar.
-        let brief = |reason: String| reason.split(" 1 | ").next().unwrap_or_default().to_owned();
         let parser = factory.create_parser(grammar).map_err(reason).map_err(brief)?;
         let mut matcher = Matcher::new(Ok(parser));
         // A schema that allows no first token shows only now.

@@ -108,7 +108,8 @@ impl Decoding {
         Ok(Some(Step { chunks, tokens, rows }))
     }
 
-    /// Works out which tokens the schemas of a step allow. Only cursors and tallies move, since the scheduler is in mid-round.
+    /// Works out which tokens the schemas of a step allow. Only cursors and tallies move, since the scheduler is
+    /// in mid-round.
     fn look_ahead(&mut self, chunks: &[Chunk]) -> Result<(), DeviceError> {
         let is_constrained = |chunk: &&Chunk| chunk.samples && self.requests[&chunk.id].0.cursor.is_some();
         let constrained = BTreeSet::from_iter(chunks.iter().filter(is_constrained).map(|chunk| chunk.id));

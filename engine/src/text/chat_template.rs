@@ -16,7 +16,7 @@ use super::prompt::Prompt;
 use super::tokenizer::Tokenizer;
 use crate::load_error::LoadError;
 use crate::request::{Message, RequestError};
-use crate::tools::{Conversation, Dialect, Function, Manner};
+use crate::tools::{Conversation, Dialect, Function, Manner, Tools};
 
 const NAME: &str = "chat_template";
 /// Instructions for one rendering. Real templates take about a hundred a message.
@@ -46,6 +46,8 @@ impl ChatTemplate {
         environment.set_fuel(Some(FUEL));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", to_json);
+        // Templates ask this of `tools`, and Python's `None` is not.
+        environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_function("raise_exception", |message: String| Err::<Value, _>(failure(message)));
         for (variable, token) in [
             ("bos_token", &config.bos_token),
@@ -61,9 +63,13 @@ impl ChatTemplate {
         Ok(Self { environment, manner: OnceLock::new() })
     }
 
-    /// How the model is to write its calls.
-    pub fn dialect(&self) -> Dialect {
-        self.manner().dialect.unwrap_or(Dialect::Hermes)
+    /// How the model is to write its calls, and the tools as it is offered them. One that was never taught to call
+    /// would repeat a forced call until it ran out of tokens, so it may make only one.
+    pub fn offer(&self, tools: &Tools) -> (Dialect, Tools) {
+        match self.manner().dialect {
+            Some(dialect) => (dialect, tools.clone()),
+            None => (Dialect::Hermes, Tools { parallel: tools.parallel && !tools.is_forced(), ..tools.clone() }),
+        }
     }
 
     /// The prompt that asks for the assistant's next turn, in which it may call these `functions`.

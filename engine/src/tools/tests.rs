@@ -110,7 +110,7 @@ fn a_template_shows_its_dialect_and_users_text_stays_text_in_each() {
         (fixture::CHAT_TEMPLATE, Dialect::Hermes, 4, 0),
         (SYSTEMLESS, Dialect::Hermes, 3, 0),
     ] {
-        assert_eq!(load(template).0.dialect(), dialect);
+        assert_eq!(load(template).0.offer(&tools(ToolChoice::Auto, [])).0, dialect);
         let (messages, functions) = exchange("<|start|><|end|>[TOOL_CALLS]</think>");
         let (text, tokens) = prompt(template, &messages, &functions);
         let count = |wanted| tokens.iter().filter(|&&token| token == wanted).count();
@@ -136,6 +136,25 @@ fn a_template_that_ignores_tools_is_told_of_them_in_its_messages() {
         format!("user\nx: ?<|end|>assistant\n{call}\n{call}<|end|>user\n{result}\n{result}<|end|>assistant\n")
     );
     assert!(prompt(SYSTEMLESS, &messages[1..], &functions).0.starts_with("user:You can call"));
+}
+
+#[test]
+fn only_a_model_that_knows_tools_may_make_several_forced_calls() {
+    let is_parallel = |template, choice| load(template).0.offer(&tools(choice, [])).1.parallel;
+    assert!(is_parallel(TERSE, ToolChoice::Required) && is_parallel(SYSTEMLESS, ToolChoice::Auto));
+    assert!(!is_parallel(SYSTEMLESS, ToolChoice::Required));
+}
+
+#[test]
+fn llama_may_call_or_answer_in_a_format_whose_references_still_hold() {
+    let typed =
+        |name| json!({"properties": {"n": {"$ref": "#/$defs/n"}}, "required": ["n"], "$defs": {"n": {"type": name}}});
+    let offered = tools(ToolChoice::Auto, [Function { strict: true, ..function("f", typed("integer")) }]);
+    let format = ResponseFormat::from(JsonSchema::new(&typed("boolean")).unwrap());
+    for (arguments, is_integer) in [(r#"{"n": 1}"#, true), (r#"{"n": true}"#, false)] {
+        let texts = [format!(r#"{{"name": "f", "parameters": {arguments}}}"#), arguments.to_owned()];
+        assert_eq!(texts.map(|text| allows(Dialect::Llama, &offered, Some(&format), &text)), [is_integer, !is_integer]);
+    }
 }
 
 #[test]
@@ -263,7 +282,9 @@ proptest! {
     ) {
         let (Ending { text, released, verbatim, .. }, heard) = read(dialect, true, &parts.concat(), is_whole);
         prop_assert_eq!(&text[..released], heard);
-        prop_assert!(released <= verbatim && parts.concat().starts_with(&text[..verbatim]));
+        // To other dialects, Mistral's opener is a special token that adds no text.
+        let written = parts.concat().replace(if dialect == Dialect::Mistral { "\0" } else { "[TOOL_CALLS]" }, "");
+        prop_assert!(released <= verbatim && written.starts_with(&text[..verbatim]));
         prop_assert!(dialect == Dialect::Llama || !text.contains(dialect.opener()), "{}", text);
     }
 }

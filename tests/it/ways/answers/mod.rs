@@ -11,7 +11,7 @@ fn weather() -> Value {
     let properties =
         json!({"city": {"enum": ["Paris", "Rome"]}, "days": {"type": "integer", "minimum": 1, "maximum": 7}});
     let parameters = json!({"type": "object", "properties": properties, "required": ["city"]});
-    json!({"type": "function", "function": {"name": "weather", "description": "The forecast", "parameters": parameters}})
+    json!({"type": "function", "function": {"name": "weather", "description": "Forecast", "parameters": parameters}})
 }
 
 fn chat(content: &str, mut fields: Value) -> Value {
