@@ -59,9 +59,11 @@ fn a_caller_hears_its_own_outcome_whatever_that_is() {
     caller.ask("chekced", "hi").refuses("model_not_found", "did you mean \"checked\"");
     caller.ask("embed", "hi").refuses("invalid", "embed, not generate");
 
-    let embed = |target| caller.post("embeddings", &json!({"model": target, "input": ["a b", "c", "b a a"]})).0;
-    let embeddings = embed("embed")["data"].clone();
-    assert!(embeddings[2]["embedding"].is_array() && embeddings == embed("embedder")["data"], "{embeddings}");
+    let embed = |target| {
+        let list = caller.post("embeddings", &json!({"model": target, "input": ["a b", "c", "b a a"]})).0;
+        [0, 1, 2].map(|place| list["data"][place]["embedding"].as_array().unwrap_or_else(|| panic!("{list}")).clone())
+    };
+    assert_eq!(embed("embed"), embed("embedder"));
     assert_eq!((kafka.batches("texts").len(), kafka.records("texts")[2].text()), (1, "b a a"));
 
     mock.set(Mood::Gone);
