@@ -67,12 +67,12 @@ fn a_reader_that_stalls_is_cut_off_and_resumes_where_it_was() {
 
     // The first record runs so far into debt that the second cannot come until the quota is lifted.
     let mut neighbour = Stream::open(Way::Events, &node, "u");
-    order(&node, "user quota ANONYMOUS --consume 1KiB");
+    order(&node, "user quota * --consume 1KiB");
     post(&node, "topics/u/records", json!({"value": "x".repeat(300_000)}));
     assert_eq!(neighbour.expect("record")["value"]["bytes"], 300_000);
     post(&node, "topics/u/records", json!({"value": "late"}));
     (0..3).for_each(|_| _ = neighbour.expect("progress"));
-    order(&node, "user quota ANONYMOUS");
+    order(&node, "user quota *");
     assert_eq!(neighbour.values(1), ["late"]);
 }
 
