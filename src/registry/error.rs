@@ -40,7 +40,7 @@ pub enum RegistryError {
     NotNext(Subject, VersionNumber),
     #[error(transparent)]
     NotPermitted(#[from] Prohibition),
-    #[error("the node has too many schemas to check; try again, or ask another node")]
+    #[error("the node has too many schemas to check or to store; try again, or ask another node")]
     Busy,
     #[error(transparent)]
     Metadata(#[from] MetadataError),

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::registry::Registry;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
 pub use self::adjustment::Adjustment;
@@ -49,13 +49,15 @@ const ELECTION_PATIENCE: Duration = Duration::from_secs(4);
 pub struct SchemaRegistry {
     metadata: Metadata,
     turns: Arc<Semaphore>,
+    /// A crowd of changes queues here, so that the node's other updates wait for one of them at most.
+    committing: Arc<Mutex<()>>,
     metrics: Metrics,
 }
 
 impl SchemaRegistry {
     pub fn new(metadata: Metadata, registry: &mut Registry) -> SchemaRegistry {
         let metrics = Metrics::register(registry, metadata.watch());
-        SchemaRegistry { metadata, turns: Arc::new(Semaphore::new(TURNS)), metrics }
+        SchemaRegistry { metadata, turns: Arc::new(Semaphore::new(TURNS)), committing: Arc::default(), metrics }
     }
 
     /// This node's copy, which needs no majority. It may lack what is new, but it is right about every id that it has.
@@ -217,6 +219,7 @@ impl SchemaRegistry {
         &self,
         plan: impl Fn(&Schemas) -> Result<(Vec<SchemaChange>, T), RegistryError>,
     ) -> Result<(Arc<Schemas>, T), RegistryError> {
+        let _turn = timeout(TURN_PATIENCE, self.committing.lock()).await.map_err(|_| RegistryError::Busy)?;
         let update = self.metadata.update(|catalog| {
             Ok(match plan(&catalog.schemas) {
                 Ok((changes, outcome)) => {
