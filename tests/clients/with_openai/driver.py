@@ -80,7 +80,8 @@ def chat() -> None:
 
         with client.chat.completions.stream(model=model, stream_options={"include_usage": True}, **request) as stream:
             chunks = [conforms(it.chunk, ChatCompletionChunk) for it in stream if it.type == "chunk"]
-            joined = stream.get_final_completion()
+            # `get_final_completion` raises on any answer that is cut short.
+            joined = stream.current_completion_snapshot
         assert len({it.id for it in chunks}) == 1 and chunks[-1].choices == []
         assert (joined.usage, joined.system_fingerprint) == (whole.usage, whole.system_fingerprint)
         for streamed, choice in zip(joined.choices, whole.choices, strict=True):
@@ -257,7 +258,7 @@ def any_node() -> None:
             request = {"messages": HELLO, "max_tokens": 8}
             direct = client.chat.completions.create(model="tiny", **request).choices[0].message.content
             with client.chat.completions.stream(model="chat", **request) as stream:
-                answer = stream.get_final_completion()
+                answer = stream.until_done().current_completion_snapshot
             assert answer.choices[0].message.content == direct
             assert len(client.embeddings.create(model="embed", input=["a", "b"]).data) == 2
             print(answer.id)
@@ -270,7 +271,7 @@ def any_node() -> None:
 def real() -> None:
     question = [{"role": "user", "content": "What is the capital of France?"}]
     with client.chat.completions.stream(model="chat", messages=question, max_tokens=12, temperature=0) as stream:
-        assert "Paris" in stream.get_final_completion().choices[0].message.content
+        assert "Paris" in stream.until_done().current_completion_snapshot.choices[0].message.content
 
 
 for scenario in SCENARIOS:
