@@ -3,11 +3,11 @@
 import json
 
 import tritonclient.grpc as triton
-from node import ADDRESS, Stream, eventually, flag, results, strings, texts
+from node import ADDRESS, LETTERS, Stream, eventually, flag, results, strings, texts
 from tritonclient.utils import InferenceServerException
 
-SAMPLING = {"temperature": 1.0, "seed": 5, "max_tokens": 10, "logit_bias": '{"2": -100}'}
-BODY = json.dumps(SAMPLING | {"messages": [{"role": "user", "content": "a b"}], "logit_bias": {"2": -100}})
+SAMPLING = {"temperature": 1.0, "seed": 5, "max_tokens": 10, "logit_bias": json.dumps(LETTERS)}
+BODY = json.dumps(SAMPLING | {"messages": [{"role": "user", "content": "a b"}], "logit_bias": LETTERS})
 client = triton.InferenceServerClient(ADDRESS)
 stream = Stream(client)
 

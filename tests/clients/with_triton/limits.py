@@ -93,7 +93,7 @@ await_freed()
 with by_hand(message("rambler", 2, ENDLESS)):
     await_taken(PAGES)
 await_freed()
-assert metric('grpc_rpcs_total{method="ModelInfer",code="CANCELLED"}') == 4
+eventually("the count", lambda: metric('grpc_rpcs_total{method="ModelInfer",code="CANCELLED"}') == 4)
 
 # The node keeps a deadline itself, for a client that does not.
 with by_hand(message("rambler", 1, ENDLESS), metadata={"grpc-timeout": "100m"}):

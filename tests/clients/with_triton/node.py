@@ -16,8 +16,10 @@ from tritonclient.utils import InferenceServerException
 
 ADDRESS = os.environ["GRPC"]
 PATIENCE = 60
-# With the end token banned, the model `rambler` needs minutes for this.
-ENDLESS = {"max_tokens": 250_000, "logit_bias": '{"2": -100}'}
+# Bans the tiny model's special tokens, so that its answers are text and run to their limit.
+LETTERS = {"0": -100, "1": -100, "2": -100}
+# The model `rambler` needs minutes for this.
+ENDLESS = {"max_tokens": 250_000, "logit_bias": json.dumps(LETTERS)}
 
 
 def texts(*elements: str | bytes, name: str = "text_input", shape: list[int] | None = None) -> triton.InferInput:

@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 import tritonclient.grpc as triton
 from confluent_kafka import Consumer, TopicPartition
-from node import ADDRESS, PATIENCE, Stream, eventually, fatwood, flag, metric, results, strings, texts
+from node import ADDRESS, LETTERS, PATIENCE, Stream, eventually, fatwood, flag, metric, results, strings, texts
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 TEXTS = ["a b c", "the cat sat", "d"]
@@ -49,13 +49,11 @@ def describes_itself() -> None:
 
 
 def generates() -> None:
-    chats = [
-        json.dumps({"messages": [{"role": "user", "content": text}], "temperature": 1, "seed": 7}) for text in TEXTS
-    ]
+    sampling = {"temperature": 1.0, "seed": 7, "logit_bias": LETTERS}
+    chats = [json.dumps({"messages": [{"role": "user", "content": text}]} | sampling) for text in TEXTS]
     expected = over_kafka("questions", "answers", chats)
-    answer = client.infer(
-        "support", [texts(*TEXTS)], "1", request_id="mine", parameters={"temperature": 1.0, "seed": 7}
-    )
+    parameters = sampling | {"logit_bias": json.dumps(LETTERS)}
+    answer = client.infer("support", [texts(*TEXTS)], "1", request_id="mine", parameters=parameters)
     assert strings(answer, "text_output") == [result["text"] for result in expected]
     assert any(strings(answer, "text_output"))
     assert strings(answer, "finish_reason") == [result["finish_reason"] for result in expected]
@@ -65,9 +63,9 @@ def generates() -> None:
     assert_logged(answer, "answers", "text", strings(answer, "text_output"))
 
     # A model continues the text, and repeats it unless told not to.
-    sampling = {"temperature": "1", "seed": "3", "max_tokens": "12", "logit_bias": {"2": -100}}
+    sampling = {"temperature": "1", "seed": "3", "max_tokens": "12", "logit_bias": LETTERS}
     inputs = [texts("a b"), texts(json.dumps(sampling), name="sampling_parameters")]
-    body = json.dumps({"prompt": "a b", "temperature": 1, "seed": 3, "max_tokens": 12, "logit_bias": {"2": -100}})
+    body = json.dumps({"prompt": "a b", "temperature": 1, "seed": 3, "max_tokens": 12, "logit_bias": LETTERS})
     [text] = strings(client.infer("support", [texts(body, name="value")]), "text_output")
     assert strings(client.infer("chat", inputs), "text_output") == ["a b" + text]
     assert strings(client.infer("chat", [*inputs, flag("exclude_input_in_output")]), "text_output") == [text]
