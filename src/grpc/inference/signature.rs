@@ -52,7 +52,9 @@ impl Signature {
         if target.model.is_some() && target.task.is_none() {
             return Err(Status::unavailable(format!("no node has the model of {:?} loaded yet", target.name)));
         }
-        let takes_text = target.task.is_some() && [Format::Json, Format::Text].contains(&target.format);
+        // A prompt over JSON reads fields of its own.
+        let has_place_for_text = target.format == Format::Text || target.format == Format::Json && !target.has_prompt;
+        let takes_text = target.task.is_some() && has_place_for_text;
         Ok(Signature { kind: target.kind, task: target.task, takes_text })
     }
 

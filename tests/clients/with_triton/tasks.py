@@ -29,7 +29,7 @@ def describes_itself() -> None:
     eventually("the node to be ready", client.is_server_ready)
     assert grpc.insecure_channel(ADDRESS).unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
     assert client.get_server_metadata().name == "fatwood"
-    names = ["double", "index", "support", "triage", "chat", "embedder", "sorter"]
+    names = ["double", "index", "quiz", "support", "triage", "chat", "embedder", "sorter"]
     eventually("all to be ready", lambda: all(map(client.is_model_ready, names)))
     assert [(it.name, it.state) for it in client.get_model_repository_index().models] == [(n, "READY") for n in names]
     assert not client.is_model_ready("absent") and not client.is_model_ready("chat", "2")
@@ -37,7 +37,7 @@ def describes_itself() -> None:
     for name in names:
         metadata, config = client.get_model_metadata(name), client.get_model_config(name).config
         assert [(it.name, it.shape) for it in metadata.outputs] == [(it.name, it.dims) for it in config.output]
-        main = "value" if name == "double" else "text_input"
+        main = "value" if name in ("double", "quiz") else "text_input"
         assert [it.name for it in config.input if not it.optional] == [main] == [metadata.inputs[0].name]
         outputs = [triton.InferRequestedOutput(it.name) for it in metadata.outputs]
         if config.platform == "fatwood_model":
@@ -73,6 +73,11 @@ def generates() -> None:
         client.infer("chat", [*inputs, flag("exclude_input_in_output")], parameters={"n": 2}), "text_output"
     )
     assert len(several) == 2
+
+    asked = client.infer(
+        "quiz", [texts('{"ask": "a b"}', name="value")], outputs=[triton.InferRequestedOutput("result")]
+    )
+    assert json.loads(strings(asked, "result")[0])["request"]["messages"] == [{"role": "user", "content": "a b"}]
 
     stream = Stream(client)
     stream.ask("chat", [*inputs, flag("stream")], request_id="s", parameters={"n": 2}, enable_empty_final_response=True)

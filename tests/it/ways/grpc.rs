@@ -15,6 +15,7 @@ const PIPELINES: &str = "
     pipelines.support = { input = 'questions', output = 'answers', model = 'chat', max_tokens = 12 }
     pipelines.triage = { input = 'reviews', output = 'verdicts', model = 'sorter', format = 'text' }
     pipelines.index = { input = 'documents', output = 'vectors', model = 'embedder' }
+    pipelines.quiz = { input = 'asks', output = 'replies', model = 'chat', prompt = '{{ value.ask }}' }
     pipelines.double = { input = 'numbers', output = 'doubles', value = \"{'twice': value.n * 2}\" }
 ";
 
