@@ -65,6 +65,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights() {
                 assert!(!secrets.iter().any(|name| answer.body.contains(name)), "{route}: {answer:?}");
             }
             "GET /v1/models" => assert_eq!(answer.json()["data"], json!([])),
+            "GET /v1/models/tiny" => answer.refuses(403, "denied", "may not call"),
             _ => answer.refuses(403, "denied", "which this user lacks"),
         }
     }
