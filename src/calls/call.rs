@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fatwood_engine::{Task, TokenLogprob};
 use fatwood_storage::batch::Header;
+use futures::future::OptionFuture;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ears::Listening;
@@ -172,7 +173,7 @@ impl Course {
             let values = tokio::select! {
                 biased;
                 values = self.awaited.values() => values?,
-                Some(()) = async { Some(ear?.has_text.notified().await) } => continue,
+                Some(()) = OptionFuture::from(ear.map(|ear| ear.has_text.notified())) => continue,
             };
             let replies = Vec::from_iter(ids.iter().cloned().zip(values).map(|(id, value)| Reply { id, value }));
             if let Some(ear) = ear {

@@ -17,7 +17,7 @@ pub const INPUT_BYTES_MAX: usize = 64 << 20;
 #[derive(Default)]
 pub struct Ledger(Mutex<HashMap<Account, Load>>);
 
-/// A target or a user may have half of what the node may, so that neither a stalled nor a greedy one shuts the rest out.
+/// A target or a user may have half of what the node may, so that no stalled or greedy one shuts the rest out.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Account {
     Node,

@@ -1,8 +1,8 @@
 //! The one way in which a door asks a pipeline or a model, and waits for the answer.
 //!
 //! A call `begin`s by finding its `target`, and giving its body the `shape` that this takes. For a pipeline it joins a
-//! `line`, which appends its records and follows the sinks for their outcomes. For one of the `models` it is put to a node
-//! that has it. Streamed text comes to one of this node's `ears`, whose `transcript` is squared with the result.
+//! `line`, which appends its records and follows the sinks for their outcomes. For one of the `models` it is put to a
+//! node that has it. Streamed text comes to one of this node's `ears`, whose `transcript` is squared with the result.
 
 mod begin;
 mod call;

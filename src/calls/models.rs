@@ -93,7 +93,7 @@ impl Consult {
             let mut answered = 0;
             while let Some(word) = conversation.next().await {
                 match word {
-                    Word::Phrases(phrases) => ear.into_iter().zip([phrases]).for_each(|(ear, it)| ear.hear(it)),
+                    Word::Phrases(phrases) => ear.map_or((), |ear| ear.hear(phrases)),
                     Word::Result(Cargo { bytes }) => {
                         share.grow(bytes.len())?;
                         results.push(bytes);
@@ -118,8 +118,9 @@ impl Consult {
             let model = loaded.model.clone();
             let direct = Direct { name: name.clone(), loaded, priority: *priority, seed: *seed };
             let speak = async { while asker.send(Word::Phrases(voice.next().await)).await.is_ok() {} };
+            let listener = self.streams.then(|| voice.listener());
             let answered = tokio::select! {
-                answered = direct.answer(id.clone(), body.bytes.clone(), self.streams.then(|| voice.listener())) => answered,
+                answered = direct.answer(id.clone(), body.bytes.clone(), listener) => answered,
                 outage = outage_of(&model) => return Err(unavailable(name, &outage)),
                 () = speak => return Err(CallError::stopping()),
             };

@@ -158,8 +158,8 @@ fn may_ask(pass: &Pass, model: &str) -> bool {
 pub(super) fn denial(name: &str) -> CallError {
     let model = name.strip_prefix(MODEL_PREFIX).unwrap_or(name);
     let need = format!(
-        "this user may not call {name:?}: a pipeline takes write on its input and read on its outputs and dead letters, \
-         and a model write on topic \"{MODEL_RIGHT_PREFIX}{model}\""
+        "this user may not call {name:?}: a pipeline takes write on its input and read on its outputs and dead \
+         letters, and a model write on topic \"{MODEL_RIGHT_PREFIX}{model}\""
     );
     CallError::new(CallErrorKind::Denied, need)
 }

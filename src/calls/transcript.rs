@@ -61,7 +61,7 @@ impl Transcript {
         Ok(())
     }
 
-    /// All that one choice has untold, so the pieces of a slow caller merge. The choice that is furthest behind goes first.
+    /// All that one choice has untold, so the pieces of a slow caller merge. The one furthest behind goes first.
     pub fn tell(&mut self) -> Option<Piece> {
         let due = self.strands.iter_mut().enumerate().filter(|(_, strand)| strand.told_bytes < strand.text.len());
         let (choice, strand) = due.min_by_key(|(_, strand)| strand.told_bytes)?;

@@ -32,11 +32,6 @@ impl Scribe {
         Scribe { metadata, courier, idle: Arc::default() }
     }
 
-    /// Carries out [`Scribe::enlist`] for other nodes from now on.
-    pub fn serve_others(courier: &Courier) {
-        courier.take::<Enlist>();
-    }
-
     /// Gives the offset of the first record, once it is committed.
     pub async fn write(&self, partition: PartitionId, records: BatchBuilder) -> Result<Offset, OrderError> {
         self.write_for(None, partition, records).await

@@ -1,4 +1,4 @@
-//! Calls to pipelines. Those of one node to one input partition share a *line*, which lasts as long as any of them.
+//! Calls to pipelines. Those of one node to one input partition share a *line*, which lasts while it is in use.
 //!
 //! It appends their records, one batch at a time, and those that come meanwhile share the next. Its `watch` follows the
 //! partition's sinks, and its `board` matches what they commit with who waits for it.
@@ -19,7 +19,7 @@ use fatwood_storage::batch::{self, BatchBuilder, Header, MAX_HEADERS};
 use parking_lot::Mutex;
 use rand::seq::IteratorRandom;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::board::{Ending, Waiter};
@@ -30,12 +30,14 @@ use super::relay::Conversation;
 use super::{CallError, CallErrorKind, Parts};
 use crate::cluster::catalog::{PartitionId, Pipeline, Topic};
 use crate::cluster::now_ms;
-use crate::partition::{OrderError, Scribe, Source, partition_of};
+use crate::partition::{Enlist, OrderError, Scribe, Source, partition_of};
 use crate::pipeline::OutcomeId;
 
 /// Shared batches stay within what consumers fetch from a partition by default.
 const BATCH_BYTES: usize = 1 << 20;
 const APPEND_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a line outlasts an append, so that calls which come one by one need not each start its followers.
+const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Lines {
     parts: Arc<Parts>,
@@ -77,7 +79,7 @@ struct Queued {
 
 impl Lines {
     pub fn start(parts: &Arc<Parts>) -> Arc<Lines> {
-        Scribe::serve_others(&parts.site.courier);
+        parts.site.courier.take::<Enlist>();
         Conversation::<FollowSink>::accept(parts);
         Conversation::<FollowWatermark>::accept(parts);
         let scribe = Scribe::new(parts.site.metadata.clone(), parts.site.courier.clone());
@@ -154,6 +156,7 @@ impl Line {
                 Err(error) => group.into_iter().for_each(|queued| drop(queued.seated.send(Err(error.clone())))),
             }
         }
+        sleep(LINGER).await;
     }
 
     /// The calls for the next batch, without those who have left already.

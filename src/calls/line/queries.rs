@@ -1,4 +1,4 @@
-//! What a line asks of the leaders of its sinks and of its input. Each speaks when its log moves, for as long as it leads.
+//! What a line asks of the leaders of its sinks and of its input. Each speaks when its log moves, while it leads.
 
 use std::convert::Infallible;
 use std::sync::Arc;
