@@ -68,7 +68,18 @@ fn describe(error: &KrafkaError) -> String {
         KrafkaError::Broker { code: ErrorCode::TopicAuthorizationFailed, .. } => {
             "the mirror's user lacks a right to the topic on the far side".to_owned()
         }
+        KrafkaError::Broker { code: ErrorCode::ClusterAuthorizationFailed, .. } => {
+            "the mirror's user lacks the right to write on the far side".to_owned()
+        }
         KrafkaError::Broker { code, message } => format!("the far side answers {code:?}: {message}"),
+        // A broker that expects another protocol has no way to say so.
+        KrafkaError::Network(cause)
+            if ["connection closed", "handshake eof"].iter().any(|it| cause.to_string().contains(it)) =>
+        {
+            format!(
+                "cannot reach the far side, which hangs up; if that lasts, check whether it wants TLS or a user: {cause}"
+            )
+        }
         KrafkaError::Network(_) | KrafkaError::Timeout { .. } | KrafkaError::DeliveryTimeout { .. } => {
             format!("cannot reach the far side: {error}")
         }

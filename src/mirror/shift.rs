@@ -1,6 +1,7 @@
 //! A shift is one flow's work for as long as nothing changes: the partitions that this node leads, their terms, and the
 //! far topic's shape. A link that is down ends none, since a producer that carries on repeats nothing.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,7 @@ use crate::telemetry::Health;
 const PERIOD: Duration = Duration::from_millis(250);
 /// How long what is under way then gets to arrive.
 const GRACE: Duration = Duration::from_secs(2);
+const OVERDUE: Duration = Duration::from_secs(15);
 /// A shift that has lasted this long was no failed attempt.
 const STEADY: Duration = Duration::from_secs(30);
 
@@ -68,6 +70,17 @@ impl<'a> Shift<'a> {
     /// Records have travelled, or none are waiting.
     pub fn note_well(&self) {
         self.crew.board.note(self.flow, Witness::Shift, Health::Running);
+    }
+
+    /// A producer tries for minutes without a word, so this says in the status that it is waiting.
+    pub async fn await_far<T>(&self, answer: impl Future<Output = T>) -> T {
+        let mut answer = pin!(answer);
+        if let Ok(answer) = timeout(OVERDUE, &mut answer).await {
+            return answer;
+        }
+        let reason = "the far side has yet to acknowledge what was sent; one of its brokers may be out of reach";
+        self.crew.board.note(self.flow, Witness::Shift, Health::Waiting { reason: reason.to_owned() });
+        answer.await
     }
 
     async fn work(&self) -> Result<(), Fault> {

@@ -82,6 +82,7 @@ mod tests {
         let (by_site, by_value) = ("headers.site == 'value'", "value.n > 1");
         assert_eq!(verdict(by_site, &record(Some("value"), Some(b"\xff"))), Ok(true));
         assert_eq!(verdict(by_site, &record(None, Some(b"1"))), Err("template"));
+        assert_eq!(verdict(&format!("headers.site is defined and {by_site}"), &record(None, Some(b"1"))), Ok(false));
         assert_eq!(verdict(by_site, &record(None, None)), Ok(true));
         assert_eq!(verdict(by_site, &record(Some("other"), None)), Ok(false));
         assert_eq!(verdict(by_value, &record(None, Some(br#"{"n": 1}"#))), Ok(false));

@@ -1,7 +1,7 @@
 //! The far topic, as a consumer of committed records that belongs to no group.
 //!
 //! A consumer hides what a copy must know. It waits out every failed fetch in silence, steps back by itself after a
-//! truncation, and would read on in a new topic of the same name. Each of these ends the shift here.
+//! truncation or misses it, and would read on in a new topic of the same name. Each of these ends the shift here.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -37,6 +37,8 @@ pub struct Source<'a> {
     kafka: Kafka,
     consumer: Consumer,
     pace: Pace,
+    /// The far leaders' epochs, from before the bounds were read.
+    epochs: Vec<Option<i32>>,
     /// For each partition that the shift leads, what follows the last haul.
     nexts: Vec<Offset>,
     is_busy: bool,
@@ -61,7 +63,17 @@ impl<'a> Source<'a> {
     pub async fn open(shift: &'a Shift<'a>) -> Result<Source<'a>, Fault> {
         let kafka = access::connect(&shift.crew.mirror, |builder| builder.metadata_max_age(METADATA_AGE)).await?;
         let consumer = consumer(&kafka, Pace::FIRST, shift.led.len()).await?;
-        Ok(Source { shift, kafka, consumer, pace: Pace::FIRST, nexts: Vec::new(), is_busy: true, vain_polls: 0 })
+        let epochs = find_epochs(shift, &consumer).await?;
+        Ok(Source {
+            shift,
+            kafka,
+            consumer,
+            pace: Pace::FIRST,
+            epochs,
+            nexts: Vec::new(),
+            is_busy: true,
+            vain_polls: 0,
+        })
     }
 
     /// Of each partition that the shift leads, given their bookmarks.
@@ -138,11 +150,10 @@ impl<'a> Source<'a> {
         Ok(stretches)
     }
 
-    /// A fetch names its topic by the id that the consumer knows, so what it has brought is from that topic.
+    /// A fetch names the topic's id and the leader's epoch as the consumer knows them. So while those are the same, what
+    /// it has brought continues the log that the bounds were read from.
     async fn check_topic(&self) -> Result<(), Fault> {
-        let far = &self.shift.far;
-        let known = self.consumer.fetch_metadata(Some(&far.name)).await?.topics.pop();
-        if known.is_some_and(|topic| topic.topic_id == *far.id.as_bytes()) { Ok(()) } else { Err(Fault::Outdated) }
+        if find_epochs(self.shift, &self.consumer).await? == self.epochs { Ok(()) } else { Err(Fault::Outdated) }
     }
 
     fn check_progress(&mut self, has_moved: bool) -> Result<(), Fault> {
@@ -161,6 +172,14 @@ impl<'a> Source<'a> {
         let Shift { far, led, .. } = self.shift;
         led.iter().map(|(partition, _)| TopicPartition::new(&far.name, partition.id().index as i32)).collect()
     }
+}
+
+/// Fails unless the topic is still the shift's.
+async fn find_epochs(Shift { far, led, .. }: &Shift<'_>, consumer: &Consumer) -> Result<Vec<Option<i32>>, Fault> {
+    let known = consumer.fetch_metadata(Some(&far.name)).await?.topics.pop();
+    let topic = known.filter(|topic| topic.topic_id == *far.id.as_bytes()).ok_or(Fault::Outdated)?;
+    let partitions = led.iter().map(|(partition, _)| topic.partitions.get(&(partition.id().index as i32)));
+    Ok(partitions.map(|partition| partition.map(|it| it.leader_epoch)).collect())
 }
 
 async fn consumer(kafka: &Kafka, Pace(bytes): Pace, partitions: usize) -> Result<Consumer, KrafkaError> {

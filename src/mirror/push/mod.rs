@@ -32,7 +32,7 @@ struct Push<'a> {
 }
 
 pub async fn work(shift: &Shift<'_>) -> Result<(), Fault> {
-    let begin = async { Ok::<_, Fault>((find_starts(shift).await?, Delivery::open(shift).await?)) };
+    let begin = async { Ok::<_, Fault>((find_starts(shift).await?, shift.await_far(Delivery::open(shift)).await?)) };
     let Some(begun) = shift.ending.run_until_cancelled(begin).await else { return Ok(()) };
     let ((starts, delivery), push) = (begun?, Push { shift, pace: Mutex::new(Pace::FIRST) });
     let ((loads, loaded), (marks, marked)) = (mpsc::channel(1), mpsc::channel(LOADS_UNNOTED_MAX));
@@ -111,7 +111,7 @@ impl Push<'_> {
                 return Err(Fault::Outdated);
             }
             let began = Instant::now();
-            load.letters.extend(delivery.send(load.parcels).await?);
+            load.letters.extend(shift.await_far(delivery.send(load.parcels)).await?);
             self.adapt(load.bytes, began.elapsed());
             shift.post(load.letters).await?;
             shift.note_well();

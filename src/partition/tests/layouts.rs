@@ -10,7 +10,7 @@ use crate::partition::fixture::stamped_batch;
 use crate::partition::replica::Replica;
 use crate::partition::sequencer::Sequenced;
 use crate::partition::state::{Command, Milestone, Rewind};
-use crate::partition::{Epoch, Incarnation, OffsetSet, Origin, Serial, Settled, Source, TransactionId};
+use crate::partition::{Bookmark, Epoch, Incarnation, OffsetSet, Origin, Serial, Settled, Source, TransactionId};
 
 /// In hex, with `P` for the pipeline's id and `T` for the topic's.
 fn spell(bytes: &[u8]) -> String {
@@ -83,4 +83,16 @@ fn the_layouts_of_transactions_never_change() {
     let (open, ended, aborted) = ("01 08 08 04 06 04 01 04", "01 08 02 00 00", "01 08 02 00 01 02");
     let producers = "01 08 06 0c 04 06 04 01 04 06 00";
     assert_eq!(spell(&replica.checkpoint()), format!("03 06 {producers} 00 00 00 00 02 00 {open} {ended} {aborted}"));
+}
+
+#[test]
+fn the_layouts_of_pulls_never_change() {
+    let (pull, topic) = (PipelineId(Uuid::from_bytes([0xaa; 16])), Uuid::from_bytes([0xbb; 16]));
+    let bookmark = Bookmark { topic, next: Offset(4), last: Some((Offset(3), 1)), dropped: 5, lost: 7 };
+    let proposal = Proposal::from(Sequenced { command: Command::Pulled { pull, bookmark }, records: None });
+    let stored = "P T 08 01 06 02 05 07";
+    assert_eq!(spell(&proposal.command), format!("0e {stored}"));
+    let mut replica = Replica::default();
+    replica.apply(&proposal).unwrap();
+    assert_eq!(spell(&replica.checkpoint()), format!("04 {}01 {stored}", "00 ".repeat(11)));
 }

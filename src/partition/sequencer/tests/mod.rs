@@ -1,6 +1,7 @@
 //! The sequencer against clients whose messages are repeated, reordered and lost, and leaders that crash.
 
 mod delivery;
+mod mirrors;
 mod pipelines;
 mod producers;
 mod transactions;

@@ -66,7 +66,7 @@ fn a_migration_copies_what_is_committed_with_its_partitions_gaps_and_large_recor
 
 #[test]
 fn what_befalls_a_source_is_told_and_the_pull_carries_on() {
-    let (central, link) = far_side("");
+    let (mut central, link) = far_side("");
     link.mend();
     let mut edge = Node::start();
     edge.apply(&format!(
@@ -98,6 +98,16 @@ fn what_befalls_a_source_is_told_and_the_pull_carries_on() {
     let copies = kafka.await_records("t", 8);
     assert_eq!(values(&copies), [&["a"], &anew[..]].concat());
     assert_ne!(copies[0].header("fatwood.origin"), copies[6].header("fatwood.origin"), "both are at offset 5");
+
+    // So is the source that is cut back.
+    let backup = back_up(&central, "nightly");
+    central.connect().produce("t", 0, &messages(&["undone"]));
+    kafka.await_records("t", 9);
+    link.cut();
+    restore(&mut central, &backup);
+    central.connect().produce("t", 0, &messages(&["i", "j"]));
+    link.mend();
+    assert_eq!(values(&kafka.await_records("t", 11))[8..], ["undone", "i", "j"]);
     await_status(&edge, "up", json!({"/topics/0/lag": 0, "/topics/0/dropped": 2, "/topics/0/lost": 3}));
 }
 
@@ -112,6 +122,8 @@ fn a_topic_that_travels_both_ways_has_each_record_once_on_each_side() {
         link.address()
     ))
     .success();
+    // Meeting the source restarts the mirror, which on a busy machine could repeat a push that is under way.
+    await_status(&edge, "up", json!({"/state": "running", "/topics/2/lag": 0}));
     central.connect().produce("t", 0, &messages(&["from afar"]));
     edge.connect().produce("t", 0, &messages(&["from here"]));
     await_status(&edge, "up", json!({"/topics/0/dropped": 1, "/topics/2/dropped": 1}));
