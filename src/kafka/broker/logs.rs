@@ -72,7 +72,7 @@ async fn delete(directory: &Directory, id: PartitionId, offset: i64) -> Result<O
         Deletion::Done => Ok(partition.start_offset()),
         Deletion::Refused { needed_from } => {
             // The response has no place for a reason.
-            tracing::warn!(partition = %id, %needed_from, "refused to delete records that a pipeline has yet to settle");
+            tracing::warn!(partition = %id, %needed_from, "refused to delete records that a pipeline or a mirror still needs");
             Err(ErrorCode::POLICY_VIOLATION)
         }
     }
