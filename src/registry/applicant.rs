@@ -1,4 +1,4 @@
-//! Plans a registration. It is quick, so it can run inside an update of the catalog, and leaves comparing to its caller.
+//! Plans a registration. It leaves comparing to its caller, so it is quick enough for an update of the catalog.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -132,7 +132,7 @@ impl SchemaRegistry {
         Version::holding(schemas, subject, &candidate, deleted)
     }
 
-    /// Why the schema is incompatible with one version, or with `None` why it could not be the next. Empty if it is not.
+    /// Why the schema is incompatible with one version, or with `None` why it could not be the next. Empty if it fits.
     pub async fn test(
         &self,
         subject: &Subject,
