@@ -132,7 +132,7 @@ impl Export {
         let reasons = [
             (unselected, "another time, version or kind of prompt"),
             (unsuitable, lacking.as_str()),
-            (incomplete, "tools, no request, or no text or label; see the pipeline's `include`"),
+            (incomplete, "no request, no text or label, or with tools; see the pipeline's `include`"),
         ];
         let mut lines = vec![format!("Exported {}.", some(rows, "row"))];
         let reasons = reasons.into_iter().filter(|&(count, _)| count > 0);
