@@ -5,7 +5,7 @@
 Each line of standard input is a JSON command, and is answered with a line. KIND is avro, protobuf or json.
 
     ["write", KIND, VERSION, TOPIC, PARTITION, VALUE, WAY]   WAY is "prefix", "header", or "keyed" for an Avro key
-    ["read", KIND, TOPIC, COUNT]                             gives the `text` of each record in partition 0
+    ["read", KIND, TOPIC, COUNT]                             gives the `text` of each record in partition 0, sorted
 
 Version 1 has `text` and an `author` of a referenced type. Version 2 adds `lang`.
 """
@@ -135,7 +135,7 @@ def read(kind: str, topic: str, count: int) -> list[str]:
             value = deserializer(record.value(), SerializationContext(topic, MessageField.VALUE, record.headers()))
             texts.append(value.text if kind == "protobuf" else value["text"])
     consumer.close()
-    return texts
+    return sorted(texts)
 
 
 for line in sys.stdin:

@@ -73,7 +73,7 @@ fn each_serializers_records_are_read_across_versions_and_bad_ones_are_set_aside(
             assert!(letter.header("fatwood.error.message").contains(reason), "{letter:?}");
         }
         // What is passed on is still the deserializer's to read, by its prefix or by its header.
-        assert_eq!(serializers.call(json!(["read", kind, format!("{kind}-kept"), 2])), json!(["new", "late"]));
+        assert_eq!(serializers.call(json!(["read", kind, format!("{kind}-kept"), 2])), json!(["late", "new"]));
     }
 
     let replay = ["replay", "avro-asked", "--prompt", "{{ value.lang }}", "--output", "again"];
@@ -133,6 +133,7 @@ fn every_node_reads_new_schemas_and_one_without_a_majority_waits_before_it_calls
     serializers.call(json!(["write", "avro", 1, "lone", 0, review("first", json!({})), "prefix"]));
     client.await_records("near", 1);
     cluster.any().drained("near");
+    cluster.settle();
     let survivor = cluster.leader("lone", 0);
     let others = Vec::from_iter(cluster.running().map(Node::id).filter(|&id| id != survivor));
     others.iter().for_each(|&id| cluster[id].kill());

@@ -11,6 +11,8 @@ use crate::record::schemas::{NAME_BYTES_MAX, SchemaError, refuse};
 /// An option's value is parsed by recursion, and each dot in its name is a level too.
 const DEPTH_MAX: usize = 40;
 const DOTS_MAX: usize = 64;
+/// The lexers recurse for each character of a string that is not ASCII.
+const TOKEN_BYTES_MAX: usize = 16 << 10;
 const PUBLIC_PATHS_MAX: usize = 1000;
 
 /// Gives the text without its comments, so that the parser sees exactly what was screened. Lines keep their numbers.
@@ -26,6 +28,8 @@ pub fn text(source: &str, declarations: &mut Effort) -> Result<String, SchemaErr
         } else if first.is_whitespace() {
             kept.push(first);
             continue;
+        } else if token.len() > TOKEN_BYTES_MAX {
+            refuse!("a string, a name or a number has more than {TOKEN_BYTES_MAX} bytes");
         }
         let start = *statement.get_or_insert(kept.len());
         kept.push_str(token);
@@ -60,7 +64,7 @@ pub fn text(source: &str, declarations: &mut Effort) -> Result<String, SchemaErr
     Ok(kept)
 }
 
-/// A comment, a string, or else the `first` character. Also says whether it is a comment.
+/// A comment, a string, a word, or else the `first` character. Also says whether it is a comment.
 fn next_token(rest: &str, first: char) -> Result<(&str, bool), SchemaError> {
     if first == '#' || rest.starts_with("//") {
         return Ok((&rest[..rest.find('\n').unwrap_or(rest.len())], true));
@@ -68,7 +72,8 @@ fn next_token(rest: &str, first: char) -> Result<(&str, bool), SchemaError> {
         let Some(end) = inside.find("*/") else { refuse!("a comment never ends") };
         return Ok((&rest[..end + 4], true));
     } else if !matches!(first, '"' | '\'') {
-        return Ok((&rest[..first.len_utf8()], false));
+        let word_bytes = rest.bytes().take_while(|&byte| byte.is_ascii_alphanumeric() || byte == b'_').count();
+        return Ok((&rest[..word_bytes.max(first.len_utf8())], false));
     }
     let mut chars = rest.char_indices().skip(1).take_while(|(_, char)| !matches!(char, '\n' | '\0'));
     while let Some((at, char)) = chars.next() {

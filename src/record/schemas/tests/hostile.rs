@@ -130,7 +130,9 @@ fn no_protobuf_schema_is_too_deep_or_expands_without_end() {
         ("message M {".repeat(10_000), "nested more than"),
         (format!("{option} = {{ {} }};", "o < /* > */".repeat(10_000)), "nested more than"),
         (format!("{option}{} = {{}};", ".o".repeat(10_000)), "more than 64 parts"),
-        (format!("package {};", "p".repeat(900_000)), "at most 512 bytes"),
+        (format!("package {};", "p".repeat(9000)), "at most 512 bytes"),
+        (format!("option java_package = '{}';", "é".repeat(400_000)), "more than 16384 bytes"),
+        (format!("option a = 1.{};", "0".repeat(900_000)), "more than 16384 bytes"),
         (format!("message M {{ {} }}", "optional M a = 1;".repeat(40_000)), "too intricate"),
         ("message M { reserved 1 to 9, 2; }".into(), "overlap"),
         ("message M { extensions 1, 2 [a = 1]; }".into(), "a statement of its own"),
@@ -140,7 +142,10 @@ fn no_protobuf_schema_is_too_deep_or_expands_without_end() {
     ] {
         assert_refused(Kind::Protobuf, &text, &[], reason);
     }
-    compile(Kind::Protobuf, &format!("option java_package = '{}';", "a\\n".repeat(100_000)), &[]);
+    let meta =
+        format!("import 'confluent/meta.proto'; option (confluent.file_meta) = {{ doc: '{}' }};", "é".repeat(2000));
+    compile(Kind::Protobuf, &format!("{meta} option java_package = '{}';", "é".repeat(8000)), &[]);
+    compile(Kind::Protobuf, &format!("/*{0}*/ //{0}\n{1}", "é*".repeat(100_000), " \t\r\n".repeat(50_000)), &[]);
     let files = |count: usize, imports: &dyn Fn(usize) -> String| {
         Vec::from_iter((0..count).map(|it| (it.to_string(), imports(it))))
     };
