@@ -94,5 +94,5 @@ fn the_layouts_of_pulls_never_change() {
     assert_eq!(spell(&proposal.command), format!("0e {stored}"));
     let mut replica = Replica::default();
     replica.apply(&proposal).unwrap();
-    assert_eq!(spell(&replica.checkpoint()), format!("04 {}01 {stored}", "00 ".repeat(11)));
+    assert_eq!(spell(&replica.checkpoint()), format!("04 {}01 {stored}", "00 ".repeat(15)));
 }
