@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::ears::Ear;
 use super::ledger::Share;
@@ -26,6 +26,11 @@ use crate::telemetry::Health;
 const OUTAGE_PERIOD: Duration = Duration::from_millis(250);
 /// A version is retired a moment before the next takes its name.
 const SUCCESSION_PAUSE: Duration = Duration::from_millis(50);
+/// How often a call may lose its node. With the pauses, that is longer than the view takes to notice a dead one.
+const LOSSES_MAX: usize = 8;
+const LOSS_PAUSE: Duration = Duration::from_millis(200);
+/// How long a call that has lost its node waits for one that has the model.
+const ABSENCE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Consult {
@@ -83,11 +88,40 @@ fn unavailable(model: &Name, state: &str) -> CallError {
     CallError::new(CallErrorKind::Unavailable, format!("the model {model:?} {state}"))
 }
 
+/// The nodes that one call has been put to.
+#[derive(Default)]
+struct Round {
+    tried: Vec<NodeId>,
+    /// Those that have said so. The others were lost, and may only have stalled.
+    unable: Vec<NodeId>,
+}
+
+impl Round {
+    async fn next(&mut self, parts: &Parts, model: &Name) -> Option<NodeId> {
+        let losses = self.tried.len() - self.unable.len();
+        let choose = || {
+            let able = hosts(parts, model).into_iter().filter(|node| !self.unable.contains(node));
+            able.min_by_key(|node| self.tried.iter().filter(|&tried| tried == node).count())
+        };
+        let node = match losses {
+            0 => choose()?,
+            LOSSES_MAX.. => return None,
+            _ => {
+                sleep(LOSS_PAUSE).await;
+                timeout(ABSENCE_PATIENCE, parts.site.metadata.view().wait_for(|_| choose())).await.ok()?
+            }
+        };
+        self.tried.push(node);
+        Some(node)
+    }
+}
+
 impl Consult {
     /// Gives a result for each body.
     pub async fn put(mut self, parts: &Arc<Parts>, ear: Option<&Ear>, share: &Share) -> Result<Vec<Bytes>, CallError> {
         let (mut results, mut setback) = (Vec::new(), unavailable(&self.model, "is on no node that is up"));
-        for node in hosts(parts, &self.model) {
+        let mut round = Round::default();
+        while let Some(node) = round.next(parts, &self.model).await {
             setback = unavailable(&self.model, &format!("is on node {node}, which does not answer"));
             let Ok(mut conversation) = Conversation::open(parts, node, self.clone()).await else { continue };
             let mut answered = 0;
@@ -102,7 +136,10 @@ impl Consult {
                             return Ok(results);
                         }
                     }
-                    Word::Failed(error) if error.kind == CallErrorKind::Unavailable => setback = error,
+                    Word::Failed(error) if error.kind == CallErrorKind::Unavailable => {
+                        round.unable.push(node);
+                        setback = error;
+                    }
                     Word::Failed(error) => return Err(error),
                 }
             }

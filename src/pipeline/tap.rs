@@ -1,15 +1,17 @@
 //! An answer's text on its way to a caller who waits for it, from one node's memory to another's.
 //!
 //! The caller's node puts its [`Address`] in the record, so whichever runner works that record knows where to speak.
-//! Nothing here is kept or retried: the caller gets all that it has missed from the result.
+//! Nothing here outlasts its attempt: the caller gets all that it has missed from the result.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fatwood_engine::{Listener, TokenLogprob};
 use fatwood_storage::batch::{Header, Record};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::outcome::OutcomeId;
@@ -18,6 +20,7 @@ use crate::cluster::catalog::PipelineId;
 use crate::cluster::peers::{Call, Lane, Peers};
 
 pub const CALLER_HEADER: &str = "fatwood.caller";
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub struct Address {
@@ -28,7 +31,7 @@ pub struct Address {
 }
 
 /// A part of one choice's text, and where in it that belongs.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Phrase {
     pub choice: usize,
     pub text_from: usize,
@@ -38,7 +41,7 @@ pub struct Phrase {
 }
 
 /// The answer says whether the caller still listens.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Speech {
     pub ear: u64,
     pub id: String,
@@ -127,8 +130,18 @@ impl Tap {
         let (voice, peers, id) = (Arc::<Voice>::default(), self.peers.clone(), self.id.to_string());
         let (listener, Address { node, ear, .. }) = (voice.listener(), self.address);
         self.speaking = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Ok(true) = peers.call(node, Speech { ear, id: id.clone(), phrases: voice.next().await }).await {}
+            while speak(&peers, node, Speech { ear, id: id.clone(), phrases: voice.next().await }).await {}
         })));
         listener
+    }
+}
+
+/// A phrase that is heard twice does no harm, but one that is lost would silence all after it.
+async fn speak(peers: &Peers, node: NodeId, speech: Speech) -> bool {
+    loop {
+        match peers.call(node, speech.clone()).await {
+            Ok(is_heard) => return is_heard,
+            Err(_) => sleep(RETRY_DELAY).await,
+        }
     }
 }

@@ -33,8 +33,10 @@ fn a_node_without_the_model_forwards_cancels_and_hears_through_a_failover() {
         caller.ask("p", "spam").refuses("dropped", "filter");
     }
     let caller = Caller::of(&cluster[1]);
-    let listed: Value = serde_json::from_str(&cluster[1].get("/v1/models/tiny").1).unwrap();
-    assert_eq!((&listed["task"], metric(&cluster[1], "model_up{model=\"tiny\"}")), (&json!("generate"), None));
+    eventually(PATIENCE, "a host to say what the model does", || {
+        cluster[1].get("/v1/models/tiny").1.contains(r#""task":"generate""#).then_some(())
+    });
+    assert_eq!(metric(&cluster[1], "model_up{model=\"tiny\"}"), None);
 
     let on_hosts = |cluster: &Cluster, series| hosts.map(|host| metric(&cluster[host], series).unwrap_or(0));
     let mut endless = chat("tiny", "a");
@@ -59,6 +61,7 @@ fn a_node_without_the_model_forwards_cancels_and_hears_through_a_failover() {
     assert_eq!(whole.join().unwrap().text(), "HOLD IT");
     streams.iter_mut().for_each(|stream| assert_eq!(stream.finish().unwrap(), "HOLD ON NOW"));
     assert_eq!(caller.ask("p", "still there").text(), "STILL THERE");
-    let results = cluster[1].run(&["consume", "p.out", "--exit"]).success();
+    let consume = || Some(cluster[1].run(&["consume", "p.out", "--exit"])).filter(|it| it.code == Some(0));
+    let results = eventually(PATIENCE, "the results to be read", consume).success();
     assert_eq!(results.matches(&format!("{:?}", streams[0].id)).count(), 1, "{results}");
 }
