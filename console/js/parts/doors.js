@@ -62,7 +62,7 @@ function curl(path, { visitor }, body) {
 /** @type {(model: string, task: Task, status: Status, fields?: object) => Door} */
 function openAi(model, task, status, fields) {
   const messages = fields ? [] : [{ role: "user", content: EXAMPLES[task] }];
-  const usual = task === "generate" ? { messages } : !fields && { input: EXAMPLES[task] };
+  const usual = task === "generate" ? { messages } : { input: fields ? "" : EXAMPLES[task] };
   const title = `OpenAI's API, at the base URL ${nodeUrl()}/v1`;
   return [title, curl(`v1/${ROUTES[task]}`, status, { model, ...usual, ...fields })];
 }
