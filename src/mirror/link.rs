@@ -60,7 +60,7 @@ pub async fn keep_up(crew: Arc<Crew>) {
         let Err(fault) = watch(&crew, &mut backoff).await;
         crew.survey.send_replace(None);
         crew.board.note_link(fault.health());
-        backoff.wait().await;
+        backoff.wait(PERIOD).await;
     }
 }
 
@@ -80,7 +80,7 @@ async fn watch(crew: &Crew, backoff: &mut Backoff) -> Result<Infallible, Fault> 
         crew.board.note_link(Health::Running);
         *backoff = Backoff::default();
         // A topic that has just been made is there in a moment.
-        if is_whole { sleep(PERIOD).await } else { haste.wait().await }
+        if is_whole { sleep(PERIOD).await } else { haste.wait(PERIOD).await }
     }
 }
 

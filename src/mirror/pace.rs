@@ -8,7 +8,6 @@ const QUICK: Duration = Duration::from_secs(1);
 /// Far below the time after which a request is given up.
 const SLOW: Duration = Duration::from_secs(8);
 const PAUSE_MIN: Duration = Duration::from_millis(100);
-const PAUSE_MAX: Duration = Duration::from_secs(5);
 
 /// The bytes of one round trip. Too few would leave a fast link idle, and too many would never cross a slow one in time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,12 +28,13 @@ impl Pace {
     }
 }
 
+/// The last pause.
 #[derive(Default)]
 pub struct Backoff(Duration);
 
 impl Backoff {
-    pub async fn wait(&mut self) {
-        self.0 = (2 * self.0).clamp(PAUSE_MIN, PAUSE_MAX);
+    pub async fn wait(&mut self, pause_max: Duration) {
+        self.0 = (2 * self.0).clamp(PAUSE_MIN, pause_max);
         tokio::time::sleep(self.0).await;
     }
 }

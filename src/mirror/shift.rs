@@ -25,6 +25,8 @@ const PERIOD: Duration = Duration::from_millis(250);
 /// How long what is under way then gets to arrive.
 const GRACE: Duration = Duration::from_secs(2);
 const OVERDUE: Duration = Duration::from_secs(15);
+/// Between attempts, each of which connects and signs in.
+const PAUSE_MAX: Duration = Duration::from_secs(10);
 /// A shift that has lasted this long was no failed attempt.
 const STEADY: Duration = Duration::from_secs(30);
 
@@ -55,7 +57,7 @@ pub async fn work_shifts(crew: Arc<Crew>, flow: Flow) {
         if let Some(fault) = fault {
             crew.board.note(&flow, Witness::Shift, fault.health());
         }
-        crew.stopping.run_until_cancelled(backoff.wait()).await;
+        crew.stopping.run_until_cancelled(backoff.wait(PAUSE_MAX)).await;
     }
 }
 
