@@ -78,8 +78,6 @@ try {
     service.tenantsShowWhatTheyWaitFor,
     service.aCacheShowsItsHitRate,
     service.anOutputSchemaIsShownAsText,
-    ways.theLinesThatCallAPipelineWork,
-    ways.toolCallsAreShown,
     ways.subjectsShowTheirVersions,
     learning.feedbackIsGivenAndCounted,
     learning.aRunShowsItsCurve,
@@ -88,6 +86,8 @@ try {
     ways.mirrorsShowTheirLinksAndLag,
     cluster.aHiddenTabAsksNothing,
     cluster.theNodeGoesAndComesBack,
+    ways.theLinesThatCallAPipelineWork,
+    ways.toolCallsAreShown,
   ]);
 } finally {
   await browser.close();

@@ -65,10 +65,14 @@ export async function mirrorsShowTheirLinksAndLag(tab, cue) {
   await tab.shows(away.locator(".facts"), /^Link Down/);
   await tab.shows(away.locator(".problem"), /127\.0\.0\.1/);
   await tab.shows(away.locator("tbody tr"), /^odd Push odd Waiting 6 0 0$/m);
-  await tab.shows(away.locator("tbody tr"), /^news Pull news Waiting – 0 0$/m);
+  await tab.shows(away.locator("tbody tr"), /^blanks Pull blanks Waiting – 0 0$/m);
   await fitsAPhone(tab);
   await tab.go("overview");
   await tab.shows("[aria-label=Mirrors] tbody tr", /^away Down \S+ 6 –\nhome Up \S+ 0$/);
+  await tab.page.locator(".box[title=blanks]").getByRole("img", { name: "Pulled by the mirror away" }).waitFor();
+  await tab.go("events");
+  await tab.shows(".events li:has([data-tone=bad]) .what", /^Mirror link lost away$/m);
+  await tab.shows(".events .what", /^Schema registered tickets-value$/m);
 }
 
 /** @param {Tab} tab */

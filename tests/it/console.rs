@@ -72,7 +72,7 @@ fn mirrors(node: &Node, nowhere: &Port) -> String {
     let (home, away) = (node.kafka(), nowhere.address);
     format!(
         "mirrors.home = {{ bootstrap = '{home}', {copying} }}
-         mirrors.away = {{ bootstrap = '{away}', push = ['odd'], pull = ['news'] }}"
+         mirrors.away = {{ bootstrap = '{away}', push = ['odd'], pull = ['blanks'] }}"
     )
 }
 

@@ -269,6 +269,8 @@ export type Happening = {
   topic?: string;
   model?: string;
   pipeline?: string;
+  mirror?: string;
+  subject?: string;
   member?: number;
   user?: string;
   acl?: string;

@@ -15,13 +15,15 @@ export const EVENTS_TOPIC = "fatwood.events";
 
 /** @param {string} type */
 function toneOf(type) {
-  if (/_(failed|found|down|full|refused|stuck)$/.test(type)) return "bad";
-  if (/(_(paused|stopping|deleted|removed|cancelled)|^rolled_back|^anomaly)$/.test(type)) return "warn";
+  if (/_(failed|found|down|full|refused|stuck|lost)$/.test(type)) return "bad";
+  if (/(_(paused|stopping|deleted|removed|cancelled|reset)|^rolled_back|^anomaly)$/.test(type)) return "warn";
   return /_(created|changed|queued)$/.test(type) ? "idle" : "good";
 }
 
 /** @param {Happening} event */
-function subjectOf({ pipeline, model, topic, member, user, acl, principal }) {
+function subjectOf({ pipeline, model, topic, mirror, subject, member, user, acl, principal }) {
+  if (mirror) return [h("a", { href: href("mirrors") }, mirror), topic && [" ", tag(topic)]];
+  if (subject) return h("bdi", link("schemas", subject));
   if (pipeline) return link("pipelines", pipeline);
   if (topic) return link("topics", topic);
   return model ?? user ?? acl ?? principal ?? (member !== undefined && `node ${member}`);

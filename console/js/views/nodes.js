@@ -66,6 +66,7 @@ const nodeCard = (node, isOwn) =>
         ["Labels", node.labels.join(", ")],
         ["Kafka", node.kafka],
         ["HTTP", node.http],
+        ["gRPC", node.grpc],
         ["Peer", node.peer],
         ["Version", node.version],
       ]),
