@@ -49,8 +49,7 @@ impl Cache {
         if let Some(known) = self.shelf.lock().get(stored) {
             return known;
         }
-        let imports = schemas.imports(&stored.references);
-        let references = Vec::from_iter(imports.iter().map(|(name, import)| Source { name, text: &import.text }));
+        let references = Source::all(schemas, &stored.references);
         let outcome = Schema::compile(stored.kind, &stored.text, &references).map(Arc::new);
         self.shelf.lock().put(stored, outcome.clone(), self.weight_bytes_max);
         outcome

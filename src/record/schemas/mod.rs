@@ -17,17 +17,19 @@ mod varint;
 use std::panic::catch_unwind;
 
 use self::avro::Avro;
+pub use self::avro::is_written_out;
 pub use self::cache::compiled;
 use self::effort::{Obstacles, Spent};
 pub use self::frame::{Frame, FrameError, Label, Part, Unframed};
 use self::json::JsonSchema;
 use self::protobuf::Protobuf;
 pub use crate::cluster::catalog::schemas::SchemaKind as Kind;
+use crate::cluster::catalog::schemas::{Reference, Schemas};
 
-const TEXT_BYTES_MAX: usize = 1 << 20;
+pub const TEXT_BYTES_MAX: usize = 1 << 20;
 /// Of a schema and all that it refers to.
 const TOTAL_BYTES_MAX: usize = 4 << 20;
-const REFERENCES_MAX: usize = 100;
+pub const REFERENCES_MAX: usize = 100;
 /// Of a reference, and of a type with its namespace. All that is within one repeats it.
 const NAME_BYTES_MAX: usize = 512;
 /// Errors quote the schema.
@@ -57,6 +59,13 @@ enum Form {
     Avro(Avro),
     Protobuf(Protobuf),
     Json(JsonSchema),
+}
+
+impl<'a> Source<'a> {
+    /// All that `references` lead to, in the order that compiling needs.
+    pub fn all(schemas: &'a Schemas, references: &'a [Reference]) -> Vec<Source<'a>> {
+        schemas.imports(references).into_iter().map(|(name, schema)| Source { name, text: &schema.text }).collect()
+    }
 }
 
 impl Schema {

@@ -52,9 +52,9 @@ pub fn compare(reader: &Avro, writer: &Avro, found: &mut Obstacles) -> Result<()
                         match own.source(field, theirs) {
                             Some(source) => due.push_back((field.of, theirs.fields[source].of, place)),
                             None if field.default.is_some() => {}
-                            None => {
-                                found.add(format_args!("{place}the writer lacks it, and the reader has no default"))
-                            }
+                            None => found.add(format_args!(
+                                "{place}the writer lacks it, and the reader has no default that fits"
+                            )),
                         }
                     }
                 }

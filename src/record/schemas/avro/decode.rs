@@ -21,6 +21,10 @@ struct Decoder<'a> {
 impl Avro {
     pub fn decode(&self, bytes: &[u8], latest: Option<&Avro>, output: &mut Output) -> Result<(), Flaw> {
         let mut decoder = Decoder { writer: self, latest: latest.unwrap_or(self), input: Cursor(bytes), output };
+        // Serializers leave out the length of a value that is nothing but bytes.
+        if let Shape::Bytes = self[self.root].shape {
+            return decoder.bytes(bytes, self[self.root].logical);
+        }
         decoder.value(self.root, latest.map(|latest| latest.root))?;
         if decoder.input.0.is_empty() { Ok(()) } else { Err(Flaw::Trailing(decoder.input.0.len())) }
     }

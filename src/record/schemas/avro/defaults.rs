@@ -1,4 +1,6 @@
-//! Checks each field's default against its type, and encodes it.
+//! Encodes each field's default.
+//!
+//! One that does not fit its type counts as none. Confluent's registry takes those, so schemas in use have them.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +38,7 @@ pub fn encode_all(schema: &mut Avro, defaults: &Defaults) -> Result<(), SchemaEr
         let mut encoder = Encoder { schema, defaults, effort: &mut effort, bytes: Vec::new() };
         let bytes = match encoder.encode(field.of, json, 0) {
             Ok(()) => encoder.bytes,
-            Err(Stop::Misfit) => refuse!("the default of {title}.{} does not fit its type: {json}", field.name),
+            Err(Stop::Misfit) => continue,
             Err(Stop::Spent) => refuse!("the default of {title}.{} expands too far, or holds itself", field.name),
         };
         if let Shape::Record(record) = &mut schema.types[owner].shape {

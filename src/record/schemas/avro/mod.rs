@@ -5,6 +5,7 @@
 mod compare;
 mod decode;
 mod defaults;
+mod outline;
 mod parse;
 mod text;
 
@@ -13,6 +14,7 @@ use std::mem::discriminant;
 use std::ops::Index;
 
 pub use self::compare::compare;
+pub use self::outline::is_written_out;
 pub use self::text::normalize;
 
 #[derive(Default)]

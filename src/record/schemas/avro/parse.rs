@@ -154,7 +154,7 @@ impl Parser {
     }
 }
 
-fn primitive(word: &str) -> Option<Shape> {
+pub fn primitive(word: &str) -> Option<Shape> {
     use Shape::{Boolean, Bytes, Double, Float, Int, Long, Null, String};
     [Null, Boolean, Int, Long, Float, Double, Bytes, String].into_iter().find(|shape| shape.word() == word)
 }

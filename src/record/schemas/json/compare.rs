@@ -153,8 +153,8 @@ impl<'a> Prover<'a> {
         }
         for name in own.properties.keys().chain(theirs.properties.keys().filter(|it| !own.properties.contains_key(*it)))
         {
-            let given = self.governing(writer, name)?;
-            for wanted in self.governing(reader, name)? {
+            let given = self.governing(writer, own, name)?;
+            for wanted in self.governing(reader, theirs, name)? {
                 let mut proof = self.covers(wanted, given[0]);
                 for &other in &given[1..] {
                     proof = otherwise(proof, || self.covers(wanted, other));
@@ -194,9 +194,10 @@ impl<'a> Prover<'a> {
     }
 
     /// All that a property of this name must fit, which is never nothing.
-    fn governing(&mut self, object: At<'a>, name: &str) -> Result<Vec<At<'a>>, Stop> {
+    fn governing(&mut self, object: At<'a>, other: &Node, name: &str) -> Result<Vec<At<'a>>, Stop> {
         let node = object.node();
         let mut all = Vec::from_iter(node.properties.get(name).map(|&id| object.to(id)));
+        let is_shared = !all.is_empty() && other.properties.contains_key(name);
         for (pattern, &id) in &node.pattern_properties {
             let is_new = !self.patterns.contains_key(pattern.as_str());
             self.effort.spend((1 + name.len()) * (1 + pattern.len() / 16) + if is_new { PATTERN_STEPS } else { 0 })?;
@@ -204,6 +205,10 @@ impl<'a> Prover<'a> {
                 RegexBuilder::new(pattern).size_limit(PATTERN_BYTES_MAX).dfa_size_limit(PATTERN_BYTES_MAX).build().ok()
             };
             let Some(regex) = self.patterns.entry(pattern).or_insert_with(build) else {
+                // It then applies on both sides or on neither, and its two schemas are compared with each other.
+                if is_shared && other.pattern_properties.contains_key(pattern) {
+                    continue;
+                }
                 let problem = "which names this pattern matches cannot be told, so it counts as incompatible";
                 return obstacle(problem.into()).map_err(within("patternProperties", pattern));
             };

@@ -6,7 +6,7 @@ use prost::encoding::WireType;
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor, OneofDescriptor};
 
 use super::Protobuf;
-use super::print::type_name;
+use super::print::{real_oneof, type_name};
 use crate::record::schemas::effort::{Effort, Obstacles, Spent};
 
 pub fn compare(reader: &Protobuf, writer: &Protobuf, found: &mut Obstacles) -> Result<(), Spent> {
@@ -87,11 +87,11 @@ fn compare_fields(wanted: &MessageDescriptor, written: &MessageDescriptor, found
 }
 
 fn compare_oneofs(wanted: &MessageDescriptor, written: &MessageDescriptor, found: &mut Obstacles) {
-    let oneof_of = |field: &FieldDescriptor| field.containing_oneof().filter(|oneof| !oneof.is_synthetic());
     for oneof in wanted.oneofs() {
         let mut former = oneof.fields().filter_map(|field| written.get_field(field.number()));
         let Some(first) = former.next() else { continue };
-        if let Some(other) = former.find(|other| oneof_of(other).is_none() || oneof_of(other) != oneof_of(&first)) {
+        if let Some(other) = former.find(|other| real_oneof(other).is_none() || real_oneof(other) != real_oneof(&first))
+        {
             let (name, first, other) = (oneof.full_name(), first.name(), other.name());
             found.add(format_args!("oneof {name}: the writer may set both {first} and {other}"));
         }

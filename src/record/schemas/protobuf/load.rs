@@ -15,6 +15,7 @@ use crate::record::schemas::{SchemaError, Source, refuse};
 
 /// What Confluent's clients call the schema's own file.
 const ROOT: &str = "default";
+const META: &str = "confluent/meta.proto";
 /// In all files together. Each takes a kilobyte or two while it is parsed.
 const DECLARATIONS_MAX: usize = 30_000;
 
@@ -42,9 +43,14 @@ impl<'a> Loader<'a> {
 
     fn load(&mut self, path: &str, text: &str) -> Result<(), SchemaError> {
         let Ok(mut encoded) = BASE64_STANDARD.decode(text.trim()) else {
-            let parsed = File::from_source(path, &screen::text(text, &mut self.declarations)?);
+            let text = screen::text(text, &mut self.declarations)?;
             // Only this form of the error has the line.
-            let file = parsed.map_err(|error| SchemaError::new(format!("{error:?}")))?.into();
+            let parsed = File::from_source(path, &text).map_err(|error| SchemaError::new(format!("{error:?}")))?;
+            let mut file = FileDescriptorProto::from(parsed);
+            // Kafka Connect's converter sets these options without importing them.
+            if uses_meta(&text) && !file.dependency.iter().any(|import| import.ends_with(META)) {
+                file.dependency.push(META.to_owned());
+            }
             // Every error would search all of the places.
             return self.add(FileDescriptorProto { source_code_info: None, ..file }, None);
         };
@@ -91,4 +97,8 @@ impl<'a> Loader<'a> {
             }
         }
     }
+}
+
+fn uses_meta(text: &str) -> bool {
+    ["file", "message", "field", "enum", "enum_value"].iter().any(|of| text.contains(&format!("(confluent.{of}_meta)")))
 }

@@ -61,8 +61,11 @@ impl Protobuf {
         // A lone zero stands for the first message.
         let mut message = self.0.messages().nth(if levels == 0 { 0 } else { index()? }).ok_or_else(lacking)?;
         for _ in 1..levels {
-            let child = message.child_messages().nth(index()?);
-            message = child.filter(|child| !child.is_map_entry()).ok_or_else(lacking)?;
+            let (place, is_declared) = (index()?, |child: &MessageDescriptor| !child.is_map_entry());
+            // Most serializers count the entries of maps. One that would name an entry does not: Java's, at times.
+            let child = message.child_messages().nth(place).filter(is_declared);
+            let child = child.or_else(|| message.child_messages().filter(is_declared).nth(place));
+            message = child.ok_or_else(lacking)?;
         }
         Ok(message)
     }

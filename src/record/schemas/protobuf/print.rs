@@ -9,7 +9,7 @@ use prost_reflect::prost_types::FieldDescriptorProto;
 use prost_reflect::prost_types::field_descriptor_proto::Label;
 use prost_reflect::{
     DynamicMessage, EnumDescriptor, ExtensionDescriptor, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor,
-    ServiceDescriptor, Syntax,
+    OneofDescriptor, ServiceDescriptor, Syntax,
 };
 
 use super::options::{assignments, quoted};
@@ -75,6 +75,8 @@ impl Printer {
         let declared = message.descriptor_proto().field.iter();
         let mut fields = Vec::from_iter(declared.filter_map(|field| message.get_field(field.number() as u32)));
         self.sort(&mut fields, FieldDescriptor::number);
+        // Java's serializer sends oneofs last, wherever they were declared.
+        fields.sort_by_key(|field| real_oneof(field).is_some());
         let mut implied = HashSet::new();
         for field in &fields {
             let is_own = implied_by(field).map(|it| implied.insert(it.name().to_owned()));
@@ -84,7 +86,7 @@ impl Printer {
         }
         let (mut nested, mut oneofs) = (message.child_messages(), HashSet::new());
         for field in &fields {
-            let oneof = field.containing_oneof().filter(|oneof| !oneof.is_synthetic());
+            let oneof = real_oneof(field);
             let mut members = match &oneof {
                 Some(oneof) if !oneofs.insert(oneof.name().to_owned()) => continue,
                 Some(oneof) => Vec::from_iter(oneof.fields()),
@@ -215,6 +217,11 @@ impl Printer {
     fn line(&mut self, line: impl Display) {
         self.text += &format!("{}{line}\n", "  ".repeat(self.depth));
     }
+}
+
+/// An `optional` field has one of its own, which does not count.
+pub fn real_oneof(field: &FieldDescriptor) -> Option<OneofDescriptor> {
+    field.containing_oneof().filter(|oneof| !oneof.is_synthetic())
 }
 
 /// The message that a map or a group declares beside its field.

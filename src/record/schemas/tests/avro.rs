@@ -74,8 +74,9 @@ fn logical_types_are_written_as_people_read_them() {
         |of: &str, name: &str| format!(r#"{{"type": "{of}", "logicalType": "{name}", "precision": 9, "scale": 2}}"#);
     let fixed =
         |size, name: &str| format!(r#"{{"type": "fixed", "name": "F", "size": {size}, "logicalType": "{name}"}}"#);
-    let cases: [(String, &[u8], &str); 12] = [
-        (logical("bytes", "decimal"), &[4, 0xf8, 0x31], "-19.99"),
+    let cases: [(String, &[u8], &str); 13] = [
+        (r#""bytes""#.into(), b"hi", r#""aGk=""#),
+        (logical("bytes", "decimal"), &[0xf8, 0x31], "-19.99"),
         (logical("int", "date"), &[2], r#""1970-01-02""#),
         (logical("int", "time-millis"), &[2], r#""00:00:00.001""#),
         (logical("long", "timestamp-micros"), &[2], r#""1970-01-01T00:00:00.000001Z""#),
@@ -124,6 +125,27 @@ fn the_standard_forms_order_attributes_and_shorten_names() {
 }
 
 #[test]
+fn a_schema_is_known_with_its_references_written_out() {
+    let id = json!({"type": "fixed", "name": "shop.Id", "size": 1});
+    let item = |id: Value| json!({"type": "record", "name": "stock.Item", "fields": [{"name": "id", "type": id}]});
+    let order = |id: Value, item: Value| {
+        let items = json!({"type": "map", "values": ["null", {"type": "array", "items": item}]});
+        let fields = json!([{"name": "id", "type": id}, {"name": "items", "type": items}]);
+        json!({"type": "record", "name": "shop.Order", "fields": fields}).to_string()
+    };
+    // The order of the fields decides where the id is defined, once the item is written out.
+    let referred = avro(&item(id.clone()).to_string());
+    let sources = [Source { name: "stock.Item", text: referred.canonical() }];
+    let split = Schema::compile(Kind::Avro, &order(json!("Id"), json!("stock.Item")), &sources).unwrap();
+    let whole = order(id, item(json!("shop.Id")));
+    let is_same = |whole: &str| is_written_out(avro(whole).canonical(), split.canonical(), &sources);
+    assert!(is_same(&whole));
+    for (old, new) in [(":1", ":2"), (":1", r#":1,"doc":"""#), ("stock.", "shop."), ("Order", "O"), ("null", "int")] {
+        assert!(!is_same(&whole.replace(old, new)), "{new}");
+    }
+}
+
+#[test]
 fn a_mistake_in_a_schema_is_named() {
     for (text, reason) in [
         ("{".to_owned(), "not JSON"),
@@ -134,7 +156,6 @@ fn a_mistake_in_a_schema_is_named() {
         (r#"{"type": "fixed", "name": "F", "size": -1}"#.into(), "size"),
         (record(r#"{"name": "a-b", "type": "int"}"#), r#"unlike "a-b""#),
         (record(r#"{"name": "a", "type": "int"}, {"name": "a", "type": "int"}"#), r#""a" twice"#),
-        (record(r#"{"name": "a", "type": "int", "default": null}"#), "R.a does not fit its type"),
         (record(&format!(r#"{{"name": "a", "type": {}}}"#, record(""))), "R is defined twice"),
     ] {
         assert_refused(Kind::Avro, &text, &[], reason);
@@ -155,6 +176,8 @@ fn compatibility_follows_the_rules_of_resolution() {
         (&record(""), &int, ""),
         (&int, &record(""), "field R.a: the writer lacks it, and the reader has no default"),
         (&field(r#""int", "default": 1"#), &record(""), ""),
+        (&field(r#""int", "default": null"#), &record(""), "no default that fits"),
+        (&field(r#""int", "default": null"#), &int, ""),
         (&record(r#"{"name": "b", "type": "int", "aliases": ["a"]}"#), &int, ""),
         (&int.replace(r#""R""#, r#""S""#), &int, "the reader's S cannot read the writer's R"),
         (&int.replace(r#""R""#, r#""S", "aliases": ["R"]"#), &int, ""),

@@ -78,7 +78,7 @@ fn a_few_bytes_cannot_claim_much() {
         avro(&array(&record(&json!({"name": "n".repeat(500), "type": "null"}).to_string())), huge),
         Flaw::TooLarge
     );
-    assert_eq!(avro(r#""bytes""#, huge), Flaw::Cut);
+    assert_eq!(avro(r#""string""#, huge), Flaw::Cut);
     assert_eq!(avro(&record(r#"{"name": "a", "type": "R"}"#), &[]), Flaw::TooDeep);
 
     let schema = compile(

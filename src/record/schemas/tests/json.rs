@@ -17,7 +17,10 @@ fn compatibility_knows_open_and_closed_content_models() {
     let needed = |schema| with(schema, "required", json!(["a"]));
     let tree = |of: &str| json!({"properties": {"n": {"type": of}, "kids": {"items": {"$ref": "#"}}}});
     let branch = |of: &str| json!({"if": {"$ref": "#/$defs/a"}, "then": false, "$defs": {"a": {"type": of}}});
+    let ahead = |schema| with(schema, "patternProperties", json!({"^(?!x)": {"type": "string"}}));
     for (reader, writer, reason) in [
+        (ahead(open(text())), ahead(closed(text())), ""),
+        (ahead(open(text())), open(text()), "cannot be told"),
         (
             open(text()),
             open(none()),

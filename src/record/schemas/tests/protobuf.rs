@@ -64,8 +64,11 @@ fn messages_keep_their_indexes_in_every_form() {
     for text in [declared.normalized(), declared.serialized().unwrap()] {
         let schema = proto(&text);
         assert_eq!(decode(&schema, None, &[4, 0, 0, 8, 7]).unwrap(), r#"{"a":7}"#);
-        assert_eq!(decode(&schema, None, &[4, 0, 4]).unwrap(), r#"{"parent":null}"#);
-        for indexes in [&[4, 0, 2][..], &[2, 2], &[1], &[6, 0, 0, 0]] {
+        // The entry of a map comes before it, which a serializer may count or not.
+        for place in [4, 2] {
+            assert_eq!(decode(&schema, None, &[4, 0, place]).unwrap(), r#"{"parent":null}"#);
+        }
+        for indexes in [&[4, 0, 6][..], &[2, 2], &[1], &[6, 0, 0, 0]] {
             assert!(decode(&schema, None, indexes).unwrap_err().to_string().contains("name no message"));
         }
     }
@@ -75,6 +78,19 @@ fn messages_keep_their_indexes_in_every_form() {
         proto(&message("int32 b = 2; M a = 1;")).normalized(),
         proto(&message(".M a=1; int32 b=2;")).canonical()
     );
+}
+
+#[test]
+fn what_java_sends_is_the_schema_that_was_written() {
+    let written = r#"syntax = "proto3"; import "confluent/meta.proto";
+        message M { oneof o { string s = 1; } map<string, M> by_id = 2;
+                    int32 n = 3 [(confluent.field_meta).params = { key: "connect.type" value: "int8" }]; }"#;
+    let sent = message(
+        r#"repeated .M.ByIdEntry by_id = 2;
+           int32 n = 3 [(confluent.field_meta) = { params: [ { value: "int8", key: "connect.type" } ] }];
+           oneof o { string s = 1; } message ByIdEntry { option map_entry = true; string key = 1; .M value = 2; }"#,
+    );
+    assert_eq!(proto(&sent).canonical(), proto(written).canonical());
 }
 
 #[test]
