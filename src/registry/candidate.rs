@@ -1,6 +1,7 @@
 //! A schema as a client sends it, and as it would be stored: compiled, with its references resolved.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use uuid::Builder;
@@ -8,10 +9,7 @@ use uuid::Builder;
 use super::error::ReferenceError;
 use super::{Pick, RegistryError, Version};
 use crate::cluster::catalog::schemas::{Fingerprint, Reference, Schema, SchemaKind, Schemas, Subject};
-use crate::record::schemas::{Schema as CompiledSchema, Source};
-
-pub const TEXT_BYTES_MAX: usize = 1 << 20;
-pub const REFERENCES_MAX: usize = 100;
+use crate::record::schemas::{REFERENCES_MAX, Schema as CompiledSchema, Source, TEXT_BYTES_MAX};
 
 pub struct Submission {
     pub kind: SchemaKind,
@@ -36,6 +34,8 @@ pub(super) struct Candidate {
     pub fingerprint: Fingerprint,
     /// What that would be had it not been normalised, so that asking for that makes no second version of a schema.
     unnormalized: Fingerprint,
+    /// That of a version which has references where this has the types themselves.
+    pub twin: Option<Fingerprint>,
 }
 
 impl Submission {
@@ -46,11 +46,10 @@ impl Submission {
         subject: &Subject,
     ) -> Result<(Candidate, CompiledSchema), RegistryError> {
         let references = self.resolve(schemas)?;
-        let imports = schemas.imports(&references).into_iter();
-        let sources = Vec::from_iter(imports.map(|(name, schema)| Source { name, text: &schema.text }));
+        let sources = Source::all(schemas, &references);
         let compile = |text: &str| -> Result<_, RegistryError> {
             check_size(text)?;
-            Ok(CompiledSchema::compile(self.kind, text, &sources)?)
+            CompiledSchema::compile(self.kind, text, &sources).map_err(|error| RegistryError::Invalid(self.kind, error))
         };
         let mut compiled = compile(&self.text)?;
         let mut candidate = Candidate::new(self.kind, compiled.canonical().to_owned(), references.clone());
@@ -91,11 +90,20 @@ impl Submission {
 impl Candidate {
     pub fn new(kind: SchemaKind, text: String, references: Vec<Reference>) -> Candidate {
         let fingerprint = fingerprint(kind, &text, &references);
-        Candidate { kind, text, references, fingerprint, unnormalized: fingerprint }
+        Candidate { kind, text, references, fingerprint, unnormalized: fingerprint, twin: None }
     }
 
     pub fn is(&self, schema: &Schema) -> bool {
-        [self.fingerprint, self.unnormalized].contains(&schema.fingerprint)
+        [self.fingerprint, self.unnormalized].contains(&schema.fingerprint) || self.twin == Some(schema.fingerprint)
+    }
+
+    /// The versions that may be its twin, from the newest. Java's generated Avro classes know nothing of references.
+    pub fn possible_twins(&self, schemas: &Schemas, subject: &Subject) -> Vec<Arc<Schema>> {
+        let live = || schemas.live(subject.as_str()).rev().filter_map(|(_, id)| schemas.by_id(id));
+        if self.kind != SchemaKind::Avro || !self.references.is_empty() || live().any(|it| self.is(it)) {
+            return Vec::new();
+        }
+        live().filter(|it| it.kind == self.kind && !it.references.is_empty()).cloned().collect()
     }
 }
 

@@ -3,10 +3,9 @@
 use uuid::Uuid;
 
 use super::Pick;
-use super::candidate::{REFERENCES_MAX, TEXT_BYTES_MAX};
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::schemas::{Compatibility, SchemaId, SchemaKind, Subject, VersionNumber};
-use crate::record::schemas::SchemaError;
+use crate::record::schemas::{REFERENCES_MAX, SchemaError, TEXT_BYTES_MAX};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RegistryError {
@@ -30,8 +29,8 @@ pub enum RegistryError {
     Referenced { subject: Subject, version: VersionNumber, referrer: SchemaId },
     #[error("the schema is incompatible with an earlier one of subject {subject:?}, whose level is {level}: {reasons}")]
     Incompatible { subject: Subject, level: Compatibility, reasons: String },
-    #[error("the schema is not valid: {0}")]
-    Invalid(#[from] SchemaError),
+    #[error("the schema is not valid for the schemaType {0}: {1}")]
+    Invalid(SchemaKind, SchemaError),
     #[error(transparent)]
     Reference(#[from] ReferenceError),
     #[error("the schema has {0} bytes, and the limit is {TEXT_BYTES_MAX}")]

@@ -28,16 +28,18 @@ pub use self::adjustment::Adjustment;
 pub use self::applicant::Wish;
 use self::applicant::{Applicant, Step};
 use self::candidate::Candidate;
-pub use self::candidate::{Mention, Submission, TEXT_BYTES_MAX};
+pub use self::candidate::{Mention, Submission};
 use self::comparison::Comparison;
 pub use self::deletion::Deletion;
 pub use self::error::RegistryError;
 pub use self::lookup::{Pick, Version};
 use self::metrics::{Metrics, Outcome};
 use crate::cluster::catalog::Change;
-use crate::cluster::catalog::schemas::{SchemaChange, SchemaId, Schemas, Settings, Subject, VersionNumber};
+use crate::cluster::catalog::schemas::{
+    Fingerprint, SchemaChange, SchemaId, Schemas, Settings, Subject, VersionNumber,
+};
 use crate::cluster::{Metadata, MetadataError, unblock};
-use crate::record::schemas::{self as codecs, Schema as CompiledSchema};
+use crate::record::schemas::{self as codecs, Schema as CompiledSchema, Source};
 
 /// Schemas that a node compiles or compares at once.
 const TURNS: usize = 2;
@@ -96,7 +98,10 @@ impl SchemaRegistry {
         wish: Wish,
     ) -> Result<(Version, Outcome), RegistryError> {
         let mut schemas = self.current().await?;
-        let (candidate, compiled) = self.compile(&schemas, subject, submission).await?;
+        let (mut candidate, compiled) = self.compile(&schemas, subject, submission).await?;
+        if wish.id.is_none() {
+            candidate.twin = self.find_twin(&schemas, subject, &candidate, &compiled).await?;
+        }
         let mut applicant = Applicant { subject: subject.clone(), candidate, wish, passed: BTreeSet::new() };
         loop {
             // Most registrations change nothing, and those need not queue with the node's other updates.
@@ -128,7 +133,8 @@ impl SchemaRegistry {
         deleted: bool,
     ) -> Result<Version, RegistryError> {
         Version::pick(schemas, subject, Pick::Latest, deleted)?;
-        let (candidate, _) = self.compile(schemas, subject, submission).await?;
+        let (mut candidate, compiled) = self.compile(schemas, subject, submission).await?;
+        candidate.twin = self.find_twin(schemas, subject, &candidate, &compiled).await?;
         Version::holding(schemas, subject, &candidate, deleted)
     }
 
@@ -176,6 +182,25 @@ impl SchemaRegistry {
         let (schemas, subject) = (schemas.clone(), subject.clone());
         let (candidate, compiled) = self.work(move || submission.compile(&schemas, &subject)).await?;
         Ok((candidate, Arc::new(compiled)))
+    }
+
+    async fn find_twin(
+        &self,
+        schemas: &Arc<Schemas>,
+        subject: &Subject,
+        candidate: &Candidate,
+        compiled: &Arc<CompiledSchema>,
+    ) -> Result<Option<Fingerprint>, RegistryError> {
+        for other in candidate.possible_twins(schemas, subject) {
+            let (schemas, whole, fingerprint) = (schemas.clone(), compiled.clone(), other.fingerprint);
+            let is_twin = self.work(move || {
+                Ok(codecs::is_written_out(whole.canonical(), &other.text, &Source::all(&schemas, &other.references)))
+            });
+            if is_twin.await? {
+                return Ok(Some(fingerprint));
+            }
+        }
+        Ok(None)
     }
 
     /// The reasons of the first that fails. Each takes a turn of its own, so that a long history holds up no one else.
@@ -234,5 +259,6 @@ impl SchemaRegistry {
 
 /// Blocks, unless it is cached.
 fn recall(schemas: &Schemas, id: SchemaId) -> Result<Arc<CompiledSchema>, RegistryError> {
-    Ok(codecs::compiled(schemas, schemas.by_id(id).expect("the id was found in these schemas"))?)
+    let stored = schemas.by_id(id).expect("the id was found in these schemas");
+    codecs::compiled(schemas, stored).map_err(|error| RegistryError::Invalid(stored.kind, error))
 }

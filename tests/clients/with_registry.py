@@ -83,7 +83,8 @@ def record(name: str, *fields: dict[str, Any]) -> str:
 
 
 def avro() -> None:
-    writers.register_schema("shop/address", Schema(record("Address", {"name": "city", "type": "string"})))
+    address = record("Address", {"name": "city", "type": "string"})
+    writers.register_schema("shop/address", Schema(address))
     to_address = [SchemaReference("shop.Address", "shop/address", 1)]
     home, age = {"name": "home", "type": "shop.Address"}, {"name": "age", "type": "int"}
     first = Schema(record("Customer", home), references=to_address)
@@ -98,6 +99,12 @@ def avro() -> None:
         (AvroSerializer(writers, conf=latest), lima),
     ]
     assert through_the_log("avro", writes, AvroDeserializer(readers, second)) == [oslo | {"age": -1}, lima] * 2
+
+    # Java's generated classes have their references written out, as this has. It makes no third version.
+    whole = record("Customer", home | {"type": json.loads(address)})
+    by_reference = writers.lookup_schema("avro-value", first).schema_id
+    assert readers.lookup_schema("avro-value", Schema(whole)).schema_id == by_reference
+    assert writers.register_schema("avro-value", Schema(whole)) == by_reference
 
     broken = Schema(record("Customer", home, {"name": "email", "type": "string"}), references=to_address)
     refused(40901, lambda: AvroSerializer(writers, broken)(oslo | {"email": ""}, context("avro")), "email")

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::manners::MEDIA_TYPES;
 use super::refusal::{Code, Refusal};
-use crate::registry::TEXT_BYTES_MAX;
+use crate::record::schemas::TEXT_BYTES_MAX;
 
 /// Room for the largest schema, written as a JSON string.
 const BODY_BYTES_MAX: usize = 3 * TEXT_BYTES_MAX;

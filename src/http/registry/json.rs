@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::de::IgnoredAny;
+use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -19,6 +19,7 @@ use crate::registry::{Mention, SchemaRegistry, Submission, Version, Wish};
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SchemaBody {
+    #[serde(deserialize_with = "quoted")]
     schema: String,
     schema_type: Option<SchemaKind>,
     references: Option<Vec<Link>>,
@@ -216,6 +217,11 @@ impl ModeBody<String> {
     pub fn parse(self) -> Result<Mode, Refusal> {
         named(&self.mode, Code::INVALID_MODE)
     }
+}
+
+fn quoted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let text = <&RawValue>::deserialize(deserializer)?.get();
+    serde_json::from_str(text).map_err(|_| D::Error::custom("\"schema\" is the schema's text as one JSON string"))
 }
 
 /// An enum's variant, in any case.

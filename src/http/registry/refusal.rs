@@ -76,7 +76,7 @@ impl From<RegistryError> for Refusal {
             RegistryError::VersionDeleted(..) => Code(40406),
             RegistryError::VersionNotDeleted(..) => Code(40407),
             RegistryError::Incompatible { .. } => Code(40901),
-            RegistryError::Invalid(_) | RegistryError::Reference(_) | RegistryError::NotNext(..) => {
+            RegistryError::Invalid(..) | RegistryError::Reference(_) | RegistryError::NotNext(..) => {
                 Code::INVALID_SCHEMA
             }
             RegistryError::NotPermitted(_) => Code::NOT_PERMITTED,

@@ -151,7 +151,8 @@ fn what_is_wrong_or_unsupported_is_refused_by_name_in_confluent_s_shape() {
     let (register, plus) = ("POST /subjects/s/versions", |more| with(record(&["a"]), more));
     let long = format!("GET /subjects/{}/versions", "x".repeat(513));
     for (route, body, code, advice) in [
-        (register, json!({"schema": "{"}), 42201, "not valid"),
+        (register, json!({"schema": "message M {}"}), 42201, "not valid for the schemaType AVRO"),
+        (register, json!({"schema": {"type": "int"}}), 42201, "as one JSON string"),
         (register, json!({}), 42201, "schema"),
         (register, plus(json!({"schemaType": "XML"})), 42201, "XML"),
         (register, plus(json!({"colour": 1})), 42201, "colour"),
