@@ -24,12 +24,12 @@ fn a_request_holds_json_binary_or_many_records() {
     let batches = node.connect().batches("one");
     let stored = Vec::from_iter(batches.iter().flat_map(|(_, batch)| batch.records()).map(Result::unwrap));
     let pairs = Vec::from_iter(stored.iter().map(|it| (it.key.as_deref(), it.value.as_deref())));
-    let expected: [(Option<&[u8]>, Option<&[u8]>); 5] = [
+    let expected: [(Option<&[u8]>, _); 5] = [
         (Some(b"7"), Some(exact.as_bytes())),
-        (None, Some(b"\"a\"\n")),
+        (None, Some(&b"\"a\"\n"[..])),
         (Some(b"k"), None),
         (None, Some(deep.as_bytes())),
-        (Some(b"\xff\0"), Some(b"\0\xff")),
+        (Some(b"\xff\0"), Some(&b"\0\xff"[..])),
     ];
     assert!(pairs == expected, "{:?}", &pairs[..3]);
     assert_eq!(stored[4].headers[0].value.as_deref(), Some(&b"\xfe"[..]));
