@@ -156,7 +156,7 @@ impl Event {
     fn bytes(&self) -> usize {
         match self {
             Event::Piece(piece) => piece.text.len(),
-            Event::Done(replies) => replies.iter().map(|reply| reply.value.len()).sum(),
+            Event::Done(replies) => Reply::bytes(replies),
         }
     }
 }

@@ -35,6 +35,8 @@ pub struct CallError {
     pub field: Option<String>,
     /// That of the outcome, if the record is in the pipeline's input.
     pub id: Option<String>,
+    /// The record may or may not be there, and so has no id.
+    pub is_in_doubt: bool,
     /// When a user who is over its quota may try again.
     pub retry_after: Option<Duration>,
 }
@@ -68,7 +70,7 @@ pub enum CallErrorKind {
 
 impl CallError {
     pub fn new(kind: CallErrorKind, message: impl ToString) -> CallError {
-        CallError { kind, message: message.to_string(), field: None, id: None, retry_after: None }
+        CallError { kind, message: message.to_string(), field: None, id: None, is_in_doubt: false, retry_after: None }
     }
 
     /// The message begins with the field.
@@ -77,19 +79,25 @@ impl CallError {
         CallError { field: Some(field.to_owned()), ..error }
     }
 
+    /// Whether the same call again could add a second record.
+    pub fn may_be_kept(&self) -> bool {
+        self.id.is_some() || self.is_in_doubt
+    }
+
     /// From a dead letter's kind and message.
     pub(super) fn of_failure(kind: &str, message: String) -> CallError {
+        let field = message.split([' ', ':']).next().filter(|word| NAMED_FIELDS.contains(word)).map(str::to_owned);
         let kind = match FailureKind::ALL.into_iter().find(|known| known.as_str() == kind) {
             Some(FailureKind::TooLong) => CallErrorKind::TooLong,
             Some(FailureKind::TooLarge) => CallErrorKind::TooLarge,
             Some(FailureKind::Rejected) => CallErrorKind::Rejected,
             Some(FailureKind::Expired) => CallErrorKind::Expired,
+            // A limit of the request has cut the JSON short.
+            Some(FailureKind::Schema) if field.is_some() => CallErrorKind::Invalid,
             Some(FailureKind::Model | FailureKind::Crash | FailureKind::Schema) | None => CallErrorKind::Model,
             Some(_) => CallErrorKind::Invalid,
         };
-        let is_named = |word: &&str| kind == CallErrorKind::Invalid && NAMED_FIELDS.contains(word);
-        let field = message.split([' ', ':']).next().filter(is_named).map(str::to_owned);
-        CallError { field, ..CallError::new(kind, message) }
+        CallError { field: field.filter(|_| kind == CallErrorKind::Invalid), ..CallError::new(kind, message) }
     }
 
     pub(super) fn paused(pipeline: &Name) -> CallError {

@@ -46,10 +46,12 @@ use crate::cluster::MetadataError;
 use crate::cluster::catalog::Catalog;
 use crate::manifest::Name;
 use crate::models::Roster;
-use crate::pipeline::Site;
+use crate::pipeline::{Site, direct};
 use crate::telemetry::traces::Pace;
 
 const SAMPLE: &[u8] = br#"{"input": "Hello"}"#;
+/// Up to here, reading or writing JSON takes less time than handing it to another thread.
+const CONVERTED_HERE_BYTES_MAX: usize = 64 << 10;
 
 /// What calls need of the node they are on.
 pub struct Parts {
@@ -72,6 +74,11 @@ struct Shared {
     embedding_sizes: Mutex<HashMap<Name, (Arc<str>, usize)>>,
     metrics: Metrics,
     new_traces: Pace,
+}
+
+/// Keeps a door's work on a large request or answer off the threads that serve the log.
+pub async fn convert<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if bytes <= CONVERTED_HERE_BYTES_MAX { work() } else { direct::aside(work).await }
 }
 
 impl Calls {

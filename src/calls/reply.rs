@@ -37,6 +37,10 @@ pub struct Usage {
 }
 
 impl Reply {
+    pub fn bytes(replies: &[Reply]) -> usize {
+        replies.iter().map(|reply| reply.value.len()).sum()
+    }
+
     /// Reads a model's result as [`Findings`], or as `record::Generated`.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, CallError> {
         serde_json::from_slice(&self.value).map_err(|error| CallError {

@@ -49,7 +49,9 @@ fn value_of(
 /// The one text that a record of this pipeline can hold.
 fn text_of(json: &RawValue, spec: &PipelineSpec, task: Option<Task>) -> Result<String, CallError> {
     let refuse = |field: &str, problem: &str| {
-        Err(CallError::invalid(field, format!("this pipeline's records are plain text, so {problem}")))
+        let other = spec.first_model().map(|model| format!(", or call the model itself as \"models/{model}\""));
+        let problem = format!("this pipeline's records are plain text, so {problem}{}", other.unwrap_or_default());
+        Err(CallError::invalid(field, problem))
     };
     let fields = fields_of(json)?;
     if let Some((name, _)) =
@@ -66,7 +68,7 @@ fn text_of(json: &RawValue, spec: &PipelineSpec, task: Option<Task>) -> Result<S
         Subject::Chat(messages) => match <[Message; 1]>::try_from(messages) {
             Ok([Message { role: Role::User, name: None, content, .. }]) => Ok(content),
             Ok([Message { role: Role::User, .. }]) => refuse("messages[0].name", "it would be lost; leave it out"),
-            _ => refuse("messages", "it takes exactly one message, from the user"),
+            _ => refuse("messages", "it takes exactly one message, from the user; send just that"),
         },
     }
 }

@@ -11,6 +11,8 @@ const MESSAGE_BYTES_MAX: usize = 2000;
 const ID: &str = "fatwood.id";
 /// The trailer by which a client's own retries are delayed.
 const PUSHBACK: &str = "grpc-retry-pushback-ms";
+/// A retry could add a second record.
+const NO_RETRY: i32 = -1;
 
 impl From<CallError> for Status {
     fn from(error: CallError) -> Status {
@@ -24,16 +26,23 @@ impl From<CallError> for Status {
             CallErrorKind::Unavailable => Code::Unavailable,
             CallErrorKind::Model => Code::Internal,
         };
-        let mut status = Status::new(code, error.message);
-        if let Some(id) = error.id.and_then(|id| id.parse().ok()) {
-            status.metadata_mut().insert(ID, id);
-            // Asks for no retry, which would add a second record.
-            status.metadata_mut().insert(PUSHBACK, (-1_i32).into());
+        let mut status = Status::new(code, &error.message);
+        if error.may_be_kept() {
+            status.metadata_mut().insert(PUSHBACK, NO_RETRY.into());
         } else if let Some(delay) = error.retry_after {
             status.metadata_mut().insert(PUSHBACK, (delay.as_millis() as u64).into());
         }
-        status
+        naming(status, error.id.as_ref())
     }
+}
+
+/// Adds the id of a record that is in the log. Triton's clients show no trailers, so the message has it too.
+pub fn naming(status: Status, id: Option<&String>) -> Status {
+    let Some(id) = id.filter(|_| !status.metadata().contains_key(ID)) else { return status };
+    let mut metadata = status.metadata().clone();
+    metadata.insert(ID, id.parse().expect("an id is ASCII"));
+    metadata.insert(PUSHBACK, NO_RETRY.into());
+    Status::with_metadata(status.code(), format!("{} (in the log as {id})", status.message()), metadata)
 }
 
 impl From<SignInError> for Status {
@@ -83,5 +92,19 @@ pub fn code_name(code: Code) -> &'static str {
         Code::Unavailable => "UNAVAILABLE",
         Code::DataLoss => "DATA_LOSS",
         Code::Unauthenticated => "UNAUTHENTICATED",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clients_are_told_not_to_repeat_a_record_that_may_be_in_the_log() {
+        let pushback = |error: CallError| Status::from(error).metadata().get(PUSHBACK).cloned();
+        let unavailable = CallError::new(CallErrorKind::Unavailable, "no");
+        assert_eq!(pushback(unavailable.clone()), None);
+        assert_eq!(pushback(CallError { id: Some("id".into()), ..unavailable.clone() }).unwrap(), "-1");
+        assert_eq!(pushback(CallError { is_in_doubt: true, ..unavailable }).unwrap(), "-1");
     }
 }

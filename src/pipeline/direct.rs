@@ -1,6 +1,5 @@
 //! A request that goes straight to a model, by the recipe of a pipeline that sets nothing. Nothing of it is kept.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
@@ -13,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::failure::Failure;
 use super::recipe::Recipe;
+use super::result::Scores;
 use super::workshop::contain;
 use crate::cluster::unblock;
 use crate::manifest::{Name, PipelineSpec};
@@ -55,7 +55,7 @@ struct ResultValue<'a> {
 #[serde(untagged)]
 enum Found<'a> {
     Text(Option<Generated>),
-    Scores { label: Option<&'a str>, scores: BTreeMap<&'a str, f32> },
+    Scores { label: Option<&'a str>, scores: Scores<'a> },
     Embedding { embedding: &'a [f32] },
 }
 
@@ -95,7 +95,10 @@ impl Direct {
 
     fn write(&self, id: &str, request: &Request, answer: &Answer, truncated: bool) -> Result<Bytes, Failure> {
         let conform = |output: &Output| match (&request.sampling.response_format, output) {
-            (None, _) | (_, Output::Text { finish_reason: FinishReason::ToolCalls, .. }) => Ok(None),
+            // As with OpenAI, the caller sees by the reason that its JSON is cut.
+            (None, _) | (_, Output::Text { finish_reason: FinishReason::ToolCalls | FinishReason::Length, .. }) => {
+                Ok(None)
+            }
             (Some(format), _) => recipe(Task::Generate).conform(format, output).map(Some),
         };
         let json = answer.outputs().map(conform).collect::<Result<Vec<_>, _>>()?.swap_remove(0);
@@ -103,7 +106,7 @@ impl Direct {
             Output::Text { .. } => Found::Text(Generated::of(answer.outputs())),
             Output::Scores(scores) => Found::Scores {
                 label: scores.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(label, _)| label.as_str()),
-                scores: scores.iter().map(|(label, score)| (label.as_str(), *score)).collect(),
+                scores: Scores(scores),
             },
             Output::Embedding(embedding) => Found::Embedding { embedding },
         };

@@ -108,7 +108,8 @@ enum Answer<'a> {
     Embedding { embedding: &'a [f32] },
 }
 
-struct Scores<'a>(&'a [(String, f32)]);
+/// An object in the model's order.
+pub struct Scores<'a>(pub &'a [(String, f32)]);
 
 #[derive(Serialize)]
 struct Usage {

@@ -30,15 +30,33 @@ impl Ration {
         self.taken.clone()
     }
 
+    /// A share of nothing yet.
+    pub fn open(self: &Arc<Self>, address: IpAddr) -> Share {
+        Share { ration: self.clone(), address, amount: 0 }
+    }
+
     pub fn take(self: &Arc<Self>, address: IpAddr, amount: usize) -> Option<Share> {
-        let mut by_address = self.by_address.lock();
-        let its_own = by_address.get(&address).copied().unwrap_or(0) + amount;
-        if self.taken.get() as usize + amount > self.limit || its_own > self.limit / 4 {
-            return None;
+        let mut share = self.open(address);
+        share.grow_to(amount).then_some(share)
+    }
+}
+
+impl Share {
+    /// Whether there was enough. It never shrinks.
+    pub fn grow_to(&mut self, amount: usize) -> bool {
+        let (Ration { limit, by_address, taken }, more) = (&*self.ration, amount.saturating_sub(self.amount));
+        if more == 0 {
+            return true;
         }
-        by_address.insert(address, its_own);
-        self.taken.inc_by(amount as i64);
-        Some(Share { ration: self.clone(), address, amount })
+        let mut by_address = by_address.lock();
+        let its_own = by_address.get(&self.address).copied().unwrap_or(0) + more;
+        if taken.get() as usize + more > *limit || its_own > limit / 4 {
+            return false;
+        }
+        by_address.insert(self.address, its_own);
+        taken.inc_by(more as i64);
+        self.amount = amount;
+        true
     }
 }
 

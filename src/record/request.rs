@@ -178,6 +178,8 @@ fn changes_nothing(name: &str, value: &RawValue) -> bool {
         "logprobs" | "echo" => json!(false),
         "logit_bias" => json!({}),
         "tools" => json!([]),
+        "modalities" => json!(["text"]),
+        "suffix" => json!(""),
         "response_format" => json!({ "type": "text" }),
         "encoding_format" => json!("float"),
         _ => return value.get() == "null" || IGNORED.contains(&name),
@@ -239,12 +241,19 @@ enum Part {
     Text { text: String },
 }
 
+/// Such as LiteLLM's `"provider_specific_fields": {"refusal": null}`.
+fn is_hollow(value: &serde_json::Value) -> bool {
+    match value.as_object() {
+        Some(fields) => fields.values().all(is_hollow),
+        None => value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty),
+    }
+}
+
 fn message((index, written): (usize, WrittenMessage)) -> Result<Message, BodyError> {
     let WrittenMessage { role, content, name, tool_calls, tool_call_id, others } = written;
     let refuse = |field, problem| Err(BodyError::at(format!("messages[{index}].{field}"), problem));
     // OpenAI's clients add `parsed` to a reply, which repeats its content.
-    let says_more =
-        |(name, value): &(String, serde_json::Value)| name != "parsed" && !value.is_null() && *value != json!([]);
+    let says_more = |(name, value): &(String, serde_json::Value)| name != "parsed" && !is_hollow(value);
     if let Some((name, _)) = others.into_iter().find(says_more) {
         return Err(BodyError::Unsupported(format!("messages[].{name}")));
     }

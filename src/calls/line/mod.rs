@@ -179,15 +179,16 @@ impl Line {
         for Queued { draft: Draft { key, headers, values, .. }, .. } in group {
             values.iter().for_each(|value| batch.push(sent_ms, key.as_deref(), Some(&value[..]), headers));
         }
-        let problem = match timeout(APPEND_PATIENCE, self.lines.scribe.enlist(input, batch)).await {
+        let unavailable = |problem: String| CallError::new(CallErrorKind::Unavailable, problem);
+        let doubt = match timeout(APPEND_PATIENCE, self.lines.scribe.enlist(input, batch)).await {
             Ok(Ok((offset, incarnation))) => {
                 return Ok(OutcomeId { pipeline, partition: input.index, offset, incarnation });
             }
-            Ok(Err(OrderError::Unknown(reason))) => format!("the record may or may not be stored: {reason}"),
-            Ok(Err(refusal)) => format!("the record was refused: {refusal}"),
-            Err(_) => format!("the record may or may not be stored: it was not committed within {APPEND_PATIENCE:?}"),
+            Ok(Err(OrderError::Unknown(reason))) => reason.to_string(),
+            Ok(Err(refusal)) => return Err(unavailable(format!("the record was refused: {refusal}"))),
+            Err(_) => format!("it was not committed within {APPEND_PATIENCE:?}"),
         };
-        Err(CallError::new(CallErrorKind::Unavailable, problem))
+        Err(CallError { is_in_doubt: true, ..unavailable(format!("the record may or may not be stored: {doubt}")) })
     }
 
     fn seat(self: &Arc<Self>, group: Vec<Queued>, mut first: OutcomeId, sent_ms: i64) {

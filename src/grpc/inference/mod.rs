@@ -10,6 +10,7 @@ mod tensor;
 mod tests;
 
 use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use fatwood_storage::batch::Header;
@@ -23,22 +24,22 @@ use self::question::Question;
 pub use self::signature::{InputName, OutputName, Signature};
 use super::Door;
 use super::messages::{InferRequest, InferResponse, Parameter, Scalar, StreamResponse};
-use super::status::{clipped, code_name, invalid};
+use super::status::{clipped, code_name, invalid, naming};
 use super::wire::{Inbox, MESSAGE_BYTES_MAX, Outbox, Received};
 use crate::auth::Pass;
-use crate::calls::{Calls, Event, Target};
-use crate::cluster::unblock;
+use crate::calls::{Calls, Event, Reply, Target, TargetKind, convert};
 use crate::port::Share;
 
 /// Under way in one stream. It is not read further until one is answered.
 const STREAM_REQUESTS_MAX: usize = 256;
 /// With no request under way.
 const STREAM_IDLE_MAX: Duration = Duration::from_mins(30);
-/// Past this, converting a request or its replies could delay the log's threads.
-const INLINE_BYTES_MAX: usize = 64 << 10;
 /// What Triton calls a model's first version, and so what many clients always send.
 const ANY_VERSION: &str = "1";
 const FINAL: &str = "triton_final_response";
+
+/// The id of a request's first record, once that is in a pipeline's input. Any later error names it.
+type Kept = OnceLock<String>;
 
 /// One user, on one RPC.
 pub struct Asker<'a> {
@@ -71,7 +72,9 @@ impl<'a> Asker<'a> {
 
     pub async fn infer(&self, mut inbox: Inbox) -> Result<(), Status> {
         let arrival = Arrival::of(inbox.only(MESSAGE_BYTES_MAX).await?)?;
-        self.outbox.send(self.ask(arrival, false).await?).await
+        let kept = Kept::new();
+        let sent = async { self.outbox.send(self.ask(arrival, false, &kept).await?).await };
+        sent.await.map_err(|status| naming(status, kept.get()))
     }
 
     /// A request that fails leaves the stream open. Only a message that cannot be read ends it.
@@ -112,8 +115,8 @@ impl<'a> Asker<'a> {
     }
 
     async fn ask_in_stream(&self, arrival: Arrival, _rpc: Option<Share>) -> Result<(), Status> {
-        let id = arrival.request.id.clone();
-        let outcome = self.ask(arrival, true).await;
+        let (id, kept) = (arrival.request.id.clone(), Kept::new());
+        let outcome = self.ask(arrival, true, &kept).await.map_err(|status| naming(status, kept.get()));
         self.door.metrics.count_stream_request(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
         let response = match outcome.map_err(clipped) {
             Ok(response) => in_stream(response, true),
@@ -126,12 +129,12 @@ impl<'a> Asker<'a> {
     }
 
     /// Sends any pieces, and gives the last response.
-    async fn ask(&self, arrival: Arrival, is_in_stream: bool) -> Result<InferResponse, Status> {
+    async fn ask(&self, arrival: Arrival, is_in_stream: bool, kept: &Kept) -> Result<InferResponse, Status> {
         let patience = parameters::timeout(&arrival.request.parameters)?;
-        within(patience, self.call(arrival, is_in_stream)).await
+        within(patience, self.call(arrival, is_in_stream, kept)).await
     }
 
-    async fn call(&self, arrival: Arrival, is_in_stream: bool) -> Result<InferResponse, Status> {
+    async fn call(&self, arrival: Arrival, is_in_stream: bool, kept: &Kept) -> Result<InferResponse, Status> {
         let (Arrival { request, bytes, share: _share }, calls) = (arrival, &self.door.parts.calls);
         let has_key = request.inputs.iter().any(|input| input.name == InputName::Key.as_str());
         let turn = if has_key { Some(self.turn.lock().await) } else { None };
@@ -143,13 +146,13 @@ impl<'a> Asker<'a> {
         ask.headers.clone_from(&self.headers);
         let mut call = calls.begin(&self.pass, ask).await?;
         drop(turn);
+        if call.target().kind == TargetKind::Pipeline {
+            kept.get_or_init(|| call.ids()[0].clone());
+        }
         loop {
             match call.next().await? {
                 Event::Piece(piece) => self.outbox.send(in_stream(form.piece(&piece, call.ids()), false)).await?,
-                Event::Done(replies) => {
-                    let bytes = replies.iter().map(|reply| reply.value.len()).sum();
-                    return convert(bytes, move || form.response(&replies)).await;
-                }
+                Event::Done(replies) => return convert(Reply::bytes(&replies), move || form.response(&replies)).await,
             }
         }
     }
@@ -175,10 +178,6 @@ pub async fn within<T>(patience: Option<Duration>, work: impl Future<Output = Re
 
 fn is_pinned(version: &str) -> bool {
     !matches!(version, "" | ANY_VERSION)
-}
-
-async fn convert<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
-    if bytes <= INLINE_BYTES_MAX { work() } else { unblock(work).await }
 }
 
 fn in_stream(mut response: InferResponse, is_final: bool) -> StreamResponse {

@@ -25,15 +25,16 @@ use self::intake::Intake;
 pub use self::order::Endpoint;
 use self::order::{Delivery, Order};
 use self::refusal::Refusal;
-pub use self::refusal::recast;
+pub use self::refusal::{misdirected, recast};
 use super::rights;
 use crate::auth::{Operation, Pass, ResourceKind};
-use crate::calls::{Ask, Call, CallError, Calls, Event, Input, Reply};
-use crate::cluster::{now_ms, unblock};
+use crate::calls::{Ask, Call, CallError, Calls, Event, Input, Reply, convert};
+use crate::cluster::now_ms;
+use crate::port::Caller;
 
 /// The official clients show it with each answer and each error.
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-/// Up to here, reading or writing JSON takes less time than handing it to another thread.
+/// Of a usual body. Larger ones are rationed on their way in, and sent in pieces of this size.
 const SMALL_BYTES_MAX: usize = 64 << 10;
 
 /// What every object and chunk of one answer says first.
@@ -50,6 +51,15 @@ pub fn owns(path: &str) -> bool {
     path == "/v1" || path.starts_with("/v1/") && path != "/v1/feedback"
 }
 
+/// Whether it is one of the [`routes`].
+pub fn serves(method: &str, path: &str) -> bool {
+    match method {
+        "GET" => path == "/v1/models" || path.starts_with("/v1/models/"),
+        "POST" => Endpoint::ALL.iter().any(|endpoint| endpoint.path() == path),
+        _ => false,
+    }
+}
+
 pub fn routes(calls: Calls) -> Router {
     let intake = Arc::new(Intake::default());
     let listing = Router::new().route("/v1/models", get(models::list)).route("/v1/models/{*id}", get(models::show));
@@ -62,6 +72,7 @@ pub fn routes(calls: Calls) -> Router {
 async fn answer(
     State((endpoint, calls, intake)): State<(Endpoint, Calls, Arc<Intake>)>,
     Extension(pass): Extension<Pass>,
+    Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Response, Refusal> {
     // Before the body, so that such a user takes no room.
@@ -69,10 +80,11 @@ async fn answer(
         return Err(rights::denial("the right write on a pipeline's input or on a model").into());
     }
     let (head, body) = request.into_parts();
-    let (body, room) = intake.receive(&head.headers, body).await?;
+    let (body, room) = intake.receive(caller.address, &head.headers, body).await?;
     let (key, headers) = headers::of_records(&head.headers)?;
-    let Order { target, records, delivery, encoding } =
-        aside(body.len(), move || Order::parse(endpoint, &body)).await?;
+    // The room goes with the work, which outlasts a client that leaves.
+    let (order, room) = convert(body.len(), move || (Order::parse(endpoint, &body), room)).await;
+    let Order { target, records, delivery, encoding } = order?;
 
     let streams = delivery != Delivery::Whole && records.len() == 1;
     let inputs = records.into_iter().map(Input::Body).collect();
@@ -87,7 +99,7 @@ async fn answer(
         Delivery::Chunks { has_usage } => outlet::events(call, Chunks::new(heading, has_usage)).await?,
         Delivery::Whole => {
             let replies = replies(&mut call).await?;
-            let json = aside(size_bytes(&replies), move || match endpoint {
+            let json = convert(Reply::bytes(&replies), move || match endpoint {
                 Endpoint::Chat | Endpoint::Completions => completion::whole(&heading, &replies),
                 Endpoint::Embeddings => lists::embeddings(&heading, &replies, encoding),
                 Endpoint::Classify => lists::labels(&heading, &replies),
@@ -105,15 +117,6 @@ async fn replies(call: &mut Call) -> Result<Vec<Reply>, CallError> {
             return Ok(replies);
         }
     }
-}
-
-fn size_bytes(replies: &[Reply]) -> usize {
-    replies.iter().map(|reply| reply.value.len()).sum()
-}
-
-/// Keeps work on much JSON off the threads that serve the log.
-async fn aside<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
-    if bytes <= SMALL_BYTES_MAX { work() } else { unblock(work).await }
 }
 
 fn to_json(value: &impl serde::Serialize) -> Vec<u8> {

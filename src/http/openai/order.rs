@@ -166,7 +166,9 @@ impl<'a> Fields<'a> {
 fn texts<'a>(field: &str, given: &'a RawValue) -> Result<Vec<&'a RawValue>, CallError> {
     let texts: Vec<&RawValue> = serde_json::from_str(given.get()).unwrap_or_else(|_| vec![given]);
     if !texts.iter().all(|text| text.get().starts_with('"')) {
-        return Err(CallError::invalid(field, "expected a string or a list of strings; token ids are not supported"));
+        let problem = "expected a string or a list of strings; token ids are not supported (LangChain's embeddings \
+            send them unless check_embedding_ctx_length=False)";
+        return Err(CallError::invalid(field, problem));
     }
     if !(1..=INPUTS_MAX).contains(&texts.len()) {
         return Err(CallError::invalid(field, format!("a list has 1 to {INPUTS_MAX} texts, not {}", texts.len())));

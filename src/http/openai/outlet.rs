@@ -9,19 +9,24 @@ use axum::body::Body;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use tokio::sync::mpsc::{self, OwnedPermit};
 use tokio::time::timeout;
 
+use super::SMALL_BYTES_MAX;
 use super::chunks::{self, Chunks};
 use super::refusal::Refusal;
-use super::{SMALL_BYTES_MAX, aside, size_bytes};
-use crate::calls::{Call, CallError, Event};
+use crate::calls::{Call, CallError, Event, Reply, convert};
 
 /// The longest silence in a stream. Proxies and clients take a long one for a dead connection.
 const QUIET_MAX: Duration = Duration::from_secs(5);
 const KEEP_ALIVE: &[u8] = b": waiting\n\n";
 /// For a client to take the next piece.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A call's. An error or [`Event::Done`] is the last that is asked for.
+type Events = BoxStream<'static, Result<Event, CallError>>;
 
 /// The writing end of a response's body. Dropped before its [`Pipe::end`], it breaks the connection, or else the
 /// client would take a part for the whole.
@@ -44,29 +49,39 @@ pub fn json(json: Vec<u8>, call: Call) -> Response {
     (kind, length, body).into_response()
 }
 
+pub async fn events(call: Call, chunks: Chunks) -> Result<Response, Refusal> {
+    let events = stream::unfold(call, |mut call| async move {
+        let event = call.next().await;
+        Some((event, call))
+    });
+    begin(events.boxed(), chunks, QUIET_MAX).await
+}
+
 /// The head waits for the first event, so that a request that fails soon has a status of its own.
-pub async fn events(mut call: Call, chunks: Chunks) -> Result<Response, Refusal> {
-    let first = next(&mut call).await?;
+pub async fn begin(mut events: Events, chunks: Chunks, quiet_max: Duration) -> Result<Response, Refusal> {
+    let first = next(&mut events, quiet_max).await?;
     let (pipe, body) = Pipe::open(PATIENCE);
-    tokio::spawn(relay(call, first, chunks, pipe));
+    tokio::spawn(relay(events, first, chunks, pipe, quiet_max));
     // The second keeps nginx from gathering the chunks.
     Ok(([("content-type", "text/event-stream"), ("x-accel-buffering", "no")], body).into_response())
 }
 
-async fn relay(mut call: Call, first: Option<Event>, mut chunks: Chunks, pipe: Pipe) {
+async fn relay(mut events: Events, first: Option<Event>, mut chunks: Chunks, pipe: Pipe, quiet_max: Duration) {
     let mut event = Ok(first);
     let ending = loop {
         let is_taken = match event {
             Ok(None) => pipe.send(KEEP_ALIVE).await,
             Ok(Some(Event::Piece(piece))) => pipe.send(&chunks.piece(&piece)).await,
-            Ok(Some(Event::Done(replies))) => break aside(size_bytes(&replies), move || chunks.ending(&replies)).await,
+            Ok(Some(Event::Done(replies))) => {
+                break convert(Reply::bytes(&replies), move || chunks.ending(&replies)).await;
+            }
             Err(error) => break Err(error),
         };
         if !is_taken {
             return;
         }
         event = tokio::select! {
-            event = next(&mut call) => event,
+            event = next(&mut events, quiet_max) => event,
             () = pipe.sender.closed() => return,
         };
     };
@@ -74,15 +89,15 @@ async fn relay(mut call: Call, first: Option<Event>, mut chunks: Chunks, pipe: P
 }
 
 /// `None` after a silence.
-async fn next(call: &mut Call) -> Result<Option<Event>, CallError> {
-    timeout(QUIET_MAX, call.next()).await.ok().transpose()
+async fn next(events: &mut Events, quiet_max: Duration) -> Result<Option<Event>, CallError> {
+    timeout(quiet_max, events.next()).await.ok().flatten().transpose()
 }
 
 impl Pipe {
     pub fn open(patience: Duration) -> (Pipe, Body) {
         let (sender, mut pieces) = mpsc::channel(3);
         let breach = sender.clone().try_reserve_owned().ok();
-        let body = Body::from_stream(futures::stream::poll_fn(move |context| pieces.poll_recv(context)));
+        let body = Body::from_stream(stream::poll_fn(move |context| pieces.poll_recv(context)));
         (Pipe { sender, breach, patience }, body)
     }
 

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Endpoint, REQUEST_ID};
+use super::{Endpoint, REQUEST_ID, serves};
 use crate::calls::{CallError, CallErrorKind};
 use crate::http::error::{ErrorBody, ErrorKind};
 
@@ -24,6 +24,7 @@ pub struct Refusal {
     param: Option<String>,
     /// That of the outcome, if the record is in a pipeline's input.
     id: Option<String>,
+    should_retry: bool,
     retry_after: Option<Duration>,
 }
 
@@ -91,7 +92,14 @@ impl Code {
 
 impl Refusal {
     pub fn new(code: Code, message: impl ToString) -> Refusal {
-        Refusal { code, message: message.to_string(), param: None, id: None, retry_after: None }
+        Refusal {
+            code,
+            message: message.to_string(),
+            param: None,
+            id: None,
+            should_retry: code.may_pass(),
+            retry_after: None,
+        }
     }
 
     pub fn body(&self) -> Value {
@@ -105,8 +113,8 @@ impl Refusal {
 }
 
 impl From<CallError> for Refusal {
-    fn from(CallError { kind, message, field, id, retry_after }: CallError) -> Refusal {
-        let code = match kind {
+    fn from(error: CallError) -> Refusal {
+        let code = match error.kind {
             CallErrorKind::Unknown => Code::ModelNotFound,
             CallErrorKind::Denied => Code::Denied,
             CallErrorKind::Invalid => Code::Invalid,
@@ -120,18 +128,21 @@ impl From<CallError> for Refusal {
             CallErrorKind::Unavailable => Code::Unavailable,
             CallErrorKind::Model => Code::Model,
         };
-        let param = field.or_else(|| (code == Code::ModelNotFound).then(|| "model".to_owned()));
-        Refusal { code, message, param, id, retry_after }
+        // By the status alone, the official clients would append a record that is in the log twice more.
+        let should_retry = code.may_pass() && !error.may_be_kept();
+        let CallError { mut message, field: mut param, id, retry_after, .. } = error;
+        if code == Code::ModelNotFound {
+            param = Some("model".to_owned());
+            message.push_str(" (GET /v1/models lists them)");
+        }
+        Refusal { code, message, param, id, should_retry, retry_after }
     }
 }
 
 impl From<ErrorBody> for Refusal {
     fn from(error: ErrorBody) -> Refusal {
         let code = match error.kind() {
-            ErrorKind::NotFound => {
-                let served = Endpoint::ALL.map(Endpoint::path).join(", ");
-                return Refusal::new(Code::UnknownUrl, format!("{error}; there are {served} and /v1/models"));
-            }
+            ErrorKind::NotFound => Code::UnknownUrl,
             ErrorKind::Invalid | ErrorKind::Conflict => Code::Invalid,
             ErrorKind::Unauthenticated => Code::InvalidApiKey,
             ErrorKind::Denied => Code::Denied,
@@ -153,8 +164,7 @@ impl IntoResponse for Refusal {
         let mut response = (self.code.status(), Json(self.body())).into_response();
         response.extensions_mut().insert(Cast);
         let headers = response.headers_mut();
-        // By the status alone, the official clients would append a record that is in the log twice more.
-        let should_retry = if self.code.may_pass() && self.id.is_none() { "true" } else { "false" };
+        let should_retry = if self.should_retry { "true" } else { "false" };
         headers.insert("x-should-retry", HeaderValue::from_static(should_retry));
         headers.extend(self.retry_after.map(|wait| (RETRY_AFTER, HeaderValue::from(wait.as_secs_f64().ceil() as u64))));
         headers.extend(self.id.and_then(|id| HeaderValue::try_from(id).ok()).map(|id| (REQUEST_ID, id)));
@@ -163,16 +173,28 @@ impl IntoResponse for Refusal {
 }
 
 /// Puts an [`ErrorBody`] from the guard, the gate or the framework in OpenAI's form, and keeps its headers.
-pub async fn recast(response: Response) -> Response {
+pub async fn recast(response: Response, is_served: bool) -> Response {
     if response.status() < StatusCode::BAD_REQUEST || response.extensions().get::<Cast>().is_some() {
         return response;
     }
     let (mut head, body) = response.into_parts();
     let body = to_bytes(body, FOREIGN_BYTES_MAX).await.unwrap_or_default();
     let refusal = serde_json::from_slice::<ErrorBody>(&body);
-    let mut response =
-        refusal.map_or_else(|_| Refusal::new(Code::Internal, head.status), Refusal::from).into_response();
+    let mut refusal = refusal.map_or_else(|_| Refusal::new(Code::Internal, head.status), Refusal::from);
+    // The gate closes what is no route, and its words alone would send the user after an admin's key.
+    if !is_served && matches!(refusal.code, Code::UnknownUrl | Code::Denied) {
+        let posted = Endpoint::ALL.map(Endpoint::path).join(", ");
+        refusal.message += &format!("; OpenAI's routes here are only GET /v1/models and POST {posted}");
+    }
+    let mut response = refusal.into_response();
     head.headers.remove(CONTENT_LENGTH);
     response.headers_mut().extend(head.headers);
     response
+}
+
+/// For a client whose base URL lacks its `/v1`, in place of the refusal of a route that does not exist.
+pub fn misdirected(method: &str, path: &str, status: StatusCode) -> Option<Response> {
+    let is_meant = matches!(status.as_u16(), 403 | 404) && serves(method, &format!("/v1{path}"));
+    let refuse = || Refusal::new(Code::UnknownUrl, format!("no route {method} {path}; end the base URL with /v1"));
+    is_meant.then(|| refuse().into_response())
 }

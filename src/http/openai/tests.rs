@@ -1,10 +1,12 @@
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::http::{HeaderMap, HeaderName};
 use axum::response::IntoResponse;
 use bytes::Bytes;
+use futures::channel::mpsc;
 use futures::{StreamExt, stream};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -12,10 +14,10 @@ use serde_json::{Value, json};
 
 use super::chunks::Chunks;
 use super::intake::Intake;
-use super::outlet::Pipe;
+use super::outlet::{self, Pipe};
 use super::refusal::{Code, Refusal};
 use super::{Endpoint, Heading, Order, SMALL_BYTES_MAX, completion, headers};
-use crate::calls::{CallError, CallErrorKind, Piece, Reply};
+use crate::calls::{CallError, CallErrorKind, Event, Piece, Reply};
 
 const MOMENT: Duration = Duration::from_millis(10);
 const AGES: Duration = Duration::from_secs(600);
@@ -136,32 +138,32 @@ fn headers_name_a_record_s_key_and_headers() {
 
 #[test]
 fn clients_are_told_not_to_repeat_a_record_that_is_in_the_log() {
-    let advice = |kind, id: Option<&str>| {
-        let error = CallError { id: id.map(Into::into), ..CallError::new(kind, "no") };
-        Refusal::from(error).into_response().headers()["x-should-retry"].clone()
-    };
-    assert_eq!(advice(CallErrorKind::Unavailable, None), "true");
-    assert_eq!(advice(CallErrorKind::Unavailable, Some("id")), "false");
-    assert_eq!(advice(CallErrorKind::Model, None), "false");
+    let advice = |error: CallError| Refusal::from(error).into_response().headers()["x-should-retry"].clone();
+    let unavailable = CallError::new(CallErrorKind::Unavailable, "no");
+    assert_eq!(advice(unavailable.clone()), "true");
+    assert_eq!(advice(CallError { id: Some("id".into()), ..unavailable.clone() }), "false");
+    assert_eq!(advice(CallError { is_in_doubt: true, ..unavailable }), "false");
+    assert_eq!(advice(CallError::new(CallErrorKind::Model, "no")), "false");
 }
 
 #[tokio::test]
 async fn slow_and_large_bodies_give_their_room_back_and_leave_small_ones_alone() {
     let (headers, large) = (HeaderMap::new(), || Bytes::from(vec![b' '; SMALL_BYTES_MAX + 1000]));
-    let intake = Intake::new(1000, AGES);
-    let held = intake.receive(&headers, large().into()).await.unwrap();
-    assert_eq!(intake.receive(&headers, large().into()).await.unwrap_err().code, Code::RateLimitExceeded);
-    assert_eq!(intake.receive(&headers, "{}".into()).await.unwrap().0, b"{}");
+    let (intake, [from, neighbour]) = (Intake::new(4000, AGES), [1, 2].map(|host| IpAddr::from([127, 0, 0, host])));
+    let held = intake.receive(from, &headers, large().into()).await.unwrap();
+    assert_eq!(intake.receive(from, &headers, large().into()).await.err().unwrap().code, Code::RateLimitExceeded);
+    assert_eq!(intake.receive(from, &headers, "{}".into()).await.unwrap().0, b"{}");
+    assert!(intake.receive(neighbour, &headers, large().into()).await.is_ok());
     drop(held);
-    assert!(intake.receive(&headers, large().into()).await.is_ok());
+    assert!(intake.receive(from, &headers, large().into()).await.is_ok());
 
-    let intake = Intake::new(1000, MOMENT);
+    let intake = Intake::new(4000, MOMENT);
     let stalled = Body::from_stream(stream::iter([Ok::<_, Infallible>(large())]).chain(stream::pending()));
-    assert_eq!(intake.receive(&headers, stalled).await.unwrap_err().code, Code::Timeout);
-    assert!(intake.receive(&headers, large().into()).await.is_ok());
+    assert_eq!(intake.receive(from, &headers, stalled).await.err().unwrap().code, Code::Timeout);
+    assert!(intake.receive(from, &headers, large().into()).await.is_ok());
 
     let endless = Body::from_stream(stream::repeat(Ok::<_, Infallible>(large())));
-    assert_eq!(Intake::new(1 << 30, AGES).receive(&headers, endless).await.unwrap_err().code, Code::TooLarge);
+    assert_eq!(Intake::new(1 << 30, AGES).receive(from, &headers, endless).await.err().unwrap().code, Code::TooLarge);
 }
 
 #[tokio::test]
@@ -175,4 +177,22 @@ async fn a_reader_that_stalls_is_given_up_and_sees_that_its_answer_is_cut() {
     let (pipe, body) = Pipe::open(AGES);
     let ((), read) = tokio::join!(pipe.end(&answer), to_bytes(body, usize::MAX));
     assert_eq!(read.unwrap(), answer);
+}
+
+#[tokio::test]
+async fn a_stream_that_waits_is_kept_alive_until_its_client_leaves() {
+    let (call, events) = mpsc::unbounded();
+    let chunks = Chunks::new(heading(Endpoint::Completions), false);
+    let response = outlet::begin(events.boxed(), chunks, MOMENT).await.unwrap();
+    let mut body = response.into_body().into_data_stream().map(Result::unwrap);
+    for _ in 0..2 {
+        assert_eq!(body.next().await.unwrap(), ": waiting\n\n");
+    }
+    call.unbounded_send(Ok(Event::Piece(Piece { choice: 0, text: "a".into(), logprobs: Vec::new() }))).unwrap();
+    while !body.next().await.unwrap().starts_with(b"data: ") {}
+    assert_eq!(body.next().await.unwrap(), ": waiting\n\n");
+    drop(body);
+    while !call.is_closed() {
+        tokio::task::yield_now().await;
+    }
 }

@@ -62,15 +62,15 @@ impl Schemas {
         }
     }
 
-    /// The answer as JSON.
+    /// The answer as JSON. Where a field of the request has cut it, the failure begins with that field.
     pub fn check(&self, format: &ResponseFormat, output: &Output) -> Result<Value, Failure> {
         let fail = |problem: String| Failure::new(FailureKind::Schema, problem);
         // A number that was cut would still parse.
         let Output::Text { text, finish_reason: FinishReason::Stop, .. } = output else {
-            return Err(fail("the answer reached max_tokens, or the end of the context, before its JSON ended".into()));
+            return Err(fail("max_tokens or the end of the context cut the answer before its JSON ended".into()));
         };
         let json = serde_json::from_str(text).map_err(|error| match error.is_eof() {
-            true => fail("the answer ended before its JSON did; a stop string may have cut it".into()),
+            true => fail("stop: the answer ended before its JSON did; a stop string may have cut it".into()),
             false => fail(format!("the answer is not JSON: {error}")),
         })?;
         // The value is left out: no guard has seen it.

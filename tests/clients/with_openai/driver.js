@@ -61,6 +61,14 @@ const scenarios = {
     }
   },
 
+  async cut() {
+    const request = { messages, response_format: zodResponseFormat(Ticket, "ticket"), max_tokens: 3, stream: true };
+    const chunks = await collect(await client.chat.completions.create({ ...request, model: "tiny" }));
+    assert.equal(chunks.at(-1).choices[0].finish_reason, "length");
+    const kept = client.chat.completions.create({ ...request, model: "chat" });
+    await rejects(kept.then(collect), OpenAI.APIError, "invalid");
+  },
+
   async tools() {
     for (const [model, stream] of GENERATORS.flatMap((model) => [false, true].map((stream) => [model, stream]))) {
       const filed = [];
@@ -100,10 +108,10 @@ const scenarios = {
     await rejects(create({}, client.withOptions({ apiKey: "fw_0_0" })), OpenAI.AuthenticationError, "invalid_api_key");
 
     // The client repeats a request after a 500 unless it is told not to.
-    const before = (await records("questions")).length;
-    const cut = create({ response_format: zodResponseFormat(Ticket, "ticket"), max_tokens: 3 });
-    await rejects(cut, OpenAI.InternalServerError, "model");
-    assert.equal((await records("questions")).length, before + 1);
+    const before = (await records("orders")).length;
+    const unfit = create({ model: "sloppy", response_format: { type: "json_object" } });
+    await rejects(unfit, OpenAI.InternalServerError, "model");
+    assert.equal((await records("orders")).length, before + 1);
   },
 
   async users() {

@@ -1,11 +1,13 @@
 """Checks a node with OpenAI's Python package: `driver.py URL KEY SCENARIO...`.
 
 The node has the manifest in tests/it/ways/openai/mod.rs, and KEY is an admin's. It prints each scenario that passed.
+For `every_node`, URL is a list with commas.
 """
 
 import json
 import math
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -16,7 +18,8 @@ from openai.types import Completion, CreateEmbeddingResponse, Model
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel
 
-URL, KEY, *SCENARIOS = sys.argv[1:]
+URLS, KEY, *SCENARIOS = sys.argv[1:]
+URL = URLS.split(",")[0]
 client = openai.OpenAI(base_url=f"{URL}/v1", api_key=KEY)
 admin = client.with_options(base_url=f"{URL}/api")
 
@@ -123,6 +126,36 @@ def structured() -> None:
         assert isinstance(parsed, Ticket)
 
 
+def cut() -> None:
+    """Of JSON that is cut short, a model gives what there is. A pipeline has only a dead letter."""
+    request = {"messages": HELLO, "response_format": Ticket, "max_tokens": 3}
+    try:
+        client.chat.completions.parse(model="tiny", **request)
+    except openai.LengthFinishReasonError as error:
+        assert error.completion.choices[0].message.content.lstrip().startswith("{")
+    else:
+        raise AssertionError("the JSON was not cut")
+    for field, limit in [("max_tokens", {}), ("stop", {"max_tokens": 500, "stop": "urgent"})]:
+        with raises(openai.BadRequestError, "invalid", "before its JSON") as caught:
+            client.chat.completions.parse(model="chat", **request | limit)
+        assert caught.error.param == field and caught.error.request_id == caught.error.body["id"]
+        assert caught.error.request_id in str(records("chat.dlq"))
+
+
+def frameworks() -> None:
+    """Fields that LangChain, LiteLLM and the like fill in, and that ask for nothing."""
+    usual = {"temperature": 0.7, "top_p": 1, "n": 1, "frequency_penalty": 0, "presence_penalty": 0, "logit_bias": {}}
+    usual |= {"seed": None, "stop": [], "user": "ann", "stream": False, "max_tokens": 2}
+    reply = {"role": "assistant", "content": "Yes", "tool_calls": None, "function_call": None, "annotations": []}
+    reply |= {"provider_specific_fields": {"refusal": None}, "reasoning_content": ""}
+    for model in GENERATORS:
+        assert client.completions.create(model=model, prompt=["a"], best_of=1, echo=False, suffix="", **usual).choices
+        request = {"model": model, "modalities": ["text"], "tools": [], "tool_choice": "auto"} | usual
+        assert client.chat.completions.create(messages=[*HELLO, reply, *HELLO], **request).choices
+        with raises(openai.BadRequestError, "invalid", "reasoning_content"):
+            client.chat.completions.create(messages=[*HELLO, reply | {"reasoning_content": "Hm"}, *HELLO], **request)
+
+
 def tools() -> None:
     for model in GENERATORS:
         request = {"model": model, "tools": [openai.pydantic_function_tool(Ticket, name="file")]}
@@ -177,6 +210,7 @@ def embeddings() -> None:
 
     for item in client.post("/classify", body={"model": "classifier", "input": texts}, cast_to=object)["data"]:
         assert item["probs"] == list(item["scores"].values()) and item["num_classes"] == len(item["probs"])
+        assert list(item["scores"]) == ["sales", "repairs", "other"], "the model's order"
         assert item["scores"][item["label"]] == max(item["probs"])
 
 
@@ -186,6 +220,8 @@ def errors() -> None:
         create(model="chta", messages=HELLO)
     with raises(openai.NotFoundError, "unknown_url", "/v1/chat/completions"):
         client.responses.create(model="chat", input="Hello")
+    with raises(openai.NotFoundError, "unknown_url", "end the base URL with /v1"):
+        client.with_options(base_url=URL).chat.completions.create(model="chat", messages=HELLO)
     with raises(openai.BadRequestError, "invalid", "embed"):
         create(model="embedder", messages=HELLO)
     with raises(openai.BadRequestError, "invalid", "token ids") as caught:
@@ -206,12 +242,10 @@ def errors() -> None:
     with raises(openai.BadRequestError, "invalid", "nested"):
         create(model="chat", messages=HELLO, extra_body={"metadata": json.loads("[" * 200 + "]" * 200)})
 
-    # The client repeats a request after a 500 unless it is told not to.
-    before = len(records("questions"))
-    with raises(openai.InternalServerError, "model") as caught:
-        client.chat.completions.parse(model="chat", messages=HELLO, response_format=Ticket, max_tokens=3)
-    assert len(records("questions")) == before + 1
-    assert caught.error.request_id == caught.error.body["id"] and caught.error.request_id in str(records("chat.dlq"))
+    # The client repeats a request after a 500 unless it is told not to. This pipeline's server ignores formats.
+    with raises(openai.InternalServerError, "model", "not JSON") as caught:
+        create(model="sloppy", messages=HELLO, response_format={"type": "json_object"})
+    assert len(records("orders")) == 1 and caught.error.request_id in str(records("sloppy.dlq"))
 
 
 def users() -> None:
@@ -229,6 +263,8 @@ def users() -> None:
         ann.completions.create(model=model, prompt=text, max_tokens=1)
 
     assert ann.models.list().data == []
+    with raises(openai.PermissionDeniedError, "denied", "routes here are only"):
+        ann.responses.create(model="chat", input="Hello")
     admin.post("/acls", body=acls(("write", "questions"), ("read", "answers"), ("read", "chat.dlq")), cast_to=object)
     assert [it.id for it in ann.models.list()] == ["chat"]
     ask("chat")
@@ -251,27 +287,26 @@ def users() -> None:
     assert int(caught.error.response.headers["retry-after"]) > 0
 
 
-def any_node() -> None:
-    """An election or a runner's move can end a call, so this one asks again."""
+def answer_from(node: openai.OpenAI) -> str:
+    """A model that is loading, an election or a runner's move can end a call, so this one asks again."""
     while True:
         try:
             request = {"messages": HELLO, "max_tokens": 8}
-            direct = client.chat.completions.create(model="tiny", **request).choices[0].message.content
-            with client.chat.completions.stream(model="chat", **request) as stream:
+            direct = node.chat.completions.create(model="tiny", **request).choices[0].message.content
+            with node.chat.completions.stream(model="chat", **request) as stream:
                 answer = stream.until_done().current_completion_snapshot
             assert answer.choices[0].message.content == direct
-            assert len(client.embeddings.create(model="embed", input=["a", "b"]).data) == 2
-            print(answer.id)
-            return
+            assert len(node.embeddings.create(model="embed", input=["a", "b"]).data) == 2
+            return answer.id
         except openai.APIError as error:
             if error.code not in ("unavailable", "no_majority"):
                 raise
+            time.sleep(0.05)
 
 
-def real() -> None:
-    question = [{"role": "user", "content": "What is the capital of France?"}]
-    with client.chat.completions.stream(model="chat", messages=question, max_tokens=12, temperature=0) as stream:
-        assert "Paris" in stream.until_done().current_completion_snapshot.choices[0].message.content
+def every_node() -> None:
+    for url in URLS.split(","):
+        print(answer_from(client.with_options(base_url=f"{url}/v1", max_retries=0)))
 
 
 for scenario in SCENARIOS:

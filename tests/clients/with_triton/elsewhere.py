@@ -14,10 +14,10 @@ stream = Stream(client)
 
 def answers_alike() -> bool:
     try:
-        answer = client.infer("support", [texts("a b")], parameters=SAMPLING)
+        answer = client.infer("chat", [texts("a b")], parameters=SAMPLING)
         [text] = strings(answer, "text_output")
-        assert text and strings(client.infer("chat", [texts(BODY, name="value")]), "text_output") == [text]
-        for name in ["support", "chat"]:
+        assert text and strings(client.infer("tiny", [texts(BODY, name="value")]), "text_output") == [text]
+        for name in ["chat", "tiny"]:
             stream.ask(name, [texts(BODY, name="value"), flag("stream")])
             assert "".join(strings(it, "text_output")[0] for it in stream.answer()) == text
     except InferenceServerException as error:
@@ -28,6 +28,6 @@ def answers_alike() -> bool:
     return True
 
 
-eventually("the pipeline", lambda: client.is_model_ready("support"))
+eventually("the pipeline", lambda: client.is_model_ready("chat"))
 eventually("the answers", answers_alike)
 client.stop_stream()

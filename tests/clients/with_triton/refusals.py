@@ -3,7 +3,7 @@
 import grpc
 import numpy as np
 import tritonclient.grpc as triton
-from node import ADDRESS, fatwood, flag, refused, results, texts
+from node import ADDRESS, Stream, fatwood, flag, refused, results, texts
 from tritonclient.grpc import service_pb2
 
 client = triton.InferenceServerClient(ADDRESS)
@@ -84,8 +84,22 @@ for words, message in [
 
 # A record that fails in its pipeline is a dead letter, which the error names.
 error = refusal(request("double", "value", [b"\x02\x00\x00\x00{}"]))
-assert dict(error.trailing_metadata())["fatwood.id"], error
+assert dict(error.trailing_metadata())["fatwood.id"] in error.details(), error
 assert results("double.dlq", 1) == [{}]
+
+# So does an error of the port's own, once the records are in the log.
+uneven = [texts('{"input": "a", "dimensions": 2}', '{"input": "a"}', name="value")]
+with refused("ABORTED", "in the log as"):
+    client.infer("index", uneven)
+stream = Stream(client)
+stream.ask("index", uneven)
+assert "in the log as" in stream.error().message()
+stream.ask("embedder", uneven)
+assert "in the log" not in stream.error().message()
+client.stop_stream()
+
+with refused("INVALID_ARGUMENT", 'call the model itself as "models/sorter"'):
+    client.infer("triage", [a], parameters={"temperature": 1})
 fatwood("pipeline", "pause", "support")
 with refused("FAILED_PRECONDITION", "paused"):
     client.infer("support", [a])

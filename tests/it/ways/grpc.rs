@@ -79,18 +79,23 @@ fn users_sign_in_over_tls_and_have_only_their_rights() {
     Finished::run(users.env("FATWOOD_USER", "admin").env("FATWOOD_PASSWORD", PASSWORD), b"").success();
 }
 
+/// Both doors, since a cluster is dear.
 #[test]
 fn a_node_without_the_model_answers_for_the_others() {
     let mut cluster = Cluster::around(Node::options().flags(&["--label", "models", "--threads", "1"]).start());
     let door = cluster.join(with_grpc());
     let third = cluster.join(Node::options());
     cluster.settle();
-    let pipeline = "[pipelines.support]\ninput = 'questions'\noutput = 'answers'\nmodel = 'chat'\nnodes = ['models']";
+    let pipelines = "
+        pipelines.chat = { input = 'questions', output = 'answers', model = 'tiny', nodes = ['models'] }
+        pipelines.embed = { input = 'texts', output = 'vectors', model = 'embedder' }
+    ";
     eventually(PATIENCE, "the manifest to be applied", || {
-        let applied = cluster[1].apply(&(tiny("chat", "llama") + pipeline));
+        let applied = cluster[1].apply(&(tiny("tiny", "llama") + &tiny("embedder", "distilbert-embedder") + pipelines));
         (applied.code == Some(0)).then_some(())
     });
     Finished::run(&mut scenario("elsewhere", &cluster[door]), b"").success();
+    super::openai::assert_every_node_answers_from_the_log(&cluster);
 
     let line = format!("node {door} serves gRPC on {}", cluster[door].status()["nodes"][0]["grpc"].as_str().unwrap());
     eventually(PATIENCE, "another node to know of the port", || {

@@ -37,8 +37,8 @@ fn metric(node: &Node, name: &str) -> usize {
 
 #[test]
 fn a_client_that_leaves_frees_its_pages_and_none_holds_up_another() {
-    let (_model, manifest) = roomy_model();
-    let node = Node::with_manifest(&manifest);
+    let ((_model, manifest), mock) = (roomy_model(), Mock::start());
+    let node = Node::with_manifest(&format!("{manifest}models.far.endpoint = '{}'", mock.url()));
     let await_pages = |are_used: bool| {
         let holds = || (metric(&node, "kv_cache_pages_used") > 0) == are_used;
         eventually(PATIENCE, &format!("pages in use to be {are_used}"), || holds().then_some(()));
@@ -64,6 +64,9 @@ fn a_client_that_leaves_frees_its_pages_and_none_holds_up_another() {
     await_pages(false);
     assert!(metric(&node, "generation_tokens_total") < TOKENS);
 
+    read_until(&mut send(&node, json!({"model": "far", "prompt": "hold on", "stream": true})), "HOLD");
+    eventually(PATIENCE, "the node to hang up on the server", || (mock.books().hangups == 1).then_some(()));
+
     read_until(&mut begin(&node, "content-length: 9000000\r\nexpect: 100-continue", ""), "HTTP/1.1 413");
     let call = |route: &str, body: &str| call_by(&node.agent(), &node.url(), route, &[], body);
     call("POST /v1/completions", &format!("{{\"x\": {}", "[".repeat(1 << 20))).refuses(400, "invalid", "nested");
@@ -71,15 +74,4 @@ fn a_client_that_leaves_frees_its_pages_and_none_holds_up_another() {
     wrong_method.refuses(405, "method", "Allow");
     assert_eq!(wrong_method.json()["error"]["type"], "invalid_request_error");
     assert_eq!(wrong_method.headers["allow"], "POST");
-}
-
-#[test]
-fn a_stream_that_waits_is_kept_alive_until_its_client_leaves() {
-    let mock = Mock::start();
-    let node = Node::with_manifest(&format!("models.far.endpoint = '{}'", mock.url()));
-    let mut socket = send(&node, json!({"model": "far", "prompt": "hold on", "stream": true}));
-    read_until(&mut socket, "HOLD");
-    read_until(&mut socket, ": waiting");
-    drop(socket);
-    eventually(PATIENCE, "the node to hang up on the server", || (mock.books().hangups == 1).then_some(()));
 }

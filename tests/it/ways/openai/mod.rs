@@ -6,14 +6,17 @@ mod leaving;
 use std::fs;
 use std::process::Command;
 
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::api::call_by;
+use crate::remote::mock::Mock;
 use crate::support::models::{CHAT, folder, tiny};
 use crate::support::python::script;
 use crate::support::{Authority, Cluster, Finished, Node, project_file};
 
-const SCENARIOS: [&str; 9] =
-    ["models", "chat", "kept", "structured", "tools", "completions", "embeddings", "errors", "users"];
+const SCENARIOS: [&str; 10] =
+    ["models", "chat", "kept", "structured", "cut", "tools", "completions", "embeddings", "errors", "users"];
 const CHAT_PIPELINE: &str = "pipelines.chat = { input = 'questions', output = 'answers', model = 'tiny' }\n";
 const EMBED_PIPELINE: &str = "pipelines.embed = { input = 'texts', output = 'vectors', model = 'embedder' }\n";
 
@@ -45,44 +48,46 @@ fn javascript() -> Command {
 
 /// Gives what the driver printed.
 #[track_caller]
-fn drive(mut driver: Command, node: &Node, key: &str, scenarios: &[&str]) -> String {
-    let authority = node.folder().join("ca.pem");
+fn drive(mut driver: Command, nodes: &[&Node], key: &str, scenarios: &[&str]) -> String {
+    let authority = nodes[0].folder().join("ca.pem");
     if authority.exists() {
         driver.env("SSL_CERT_FILE", &authority).env("NODE_EXTRA_CA_CERTS", &authority);
     }
-    Finished::run(driver.env("no_proxy", "*").args([&node.url(), key]).args(scenarios), b"").success()
+    let urls = Vec::from_iter(nodes.iter().map(|node| node.url())).join(",");
+    Finished::run(driver.env("no_proxy", "*").args([&urls, key]).args(scenarios), b"").success()
 }
 
 #[test]
 fn both_official_clients_work_with_a_key_over_tls() {
-    let (_model, roomy) = roomy_model();
+    let ((_model, roomy), mock) = (roomy_model(), Mock::start());
     let manifest = [
         &roomy,
+        &format!("models.far.endpoint = '{}'\n", mock.url()),
         &tiny("twin", "qwen3"),
         &tiny("embedder", "distilbert-embedder"),
         &tiny("classifier", "bert-classifier"),
         &CHAT_PIPELINE.replace(" }", ", feedback = 'chat.feedback' }"),
         EMBED_PIPELINE,
+        "pipelines.sloppy = { input = 'orders', output = 'receipts', model = 'far' }\n",
         "pipelines.faq = { input = 'faq', output = 'replies', model = 'twin', prompt = 'Q: {{ value.question }}' }\n",
         "pipelines.twin = { input = 'in', output = 'out', model = 'twin', reject = 'result.usage.prompt_tokens > 0' }",
     ];
     let node = Node::options().admin("open sesame").tls(&Authority::new("shop")).manifest(&manifest.concat()).start();
     let key = node.run(&["user", "key", "add", "admin"]).success();
-    for driver in [python(), javascript()] {
-        assert_eq!(Vec::from_iter(drive(driver, &node, key.trim(), &SCENARIOS).lines()), SCENARIOS);
+    for (driver, own) in [(python(), &["frameworks"][..]), (javascript(), &[])] {
+        let scenarios = [own, &SCENARIOS].concat();
+        assert_eq!(Vec::from_iter(drive(driver, &[&node], key.trim(), &scenarios).lines()), scenarios);
     }
     assert!(!node.log().contains("spokes"));
 }
 
-#[test]
-fn every_node_of_three_answers_from_the_log() {
-    let cluster = Cluster::start(3);
-    let models = tiny("tiny", "qwen3") + &tiny("embedder", "distilbert-embedder");
-    cluster.any().apply(&[&models, CHAT_PIPELINE, EMBED_PIPELINE].concat()).success();
-    cluster.settle();
-    let printed = Vec::from_iter(cluster.running().map(|node| drive(python(), node, "ignored", &["any_node"])));
+/// The cluster has the model `tiny` in the pipeline `chat`, and the pipeline `embed`.
+pub fn assert_every_node_answers_from_the_log(cluster: &Cluster) {
+    let printed = drive(python(), &Vec::from_iter(cluster.running()), "ignored", &["every_node"]);
+    let ids = Vec::from_iter(printed.lines().take_while(|&line| line != "every_node"));
+    assert_eq!(ids.len(), cluster.running().count());
     let results = cluster.any().run(&["consume", "answers", "--exit"]).success();
-    for id in printed.iter().map(|printed| printed.lines().next().unwrap()) {
+    for id in ids {
         assert_eq!(results.matches(&format!("{id:?}")).count(), 1, "{id} in {results}");
     }
 }
@@ -90,5 +95,10 @@ fn every_node_of_three_answers_from_the_log() {
 #[test]
 fn a_real_model_streams_its_answer() {
     let node = Node::with_manifest(&format!("models.tiny.source = {:?}\n{CHAT_PIPELINE}", folder(CHAT)));
-    assert_eq!(drive(python(), &node, "ignored", &["real"]), "real\n");
+    let messages = json!([{"role": "user", "content": "What is the capital of France?"}]);
+    let body = json!({"model": "chat", "messages": messages, "max_tokens": 12, "temperature": 0, "stream": true});
+    let answer = call_by(&node.agent(), &node.url(), "POST /v1/chat/completions", &[], &body.to_string());
+    let chunks = answer.body.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok());
+    let text = |chunk: Value| chunk["choices"][0]["delta"]["content"].as_str().map(str::to_owned);
+    assert!(String::from_iter(chunks.filter_map(text)).contains("is Paris"), "{answer:?}");
 }
