@@ -20,8 +20,11 @@ enum Content {
     Text(String, FinishReason),
     Scores(Vec<(String, f32)>),
     Embedding(Vec<f32>),
-    Choices(Vec<(String, FinishReason, Vec<ToolCall>, Option<Vec<TokenLogprob>>)>),
+    Choices(Vec<StoredChoice>),
 }
+
+/// A [`Choice`] leaves empty fields out, which postcard could not read back.
+type StoredChoice = (String, FinishReason, Vec<ToolCall>, Option<Vec<TokenLogprob>>);
 
 pub fn encode(answer: &Answer) -> Vec<u8> {
     let content = match &answer.response.output {
