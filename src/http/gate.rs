@@ -66,7 +66,7 @@ impl Need {
             }
             (_, [root, ..]) if super::registry::has_root(root) => Need::User,
             // Each call is checked and charged as it begins.
-            _ if openai::owns(path) => Need::User,
+            _ if openai::serves(method, path) => Need::User,
             _ => Need::Admin,
         }
     }
@@ -161,7 +161,10 @@ mod tests {
         for path in paths {
             assert_eq!(Need::of(&Method::GET, path), Need::Admin, "{path}");
         }
-        for path in ["/", "/health/live", "/api/topics/t", "/api/topics/t/records"] {
+        for path in ["/v1", "/v1/new", "/v1/modelsx", "/v1/completions/", "/v1/chat", "/v1/feedback/new"] {
+            assert_eq!([Method::GET, Method::POST].map(|it| Need::of(&it, path)), [Need::Admin; 2], "{path}");
+        }
+        for path in ["/", "/health/live", "/api/topics/t", "/api/topics/t/records", "/v1/models/m", "/v1/classify"] {
             assert_eq!(Need::of(&Method::DELETE, path), Need::Admin, "{path}");
         }
     }

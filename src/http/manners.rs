@@ -31,9 +31,11 @@ pub async fn finish(request: Request, next: Next) -> Response {
             response = as_error_body(response, format!("{method} {}", uri.path())).await;
         }
         if openai::owns(uri.path()) {
-            response = openai::recast(response).await;
+            response = openai::recast(response, openai::serves(method.as_str(), uri.path())).await;
         }
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    } else if let Some(refusal) = openai::misdirected(method.as_str(), uri.path(), response.status()) {
+        response = refusal;
     }
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response.headers_mut().insert("cross-origin-resource-policy", HeaderValue::from_static("same-origin"));

@@ -33,7 +33,7 @@ pub enum PostError {
     TooMany(usize),
     #[error(transparent)]
     Malformed(#[from] FeedbackError),
-    #[error("id: no pipeline has results with such an id; give a result's \"id\" as it stands")]
+    #[error("id: no pipeline has results with such an id; give a result's \"id\" as it stands. A model keeps none")]
     NoPipeline,
     #[error("pipeline {0:?} takes no feedback; add feedback = \"{0}.feedback\" to it")]
     NotTaken(Name),

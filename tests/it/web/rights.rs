@@ -42,7 +42,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights() {
     node.drained("p");
     let (before, mut routes) = (state(&node), routes());
     assert!(routes.len() > 30, "{routes:?}");
-    routes.extend(["GET /api/new", "POST /new", "GET /health/new"].map(|route| (route.to_owned(), "")));
+    routes.extend(["GET /api/new", "POST /new", "GET /health/new", "POST /v1/new"].map(|route| (route.to_owned(), "")));
     let false_ones = [basic("ann", "guess"), basic("nobody", PASSWORD), "Bearer fw_0_0".into(), "Basic !".into()];
     let strangers = Vec::from_iter(false_ones.iter().map(|it| Some(it.as_str())).chain([None]));
 
