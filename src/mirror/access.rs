@@ -1,16 +1,14 @@
 //! Connecting to the far side. The password and the certificates are read anew each time, so they can be replaced.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::time::Duration;
 
 use krafka::admin::{AdminClient, ConfigResource};
 use krafka::auth::{AuthConfig, TlsConfig};
 use krafka::{Kafka, KafkaBuilder};
 
+use super::crew::Crew;
 use super::fault::Fault;
-use crate::cluster::catalog::Mirror;
+use super::secrets::Secrets;
 use crate::cluster::unblock;
 use crate::manifest::{Mechanism, MirrorSpec};
 
@@ -18,11 +16,11 @@ use crate::manifest::{Mechanism, MirrorSpec};
 pub const REQUEST_PATIENCE: Duration = Duration::from_secs(60);
 /// For a connection and the first answer on it.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
-const PASSWORD_BYTES_MAX: u64 = 16 << 10;
 
-pub async fn connect(mirror: &Mirror, tune: impl FnOnce(KafkaBuilder) -> KafkaBuilder) -> Result<Kafka, Fault> {
-    let spec = mirror.spec.clone();
-    let security = unblock(move || security(&spec)).await?;
+pub async fn connect(crew: &Crew, tune: impl FnOnce(KafkaBuilder) -> KafkaBuilder) -> Result<Kafka, Fault> {
+    let mirror = &crew.mirror;
+    let (spec, secrets) = (mirror.spec.clone(), Secrets::of_node(crew.site.partitions.folder()));
+    let security = unblock(move || security(&spec, &secrets)).await?;
     let client = format!("fatwood-mirror-{}", mirror.name);
     let builder = Kafka::builder(&mirror.spec.bootstrap).client_id(client).request_timeout(REQUEST_PATIENCE);
     let connected = tokio::time::timeout(CONNECT_PATIENCE, tune(builder.security(security)).connect()).await;
@@ -43,38 +41,35 @@ pub async fn configs<const N: usize>(
     Ok(names.map(|name| entries.iter().find(|entry| entry.name == name)?.value.clone()))
 }
 
-fn security(spec: &MirrorSpec) -> Result<AuthConfig, Fault> {
+fn security(spec: &MirrorSpec, secrets: &Secrets) -> Result<AuthConfig, Fault> {
     let login = match (&spec.user, spec.sasl.unwrap_or_default()) {
         (None, _) => AuthConfig::plaintext(),
-        (Some(user), Mechanism::Plain) => AuthConfig::sasl_plain(user, password(spec)?),
-        (Some(user), Mechanism::ScramSha256) => AuthConfig::sasl_scram_sha256(user, password(spec)?),
-        (Some(user), Mechanism::ScramSha512) => AuthConfig::sasl_scram_sha512(user, password(spec)?),
+        (Some(user), Mechanism::Plain) => AuthConfig::sasl_plain(user, password(spec, secrets)?),
+        (Some(user), Mechanism::ScramSha256) => AuthConfig::sasl_scram_sha256(user, password(spec, secrets)?),
+        (Some(user), Mechanism::ScramSha512) => AuthConfig::sasl_scram_sha512(user, password(spec, secrets)?),
     };
     if !spec.uses_tls() {
         return Ok(login);
     }
     let mut tls = TlsConfig::new();
     if let Some(authority) = &spec.ca_file {
-        tls = tls.with_ca_cert(authority.to_string_lossy());
+        tls = tls.with_ca_cert(secrets.public(authority)?.to_string_lossy());
     }
     if let Some((certificate, key)) = spec.client_cert.as_ref().zip(spec.client_key.as_ref()) {
+        let (certificate, key) = (secrets.public(certificate)?, secrets.private(key)?);
         tls = tls.with_client_cert(certificate.to_string_lossy(), key.to_string_lossy());
     }
     Ok(login.with_tls(tls))
 }
 
-fn password(spec: &MirrorSpec) -> Result<String, Fault> {
-    let (place, found) = match (&spec.password_file, spec.password_env.as_deref().unwrap_or_default()) {
-        (Some(file), _) => (file.display().to_string(), read_line(file).map_err(|error| error.to_string())),
-        // Its error could quote the value.
-        (None, name) => (format!("the variable {name}"), std::env::var(name).map_err(|_| "the node lacks it".into())),
-    };
-    let found = found.and_then(|text| if text.is_empty() { Err("it is empty".to_owned()) } else { Ok(text) });
-    found.map_err(|problem| Fault::Password { place, problem })
-}
-
-fn read_line(file: &Path) -> std::io::Result<String> {
-    let mut text = String::new();
-    File::open(file)?.take(PASSWORD_BYTES_MAX).read_to_string(&mut text)?;
-    Ok(text.lines().next().unwrap_or_default().to_owned())
+fn password(spec: &MirrorSpec, secrets: &Secrets) -> Result<String, Fault> {
+    if let Some(file) = &spec.password_file {
+        return secrets.password_in(file);
+    }
+    let name = spec.password_env.as_deref().unwrap_or_default();
+    // Its error could quote the value.
+    std::env::var(name).ok().filter(|password| !password.is_empty()).ok_or_else(|| Fault::Secret {
+        place: format!("the variable {name}"),
+        problem: "it is empty or not set in the node's environment".to_owned(),
+    })
 }

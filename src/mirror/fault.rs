@@ -16,8 +16,8 @@ pub enum Fault {
     Far(#[from] KrafkaError),
     #[error("cannot reach the far side: it has not answered in {0:?}")]
     Silent(Duration),
-    #[error("cannot read the password from {place}: {problem}")]
-    Password { place: String, problem: String },
+    #[error("cannot use {place}: {problem}")]
+    Secret { place: String, problem: String },
     #[error("the far side has no topic {0:?}")]
     Missing(String),
     #[error("the far side has no topic {topic:?}, and does not create it: {}", describe(cause))]
@@ -79,6 +79,10 @@ fn describe(error: &KrafkaError) -> String {
             format!(
                 "cannot reach the far side, which hangs up; if that lasts, check whether it wants TLS or a user: {cause}"
             )
+        }
+        // The first bytes of another protocol's answer, read as a length.
+        KrafkaError::Network(cause) if cause.to_string().contains("InvalidLength") => {
+            format!("cannot reach the far side; check that this is its Kafka port, and whether it wants TLS: {cause}")
         }
         KrafkaError::Network(_) | KrafkaError::Timeout { .. } | KrafkaError::DeliveryTimeout { .. } => {
             format!("cannot reach the far side: {error}")

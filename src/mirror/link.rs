@@ -65,7 +65,7 @@ pub async fn keep_up(crew: Arc<Crew>) {
 }
 
 async fn watch(crew: &Crew, backoff: &mut Backoff) -> Result<Infallible, Fault> {
-    let admin = access::connect(&crew.mirror, |builder| builder).await?.admin().default_api_timeout(PATIENCE);
+    let admin = access::connect(crew, |builder| builder).await?.admin().default_api_timeout(PATIENCE);
     let cluster = match admin.describe_cluster(Default::default()).await {
         Ok(described) => described.cluster_id,
         Err(error) if error.is_retriable() => return Err(error.into()),

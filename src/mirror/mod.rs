@@ -14,6 +14,7 @@ mod origin;
 mod pace;
 mod pull;
 mod push;
+mod secrets;
 mod shift;
 mod sieve;
 mod status;

@@ -61,7 +61,7 @@ pub struct Stretch {
 
 impl<'a> Source<'a> {
     pub async fn open(shift: &'a Shift<'a>) -> Result<Source<'a>, Fault> {
-        let kafka = access::connect(&shift.crew.mirror, |builder| builder.metadata_max_age(METADATA_AGE)).await?;
+        let kafka = access::connect(shift.crew, |builder| builder.metadata_max_age(METADATA_AGE)).await?;
         let consumer = consumer(&kafka, Pace::FIRST, shift.led.len()).await?;
         let epochs = find_epochs(shift, &consumer).await?;
         Ok(Source {

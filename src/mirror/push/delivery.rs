@@ -33,7 +33,7 @@ pub struct Delivery {
 impl Delivery {
     pub async fn open(shift: &Shift<'_>) -> Result<Delivery, Fault> {
         let (mirror, topic) = (&shift.crew.mirror, shift.far.name.clone());
-        let kafka = access::connect(mirror, |builder| builder).await?;
+        let kafka = access::connect(shift.crew, |builder| builder).await?;
         let [limit] = access::configs(&kafka.admin(), &topic, ["max.message.bytes"]).await?;
         let limit = limit.and_then(|bytes| bytes.parse().ok()).unwrap_or(ASSUMED_BATCH_BYTES);
         let compression = match mirror.spec.compression {
