@@ -131,9 +131,6 @@ impl MirrorSpec {
             let problem = format!("{stray:?} is neither pushed nor pulled; write NAME_HERE = \"NAME_THERE\"");
             return Err(KeyError::new("rename", problem));
         }
-        if ![Format::Json, Format::Text].contains(&self.format) {
-            return Err(KeyError::new("format", "a mirror's filter reads \"json\" or \"text\""));
-        }
         Ok(())
     }
 

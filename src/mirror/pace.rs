@@ -4,6 +4,8 @@ use std::time::Duration;
 
 const BYTES_MIN: usize = 64 << 10;
 const BYTES_MAX: usize = 4 << 20;
+/// A fetch is measured compressed, and is held decompressed.
+const SWOLLEN_BYTES: usize = 32 << 20;
 const QUICK: Duration = Duration::from_secs(1);
 /// Far below the time after which a request is given up.
 const SLOW: Duration = Duration::from_secs(8);
@@ -18,9 +20,9 @@ impl Pace {
 
     /// The pace after `bytes` took so long. A round trip that was not nearly full says nothing of a larger one.
     pub fn after(self, bytes: usize, took: Duration) -> Pace {
-        if took > SLOW {
+        if took > SLOW || bytes > SWOLLEN_BYTES {
             Pace((self.0 / 4).max(BYTES_MIN))
-        } else if took < QUICK && bytes >= self.0 / 2 {
+        } else if took < QUICK && (self.0 / 2..=SWOLLEN_BYTES / 4).contains(&bytes) {
             Pace((self.0 * 4).min(BYTES_MAX))
         } else {
             self
@@ -53,5 +55,16 @@ mod tests {
             }
         }
         assert_eq!(Pace::FIRST.after(100, Duration::ZERO), Pace::FIRST);
+    }
+
+    #[test]
+    fn records_that_compress_well_are_fetched_in_smaller_hauls() {
+        for ratio in [10, 100, 400] {
+            for first in [Pace::FIRST, Pace(BYTES_MAX)] {
+                let next = |pace: Pace| pace.after(pace.0 * ratio, Duration::ZERO);
+                let pace = (0..5).fold(first, |pace, _| next(pace));
+                assert!(pace.0 * ratio <= SWOLLEN_BYTES && next(pace) == pace, "{ratio}: {pace:?}");
+            }
+        }
     }
 }

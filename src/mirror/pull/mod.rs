@@ -67,13 +67,12 @@ async fn store(shift: &Shift<'_>, packer: &Arc<Packer>, bookmarks: &mut [Bookmar
         return Ok(());
     }
     shift.crew.check_current()?;
-    let mut tickets = Vec::new();
+    let (schemas, mut tickets) = (shift.schemas().await?, Vec::new());
     for stretch in stretches {
-        let (packer, place) = (packer.clone(), stretch.place);
+        let (packer, schemas, place) = (packer.clone(), schemas.clone(), stretch.place);
         let (partition, from) = (&shift.led[place].0, bookmarks[place]);
         let index = partition.id().index;
-        let Packing { entries, letters } =
-            unblock(move || packer.pack(index, from, stretch.records, stretch.next)).await;
+        let Packing { entries, letters } = unblock(move || packer.pack(index, from, stretch, &schemas)).await;
         shift.post(letters).await?;
         for (to, batch) in entries {
             let from = std::mem::replace(&mut bookmarks[place], to);

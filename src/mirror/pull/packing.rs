@@ -5,6 +5,8 @@ use fatwood_storage::batch::{Batch, BatchBuilder, Compression, Header, Record};
 use krafka::ConsumerRecord;
 use uuid::Uuid;
 
+use super::source::Stretch;
+use crate::cluster::catalog::schemas::Schemas;
 use crate::manifest::Codec;
 use crate::mirror::fault::Fault;
 use crate::mirror::letters::{Letter, bytes_of};
@@ -32,7 +34,8 @@ pub struct Packing {
 
 impl Packer {
     pub fn new(Shift { crew, topic, far, .. }: &Shift) -> Result<Packer, Fault> {
-        let sieve = Sieve::new(&crew.mirror.spec, Place::new(&crew.own_cluster(), topic.name.as_str()))?;
+        let sieve =
+            Sieve::new(&crew.mirror.spec, topic.name.clone(), Place::new(&crew.own_cluster(), topic.name.as_str()))?;
         let compression = match crew.mirror.spec.compression {
             Codec::None => Compression::None,
             Codec::Gzip => Compression::Gzip,
@@ -42,15 +45,21 @@ impl Packer {
         Ok(Packer { sieve, source: Place::new(&far.cluster, &far.name), topic: far.id, compression })
     }
 
-    /// `records` are all that the source has from the `bookmark` up to `next`.
-    pub fn pack(&self, partition: u32, mut bookmark: Bookmark, records: Vec<ConsumerRecord>, next: Offset) -> Packing {
+    /// The stretch is all that the source has from the `bookmark` on, as far as it goes.
+    pub fn pack(
+        &self,
+        partition: u32,
+        mut bookmark: Bookmark,
+        Stretch { records, next, .. }: Stretch,
+        schemas: &Schemas,
+    ) -> Packing {
         let origin = Origin::new(&self.source, partition, self.topic, None);
         let (mut packing, mut batch) = (Packing::default(), BatchBuilder::new());
         let finish = |batch: BatchBuilder| (!batch.is_empty()).then(|| batch.finish_compressed(self.compression));
         for fetched in records {
             let (epoch, mut record) = (fetched.leader_epoch.filter(|&epoch| epoch >= 0), adopt(fetched));
             let offset = record.offset;
-            match self.sieve.keeps(&record) {
+            match self.sieve.keeps(&record, schemas) {
                 Ok(true) => {
                     origin.stamp(&mut record);
                     if !batch.is_empty() && batch.size_bytes() + bytes_of(&record) > ENTRY_BYTES {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use fatwood_storage::Offset;
-use fatwood_storage::batch::{Batch, BatchError, MAX_HEADERS, Record};
+use fatwood_storage::batch::{Batch, BatchError, Record};
 
+use crate::cluster::catalog::schemas::Schemas;
 use crate::cluster::unblock;
 use crate::mirror::fault::Fault;
-use crate::mirror::letters::{Complaint, Letter, bytes_of};
+use crate::mirror::letters::{Letter, bytes_of};
 use crate::mirror::origin::{Origin, Place};
 use crate::mirror::pace::Pace;
 use crate::mirror::shift::Shift;
@@ -60,7 +61,7 @@ impl<'a> Loader<'a> {
     pub fn new(shift: &'a Shift<'a>, nexts: Vec<Offset>) -> Result<Loader<'a>, Fault> {
         let Shift { crew, topic, far, .. } = shift;
         let sorter = Sorter {
-            sieve: Sieve::new(&crew.mirror.spec, Place::new(&far.cluster, &far.name))?,
+            sieve: Sieve::new(&crew.mirror.spec, topic.name.clone(), Place::new(&far.cluster, &far.name))?,
             source: Place::new(&crew.own_cluster(), topic.name.as_str()),
             own_partitions: topic.settings.partitions,
             far_partitions: far.partitions,
@@ -80,11 +81,12 @@ impl<'a> Loader<'a> {
             let (partition, sorter) = (self.shift.led[place].0.clone(), self.sorter.clone());
             let mut mark = Mark { place, next: self.nexts[place], dropped: 0 };
             let batches = partition.read_committed(mark.next, share).await?;
+            let schemas = self.shift.schemas().await?;
             let sort = move || {
                 let enough = load.bytes + share;
                 for batch in &batches {
                     if load.bytes < enough.min(bytes_max) {
-                        sorter.sort(&partition, batch, bytes_max, &mut mark, &mut load)?;
+                        sorter.sort(&partition, batch, &schemas, bytes_max, &mut mark, &mut load)?;
                     }
                 }
                 Ok::<_, BatchError>((load, mark))
@@ -106,6 +108,7 @@ impl Sorter {
         &self,
         partition: &Partition,
         batch: &Batch,
+        schemas: &Schemas,
         bytes_max: usize,
         mark: &mut Mark,
         load: &mut Load,
@@ -120,13 +123,10 @@ impl Sorter {
                 mark.next = record.offset;
                 return Ok(());
             }
-            let verdict = match self.sieve.keeps(&record) {
+            let verdict = match self.sieve.keeps(&record, schemas) {
                 Ok(false) => {
                     mark.dropped += 1;
                     continue;
-                }
-                Ok(true) if record.headers.len() >= MAX_HEADERS => {
-                    Err(Complaint::new("too_large", format!("with its origin it has over {MAX_HEADERS} headers")))
                 }
                 verdict => verdict.map(|_| origin.stamp(&mut record)),
             };

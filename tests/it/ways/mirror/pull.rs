@@ -10,7 +10,7 @@ use crate::transactions::Producer;
 
 #[test]
 fn a_migration_copies_what_is_committed_with_its_partitions_gaps_and_large_records() {
-    let (central, link) = far_side(
+    let (mut central, link) = far_side(
         "topics.orders = { partitions = 3, retention = '30d' }
         topics.users = { compact = true, segment_bytes = 1024, dirty_ratio_min = 0.0 }",
     );
@@ -20,6 +20,10 @@ fn a_migration_copies_what_is_committed_with_its_partitions_gaps_and_large_recor
         source.produce("users", 0, &[padded, Message::new("once").with_key([round])]);
     }
     source.produce("users", 0, &[Message::tombstone().with_key([0])]);
+    // Compaction waits for a checkpoint, which a clean stop brings forward.
+    central.stop();
+    central.restart();
+    let (mut source, mut edge) = (central.connect(), Node::start());
     source.produce("orders", 2, &[Message::new("plain").with_key("k").with_header("h", "v")]);
     source.produce("large", 0, &[Message::new("#".repeat(1 << 20))]);
     let mut producer = Producer::start(&central.kafka(), "till");
@@ -30,7 +34,6 @@ fn a_migration_copies_what_is_committed_with_its_partitions_gaps_and_large_recor
     producer.send("orders", 0, &["open"]);
     eventually(PATIENCE, "gaps in the source", || (source.records("users").len() < 13).then_some(()));
 
-    let mut edge = Node::start();
     let mirror = format!("[mirrors.old]\nbootstrap = '{}'\npull = ['orders', 'users', 'large']", link.address());
     edge.apply(&format!("topics.large.max_batch_bytes = 1024\n{mirror}")).success();
     await_status(&edge, "old", json!({"/link": "down", "/topics/0/lag": null}));

@@ -4,6 +4,7 @@ use fatwood::partition::partition_of;
 use serde_json::json;
 
 use super::{await_status, delete_records, far_side, messages, original, originals, values, without_repeats};
+use crate::api::call_by;
 use crate::backup::{back_up, restore};
 use crate::chronicle::await_event;
 use crate::support::{Message, Node, PATIENCE, Stored, eventually};
@@ -37,6 +38,9 @@ fn records_wait_for_the_link_through_a_restore_and_then_arrive_as_they_were() {
 
     let backup = back_up(&edge, "nightly");
     restore(&mut edge, &backup);
+    // Retention waits for a checkpoint, which a clean stop brings forward.
+    edge.stop();
+    edge.restart();
     let mut kafka = edge.connect();
     eventually(PATIENCE, "retention to have its turn", || (kafka.bounds("brief")[0].start.0 > 0).then_some(()));
     assert_ne!(delete_records(&edge, "out", 1), 0);
@@ -109,4 +113,14 @@ fn the_filter_leaves_records_behind_and_one_that_cannot_travel_is_a_dead_letter(
     edge.connect().produce("out", 0, &[r#"{"n": 8}"#, r#"{"n": -9}"#].map(keyed));
     await_status(&edge, "up", json!({"/topics/0/lag": 0, "/topics/0/dropped": 2}));
     assert_eq!(values(&without_repeats(&central.connect().records("out")))[3..], [r#"{"n": -9}"#]);
+
+    let schema = json!({"type": "record", "name": "R", "fields": [{"name": "n", "type": "int"}]});
+    let (route, body) = ("POST /subjects/out-value/versions", json!({"schema": schema.to_string()}).to_string());
+    let register = || call_by(&edge.agent(), &edge.url(), route, &[], &body).json()["id"].as_u64();
+    let id = eventually(PATIENCE, "the schema to be registered", register) as u8;
+    edge.apply(&format!("{mirror}\nfilter = 'value.n == 2'\nformat = 'avro'")).success();
+    let framed = [[0, 0, 0, 0, id, 2], [0, 0, 0, 0, id + 1, 4], [0, 0, 0, 0, id, 4]];
+    edge.connect().produce("out", 0, &framed.map(|value| Message::new(value).with_key("k")));
+    await_status(&edge, "up", json!({"/topics/0/lag": 0, "/topics/0/dropped": 3, "/dead_letters": 5}));
+    assert_eq!(values(&without_repeats(&central.connect().records("out")))[4].as_bytes(), framed[2]);
 }
