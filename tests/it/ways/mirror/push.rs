@@ -38,9 +38,6 @@ fn records_wait_for_the_link_through_a_restore_and_then_arrive_as_they_were() {
 
     let backup = back_up(&edge, "nightly");
     restore(&mut edge, &backup);
-    // Retention waits for a checkpoint, which a clean stop brings forward.
-    edge.stop();
-    edge.restart();
     let mut kafka = edge.connect();
     eventually(PATIENCE, "retention to have its turn", || (kafka.bounds("brief")[0].start.0 > 0).then_some(()));
     assert_ne!(delete_records(&edge, "out", 1), 0);
