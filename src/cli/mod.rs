@@ -63,9 +63,9 @@ enum Command {
     Check(check::Check),
     /// Create or update what a manifest declares, all or nothing
     Apply(apply::Apply),
-    /// Delete a topic with its records, a model or a pipeline
+    /// Delete a topic with its records, a model, a pipeline or a mirror
     Delete(delete::Delete),
-    /// Show the nodes, topics, models and pipelines, and their lag
+    /// Show the nodes, topics, models, pipelines and mirrors, and their lag
     Status(status::Status),
     /// Write each line of a file, or of standard input, to a topic
     Produce(produce::Produce),

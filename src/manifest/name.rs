@@ -1,4 +1,4 @@
-//! The name of a topic, a model or a pipeline.
+//! The name of a topic, a model, a pipeline or a mirror.
 
 use std::borrow::Borrow;
 use std::fmt;

@@ -14,10 +14,10 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::access;
+use super::backoff::Backoff;
 use super::board::Witness;
 use super::crew::Crew;
 use super::fault::Fault;
-use super::pace::Backoff;
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::{Catalog, CatalogError, Change, Flow, Likeness, PipelineId};
 use crate::manifest::{Cleanup, Direction, Retention, TopicSettings};

@@ -5,6 +5,7 @@
 //! any error a shift simply begins again.
 
 mod access;
+mod backoff;
 mod board;
 mod crew;
 mod fault;

@@ -1,4 +1,4 @@
-//! How much to send at once, and how soon to try again.
+//! How much to send at once.
 
 use std::time::Duration;
 
@@ -9,7 +9,6 @@ const SWOLLEN_BYTES: usize = 32 << 20;
 const QUICK: Duration = Duration::from_secs(1);
 /// Far below the time after which a request is given up.
 const SLOW: Duration = Duration::from_secs(8);
-const PAUSE_MIN: Duration = Duration::from_millis(100);
 
 /// The bytes of one round trip. Too few would leave a fast link idle, and too many would never cross a slow one in time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,17 +26,6 @@ impl Pace {
         } else {
             self
         }
-    }
-}
-
-/// The last pause.
-#[derive(Default)]
-pub struct Backoff(Duration);
-
-impl Backoff {
-    pub async fn wait(&mut self, pause_max: Duration) {
-        self.0 = (2 * self.0).clamp(PAUSE_MIN, pause_max);
-        tokio::time::sleep(self.0).await;
     }
 }
 

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::backoff::Backoff;
 use super::board::Witness;
 use super::crew::Crew;
 use super::fault::Fault;
 use super::link::Far;
-use super::pace::Backoff;
 use super::{pull, push};
 use crate::cluster::Term;
 use crate::cluster::catalog::{Flow, Topic};

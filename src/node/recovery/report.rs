@@ -16,7 +16,7 @@ What may be lost:
 - Results and dead letters. Input whose outcome is missing is answered again where that can be told; the other
   missing outcomes stay lost.
 - Committed offsets, so groups may read records again.
-- Changes to topics, models and pipelines that this node had not received.";
+- Changes to topics, models, pipelines, mirrors and schemas that this node had not received.";
 
 impl Display for Recovery {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
