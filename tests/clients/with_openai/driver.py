@@ -289,6 +289,7 @@ def users() -> None:
 
 def answer_from(node: openai.OpenAI) -> str:
     """A model that is loading, an election or a runner's move can end a call, so this one asks again."""
+    deadline = time.monotonic() + 120
     while True:
         try:
             request = {"messages": HELLO, "max_tokens": 8}
@@ -299,7 +300,7 @@ def answer_from(node: openai.OpenAI) -> str:
             assert len(node.embeddings.create(model="embed", input=["a", "b"]).data) == 2
             return answer.id
         except openai.APIError as error:
-            if error.code not in ("unavailable", "no_majority"):
+            if error.code not in ("unavailable", "no_majority") or time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
 

@@ -7,7 +7,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -66,11 +66,17 @@ def fatwood(*arguments: str, stdin: str = "") -> str:
 def results(topic: str, count: int) -> list[dict[str, Any]]:
     """All of a topic's records, as a Kafka client reads them, once there are that many."""
 
-    def read() -> list[str]:
-        return fatwood("consume", topic, "--exit").splitlines()
+    lines: list[str] = []
 
-    eventually(f"{count} records in {topic}", lambda: len(read()) >= count)
-    return [json.loads(line) for line in read()]
+    def has_all() -> bool:
+        # It fails while a leader moves.
+        with suppress(AssertionError):
+            lines[:] = fatwood("consume", topic, "--exit").splitlines()
+            return len(lines) >= count
+        return False
+
+    eventually(f"{count} records in {topic}", has_all)
+    return [json.loads(line) for line in lines]
 
 
 def metric(series: str) -> float:

@@ -7,7 +7,10 @@ use fatwood::models::Hub;
 use fatwood_engine::MODEL_FILES;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
+use tempfile::TempDir;
+
+use super::project_file;
 
 pub const CHAT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 pub const SENTIMENT: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
@@ -24,6 +27,20 @@ pub fn folder(id: &str) -> PathBuf {
 /// A manifest's line for a model with random weights, which loads in no time.
 pub fn tiny(name: &str, folder: &str) -> String {
     format!("models.{name}.source = '{}/tests/references/tiny/{folder}'\n", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A copy of such a model with room for an answer that takes minutes, and the manifest's line for it.
+pub fn roomy(name: &str, folder: &str, tokens: u32) -> (TempDir, String) {
+    let copy = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(project_file(&format!("tests/references/tiny/{folder}"))).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    let path = copy.path().join("config.json");
+    let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    config["max_position_embeddings"] = tokens.into();
+    fs::write(path, config.to_string()).unwrap();
+    let line = format!("models.{name}.source = {:?}\n", copy.path());
+    (copy, line)
 }
 
 /// Fills `folder` with an embedder that has random weights and loads in no time, and gives the names of its files.

@@ -3,12 +3,12 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::Value;
+use tempfile::TempDir;
 
-use crate::support::models::tiny;
+use crate::support::models::{roomy, tiny};
 use crate::support::node::NodeOptions;
 use crate::support::python::{Dialogue, script};
-use crate::support::{Authority, Cluster, Finished, Node, PATIENCE, eventually, fatwood, project_file};
+use crate::support::{Authority, Cluster, Finished, Node, PATIENCE, eventually, fatwood};
 
 const PASSWORD: &str = "a long enough password";
 const PIPELINES: &str = "
@@ -37,17 +37,11 @@ fn scenario(name: &str, node: &Node) -> Command {
     command
 }
 
-/// The tiny `llama`, with room for an answer that takes minutes.
-fn write_rambler(node: &Node) {
-    fs::create_dir(node.folder().join("rambler")).unwrap();
-    for file in fs::read_dir(project_file("tests/references/tiny/llama")).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), node.folder().join("rambler").join(file.file_name())).unwrap();
-    }
-    let mut config: Value =
-        serde_json::from_slice(&fs::read(node.folder().join("rambler/config.json")).unwrap()).unwrap();
-    config["max_position_embeddings"] = 262_144.into();
-    node.write("rambler/config.json", config.to_string());
-    node.apply("models.rambler.source = './rambler'").success();
+/// The model is there while the folder is.
+fn add_rambler(node: &Node) -> TempDir {
+    let (folder, line) = roomy("rambler", "llama", 262_144);
+    node.apply(&line).success();
+    folder
 }
 
 #[test]
@@ -60,7 +54,7 @@ fn tritonclient_gets_the_answers_that_kafka_does_and_clear_errors() {
 #[test]
 fn oversized_slow_and_abandoned_calls_are_freed_and_a_stop_ends_streams() {
     let mut node = with_grpc().manifest(&manifest()).start();
-    write_rambler(&node);
+    let _rambler = add_rambler(&node);
     let client = Dialogue::<String>::start(&mut scenario("limits", &node));
     assert_eq!(client.receive(), "streaming");
     node.stop();
@@ -71,7 +65,7 @@ fn oversized_slow_and_abandoned_calls_are_freed_and_a_stop_ends_streams() {
 fn users_sign_in_over_tls_and_have_only_their_rights() {
     let authority = Authority::new("authority");
     let node = with_grpc().manifest(&manifest()).tls(&authority).admin(PASSWORD).start();
-    write_rambler(&node);
+    let _rambler = add_rambler(&node);
     for user in ["ann", "stranger"] {
         authority.certify(user, node.folder());
     }

@@ -1,28 +1,21 @@
 //! Calls through a node that has no model, and that outlive the node which works them.
 
-use std::fs;
-
 use super::*;
-use crate::support::{Cluster, project_file};
+use crate::support::Cluster;
+use crate::support::models::roomy;
 
 /// Of an answer that the model would work on for minutes.
 const TOKENS: usize = 200_000;
 
 #[test]
 fn a_node_without_the_model_forwards_cancels_and_hears_through_a_failover() {
-    let (mock, roomy) = (Mock::start(), tempfile::tempdir().unwrap());
-    for file in fs::read_dir(project_file("tests/references/tiny/qwen3")).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), roomy.path().join(file.file_name())).unwrap();
-    }
-    let config = fs::read_to_string(roomy.path().join("config.json")).unwrap();
-    fs::write(roomy.path().join("config.json"), config.replace("embeddings\": 128", "embeddings\": 1000000")).unwrap();
-
+    let (mock, (_folder, tiny)) = (Mock::start(), roomy("tiny", "qwen3", 1_000_000));
     let mut cluster = Cluster::around(Node::start());
     let hosts = [(); 2].map(|()| cluster.join(Node::options().flags(&["--label", "gpu", "--threads", "1"])));
     cluster.settle();
     let manifest = [
         model(&mock),
-        format!("models.tiny.source = {:?}\n", roomy.path()),
+        tiny,
         "pipelines.local = { input = 'in', output = 'out', model = 'tiny', nodes = ['gpu'] }\n".to_owned(),
         pipeline("p", "nodes = ['gpu']\nfilter = \"value.messages[0].content != 'spam'\""),
     ];

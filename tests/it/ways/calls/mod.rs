@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use serde_json::{Value, json};
 use ureq::BodyReader;
 
+use crate::protocol::connection;
 use crate::remote::mock::Mock;
 use crate::support::{Node, PATIENCE, eventually};
 
@@ -132,8 +133,7 @@ impl Stream {
 }
 
 fn metric(node: &Node, series: &str) -> Option<usize> {
-    let (page, prefix) = (node.get("/metrics").1, format!("fatwood_{series} "));
-    page.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+    connection::metric(node, &format!("fatwood_{series}")).map(|value| value as usize)
 }
 
 #[track_caller]

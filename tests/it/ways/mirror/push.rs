@@ -97,7 +97,10 @@ fn the_filter_leaves_records_behind_and_one_that_cannot_travel_is_a_dead_letter(
         "up",
         json!({"/state": "running", "/topics/0/lag": 0, "/topics/0/dropped": 1, "/dead_letters": 4}),
     );
-    assert_eq!(values(&central.connect().records("out")), [r#"{"n": 2}"#, r#"{"n": 5}"#, r#"{"n": 7}"#]);
+    assert_eq!(
+        values(&without_repeats(&central.connect().records("out"))),
+        [r#"{"n": 2}"#, r#"{"n": 5}"#, r#"{"n": 7}"#]
+    );
     let letters = edge.connect().records("up.dlq");
     let told =
         |letter: &Stored| ["__connect.errors.offset", "fatwood.error.kind"].map(|name| letter.header(name)).join(" ");

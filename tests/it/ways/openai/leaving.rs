@@ -5,9 +5,10 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use super::roomy_model;
 use crate::api::call_by;
+use crate::protocol::connection;
 use crate::remote::mock::Mock;
+use crate::support::models::roomy;
 use crate::support::{Node, PATIENCE, eventually};
 
 /// Of a prompt or an answer that the model would work on for minutes.
@@ -31,13 +32,12 @@ fn read_until(socket: &mut BufReader<TcpStream>, text: &str) {
 }
 
 fn metric(node: &Node, name: &str) -> usize {
-    let (page, prefix) = (node.get("/metrics").1, format!("fatwood_{name}{{model=\"tiny\"}} "));
-    page.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).expect(name)
+    connection::metric(node, &format!("fatwood_{name}{{model=\"tiny\"}}")).expect(name) as usize
 }
 
 #[test]
 fn a_client_that_leaves_frees_its_pages_and_none_holds_up_another() {
-    let ((_model, manifest), mock) = (roomy_model(), Mock::start());
+    let ((_model, manifest), mock) = (roomy("tiny", "qwen3", 1_000_000), Mock::start());
     let node = Node::with_manifest(&format!("{manifest}models.far.endpoint = '{}'", mock.url()));
     let await_pages = |are_used: bool| {
         let holds = || (metric(&node, "kv_cache_pages_used") > 0) == are_used;

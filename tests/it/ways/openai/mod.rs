@@ -3,35 +3,20 @@
 mod batch;
 mod leaving;
 
-use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::api::call_by;
 use crate::remote::mock::Mock;
-use crate::support::models::{CHAT, folder, tiny};
+use crate::support::models::{CHAT, folder, roomy, tiny};
 use crate::support::python::script;
-use crate::support::{Authority, Cluster, Finished, Node, project_file};
+use crate::support::{Authority, Cluster, Finished, Node, PATIENCE, eventually, project_file};
 
 const SCENARIOS: [&str; 10] =
     ["models", "chat", "kept", "structured", "cut", "tools", "completions", "embeddings", "errors", "users"];
 const CHAT_PIPELINE: &str = "pipelines.chat = { input = 'questions', output = 'answers', model = 'tiny' }\n";
 const EMBED_PIPELINE: &str = "pipelines.embed = { input = 'texts', output = 'vectors', model = 'embedder' }\n";
-
-/// The tiny Qwen, with a context that no test can fill, and the manifest's line that names it `tiny`.
-fn roomy_model() -> (TempDir, String) {
-    let copy = tempfile::tempdir().unwrap();
-    for file in fs::read_dir(project_file("tests/references/tiny/qwen3")).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
-    }
-    let config = copy.path().join("config.json");
-    let roomy = fs::read_to_string(&config).unwrap().replace("embeddings\": 128", "embeddings\": 1000000");
-    fs::write(config, roomy).unwrap();
-    let line = format!("models.tiny.source = {:?}\n", copy.path());
-    (copy, line)
-}
 
 fn python() -> Command {
     script("with_openai/driver.py")
@@ -59,7 +44,7 @@ fn drive(mut driver: Command, nodes: &[&Node], key: &str, scenarios: &[&str]) ->
 
 #[test]
 fn both_official_clients_work_with_a_key_over_tls() {
-    let ((_model, roomy), mock) = (roomy_model(), Mock::start());
+    let ((_model, roomy), mock) = (roomy("tiny", "qwen3", 1_000_000), Mock::start());
     let manifest = [
         &roomy,
         &format!("models.far.endpoint = '{}'\n", mock.url()),
@@ -86,7 +71,8 @@ pub fn assert_every_node_answers_from_the_log(cluster: &Cluster) {
     let printed = drive(python(), &Vec::from_iter(cluster.running()), "ignored", &["every_node"]);
     let ids = Vec::from_iter(printed.lines().take_while(|&line| line != "every_node"));
     assert_eq!(ids.len(), cluster.running().count());
-    let results = cluster.any().run(&["consume", "answers", "--exit"]).success();
+    let consume = || Some(cluster.any().run(&["consume", "answers", "--exit"])).filter(|it| it.code == Some(0));
+    let results = eventually(PATIENCE, "the results to be read", consume).success();
     for id in ids {
         assert_eq!(results.matches(&format!("{id:?}")).count(), 1, "{id} in {results}");
     }
