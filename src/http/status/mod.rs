@@ -1,6 +1,7 @@
 //! A snapshot of the whole cluster: its nodes, topics, models and pipelines. The field names are the JSON keys.
 
 mod gather;
+mod mirrors;
 mod recent;
 mod screen;
 mod service;

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::{Damage, MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus};
-use crate::http::mirrors;
+use super::{
+    Damage, MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus, mirrors,
+};
 use crate::manifest::{Limit, TopicSettings};
 use crate::pipeline::{Headcount, Hold, Rate, TenantCensus};
 use crate::telemetry::Health;
