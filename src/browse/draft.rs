@@ -1,11 +1,16 @@
 //! A record as a client writes it in JSON.
 
+use std::fmt;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use fatwood_storage::batch::Header;
+use fatwood_storage::batch::{Header, MAX_HEADERS};
+use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+
+const TOO_MANY_HEADERS: &str = "the record has too many headers";
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "Written")]
@@ -25,7 +30,7 @@ struct Written {
     #[serde(default, deserialize_with = "even_null")]
     value: Option<Box<RawValue>>,
     value_base64: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "few_headers")]
     headers: Vec<WrittenHeader>,
     partition: Option<u32>,
 }
@@ -36,6 +41,39 @@ struct WrittenHeader {
     name: String,
     value: Option<Box<RawValue>>,
     value_base64: Option<String>,
+}
+
+/// Stops at the limit, since a header takes many times the memory of its text.
+struct FewHeaders;
+
+impl Draft {
+    pub fn headers(&self) -> &[Header] {
+        &self.headers
+    }
+
+    /// Whether one could not be read for its size, and not for its form. Serde's errors carry nothing but text.
+    pub fn is_over_limit(error: &serde_json::Error) -> bool {
+        error.to_string().starts_with(TOO_MANY_HEADERS)
+    }
+}
+
+impl<'de> Visitor<'de> for FewHeaders {
+    type Value = Vec<WrittenHeader>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of headers")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<WrittenHeader>, A::Error> {
+        let mut headers = Vec::new();
+        while let Some(header) = list.next_element()? {
+            if headers.len() == MAX_HEADERS {
+                return Err(A::Error::custom(format!("{TOO_MANY_HEADERS}, and the limit is {MAX_HEADERS}")));
+            }
+            headers.push(header);
+        }
+        Ok(headers)
+    }
 }
 
 impl TryFrom<Written> for Draft {
@@ -67,6 +105,10 @@ fn content(field: &str, json: Option<Box<RawValue>>, base64: Option<String>) -> 
         (Some(json), None) => json.as_bytes().to_vec(),
     };
     Ok(Some(bytes.into()))
+}
+
+fn few_headers<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<WrittenHeader>, D::Error> {
+    input.deserialize_seq(FewHeaders)
 }
 
 fn even_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Box<RawValue>>, D::Error> {

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use fatwood_storage::Offset;
-use fatwood_storage::batch::MAX_HEADERS;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::MetadataError;
@@ -31,8 +30,6 @@ pub enum BrowseError {
     ForeignTicket(Name),
     #[error("the record takes {bytes} bytes, and topic {topic:?} takes {limit}; send less, or raise max_batch_bytes")]
     TooLarge { topic: Name, bytes: usize, limit: usize },
-    #[error("the record has {0} headers, and the limit is {MAX_HEADERS}")]
-    Headers(usize),
     #[error("cannot read the partition: {0}")]
     Offline(String),
     #[error("cannot read the record: {0}")]

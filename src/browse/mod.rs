@@ -32,7 +32,7 @@ pub use self::bounds::Bounds;
 pub use self::cursor::{Cursor, Page};
 pub use self::draft::Draft;
 pub use self::error::{BrowseError, Unread};
-pub use self::follow::{Berth, Follower, Lapse, News, Outset};
+pub use self::follow::{Berth, Follower, Lapse, News, Outset, Tenancy};
 pub use self::outcome::{Fate, Ticket, Verdict};
 pub use self::page::Opening;
 pub use self::send::{Delivery, Receipt};

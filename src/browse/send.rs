@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fatwood_storage::Offset;
-use fatwood_storage::batch::{BatchBuilder, MAX_HEADERS, record_bytes_max};
+use fatwood_storage::batch::{BatchBuilder, record_bytes_max};
 use futures::StreamExt;
 use rand::seq::IteratorRandom;
 use serde::Serialize;
@@ -91,9 +91,6 @@ impl Browser {
             if key.is_none() && topic.settings.cleanup.compacts() {
                 let problem = format!("topic {:?} is compacted, so a record needs one", topic.name);
                 return Err(CatalogError::from(KeyError::new("key", problem)).into());
-            }
-            if headers.len() > MAX_HEADERS {
-                return Err(BrowseError::Headers(headers.len()));
             }
             let index = partition.or(key.map(|key| partition_of(key, topic.settings.partitions))).unwrap_or(any);
             let queue = parcels.entry(partition_in(topic, index)?).or_default();

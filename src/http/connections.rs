@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::wire::{Traffic, Wire};
 use crate::port::{Caller, Connection, Place};
 use crate::tls::Stream;
 
@@ -30,13 +31,14 @@ const HEAD_BYTES_MAX: usize = 128 << 10;
 pub struct Link {
     /// Cancelled once the connection speaks no more HTTP. Cancelling it cuts the connection off.
     pub closed: CancellationToken,
+    pub traffic: Arc<Traffic>,
     _place: Arc<Place>,
 }
 
 /// Serves until `stop`, and then until the request under way is answered.
 pub async fn attend(connection: Connection, routes: Router, stop: CancellationToken) {
     let Connection { stream, caller, place } = connection;
-    let link = Link { closed: CancellationToken::new(), _place: Arc::new(place) };
+    let link = Link { closed: CancellationToken::new(), traffic: Arc::default(), _place: Arc::new(place) };
     link.closed.run_until_cancelled(speak(stream, caller, &link, routes, stop)).await;
     link.closed.cancel();
 }
@@ -52,7 +54,8 @@ async fn speak(stream: Stream, caller: Caller, link: &Link, routes: Router, stop
     });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(IDLE_MAX).max_buf_size(HEAD_BYTES_MAX);
-    let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    let wire = Wire { stream, traffic: link.traffic.clone() };
+    let mut connection = pin!(server.serve_connection(TokioIo::new(wire), service).with_upgrades());
     tokio::select! {
         biased;
         _ended = &mut connection => return,

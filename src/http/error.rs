@@ -141,7 +141,7 @@ impl From<BrowseError> for ErrorBody {
                 ErrorKind::NotFound
             }
             BrowseError::NarrowCursor(_) => ErrorKind::Invalid,
-            BrowseError::TooLarge { .. } | BrowseError::Headers(_) => ErrorKind::TooLarge,
+            BrowseError::TooLarge { .. } => ErrorKind::TooLarge,
             BrowseError::Offline(_) | BrowseError::InDoubt(_) => ErrorKind::Unavailable,
             BrowseError::ForeignCursor(_) | BrowseError::ForeignTicket(_) | BrowseError::Refused(_) => {
                 ErrorKind::Conflict

@@ -16,11 +16,15 @@ use super::error::{ErrorBody, ErrorKind};
 use super::openai;
 
 /// Requests for records or groups that a node has under way at once, those that wait included.
-pub const BROWSING_MAX: usize = 64;
-/// Longer than any wait. It ends the turn of a client that has vanished in the middle of its request.
+const BROWSING_MAX: usize = 64;
+/// Longer than any wait.
 const TURN_MAX: Duration = Duration::from_secs(120);
 /// The framework's complaints may quote a path or a query, and those are shorter.
 const COMPLAINT_BYTES_MAX: usize = 256 << 10;
+
+/// Bounds the requests that are under way. One takes its turn once its body is here, so a slow client holds none.
+#[derive(Clone)]
+pub struct Turns(Arc<Semaphore>);
 
 pub async fn finish(request: Request, next: Next) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
@@ -42,15 +46,27 @@ pub async fn finish(request: Request, next: Next) -> Response {
     response
 }
 
-/// Refuses rather than queues, since most of those under way are waiting for records that may never come.
-pub async fn ration(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
-    let Ok(_turn) = turns.try_acquire() else {
-        let advice = format!("the node has {BROWSING_MAX} such requests under way; try again, or ask another node");
-        return ErrorBody::new(ErrorKind::Busy, advice).into_response();
-    };
-    tokio::time::timeout(TURN_MAX, next.run(request)).await.unwrap_or_else(|_| {
-        ErrorBody::new(ErrorKind::Unavailable, format!("the request did not end within {TURN_MAX:?}")).into_response()
-    })
+/// For routes that read no body.
+pub async fn ration(State(turns): State<Turns>, request: Request, next: Next) -> Result<Response, ErrorBody> {
+    turns.run(async { Ok(next.run(request).await) }).await
+}
+
+impl Default for Turns {
+    fn default() -> Turns {
+        Turns(Arc::new(Semaphore::new(BROWSING_MAX)))
+    }
+}
+
+impl Turns {
+    /// Refuses rather than queues, since most of those under way are waiting for records that may never come.
+    pub async fn run<T>(&self, work: impl Future<Output = Result<T, ErrorBody>>) -> Result<T, ErrorBody> {
+        let Ok(_turn) = self.0.try_acquire() else {
+            let advice = format!("the node has {BROWSING_MAX} such requests under way; try again, or ask another node");
+            return Err(ErrorBody::new(ErrorKind::Busy, advice));
+        };
+        let late = |_| ErrorBody::new(ErrorKind::Unavailable, format!("the request did not end within {TURN_MAX:?}"));
+        tokio::time::timeout(TURN_MAX, work).await.map_err(late)?
+    }
 }
 
 /// The framework refuses in plain text or with no body, before any handler runs.

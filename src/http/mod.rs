@@ -11,6 +11,7 @@ mod gate;
 mod groups;
 mod guard;
 mod health;
+mod intake;
 mod learning;
 mod manners;
 mod metrics;
@@ -27,6 +28,7 @@ mod status;
 mod token;
 mod transactions;
 mod users;
+mod wire;
 mod wording;
 
 use std::sync::Arc;
@@ -37,10 +39,11 @@ use axum::routing::{delete, get, post};
 use axum::{Extension, Router};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::gate::Gate;
+use self::intake::{Intake, Limits};
+use self::manners::Turns;
 use crate::auth::{Auth, Pass};
 use crate::browse::Browser;
 use crate::calls::Calls;
@@ -128,22 +131,29 @@ fn router(Parts { observer, deployer, coordinator, browser, calls, learning, aut
         .route("/api/cluster/nodes/{id}", delete(removal::start).get(removal::follow));
     let piping = (browser.clone(), observer.metadata.clone());
     let transacting = (coordinator.clone(), observer.metadata.clone());
+    let (turns, intake) = (Turns::default(), Intake::new(Limits::USUAL));
+    let sending = records::Sending {
+        browser: browser.clone(),
+        metadata: observer.metadata.clone(),
+        intake: intake.clone(),
+        turns: turns.clone(),
+    };
     let browsing = Router::new()
         .route("/api/topics/{name}", get(records::topic))
-        .route("/api/topics/{name}/records", get(records::page).post(records::send))
+        .route("/api/topics/{name}/records", get(records::page))
         .route("/api/topics/{name}/partitions/{partition}/records/{offset}", get(records::whole))
-        .route("/api/pipelines/{name}/records", post(records::submit).with_state(piping.clone()))
         .route("/api/pipelines/{name}/outcome", get(records::outcome).with_state(piping))
         .route("/api/groups", get(groups::list).with_state((observer.clone(), coordinator, browser.clone())))
         .route("/api/transactions", get(transactions::list).with_state(transacting))
-        .route_layer(DefaultBodyLimit::max(records::DRAFT_BYTES_MAX))
-        .route_layer(from_fn_with_state(Arc::new(Semaphore::new(manners::BROWSING_MAX)), manners::ration));
+        .route_layer(from_fn_with_state(turns, manners::ration))
+        .route("/api/topics/{name}/records", post(records::send).with_state(sending.clone()))
+        .route("/api/pipelines/{name}/records", post(records::submit).with_state(sending));
     Router::new()
         .merge(browsing.with_state(browser))
         .merge(clustering.with_state(observer.metadata.clone()))
         .route("/metrics", get(metrics::scrape).with_state(Arc::new(exporter)))
         .merge(backup::routes(observer.backups.clone()))
-        .merge(learning::routes(learning))
+        .merge(learning::routes(learning, intake))
         .merge(learning::adapters::routes(observer.clone()))
         .merge(openai::routes(calls))
         .merge(users::routes(auth.clone()))

@@ -1,7 +1,7 @@
 //! What Kafka's rights on topics mean for the routes.
 
 use super::error::{ErrorBody, ErrorKind};
-use crate::auth::{Operation, Pass, Resource};
+use crate::auth::{Grant, Operation, Pass, Resource};
 use crate::browse::{BrowseError, Ticket};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, CatalogError, Pipeline};
@@ -76,8 +76,13 @@ pub fn denial(need: &str) -> ErrorBody {
 
 /// A suggested name may be of a topic that the user must not know of.
 pub fn discreetly(pass: &Pass) -> impl Fn(BrowseError) -> ErrorBody {
+    discreetly_under(pass, None)
+}
+
+/// A token's bearer knows of one topic, whoever made the token.
+pub fn discreetly_under(pass: &Pass, grant: Option<&Grant>) -> impl Fn(BrowseError) -> ErrorBody {
     move |error| match error {
-        BrowseError::Catalog(CatalogError::Unknown { kind, name, .. }) if !pass.is_admin() => {
+        BrowseError::Catalog(CatalogError::Unknown { kind, name, .. }) if grant.is_some() || !pass.is_admin() => {
             ErrorBody::new(ErrorKind::NotFound, format!("no {kind} {name:?}"))
         }
         error => error.into(),

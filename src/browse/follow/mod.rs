@@ -4,20 +4,20 @@
 //! So a slow reader's backlog stays on disk, and no read is under way while it dawdles.
 
 mod basket;
+mod berths;
 mod course;
 mod glean;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use fatwood_storage::Offset;
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use self::basket::{Basket, Overshoot};
+pub use self::berths::{Berth, Tenancy};
 pub use self::course::News;
 use self::course::{Course, ROOM_BYTES};
 pub(super) use self::glean::Glean;
@@ -29,12 +29,8 @@ use crate::cluster::catalog::{CatalogError, Kind, TopicId};
 use crate::cluster::now_ms;
 use crate::manifest::{KeyError, Name};
 
-/// Of the records too large for a follower's own room that all of a node's followers hold. A larger one takes it all.
-const LARGE_KIB_MAX: usize = 64 << 10;
 /// A watch is renewed before an errand's patience ends.
 const VIGIL_MAX: Duration = Duration::from_secs(10);
-
-static LARGE_KIB: Semaphore = Semaphore::const_new(LARGE_KIB_MAX);
 
 /// Where following begins.
 pub enum Outset {
@@ -53,12 +49,6 @@ pub enum Lapse {
     Rewound(Overshoot),
 }
 
-/// The room for a large record. It is to be kept for as long as any form of that record is in memory.
-#[derive(Clone)]
-pub struct Berth {
-    _room: Arc<SemaphorePermit<'static>>,
-}
-
 pub struct Follower {
     browser: Browser,
     topic: (Name, TopicId),
@@ -66,6 +56,7 @@ pub struct Follower {
     /// That of the catalog at the round's start.
     version: u64,
     course: Course,
+    tenancy: Tenancy,
     berth: Option<Berth>,
 }
 
@@ -79,6 +70,7 @@ impl Browser {
         only: Option<u32>,
         key: Option<Bytes>,
         outset: Outset,
+        tenancy: Tenancy,
     ) -> Result<Follower, BrowseError> {
         let (asked_ms, catalog) = (now_ms(), self.catalog_with(Kind::Topic, name).await?);
         let topic = &catalog.topics[name];
@@ -94,7 +86,7 @@ impl Browser {
         };
         let course = Course::new(line.fit(topic, only)?, topic.settings.partitions);
         let (browser, topic, version) = (self.clone(), (topic.name.clone(), topic.id), catalog.version);
-        let mut follower = Follower { browser, topic, key, version, course, berth: None };
+        let mut follower = Follower { browser, topic, key, version, course, tenancy, berth: None };
         while !follower.course.is_round_over() {
             let outside = |Overshoot { offset, held, .. }| BrowseError::NoRecord { offset, held };
             follower.look(false).await.map_err(outside)?;
@@ -146,8 +138,7 @@ impl Follower {
     async fn look(&mut self, takes_records: bool) -> Result<(), Overshoot> {
         let (mut places, room_bytes) = self.course.due();
         if room_bytes > ROOM_BYTES {
-            let room = LARGE_KIB.acquire_many(room_bytes.div_ceil(1 << 10).min(LARGE_KIB_MAX) as u32).await;
-            self.berth = room.ok().map(|room| Berth { _room: Arc::new(room) });
+            self.berth = Some(self.tenancy.take(room_bytes).await);
         }
         let picture = self.browser.metadata.view().picture();
         let leader = places.first().and_then(|&(id, _)| self.browser.leader_of(&picture, id));

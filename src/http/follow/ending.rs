@@ -12,12 +12,14 @@ use crate::browse::Lapse;
 pub enum Ending {
     #[error("the client has left")]
     Left,
-    #[error("the socket has failed, or the client sent a frame that is malformed or too large")]
+    #[error("the client sent a frame that is malformed or too large")]
     Broken,
     #[error("this socket takes no messages; POST records to /api/topics/NAME/records")]
     Unasked,
     #[error("the client did not take its messages for {0:?}; come back with the last cursor")]
     Stalled(Duration),
+    #[error("the client took nothing of a large record, while others waited for its room")]
+    Crowding,
     #[error("the client answered no ping for {0:?}; come back with the last cursor")]
     Silent(Duration),
     #[error("the node is stopping; come back with the last cursor, here or on another node")]
@@ -49,6 +51,7 @@ impl Ending {
             Ending::Broken => "broken",
             Ending::Unasked => "invalid",
             Ending::Stalled(_) => "stalled",
+            Ending::Crowding => "crowding",
             Ending::Silent(_) => "silent",
             Ending::Stopping => "stopping",
             Ending::Busy(_) => "busy",
@@ -65,7 +68,7 @@ impl Ending {
             Ending::Broken => close_code::PROTOCOL,
             Ending::Unasked => close_code::UNSUPPORTED,
             Ending::Stopping => close_code::AWAY,
-            Ending::Stalled(_) | Ending::Silent(_) | Ending::Busy(_) => close_code::AGAIN,
+            Ending::Stalled(_) | Ending::Crowding | Ending::Silent(_) | Ending::Busy(_) => close_code::AGAIN,
             Ending::Expired | Ending::Denied | Ending::Lapse(_) => close_code::POLICY,
         }
     }

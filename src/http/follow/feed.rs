@@ -103,6 +103,7 @@ impl Feed {
             ending = self.warrant.lapse() => ending,
             () = seat.stopping() => Ending::Stopping,
             () = pieces.closed() => Ending::Left,
+            () = seat.crowding() => Ending::Crowding,
             Err(ending) = pump(self.follower, &self.warrant.pass, outlet) => ending,
         }
     }

@@ -14,10 +14,9 @@ use std::sync::Arc;
 
 use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
 use axum::http::header::UPGRADE;
-use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
@@ -26,17 +25,18 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use fatwood_storage::Offset;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use self::events::invite_back;
 use self::feed::{Feed, Warrant};
 pub use self::seats::FollowLimits;
 use self::seats::Seats;
+use super::Parts;
 use super::connections::Link;
 use super::error::{ErrorBody, ErrorKind};
-use super::rights::{discreetly, require};
-use super::{Parts, manners};
+use super::intake::{Intake, Limits};
+use super::manners::Turns;
+use super::rights::{discreetly_under, require};
 use crate::auth::{Grant, Operation, Pass};
 use crate::browse::{Browser, Cursor, Outset};
 use crate::cluster::Metadata;
@@ -70,10 +70,10 @@ enum Side {
 pub fn routes(parts: &mut Parts, limits: FollowLimits, stop: CancellationToken) -> Router {
     let seats = Seats::new(limits, stop, &mut parts.registry);
     let following = (parts.browser.clone(), parts.observer.metadata.clone(), seats);
+    let intake = Intake::new(Limits { body_bytes: ORDER_BYTES_MAX, ..Limits::USUAL });
+    let issuing = (parts.auth.clone(), parts.browser.clone(), intake, Turns::default());
     Router::new()
-        .route("/api/topics/{name}/tokens", post(tokens::issue).with_state((parts.auth.clone(), parts.browser.clone())))
-        .route_layer(DefaultBodyLimit::max(ORDER_BYTES_MAX))
-        .route_layer(from_fn_with_state(Arc::new(Semaphore::new(manners::BROWSING_MAX)), manners::ration))
+        .route("/api/topics/{name}/tokens", post(tokens::issue).with_state(issuing))
         .route("/api/topics/{name}/follow", get(follow).with_state(following))
 }
 
@@ -98,7 +98,8 @@ async fn follow(
     let (only, outset) = (options.partition, outset(options, &headers)?);
 
     let seat = seats.take(link)?;
-    let follower = browser.follow(&topic, only, key, outset).await.map_err(discreetly(&pass))?;
+    let follower = browser.follow(&topic, only, key, outset, seat.tenancy.clone()).await;
+    let follower = follower.map_err(discreetly_under(&pass, grant.as_deref()))?;
     let warrant = Warrant { pass, topic, expires_ms: grant.map(|grant| grant.expires_ms), metadata };
     let feed = Feed { follower, warrant };
     Ok(match upgrade {

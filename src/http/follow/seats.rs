@@ -11,6 +11,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::ending::Ending;
+use crate::browse::{Berth, Tenancy};
 use crate::http::connections::Link;
 use crate::http::error::{ErrorBody, ErrorKind};
 
@@ -20,6 +21,9 @@ pub const BEATS: u32 = 4;
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
 /// For the last message otherwise. It is long, since a reader that has stalled finds it behind all that is under way.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(60);
+/// While any follower waits for a berth, a holder may take nothing for so many of these.
+const CROWDED_BEAT: Duration = Duration::from_millis(500);
+const CROWDED_BEATS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FollowLimits {
@@ -39,6 +43,7 @@ pub struct Seats {
 pub struct Seat {
     seats: Arc<Seats>,
     pub link: Link,
+    pub tenancy: Tenancy,
 }
 
 impl Default for FollowLimits {
@@ -58,7 +63,7 @@ impl Seats {
     }
 
     pub fn take(self: &Arc<Self>, link: Link) -> Result<Seat, ErrorBody> {
-        let (others, seat) = (self.taken.inc(), Seat { seats: self.clone(), link });
+        let (others, seat) = (self.taken.inc(), Seat { seats: self.clone(), link, tenancy: Tenancy::default() });
         if (others as usize) < self.limits.followers {
             return Ok(seat);
         }
@@ -84,14 +89,34 @@ impl Seat {
         self.seats.stop.cancelled().await;
     }
 
+    /// Returns once it holds a berth that another waits for, while its client takes nothing.
+    pub async fn crowding(&self) {
+        let (mut last, mut beats) = (None, 0);
+        loop {
+            Berth::wanted().await;
+            let jam = self.link.traffic.jam();
+            beats = if jam.is_some() && jam == last { beats + 1 } else { 0 };
+            if beats >= CROWDED_BEATS && self.tenancy.holds_any() {
+                return;
+            }
+            last = jam;
+            sleep(CROWDED_BEAT).await;
+        }
+    }
+
     /// Gives `farewell` its time to tell the client of `ending`.
     pub async fn part(&self, ending: &Ending, farewell: impl Future<Output = ()>) {
         self.seats.endings.get_or_create(&[("reason", ending.reason())]).inc();
+        // It would wait behind the very record that must go.
+        if matches!(ending, Ending::Crowding) {
+            return;
+        }
         // One that answers no ping is not there to be told.
         let patience = if matches!(ending, Ending::Silent(_)) { STOP_PATIENCE } else { FAREWELL_PATIENCE };
         tokio::select! {
             () = farewell => {}
             () = sleep(patience) => {}
+            () = self.crowding() => {}
             () = async { self.stopping().await; sleep(STOP_PATIENCE).await } => {}
         }
     }

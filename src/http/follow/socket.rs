@@ -45,6 +45,7 @@ async fn relay(
                 None | Some(Ok(Frame::Close(_))) => return Err(Ending::Left),
                 Some(Ok(Frame::Ping(_) | Frame::Pong(_))) => unanswered = 0,
                 Some(Ok(Frame::Text(_) | Frame::Binary(_))) => return Err(Ending::Unasked),
+                Some(Err(_)) if seat.link.traffic.has_ended() => return Err(Ending::Left),
                 Some(Err(_)) => return Err(Ending::Broken),
             },
             Some(piece) = pieces.recv() => {
@@ -55,7 +56,7 @@ async fn relay(
                 let excess_mib = piece.size_bytes() >> 20;
                 berth = piece.berth;
                 for message in piece.messages {
-                    socket.feed(Frame::text(message.json)).await.map_err(|_| Ending::Broken)?;
+                    socket.feed(Frame::text(message.json)).await.map_err(|_| Ending::Left)?;
                 }
                 if !claim(buffer, excess_mib) {
                     let advice = "the node's sockets hold too many large records; come back with the last cursor";
@@ -67,10 +68,10 @@ async fn relay(
                 if unanswered > BEATS {
                     return Err(Ending::Silent(seat.timeout()));
                 }
-                socket.feed(Frame::Ping(Bytes::new())).await.map_err(|_| Ending::Broken)?;
+                socket.feed(Frame::Ping(Bytes::new())).await.map_err(|_| Ending::Left)?;
             }
         }
-        socket.flush().await.map_err(|_| Ending::Broken)?;
+        socket.flush().await.map_err(|_| Ending::Left)?;
         drop(berth);
     }
 }

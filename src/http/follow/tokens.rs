@@ -10,14 +10,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{invalid, key_of};
 use crate::auth::{Auth, Grant, Operation, Pass, TOKEN_PREFIX, TokenError};
-use crate::browse::Browser;
+use crate::browse::{Browser, Draft};
 use crate::cluster::{now_ms, time_at};
 use crate::http::error::{ErrorBody, ErrorKind};
+use crate::http::intake::Intake;
+use crate::http::manners::Turns;
 use crate::http::rights::{discreetly, require};
 
 const LIFE_SECONDS_DEFAULT: u32 = 60 * 60;
 /// One token cannot be revoked alone, so none lasts long.
 const LIFE_SECONDS_MAX: u32 = 24 * 60 * 60;
+/// Of the headers that pipelines act on, such as the priority.
+const OWN_HEADER_PREFIX: &str = "fatwood.";
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,11 +54,13 @@ struct InQuery {
 }
 
 pub async fn issue(
-    State((auth, browser)): State<(Auth, Browser)>,
+    State((auth, browser, intake, turns)): State<(Auth, Browser, Intake, Turns)>,
     pass: Extension<Pass>,
     Path(topic): Path<String>,
-    body: Bytes,
+    request: Request,
 ) -> Result<Json<IssuedToken>, ErrorBody> {
+    let (head, body) = request.into_parts();
+    let (body, _room) = intake.receive(&head, body).await?;
     let order = if body.is_empty() { TokenOrder::default() } else { serde_json::from_slice(&body).map_err(invalid)? };
     let operation = match order.operation {
         Purpose::Read => Operation::Read,
@@ -66,7 +72,7 @@ pub async fn issue(
         return Err(invalid(format!("life_seconds is 1 to {LIFE_SECONDS_MAX}, not {life_seconds}")));
     }
     let key = key_of(order.key, order.key_base64)?;
-    browser.topic(&topic).await.map_err(discreetly(&pass))?;
+    turns.run(async { browser.topic(&topic).await.map_err(discreetly(&pass)) }).await?;
     let expires_ms = now_ms() + i64::from(life_seconds) * 1000;
     let token = auth.lend(&pass, &Grant { operation, topic, key, expires_ms });
     Ok(Json(IssuedToken { token, expires: humantime::format_rfc3339_seconds(time_at(expires_ms)).to_string() }))
@@ -104,6 +110,15 @@ pub fn confine(grant: Option<&Grant>, key: &mut Option<Bytes>) -> Result<(), Err
         }
         _ => Ok(()),
     }
+}
+
+/// A token's bearer is a stranger, who must not steer a pipeline or pass for one.
+pub fn confine_draft(grant: Option<&Grant>, draft: &mut Draft) -> Result<(), ErrorBody> {
+    if grant.is_some() && draft.headers().iter().any(|header| header.key.starts_with(OWN_HEADER_PREFIX.as_bytes())) {
+        let refusal = format!("a token cannot set a header whose name starts with {OWN_HEADER_PREFIX:?}");
+        return Err(ErrorBody::new(ErrorKind::Denied, refusal));
+    }
+    confine(grant, &mut draft.key)
 }
 
 /// What a token must grant for this request, if one can.

@@ -1,21 +1,18 @@
 //! `POST /v1/feedback`, and `GET /api/pipelines/NAME/feedback`
 
-use std::sync::Arc;
-
-use axum::body::{Body, to_bytes};
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use serde::Serialize;
-use tokio::sync::Semaphore;
 
 use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::catalog::{Catalog, Kind, Pipeline};
 use crate::cluster::{MetadataError, unblock};
 use crate::http::error::{ErrorBody, ErrorKind};
-use crate::http::records::DRAFT_BYTES_MAX;
-use crate::http::{manners, rights};
+use crate::http::intake::Intake;
+use crate::http::manners::{self, Turns};
+use crate::http::rights;
 use crate::learning::feedback::{Bundle, Counts, Desk, PostError};
 use crate::manifest::Name;
 use crate::partition::OrderError;
@@ -28,40 +25,46 @@ struct Accepted {
     accepted: usize,
 }
 
-pub fn routes(desk: Desk) -> Router {
+pub fn routes(desk: Desk, intake: Intake) -> Router {
+    let turns = Turns::default();
     Router::new()
-        .route("/v1/feedback", post(accept))
         .route("/api/pipelines/{name}/feedback", get(count))
-        .route_layer(from_fn_with_state(Arc::new(Semaphore::new(manners::BROWSING_MAX)), manners::ration))
+        .route_layer(from_fn_with_state(turns.clone(), manners::ration))
+        .route("/v1/feedback", post(accept).with_state((desk.clone(), intake, turns)))
         .with_state(desk)
 }
 
-/// The rights are checked before the body, so that a user without any holds no turn, and after, since it may be late.
-async fn accept(State(desk): State<Desk>, pass: Extension<Pass>, body: Body) -> Result<Json<Accepted>, ErrorBody> {
+/// The rights are checked before the body, so that a user without any takes no room, and after, since it may be late.
+async fn accept(
+    State((desk, intake, turns)): State<(Desk, Intake, Turns)>,
+    pass: Extension<Pass>,
+    request: Request,
+) -> Result<Json<Accepted>, ErrorBody> {
     let is_current = desk.metadata.catch_up().await;
     let writes = |topic: &Name| pass.allows(Operation::Write, Resource::Topic(topic.as_str()));
     if !pass.is_admin() && !desk.metadata.catalog().pipelines.values().flat_map(|it| &it.spec.feedback).any(writes) {
         return Err(rights::denial(RIGHT_TO_POST));
     }
-    let body = to_bytes(body, DRAFT_BYTES_MAX).await.map_err(|_| {
-        ErrorBody::new(
-            ErrorKind::TooLarge,
-            format!("a body has at most {} MiB; send less at once", DRAFT_BYTES_MAX >> 20),
-        )
-    })?;
-    let catalog = desk.metadata.catalog();
-    let bundle = unblock(move || Bundle::of(&catalog, &body)).await.map_err(|error| match kind_of(&error) {
-        ErrorKind::NotFound | ErrorKind::Conflict if !is_current => MetadataError::NoMajority.into(),
-        // Only an admin learns which pipelines there are.
-        ErrorKind::NotFound | ErrorKind::Conflict if !pass.is_admin() => rights::denial(RIGHT_TO_POST),
-        kind => ErrorBody::new(kind, error),
-    })?;
-    if !bundle.topics().all(writes) {
-        return Err(rights::denial(RIGHT_TO_POST));
-    }
-    let in_doubt = |error| format!("the feedback may not be stored, and it does no harm to send it again: {error}");
-    let accepted = desk.post(bundle).await.map_err(|error| ErrorBody::new(ErrorKind::Unavailable, in_doubt(error)))?;
-    Ok(Json(Accepted { accepted }))
+    let (head, body) = request.into_parts();
+    let (body, _room) = intake.receive(&head, body).await?;
+    let work = async {
+        let catalog = desk.metadata.catalog();
+        let bundle =
+            unblock(move || Bundle::of(&catalog, &body.into())).await.map_err(|error| match kind_of(&error) {
+                ErrorKind::NotFound | ErrorKind::Conflict if !is_current => MetadataError::NoMajority.into(),
+                // Only an admin learns which pipelines there are.
+                ErrorKind::NotFound | ErrorKind::Conflict if !pass.is_admin() => rights::denial(RIGHT_TO_POST),
+                kind => ErrorBody::new(kind, error),
+            })?;
+        if !bundle.topics().all(writes) {
+            return Err(rights::denial(RIGHT_TO_POST));
+        }
+        let in_doubt = |error| format!("the feedback may not be stored, and it does no harm to send it again: {error}");
+        let accepted =
+            desk.post(bundle).await.map_err(|error| ErrorBody::new(ErrorKind::Unavailable, in_doubt(error)))?;
+        Ok(Json(Accepted { accepted }))
+    };
+    turns.run(work).await
 }
 
 async fn count(

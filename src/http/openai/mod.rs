@@ -3,7 +3,6 @@
 mod chunks;
 mod completion;
 mod headers;
-mod intake;
 mod lists;
 mod models;
 mod order;
@@ -12,8 +11,6 @@ mod refusal;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue};
 use axum::response::Response;
@@ -21,20 +18,19 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 
 use self::chunks::Chunks;
-use self::intake::Intake;
 pub use self::order::Endpoint;
 use self::order::{Delivery, Order};
 use self::refusal::Refusal;
 pub use self::refusal::{misdirected, recast};
+use super::intake::{Intake, Limits};
 use super::rights;
 use crate::auth::{Operation, Pass, ResourceKind};
 use crate::calls::{Ask, Call, CallError, Calls, Event, Input, Reply, convert};
 use crate::cluster::now_ms;
-use crate::port::Caller;
 
 /// The official clients show it with each answer and each error.
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-/// Of a usual body. Larger ones are rationed on their way in, and sent in pieces of this size.
+/// Of a usual answer. Larger ones are sent in pieces of this size.
 const SMALL_BYTES_MAX: usize = 64 << 10;
 
 /// What every object and chunk of one answer says first.
@@ -61,7 +57,7 @@ pub fn serves(method: &str, path: &str) -> bool {
 }
 
 pub fn routes(calls: Calls) -> Router {
-    let intake = Arc::new(Intake::default());
+    let intake = Intake::new(Limits::USUAL);
     let listing = Router::new().route("/v1/models", get(models::list)).route("/v1/models/{*id}", get(models::show));
     let asking = |router: Router, endpoint: Endpoint| {
         router.route(endpoint.path(), post(answer).with_state((endpoint, calls.clone(), intake.clone())))
@@ -70,9 +66,8 @@ pub fn routes(calls: Calls) -> Router {
 }
 
 async fn answer(
-    State((endpoint, calls, intake)): State<(Endpoint, Calls, Arc<Intake>)>,
+    State((endpoint, calls, intake)): State<(Endpoint, Calls, Intake)>,
     Extension(pass): Extension<Pass>,
-    Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Response, Refusal> {
     // Before the body, so that such a user takes no room.
@@ -80,7 +75,7 @@ async fn answer(
         return Err(rights::denial("the right write on a pipeline's input or on a model").into());
     }
     let (head, body) = request.into_parts();
-    let (body, room) = intake.receive(caller.address, &head.headers, body).await?;
+    let (body, room) = intake.receive(&head, body).await?;
     let (key, headers) = headers::of_records(&head.headers)?;
     // The room goes with the work, which outlasts a client that leaves.
     let (order, room) = convert(body.len(), move || (Order::parse(endpoint, &body), room)).await;

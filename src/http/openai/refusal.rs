@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::{Endpoint, REQUEST_ID, serves};
 use crate::calls::{CallError, CallErrorKind};
 use crate::http::error::{ErrorBody, ErrorKind};
+use crate::http::intake::IntakeError;
 
 /// A refusal may quote a path, and those are shorter.
 const FOREIGN_BYTES_MAX: usize = 1 << 20;
@@ -109,6 +110,18 @@ impl Refusal {
             error["id"] = json!(id);
         }
         json!({ "error": error })
+    }
+}
+
+impl From<IntakeError> for Refusal {
+    fn from(error: IntakeError) -> Refusal {
+        let code = match error {
+            IntakeError::TooLarge(_) => Code::TooLarge,
+            IntakeError::Busy => Code::RateLimitExceeded,
+            IntakeError::Late(_) | IntakeError::Idle(_) => Code::Timeout,
+            IntakeError::Unreadable(_) => Code::Invalid,
+        };
+        Refusal::new(code, error)
     }
 }
 

@@ -1,21 +1,17 @@
-use std::convert::Infallible;
-use std::net::IpAddr;
 use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
+use axum::body::to_bytes;
 use axum::http::{HeaderMap, HeaderName};
 use axum::response::IntoResponse;
-use bytes::Bytes;
+use futures::StreamExt;
 use futures::channel::mpsc;
-use futures::{StreamExt, stream};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
 use super::chunks::Chunks;
-use super::intake::Intake;
 use super::outlet::{self, Pipe};
-use super::refusal::{Code, Refusal};
+use super::refusal::Refusal;
 use super::{Endpoint, Heading, Order, SMALL_BYTES_MAX, completion, headers};
 use crate::calls::{CallError, CallErrorKind, Event, Piece, Reply};
 
@@ -144,26 +140,6 @@ fn clients_are_told_not_to_repeat_a_record_that_is_in_the_log() {
     assert_eq!(advice(CallError { id: Some("id".into()), ..unavailable.clone() }), "false");
     assert_eq!(advice(CallError { is_in_doubt: true, ..unavailable }), "false");
     assert_eq!(advice(CallError::new(CallErrorKind::Model, "no")), "false");
-}
-
-#[tokio::test]
-async fn slow_and_large_bodies_give_their_room_back_and_leave_small_ones_alone() {
-    let (headers, large) = (HeaderMap::new(), || Bytes::from(vec![b' '; SMALL_BYTES_MAX + 1000]));
-    let (intake, [from, neighbour]) = (Intake::new(4000, AGES), [1, 2].map(|host| IpAddr::from([127, 0, 0, host])));
-    let held = intake.receive(from, &headers, large().into()).await.unwrap();
-    assert_eq!(intake.receive(from, &headers, large().into()).await.err().unwrap().code, Code::RateLimitExceeded);
-    assert_eq!(intake.receive(from, &headers, "{}".into()).await.unwrap().0, b"{}");
-    assert!(intake.receive(neighbour, &headers, large().into()).await.is_ok());
-    drop(held);
-    assert!(intake.receive(from, &headers, large().into()).await.is_ok());
-
-    let intake = Intake::new(4000, MOMENT);
-    let stalled = Body::from_stream(stream::iter([Ok::<_, Infallible>(large())]).chain(stream::pending()));
-    assert_eq!(intake.receive(from, &headers, stalled).await.err().unwrap().code, Code::Timeout);
-    assert!(intake.receive(from, &headers, large().into()).await.is_ok());
-
-    let endless = Body::from_stream(stream::repeat(Ok::<_, Infallible>(large())));
-    assert_eq!(Intake::new(1 << 30, AGES).receive(from, &headers, endless).await.err().unwrap().code, Code::TooLarge);
 }
 
 #[tokio::test]

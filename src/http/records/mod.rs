@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
-pub use self::send::{DRAFT_BYTES_MAX, send, submit};
+pub use self::send::{Sending, send, submit};
 use super::error::{ErrorBody, ErrorKind};
 use super::rights::{self, discreetly, require};
 use crate::auth::{Operation, Pass};

@@ -2,10 +2,10 @@
 
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{FromRequest, Path, Request, State};
-use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::auth::{Grant, Operation, Pass, Resource};
@@ -14,13 +14,24 @@ use crate::cluster::catalog::Pipeline;
 use crate::cluster::{Metadata, unblock};
 use crate::http::error::{ErrorBody, ErrorKind};
 use crate::http::follow::tokens;
-use crate::http::rights::{self, discreetly, reads_sinks, require};
+use crate::http::intake::{Intake, IntakeError};
+use crate::http::manners::Turns;
+use crate::http::rights::{self, discreetly, discreetly_under, reads_sinks, require};
+use crate::port::Share;
 
-/// Of a request that sends records.
-pub const DRAFT_BYTES_MAX: usize = 8 << 20;
 const DRAFTS_MAX: usize = 1000;
+/// Of all the records of a request. So many take about as much memory as the largest body.
+const HEADERS_MAX: usize = 50_000;
 /// A shorter body is parsed sooner than it could be handed to another thread.
 const INLINE_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Clone)]
+pub struct Sending {
+    pub browser: Browser,
+    pub metadata: Metadata,
+    pub intake: Intake,
+    pub turns: Turns,
+}
 
 /// A request's answer has the same.
 #[derive(Clone, Copy)]
@@ -37,35 +48,61 @@ struct PartlySent {
 }
 
 pub async fn send(
-    State(browser): State<Browser>,
+    State(sending): State<Sending>,
     (pass, grant): (Extension<Pass>, Option<Extension<Grant>>),
     Path(name): Path<String>,
     request: Request,
 ) -> Result<Response, ErrorBody> {
-    let (form, mut drafts, ()) = receive(request, || require(&pass, Operation::Write, &name)).await?;
-    drafts.iter_mut().try_for_each(|draft| tokens::confine(grant.as_deref(), &mut draft.key))?;
-    Ok(form.answer(browser.send(&name, drafts).await.map_err(discreetly(&pass))?))
+    let (check, grant) = (|| require(&pass, Operation::Write, &name), grant.as_deref());
+    check()?;
+    let (request, _room) = sending.receive(request).await?;
+    let work = async {
+        let (form, mut drafts) = read(request).await?;
+        check()?;
+        drafts.iter_mut().try_for_each(|draft| tokens::confine_draft(grant, draft))?;
+        Ok(form.answer(sending.browser.send(&name, drafts).await.map_err(discreetly_under(&pass, grant))?))
+    };
+    sending.turns.run(work).await
 }
 
 /// A ticket tells where the sinks end, so only a user who may read them gets one.
 pub async fn submit(
-    State((browser, metadata)): State<(Browser, Metadata)>,
+    State(sending): State<Sending>,
     pass: Extension<Pass>,
     Path(name): Path<String>,
     request: Request,
 ) -> Result<Response, ErrorBody> {
-    rights::catch_up(&pass, &metadata).await;
+    let Sending { browser, metadata, turns, .. } = &sending;
+    rights::catch_up(&pass, metadata).await;
     let writes_input = |it: &Pipeline| pass.allows(Operation::Write, Resource::Topic(it.spec.input.as_str()));
     let check = || {
         let catalog = metadata.catalog();
         rights::pipeline(&pass, &catalog, &name, "write on the input", writes_input).map(|found| found.cloned())
     };
-    let (form, drafts, pipeline) = receive(request, check).await?;
-    let delivery = match pipeline.filter(|pipeline| !reads_sinks(&pass, pipeline)) {
-        Some(pipeline) => browser.send(pipeline.spec.input.as_str(), drafts).await,
-        None => browser.submit(&name, drafts).await,
+    check()?;
+    let (request, _room) = sending.receive(request).await?;
+    let work = async {
+        let (form, drafts) = read(request).await?;
+        let delivery = match check()?.filter(|pipeline| !reads_sinks(&pass, pipeline)) {
+            Some(pipeline) => browser.send(pipeline.spec.input.as_str(), drafts).await,
+            None => browser.submit(&name, drafts).await,
+        };
+        Ok(form.answer(delivery.map_err(discreetly(&pass))?))
     };
-    Ok(form.answer(delivery.map_err(discreetly(&pass))?))
+    turns.run(work).await
+}
+
+impl Sending {
+    /// The request with its body in memory. Check the rights before, so that a user without them takes no room, and
+    /// after, since the body may be late.
+    async fn receive(&self, request: Request) -> Result<(Request, Share), ErrorBody> {
+        let (head, body) = request.into_parts();
+        let (body, room) = self.intake.receive(&head, body).await.map_err(|error| match error {
+            IntakeError::TooLarge(_) => too_large(format!("{error}, or use a Kafka client")),
+            error => error.into(),
+        })?;
+        Ok((Request::from_parts(head, body.into()), room))
+    }
 }
 
 impl Form {
@@ -79,39 +116,40 @@ impl Form {
     }
 }
 
-/// The rights are checked before the body, so that a user without them holds no turn, and after, since it may be late.
-async fn receive<T>(
-    request: Request,
-    check: impl Fn() -> Result<T, ErrorBody>,
-) -> Result<(Form, Vec<Draft>, T), ErrorBody> {
-    check()?;
+async fn read(request: Request) -> Result<(Form, Vec<Draft>), ErrorBody> {
+    let unreadable = |rejection: JsonRejection| ErrorBody::new(ErrorKind::Invalid, rejection.body_text());
     let Json(body) = Json::<Box<RawValue>>::from_request(request, &()).await.map_err(unreadable)?;
-    let is_short = body.get().len() <= INLINE_BYTES_MAX;
-    let (form, drafts) = if is_short { parse(&body) } else { unblock(move || parse(&body)).await }?;
-    Ok((form, drafts, check()?))
+    if body.get().len() <= INLINE_BYTES_MAX { parse(&body) } else { unblock(move || parse(&body)).await }
 }
 
-/// A list is counted before its records are built, as each takes far more memory than the shortest text.
+/// A list is counted before it is built, as a record or a header takes far more memory than the shortest text.
 fn parse(body: &RawValue) -> Result<(Form, Vec<Draft>), ErrorBody> {
-    let draft = |place: String, text: &RawValue| {
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text.get()))
-            .map_err(|error| ErrorBody::new(ErrorKind::Invalid, format!("{place}: {error}")))
+    let Ok(count) = serde_json::from_str::<Vec<IgnoredAny>>(body.get()).map(|list| list.len()) else {
+        return Ok((Form::One, vec![draft("the record", body)?]));
     };
-    let Ok(list) = serde_json::from_str::<Vec<&RawValue>>(body.get()) else {
-        return Ok((Form::One, vec![draft("the record".to_owned(), body)?]));
-    };
-    if list.len() > DRAFTS_MAX {
-        let advice = format!("the request has {} records, and the limit is {DRAFTS_MAX}", list.len());
-        return Err(ErrorBody::new(ErrorKind::TooLarge, advice));
+    if count > DRAFTS_MAX {
+        return Err(too_large(format!("the request has {count} records, and the limit is {DRAFTS_MAX}")));
     }
-    let drafts = list.into_iter().enumerate().map(|(index, text)| draft(format!("record {index}"), text));
-    Ok((Form::List, drafts.collect::<Result<_, _>>()?))
+    let list = serde_json::from_str::<Vec<&RawValue>>(body.get());
+    let (mut drafts, mut headers) = (Vec::with_capacity(count), 0);
+    for (index, text) in list.map_err(|error| ErrorBody::new(ErrorKind::Invalid, error))?.into_iter().enumerate() {
+        let draft = draft(&format!("record {index}"), text)?;
+        headers += draft.headers().len();
+        if headers > HEADERS_MAX {
+            return Err(too_large(format!("the request has over {HEADERS_MAX} headers in all; send less at once")));
+        }
+        drafts.push(draft);
+    }
+    Ok((Form::List, drafts))
 }
 
-fn unreadable(rejection: JsonRejection) -> ErrorBody {
-    if rejection.status() != StatusCode::PAYLOAD_TOO_LARGE {
-        return ErrorBody::new(ErrorKind::Invalid, rejection.body_text());
-    }
-    let advice = format!("the request is over {} MiB; send less at once, or use a Kafka client", DRAFT_BYTES_MAX >> 20);
+fn draft(place: &str, text: &RawValue) -> Result<Draft, ErrorBody> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text.get())).map_err(|error| {
+        let kind = if Draft::is_over_limit(error.inner()) { ErrorKind::TooLarge } else { ErrorKind::Invalid };
+        ErrorBody::new(kind, format!("{place}: {error}"))
+    })
+}
+
+fn too_large(advice: String) -> ErrorBody {
     ErrorBody::new(ErrorKind::TooLarge, advice)
 }

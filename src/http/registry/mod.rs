@@ -14,16 +14,16 @@ use axum::extract::FromRef;
 use axum::routing::{MethodRouter, any, get, post};
 use axum::{Json, Router};
 
-use self::body::Room;
 pub use self::manners::finish;
 use self::refusal::Refusal;
+use super::intake::Intake;
 use crate::cluster::catalog::schemas::SchemaKind;
 use crate::registry::SchemaRegistry;
 
 #[derive(Clone)]
 struct Parts {
     registry: SchemaRegistry,
-    room: Room,
+    intake: Intake,
 }
 
 /// Whether paths that begin with this segment are the registry's. Its handlers check the rights.
@@ -72,7 +72,7 @@ pub fn routes(registry: SchemaRegistry) -> Router {
         .route("/exporters", unsupported("exporters"))
         .route("/exporters/{*rest}", unsupported("exporters"))
         .route("/dek-registry/{*rest}", unsupported("encryption keys (dek-registry)"))
-        .with_state(Parts { registry, room: Room::default() })
+        .with_state(Parts { registry, intake: Intake::new(body::LIMITS) })
 }
 
 fn unsupported(what: &'static str) -> MethodRouter<Parts> {
@@ -85,8 +85,8 @@ impl FromRef<Parts> for SchemaRegistry {
     }
 }
 
-impl FromRef<Parts> for Room {
-    fn from_ref(parts: &Parts) -> Room {
-        parts.room.clone()
+impl FromRef<Parts> for Intake {
+    fn from_ref(parts: &Parts) -> Intake {
+        parts.intake.clone()
     }
 }

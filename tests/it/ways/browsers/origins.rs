@@ -67,7 +67,7 @@ fn an_allowed_origin_gets_the_routes_for_records_and_no_remembered_password() {
 
 #[test]
 fn a_token_lends_one_right_for_as_long_as_its_maker_has_it() {
-    let node = Node::options().admin(PASSWORD).manifest("topics = { t = {}, u = {} }").start();
+    let node = Node::options().admin(PASSWORD).manifest("topics = { t = {}, u = {}, order = {}, orders = {} }").start();
     order(&node, "user add ann");
     order(&node, "acl grant ann read --topic t");
     let asks = |order| post_as(&node, "ann", "topics/t/tokens", order);
@@ -86,8 +86,27 @@ fn a_token_lends_one_right_for_as_long_as_its_maker_has_it() {
         with_writer(route, "").refuses(403, "denied", r#"only to send records to topic "t""#);
     }
     with_writer("POST /api/topics/t/records", r#"{"key": "b", "value": 1}"#).refuses(403, "denied", "another key");
+    let headed = |name: &str| json!({"key": "a", "value": 1, "headers": [{"name": name, "value": "9"}]});
+    let urgent = json!([headed("trace"), headed("fatwood.priority")]);
+    with_writer("POST /api/topics/t/records", &urgent.to_string()).refuses(403, "denied", "cannot set a header");
+    post(&node, "topics/u/records", urgent);
     post(&node, "topics/t/records", json!({"key": "b", "value": "theirs"}));
-    assert_eq!(with_writer("POST /api/topics/t/records", r#"{"value": "mine"}"#).status, 200);
+    assert_eq!(
+        with_writer("POST /api/topics/t/records", r#"{"value": "mine", "headers": [{"name": "trace"}]}"#).status,
+        200
+    );
+
+    // An admin is told of similar names, and the bearer of its token is not.
+    let routes = [("read", "GET /api/topics/order/follow"), ("write", "POST /api/topics/order/records")];
+    let orphans =
+        routes.map(|(operation, route)| (route, token(&node, "admin", "order", json!({"operation": operation}))));
+    order(&node, "delete topic order");
+    post_as(&node, "admin", "topics/order/records", json!({"value": 1})).refuses(404, "not_found", "orders");
+    for (route, token) in orphans {
+        let body = if route.starts_with("POST") { r#"{"value": 1}"# } else { "" };
+        let answer = ask(&node, &format!("{route}?token={token}"), &[], body);
+        assert_eq!((answer.status, text(&answer.json()["error"]["message"])), (404, r#"no topic "order""#));
+    }
 
     let refused = |target: String| ask(&node, &format!("GET /api/topics/{target}"), &[], "");
     refused(format!("u/follow?token={whole}")).refuses(403, "denied", r#"only to follow topic "t""#);

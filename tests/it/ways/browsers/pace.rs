@@ -11,7 +11,12 @@ use crate::support::{Message, Node, PATIENCE, eventually};
 const BACKLOG_RECORDS: u64 = 240;
 const RECORD_BYTES: usize = 100_000;
 const FOLLOWERS: &str = "fatwood_http_followers";
-const STALLS: &str = r#"fatwood_http_follower_endings_total{reason="stalled"}"#;
+/// Nine of these leave no room for any other large record.
+const LARGE_BYTES: usize = 7_450_000;
+
+fn endings(reason: &str) -> String {
+    format!("fatwood_http_follower_endings_total{{reason={reason:?}}}")
+}
 
 #[track_caller]
 fn await_metric(node: &Node, series: &str, expected: u64) {
@@ -29,10 +34,11 @@ fn a_reader_that_stalls_is_cut_off_and_resumes_where_it_was() {
     let mut neighbour = Stream::open(Way::Events, &node, "u");
     post(&node, "topics/u/records", json!({"value": "near"}));
     assert_eq!(neighbour.values(1), ["near"]);
+    drop(neighbour);
     eventually(PATIENCE, "both to be cut off", || {
         // Or a node that is slow to fill the socket could find it silent first.
         stalled[1].send(PONG, b"");
-        (metric(&node, STALLS) >= Some(2)).then_some(())
+        (metric(&node, &endings("stalled")) >= Some(2)).then_some(())
     });
 
     for mut stream in stalled {
@@ -65,6 +71,10 @@ fn a_reader_that_stalls_is_cut_off_and_resumes_where_it_was() {
     keyed.expect("caught_up");
     assert_ne!(keyed.expect("progress")["cursor"], opening);
 
+    // Another follower of this topic would spend the quota, which all share.
+    drop((silent, keyed));
+    await_metric(&node, FOLLOWERS, 0);
+
     // The first record runs so far into debt that the second cannot come until the quota is lifted.
     let mut neighbour = Stream::open(Way::Events, &node, "u");
     order(&node, "user quota * --consume 1KiB");
@@ -74,6 +84,27 @@ fn a_reader_that_stalls_is_cut_off_and_resumes_where_it_was() {
     (0..3).for_each(|_| _ = neighbour.expect("progress"));
     order(&node, "user quota *");
     assert_eq!(neighbour.values(1), ["late"]);
+}
+
+#[test]
+fn readers_that_stall_on_large_records_make_way_for_another_topic() {
+    // So long that only the want of room can end them.
+    let node = Node::options().flags(&["--follower-timeout", "1h"]).manifest("topics = { t = {}, u = {} }").start();
+    let mut kafka = node.connect();
+    for _ in 0..6 {
+        kafka.produce("t", 0, &[Message::new("x".repeat(LARGE_BYTES))]);
+    }
+    kafka.produce("u", 0, &[Message::new("x".repeat(300_000))]);
+
+    // Each comes to hold three records, so there is room for three of them.
+    let _stalled = [WAYS; 2].map(|ways| ways.map(|way| Stream::open(way, &node, "t?from=earliest")));
+    eventually(PATIENCE, "one to make way", || metric(&node, &endings("crowding")));
+    // It tries again, since it too is cut off if this test stalls.
+    let record = eventually(PATIENCE, "the neighbour's record", || {
+        let mut neighbour = Stream::open(Way::Socket, &node, "u?from=earliest");
+        std::iter::from_fn(|| neighbour.next()).find(|message| message["type"] == "record")
+    });
+    assert_eq!(record["value"]["bytes"], 300_000);
 }
 
 #[test]
@@ -87,6 +118,7 @@ fn followers_are_counted_and_free_their_places_however_they_end() {
     assert_eq!(invited.next().map(|end| json!([end["reason"], end["retry"]])), Some(json!(["busy", true])));
     drop((both, invited));
     await_metric(&node, FOLLOWERS, 0);
+    await_metric(&node, &endings("left"), 2);
     await_metric(&node, "fatwood_http_connections", 1);
 
     let open = || {
@@ -104,10 +136,9 @@ fn followers_are_counted_and_free_their_places_however_they_end() {
     talkative.send(TEXT, b"hello");
     talkative.ends("invalid", 1003);
     let mut rude = open();
-    rude.send(TEXT, &[b'x'; 60_000]);
-    while let Some(message) = rude.next() {
-        assert!(message["type"] != "end" || message["reason"] == "broken", "{message}");
-    }
-    drop(rude);
+    // Only the head of a frame of 1,025 bytes. Bytes left unread would reset the connection, and could lose the end.
+    rude.write(&[0x80 | TEXT, 0x80 | 126, 4, 1, 0, 0, 0, 0]);
+    rude.ends("broken", 1002);
+    await_metric(&node, &endings("broken"), 1);
     await_metric(&node, FOLLOWERS, 0);
 }

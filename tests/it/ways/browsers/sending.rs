@@ -1,5 +1,8 @@
 //! JSON values, binary values and lists of records.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
 use serde_json::json;
 
 use super::{ask, post, post_as};
@@ -7,7 +10,7 @@ use crate::api::{list, text};
 use crate::support::{Node, PATIENCE, eventually};
 
 const MANIFEST: &str = "
-    topics = { one = {}, three = { partitions = 3, max_batch_bytes = 1000 }, in = { partitions = 2 } }
+    topics = { one = {}, wide = {}, three = { partitions = 3, max_batch_bytes = 1000 }, in = { partitions = 2 } }
     pipelines.p = { input = 'in', output = 'out', value = \"{'twice': value.n * 2}\" }
 ";
 
@@ -24,12 +27,12 @@ fn a_request_holds_json_binary_or_many_records() {
     let batches = node.connect().batches("one");
     let stored = Vec::from_iter(batches.iter().flat_map(|(_, batch)| batch.records()).map(Result::unwrap));
     let pairs = Vec::from_iter(stored.iter().map(|it| (it.key.as_deref(), it.value.as_deref())));
-    let expected: [(Option<&[u8]>, _); 5] = [
-        (Some(b"7"), Some(exact.as_bytes())),
+    let expected = [
+        (Some(&b"7"[..]), Some(exact.as_bytes())),
         (None, Some(&b"\"a\"\n"[..])),
-        (Some(b"k"), None),
+        (Some(&b"k"[..]), None),
         (None, Some(deep.as_bytes())),
-        (Some(b"\xff\0"), Some(&b"\0\xff"[..])),
+        (Some(&b"\xff\0"[..]), Some(&b"\0\xff"[..])),
     ];
     assert!(pairs == expected, "{:?}", &pairs[..3]);
     assert_eq!(stored[4].headers[0].value.as_deref(), Some(&b"\xfe"[..]));
@@ -41,6 +44,13 @@ fn a_request_holds_json_binary_or_many_records() {
     send(r#"{"value_base64": "?"}"#).refuses(400, "invalid", "value_base64");
     send("7").refuses(400, "invalid", "a record, such as");
     send(&json!(vec![json!({"value": 0}); 1001]).to_string()).refuses(413, "too_large", "1001 records");
+    let headed =
+        |count, last: &str| format!(r#"{{"value": 0, "headers": [{}{last}]}}"#, r#"{"name":"a"},"#.repeat(count));
+    let fullest = headed(9_999, r#"{"name":"a"}"#);
+    // It never comes to the last of these, which is no header.
+    send(&headed(10_001, "7")).refuses(413, "too_large", "the limit is 10000");
+    send(&format!("[{}]", [fullest.as_str(); 6].join(","))).refuses(413, "too_large", "50000 headers in all");
+    assert_eq!(ask(&node, "POST /api/topics/wide/records", &[], &fullest).status, 200);
     assert_eq!((send("[]").json(), node.connect().count("one")), (json!([]), 5));
 
     // These need several batches in each partition.
@@ -63,5 +73,26 @@ fn a_request_holds_json_binary_or_many_records() {
             eventually(PATIENCE, "a result", found)["record"]["value"]["text"],
             json!({"twice": twice}).to_string()
         );
+    }
+}
+
+#[test]
+fn bodies_that_stop_keep_no_other_request_out() {
+    let node = Node::with_manifest(MANIFEST);
+    let begin = |path: &str| {
+        let mut socket = TcpStream::connect(node.url().replace("http://", "")).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let headers = "content-type: application/json\r\ncontent-length: 99\r\nexpect: 100-continue";
+        socket.write_all(format!("POST {path} HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
+        // This shows that the node waits for the body.
+        assert_eq!(BufReader::new(&socket).lines().next().unwrap().unwrap(), "HTTP/1.1 100 Continue", "{path}");
+        socket.write_all(b"{").unwrap();
+        socket
+    };
+    for path in ["/api/topics/one/records", "/api/pipelines/p/records", "/api/topics/one/tokens", "/v1/feedback"] {
+        // More than there are turns.
+        let _stopped = Vec::from_iter((0..65).map(|_| begin(path)));
+        post(&node, "topics/one/records", json!({"value": path}));
+        assert_eq!(ask(&node, "GET /api/topics/one/records", &[], "").status, 200);
     }
 }

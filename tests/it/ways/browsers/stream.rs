@@ -110,8 +110,12 @@ impl Stream {
             short @ ..126 => vec![0x80 | short as u8],
             long => [&[0x80 | 126][..], &(long as u16).to_be_bytes()].concat(),
         };
+        self.write(&[&[0x80 | opcode][..], &length, &[0; 4], payload].concat());
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
         // The node may have closed already, and the next read then says so.
-        let _ = self.socket.get_mut().write_all(&[&[0x80 | opcode][..], &length, &[0; 4], payload].concat());
+        let _ = self.socket.get_mut().write_all(bytes);
     }
 
     /// Its opcode and payload. It answers nothing.
