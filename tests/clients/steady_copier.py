@@ -4,6 +4,7 @@ It runs until its standard input ends, and prints "committed" or "aborted" for e
 """
 
 import os
+import signal
 import sys
 from collections import Counter
 from functools import partial
@@ -63,7 +64,7 @@ class Copier:
             self.producer.begin_transaction()
             for each in self.batch:
                 self.producer.produce(target, each.value(), each.key(), each.partition(), headers=each.headers())
-            self.producer.send_offsets_to_transaction(offsets, self.membership, TIMEOUT_S)
+            self.send_offsets(offsets)
             if self.counts.total() % ABORT_PERIOD == 0:
                 self.producer.flush(TIMEOUT_S)
                 self.producer.abort_transaction(TIMEOUT_S)
@@ -79,6 +80,14 @@ class Copier:
             if not gives_up(self.producer, failure):
                 self.producer = self.start_producer()
             self.join()
+
+    def send_offsets(self, offsets: list[TopicPartition]) -> None:
+        """librdkafka ignores this timeout if the group's coordinator has been removed. The alarm is then a crash."""
+        signal.alarm(2 * TIMEOUT_S)
+        try:
+            self.producer.send_offsets_to_transaction(offsets, self.membership, TIMEOUT_S)
+        finally:
+            signal.alarm(0)
 
     def note(self, end: str) -> None:
         self.counts[end] += 1
