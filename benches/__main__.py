@@ -1,13 +1,12 @@
 """Sets up the peers, runs them beside Fatwood and prints the ratios. docs/benchmarks.md describes the method."""
 
 import argparse
-import sys
 from pathlib import Path
 
 import psutil
 
 from benches import backlog, generation, sentiment, texts
-from benches.invocation import binary, positive
+from benches.invocation import binary, exit_with, positive
 from benches.node import Fatwood
 
 BENCHMARKS = ["generation", "sentiment", "backlog"]
@@ -71,7 +70,4 @@ def _inputs(arguments: list[str]) -> dict[str, list[str]]:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

@@ -1,12 +1,23 @@
-"""What every benchmark takes from its command line and its environment."""
+"""What every benchmark takes from its command line and its environment, and how it ends."""
 
 import argparse
 import json
 import os
 import subprocess
+import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 CACHE = Path(os.environ["FATWOOD_BENCH_CACHE"])
+
+
+def exit_with(main: Callable[[], int | None]) -> NoReturn:
+    """Ctrl-C ends it as it does a shell's command, with no traceback."""
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def positive(text: str) -> int:

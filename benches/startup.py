@@ -3,7 +3,6 @@
 import argparse
 import http.client
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import psutil
 
 from benches.cluster.plan import MEGABYTE
 from benches.cluster.report import Report
-from benches.invocation import CACHE, binary, positive
+from benches.invocation import CACHE, binary, exit_with, positive
 from benches.server import START_TIMEOUT_S, free_ports
 
 READY_TARGET_S = 0.5
@@ -96,7 +95,4 @@ def _is_ready(port: int) -> bool:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

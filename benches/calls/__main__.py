@@ -1,12 +1,11 @@
 """Measures what a call to a pipeline adds to a call to its model, and exits with 1 if that misses its target."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from benches.calls import overhead
 from benches.cluster.report import Report
-from benches.invocation import binary, positive
+from benches.invocation import binary, exit_with, positive
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLES = 1000
@@ -30,7 +29,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

@@ -1,13 +1,12 @@
 """Measures a cluster of real processes on this machine, and exits with 1 if it misses a target."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from benches.cluster import failover, growth, idle, restart, saturation, throughput, transactions
 from benches.cluster.plan import Plan
 from benches.cluster.report import Report
-from benches.invocation import binary, positive
+from benches.invocation import binary, exit_with, positive
 
 PARTS = {
     "failover": failover.run,
@@ -69,7 +68,4 @@ def _setting(text: str) -> tuple[str, str]:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

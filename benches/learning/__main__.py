@@ -2,11 +2,10 @@
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
 from benches.cluster.report import Report
-from benches.invocation import binary, positive
+from benches.invocation import binary, exit_with, positive
 from benches.learning import adapters, intents, rollback, speed
 from benches.service.node import Plan
 
@@ -42,7 +41,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

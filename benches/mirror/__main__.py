@@ -3,7 +3,6 @@
 import argparse
 import json
 import random
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
 from benches.cluster.report import Report
-from benches.invocation import binary, positive
+from benches.invocation import binary, exit_with, positive
 from benches.node import SILENCE_TIMEOUT_S, produce_all
 from benches.service.node import Node, Plan, running
 
@@ -94,7 +93,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

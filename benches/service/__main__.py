@@ -1,11 +1,10 @@
 """Measures priority, tenants' shares, pipelines without a model and schemas, and exits with 1 if it misses a target."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from benches.cluster.report import Report
-from benches.invocation import binary, positive
+from benches.invocation import binary, exit_with, positive
 from benches.service import schemas, shaping, tenants, urgency
 from benches.service.node import Plan
 
@@ -41,7 +40,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)
