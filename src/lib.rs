@@ -22,6 +22,8 @@ pub mod registry;
 pub mod backup;
 pub mod pipeline;
 
+pub mod context;
+
 pub mod auth;
 pub mod coordinator;
 pub mod models;

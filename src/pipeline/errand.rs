@@ -6,9 +6,9 @@ use std::time::Instant;
 use fatwood_engine::{Output, Response};
 use fatwood_storage::batch::Record;
 
+use super::budget::Room;
 use super::cast::{Part, Track};
 use super::failure::{Failure, FailureKind};
-use super::memory::Room;
 use super::outcome::{Outcome, OutcomeId, Product};
 use super::question::Question;
 use super::span::RecordSpan;
@@ -37,7 +37,7 @@ struct Account {
     span: Option<Box<RecordSpan>>,
     /// The model that has answered, or is to blame.
     author: Option<Author>,
-    _memory: Room,
+    _room: Room,
 }
 
 struct Author {
@@ -46,9 +46,9 @@ struct Author {
 }
 
 impl Errand {
-    pub fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline, _memory: Room) -> Errand {
+    pub fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline, _room: Room) -> Errand {
         let span = stage.trace(&record).map(|trace| Box::new(RecordSpan::new(trace, &stage, id, &record)));
-        Errand { stage, id, record, account: Account { timeline, span, author: None, _memory } }
+        Errand { stage, id, record, account: Account { timeline, span, author: None, _room } }
     }
 
     pub fn arrived(&self) -> Instant {
@@ -109,7 +109,7 @@ impl Errand {
 impl Held {
     /// Its memory is let go last, so a pipeline that has drained has also queued its spans.
     pub fn report(self, stage: &Stage, committed: Instant) {
-        let (Account { timeline, span, author, _memory }, failure) = (self.account, self.outcome.failure);
+        let (Account { timeline, span, author, _room }, failure) = (self.account, self.outcome.failure);
         stage.metrics.count(failure, &timeline, committed);
         match (author, failure) {
             (Some(author), None) => author.track.count_result(),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fatwood_storage::Offset;
 
-use super::window::Sink;
+use super::pending::Sink;
 use crate::cluster::catalog::{Catalog, PartitionId, Pipeline, PipelineId, Redrive, Topic};
 use crate::partition::Source;
 

@@ -3,9 +3,10 @@
 //! The [`Supervisor`] keeps a crew for each pipeline that this node can run, with a post for each input partition. A
 //! post has a runner whenever the choice falls on this node. A runner's intake reads records, which wait for their turn
 //! at the pipeline's gate. Each then makes its journey: by the recipe to a question, past the guards, to the
-//! cache or the model. The window holds the outcomes until their keys' order lets them go, and the runner settles them in
+//! cache or the model. Outcomes are pending until their keys' order lets them go, and the runner settles them in
 //! the sinks.
 
+mod budget;
 mod cache;
 mod cast;
 mod choice;
@@ -21,10 +22,10 @@ mod gate;
 mod guards;
 mod intake;
 mod journey;
-mod memory;
 mod metrics;
 mod outcome;
 mod pause;
+mod pending;
 mod post;
 mod quarantine;
 mod question;
@@ -46,7 +47,6 @@ mod timeline;
 mod tokens;
 mod trial;
 mod upkeep;
-mod window;
 mod workshop;
 
 pub use cache::CACHE_SIZE_MIN;

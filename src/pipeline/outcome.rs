@@ -8,9 +8,9 @@ use fatwood_storage::batch::{self, Header, Record};
 use sha2::{Digest, Sha256};
 
 use super::failure::{Failure, FailureKind};
+use super::pending::Sink;
 use super::stage::Stage;
 use super::tap::CALLER_HEADER;
-use super::window::Sink;
 use crate::cluster::catalog::{PipelineId, Topic, VariantId};
 use crate::partition::Incarnation;
 use crate::record::schemas::Part;

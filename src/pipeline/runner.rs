@@ -19,10 +19,10 @@ use super::errand::Held;
 use super::failure::Halt;
 use super::feed::{Feed, Lanes};
 use super::intake::{Arrival, Intake, IntakeError};
+use super::pending::{Advance, Finished, Pending, Sink};
 use super::quarantine::Isolation;
 use super::site::Site;
 use super::stage::Stage;
-use super::window::{Advance, Finished, Sink, Window};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::{MetadataError, now_ms};
 use crate::manifest::Start;
@@ -191,19 +191,19 @@ impl Runner {
     /// Each lane and the watermark have one write under way at most. What finishes meanwhile shares the next.
     /// So it does not matter that calls to another node can overtake each other.
     async fn settle_all(&self, mut arrivals: mpsc::Receiver<Arrival>) -> Result<Restart, RunnerError> {
-        // To the window, each lane is a sink.
-        let mut window = Window::new(*self.watermark.borrow(), self.lanes.partitions.len());
+        // Each lane counts as a sink of its own.
+        let mut pending = Pending::new(*self.watermark.borrow(), self.lanes.partitions.len());
         let mut running = FuturesUnordered::new();
         let mut writes = FuturesUnordered::<Write>::new();
         let (mut settling, mut advancing) = (vec![false; self.lanes.partitions.len()], false);
         loop {
             tokio::select! {
                 Some(arrival) = arrivals.recv() => match arrival {
-                    Arrival::Settled(offset) => window.pass(offset),
-                    Arrival::Dropped(offset) => window.discard(offset),
+                    Arrival::Settled(offset) => pending.pass(offset),
+                    Arrival::Dropped(offset) => pending.discard(offset),
                     Arrival::Started { origin, .. } if !self.lanes.serve(origin) => return Ok(Restart::Wider),
                     Arrival::Started { offset, origin, key, outcome } => {
-                        window.admit(offset, key);
+                        pending.admit(offset, key);
                         running.push(outcome.map(move |outcome| (offset, origin, outcome)));
                     }
                 },
@@ -212,27 +212,27 @@ impl Runner {
                     for (offset, origin, held) in [first].into_iter().chain(also_finished) {
                         let Some::<Held>(held) = held? else { continue };
                         let (sink, bytes) = (Sink(self.lanes.of(held.outcome.sink, origin)), held.outcome.bytes());
-                        window.finish(offset, Finished { sink, bytes, outcome: held });
+                        pending.finish(offset, Finished { sink, bytes, outcome: held });
                     }
                 }
                 Some(written) = writes.next() => match written? {
                     Written::Outcomes { lane, offsets } => {
-                        window.commit(offsets.iter());
+                        pending.commit(offsets.iter());
                         settling[lane] = false;
                     }
-                    Written::Delay => writes.push(self.advance(window.advance()).boxed()),
+                    Written::Delay => writes.push(self.advance(pending.advance()).boxed()),
                     Written::Watermark => advancing = false,
                 },
                 else => return Err(RunnerError::Drained),
             }
             for (lane, &(sink, _)) in self.lanes.partitions.iter().enumerate() {
                 if !settling[lane] {
-                    let outcomes = window.take(Sink(lane), self.entry_bytes(sink));
+                    let outcomes = pending.take(Sink(lane), self.entry_bytes(sink));
                     settling[lane] = !outcomes.is_empty();
                     writes.extend((!outcomes.is_empty()).then(|| self.settle(lane, outcomes).boxed()));
                 }
             }
-            if !advancing && window.watermark() > *self.watermark.borrow() {
+            if !advancing && pending.watermark() > *self.watermark.borrow() {
                 advancing = true;
                 writes.push(sleep(ADVANCE_DELAY).map(|()| Ok(Written::Delay)).boxed());
             }

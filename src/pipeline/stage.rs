@@ -6,15 +6,15 @@ use fatwood_storage::batch::Record;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
+use super::budget::Budget;
 use super::cast::Cast;
 use super::feedback::Joiner;
 use super::gate::Gate;
-use super::memory::Memory;
 use super::metrics::PipelineMetrics;
+use super::pending::Sink;
 use super::recipe::Recipe;
 use super::site::Site;
 use super::tokens::Tokens;
-use super::window::Sink;
 use crate::cluster::catalog::{Catalog, Pipeline, Topic};
 use crate::manifest::{KeyError, Name, PipelineSpec};
 use crate::models::LoadedModel;
@@ -29,7 +29,7 @@ pub struct Stage {
     pub input: Topic,
     pub recipe: Recipe,
     pub gate: Gate,
-    pub memory: Memory,
+    pub budget: Budget,
     pub joiner: Option<Joiner>,
     pub tokens: Option<Tokens>,
     pub metrics: PipelineMetrics,
@@ -65,7 +65,7 @@ impl Stage {
             closing: CancellationToken::new(),
             cast: RwLock::new(Arc::new(cast)),
             written: pipeline.written().map(|name| catalog.topics[name].clone()).collect(),
-            memory: Memory::new(catalog.topics[&pipeline.spec.input].settings.partitions),
+            budget: Budget::new(catalog.topics[&pipeline.spec.input].settings.partitions),
             new_traces: Pace::default(),
             joiner: Joiner::of(pipeline),
         })
@@ -135,7 +135,7 @@ impl Stage {
     pub async fn drain(&self) {
         self.closing.cancel();
         self.gate.close();
-        self.memory.drain().await;
+        self.budget.drain().await;
     }
 }
 

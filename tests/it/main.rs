@@ -10,6 +10,7 @@ mod cluster;
 mod commands;
 mod compaction;
 mod console;
+mod context;
 mod damage;
 #[cfg(feature = "cuda")]
 mod gpu;

@@ -8,15 +8,15 @@ use fatwood_storage::batch::{BatchError, Record};
 
 use super::Intake;
 use super::reading::READ_BYTES;
+use crate::pipeline::budget::{Charge, detach, size_of_record};
 use crate::pipeline::failure::Failure;
 use crate::pipeline::feedback::Remark;
 use crate::pipeline::gate::Claim;
-use crate::pipeline::memory::{Charge, detach, size_of_record};
 use crate::pipeline::outcome::{OutcomeId, Product, check_key};
+use crate::pipeline::pending::Sink;
 use crate::pipeline::quarantine::Isolation;
 use crate::pipeline::stage::Stage;
 use crate::pipeline::timeline::Timeline;
-use crate::pipeline::window::Sink;
 use crate::pipeline::{redrive, workshop};
 
 /// Records are decoded and sorted this many at a time.

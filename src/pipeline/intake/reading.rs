@@ -14,7 +14,7 @@ use super::draft::{CHUNK_RECORDS, Chunk, Records};
 use super::lead::Lead;
 use super::{Arrival, Intake, IntakeError};
 use crate::partition::orders::{Expired, ReadExpired};
-use crate::pipeline::memory::{Charge, Room};
+use crate::pipeline::budget::{Charge, Room};
 
 pub const READ_BYTES: usize = 256 << 10;
 /// How many records a runner hands on before it lets another partition have its turn to read.
@@ -49,7 +49,7 @@ impl Intake {
         watermark: watch::Receiver<Offset>,
         arrivals: mpsc::Sender<Arrival>,
     ) -> Result<Infallible, IntakeError> {
-        let (mut next, memory) = (*watermark.borrow(), &self.stage.memory);
+        let (mut next, budget) = (*watermark.borrow(), &self.stage.budget);
         let (mut lead, mut spare) = (Lead::new(watermark, arrivals), None);
         let mut synced = Offset(0);
         let Range { start, end } = self.feed.range;
@@ -59,7 +59,7 @@ impl Intake {
         }
         while next < end {
             self.input.await_stable(next).await?;
-            let turn = memory.turn_to_read().await;
+            let turn = budget.turn_to_read().await;
             let ending = self.take_turn(&mut next, &mut lead, spare.take(), synced).await?;
             drop(turn);
             match ending {
@@ -79,7 +79,7 @@ impl Intake {
                 // Room for many, or each record would cost a read.
                 Ending::Crowded { next, rest_bytes } => {
                     lead.await_room(CHUNK_RECORDS).await?;
-                    spare = Some(memory.hold_with_more(next, rest_bytes).await);
+                    spare = Some(budget.hold_with_more(next, rest_bytes).await);
                 }
             }
         }
@@ -94,7 +94,7 @@ impl Intake {
         mut spare: Option<Room>,
         synced: Offset,
     ) -> Result<Ending, IntakeError> {
-        let (from, memory) = (*next, &self.stage.memory);
+        let (from, budget) = (*next, &self.stage.budget);
         let batches = match self.read(from).await? {
             Read::Batches(batches) => batches,
             Read::GoneUntil(start) => return Ok(Ending::GoneUntil(start)),
@@ -116,12 +116,12 @@ impl Intake {
                 let charge = draft.charge(&record);
                 let room = async {
                     lead.await_room(1).await?;
-                    Ok::<_, IntakeError>(memory.hold(charge, &mut spare).await)
+                    Ok::<_, IntakeError>(budget.hold(charge, &mut spare).await)
                 };
                 let room = tokio::select! {
                     biased;
                     room = room => room?,
-                    () = memory.turn_is_wanted() => {
+                    () = budget.turn_is_wanted() => {
                         let rest_bytes = chunk.map(|(record, draft)| draft.charge(&record).bytes).sum();
                         return Ok(Ending::Crowded { next: charge, rest_bytes });
                     }

@@ -8,8 +8,8 @@ use futures::future::{self, BoxFuture};
 
 use super::draft::{Draft, Fate};
 use super::{Arrival, Intake};
+use crate::pipeline::budget::Room;
 use crate::pipeline::errand::Errand;
-use crate::pipeline::memory::Room;
 use crate::pipeline::outcome::OutcomeId;
 use crate::pipeline::quarantine::Isolation;
 use crate::pipeline::timeline::Timeline;

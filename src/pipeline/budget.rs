@@ -16,7 +16,7 @@ const RECORD_COPIES: usize = 4;
 /// A runner that is reading also holds a batch and records that are not charged yet, so runners take turns.
 const READERS_MAX: usize = 8;
 
-pub struct Memory {
+pub struct Budget {
     shared: Arc<Semaphore>,
     reserves: Vec<Arc<Semaphore>>,
     reserve_bytes: u32,
@@ -51,11 +51,11 @@ impl Drop for Queued<'_> {
     }
 }
 
-impl Memory {
-    pub fn new(partitions: u32) -> Memory {
+impl Budget {
+    pub fn new(partitions: u32) -> Budget {
         let (reserve_bytes, pool) =
             (RESERVED_BYTES / partitions, |bytes: u32| Arc::new(Semaphore::new(bytes as usize)));
-        Memory {
+        Budget {
             shared: pool(SHARED_BYTES),
             reserves: (0..partitions).map(|_| pool(reserve_bytes)).collect(),
             reserve_bytes,
@@ -131,12 +131,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_partition_that_has_filled_the_room_leaves_the_others_their_reserves() {
-        let memory = Memory::new(2);
+        let budget = Budget::new(2);
         let record =
             Record { offset: Offset(0), timestamp: 0, key: None, value: Some("x".into()), headers: Vec::new() };
         let take_all = |partition| {
             let take = || {
-                tokio::task::unconstrained(memory.hold_with_more(Charge::of(partition, size_of_record(&record)), 0))
+                tokio::task::unconstrained(budget.hold_with_more(Charge::of(partition, size_of_record(&record)), 0))
                     .now_or_never()
             };
             Vec::from_iter(std::iter::from_fn(take))
@@ -144,19 +144,19 @@ mod tests {
         let (first, second) = (take_all(0), take_all(1));
         assert!(first.len() > 10_000 && (1000..1024).contains(&second.len()), "{} and {}", first.len(), second.len());
         drop((first, second));
-        assert_eq!(memory.drain().now_or_never(), Some(()));
+        assert_eq!(budget.drain().now_or_never(), Some(()));
     }
 
     #[tokio::test]
     async fn a_turn_is_wanted_only_while_a_runner_waits_for_one() {
-        let memory = Memory::new(1);
-        let mut turns = Vec::from_iter((0..READERS_MAX).map(|_| memory.turn_to_read().now_or_never().unwrap()));
-        assert_eq!(memory.turn_is_wanted().now_or_never(), None);
-        let mut late = Box::pin(memory.turn_to_read());
+        let budget = Budget::new(1);
+        let mut turns = Vec::from_iter((0..READERS_MAX).map(|_| budget.turn_to_read().now_or_never().unwrap()));
+        assert_eq!(budget.turn_is_wanted().now_or_never(), None);
+        let mut late = Box::pin(budget.turn_to_read());
         assert!(late.as_mut().now_or_never().is_none());
-        assert_eq!(memory.turn_is_wanted().now_or_never(), Some(()));
+        assert_eq!(budget.turn_is_wanted().now_or_never(), Some(()));
         turns.pop();
         turns.extend(late.now_or_never());
-        assert_eq!((turns.len(), memory.turn_is_wanted().now_or_never()), (READERS_MAX, None));
+        assert_eq!((turns.len(), budget.turn_is_wanted().now_or_never()), (READERS_MAX, None));
     }
 }

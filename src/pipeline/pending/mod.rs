@@ -25,7 +25,7 @@ impl Sink {
     }
 }
 
-pub struct Window<T> {
+pub struct Pending<T> {
     open: BTreeMap<Offset, Open<T>>,
     /// The last open record of each key.
     newest: HashMap<Bytes, Offset>,
@@ -60,9 +60,9 @@ pub struct Advance {
     pub dropped: u64,
 }
 
-impl<T> Window<T> {
-    pub fn new(watermark: Offset, sinks: usize) -> Window<T> {
-        Window {
+impl<T> Pending<T> {
+    pub fn new(watermark: Offset, sinks: usize) -> Pending<T> {
+        Pending {
             open: BTreeMap::new(),
             newest: HashMap::new(),
             ready: vec![BTreeSet::new(); sinks],

@@ -6,63 +6,63 @@ use super::*;
 
 const SINKS: [Sink; 3] = [Sink::DEAD_LETTERS, Sink::OUTPUT, Sink(2)];
 
-fn window(keys: &[Option<&'static str>]) -> Window<()> {
-    let mut window = Window::new(Offset(0), SINKS.len());
-    (0..).zip(keys).for_each(|(offset, key)| window.admit(Offset(offset), key.map(Bytes::from)));
-    window
+fn pending(keys: &[Option<&'static str>]) -> Pending<()> {
+    let mut pending = Pending::new(Offset(0), SINKS.len());
+    (0..).zip(keys).for_each(|(offset, key)| pending.admit(Offset(offset), key.map(Bytes::from)));
+    pending
 }
 
-fn finish(window: &mut Window<()>, offset: i64, sink: Sink) {
-    window.finish(Offset(offset), Finished { sink, bytes: 10, outcome: () });
+fn finish(pending: &mut Pending<()>, offset: i64, sink: Sink) {
+    pending.finish(Offset(offset), Finished { sink, bytes: 10, outcome: () });
 }
 
-fn take(window: &mut Window<()>, sink: Sink, bytes_max: usize) -> Vec<i64> {
-    window.take(sink, bytes_max).into_iter().map(|(offset, ())| offset.0).collect()
+fn take(pending: &mut Pending<()>, sink: Sink, bytes_max: usize) -> Vec<i64> {
+    pending.take(sink, bytes_max).into_iter().map(|(offset, ())| offset.0).collect()
 }
 
 #[test]
 fn a_short_answer_passes_a_long_one_unless_they_share_a_key() {
-    let mut window = window(&[Some("A"), Some("B"), Some("A")]);
-    finish(&mut window, 2, Sink::OUTPUT);
-    finish(&mut window, 1, Sink::OUTPUT);
-    assert_eq!(take(&mut window, Sink::OUTPUT, 100), [1]);
-    window.commit([Offset(1)]);
-    assert_eq!(window.watermark(), Offset(0));
-    finish(&mut window, 0, Sink::OUTPUT);
-    assert_eq!(take(&mut window, Sink::OUTPUT, 100), [0, 2]);
-    window.commit([Offset(0), Offset(2)]);
-    assert_eq!(window.watermark(), Offset(3));
+    let mut pending = pending(&[Some("A"), Some("B"), Some("A")]);
+    finish(&mut pending, 2, Sink::OUTPUT);
+    finish(&mut pending, 1, Sink::OUTPUT);
+    assert_eq!(take(&mut pending, Sink::OUTPUT, 100), [1]);
+    pending.commit([Offset(1)]);
+    assert_eq!(pending.watermark(), Offset(0));
+    finish(&mut pending, 0, Sink::OUTPUT);
+    assert_eq!(take(&mut pending, Sink::OUTPUT, 100), [0, 2]);
+    pending.commit([Offset(0), Offset(2)]);
+    assert_eq!(pending.watermark(), Offset(3));
 }
 
 #[test]
 fn a_result_waits_until_its_keys_dead_letter_has_committed() {
-    let mut window = window(&[Some("A"), Some("A")]);
-    finish(&mut window, 0, Sink::DEAD_LETTERS);
-    finish(&mut window, 1, Sink::OUTPUT);
-    assert_eq!(take(&mut window, Sink::DEAD_LETTERS, 100), [0]);
-    assert_eq!(take(&mut window, Sink::OUTPUT, 100), [0; 0]);
-    window.commit([Offset(0)]);
-    assert_eq!(take(&mut window, Sink::OUTPUT, 100), [1]);
+    let mut pending = pending(&[Some("A"), Some("A")]);
+    finish(&mut pending, 0, Sink::DEAD_LETTERS);
+    finish(&mut pending, 1, Sink::OUTPUT);
+    assert_eq!(take(&mut pending, Sink::DEAD_LETTERS, 100), [0]);
+    assert_eq!(take(&mut pending, Sink::OUTPUT, 100), [0; 0]);
+    pending.commit([Offset(0)]);
+    assert_eq!(take(&mut pending, Sink::OUTPUT, 100), [1]);
 }
 
 #[test]
 fn an_entry_keeps_to_its_size_but_always_takes_one() {
-    let mut window = window(&[None; 4]);
-    (0..4).for_each(|offset| finish(&mut window, offset, Sink::OUTPUT));
-    assert_eq!(take(&mut window, Sink::OUTPUT, 25), [0, 1]);
-    assert_eq!(take(&mut window, Sink::OUTPUT, 5), [2]);
+    let mut pending = pending(&[None; 4]);
+    (0..4).for_each(|offset| finish(&mut pending, offset, Sink::OUTPUT));
+    assert_eq!(take(&mut pending, Sink::OUTPUT, 25), [0, 1]);
+    assert_eq!(take(&mut pending, Sink::OUTPUT, 5), [2]);
 }
 
 #[test]
 fn a_drop_is_counted_by_the_advance_that_passes_it() {
-    let mut window = window(&[None]);
-    window.discard(Offset(1));
-    assert_eq!(window.advance(), Advance { watermark: Offset(0), dropped: 0 });
-    finish(&mut window, 0, Sink::OUTPUT);
-    take(&mut window, Sink::OUTPUT, 100);
-    window.commit([Offset(0)]);
-    assert_eq!(window.advance(), Advance { watermark: Offset(2), dropped: 1 });
-    assert_eq!(window.advance(), Advance { watermark: Offset(2), dropped: 0 });
+    let mut pending = pending(&[None]);
+    pending.discard(Offset(1));
+    assert_eq!(pending.advance(), Advance { watermark: Offset(0), dropped: 0 });
+    finish(&mut pending, 0, Sink::OUTPUT);
+    take(&mut pending, Sink::OUTPUT, 100);
+    pending.commit([Offset(0)]);
+    assert_eq!(pending.advance(), Advance { watermark: Offset(2), dropped: 1 });
+    assert_eq!(pending.advance(), Advance { watermark: Offset(2), dropped: 0 });
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +84,7 @@ const ROUND: [Event; 6] = [Event::Read, Event::Finish, Event::Send, Event::Store
 type Input = (u8, Option<Sink>);
 
 struct Runner {
-    window: Window<()>,
+    pending: Pending<()>,
     next: usize,
     running: Vec<usize>,
     sent: Vec<Vec<i64>>,
@@ -95,7 +95,7 @@ impl Runner {
     fn new(watermark: usize) -> Runner {
         let (running, sent, unanswered) = Default::default();
         Runner {
-            window: Window::new(Offset(watermark as i64), SINKS.len()),
+            pending: Pending::new(Offset(watermark as i64), SINKS.len()),
             next: watermark,
             running,
             sent,
@@ -106,11 +106,11 @@ impl Runner {
     fn read(&mut self, (key, sink): Input, is_settled: bool) {
         let offset = Offset(self.next as i64);
         if is_settled {
-            self.window.pass(offset);
+            self.pending.pass(offset);
         } else if sink.is_none() {
-            self.window.discard(offset);
+            self.pending.discard(offset);
         } else {
-            self.window.admit(offset, (key > 0).then(|| vec![key].into()));
+            self.pending.admit(offset, (key > 0).then(|| vec![key].into()));
             self.running.push(self.next);
         }
         self.next += 1;
@@ -129,10 +129,10 @@ fn play(inputs: &[Input], events: impl Iterator<Item = (Event, Index)>) {
             Event::Read => runner.read(inputs[runner.next], stored.contains(&(runner.next as i64))),
             Event::Finish => {
                 let Some(at) = pick(&mut runner.running, which) else { continue };
-                finish(&mut runner.window, at as i64, inputs[at].1.unwrap());
+                finish(&mut runner.pending, at as i64, inputs[at].1.unwrap());
             }
             Event::Send => {
-                let entries = SINKS.map(|sink| take(&mut runner.window, sink, 35));
+                let entries = SINKS.map(|sink| take(&mut runner.pending, sink, 35));
                 runner.sent.extend(entries.into_iter().filter(|entry| !entry.is_empty()));
             }
             Event::Store => {
@@ -141,10 +141,10 @@ fn play(inputs: &[Input], events: impl Iterator<Item = (Event, Index)>) {
                 runner.unanswered.push(entry);
             }
             Event::Answer => {
-                runner.window.commit(pick(&mut runner.unanswered, which).into_iter().flatten().map(Offset))
+                runner.pending.commit(pick(&mut runner.unanswered, which).into_iter().flatten().map(Offset))
             }
             Event::Advance => {
-                let advance = runner.window.advance();
+                let advance = runner.pending.advance();
                 (watermark, dropped) = (advance.watermark.0 as usize, dropped + advance.dropped as usize);
                 assert_eq!(dropped, inputs[..watermark].iter().filter(|(_, sink)| sink.is_none()).count());
                 let settled = stored.iter().filter(|&&at| at < advance.watermark.0).count();
@@ -154,7 +154,7 @@ fn play(inputs: &[Input], events: impl Iterator<Item = (Event, Index)>) {
         }
     }
     assert_eq!(watermark, inputs.len());
-    assert!(runner.window.newest.is_empty());
+    assert!(runner.pending.newest.is_empty());
     for key in 1..4 {
         assert!(stored.iter().filter(|&&at| inputs[at as usize].0 == key).is_sorted(), "a key is out of order");
     }

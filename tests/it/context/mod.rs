@@ -1,0 +1,1 @@
+//! What prompts are built from besides their record: tables, Feast, indexes, memory and windows.
