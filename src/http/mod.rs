@@ -81,6 +81,7 @@ pub struct Parts {
     pub browser: Browser,
     pub calls: Calls,
     pub learning: Learning,
+    pub schemas: SchemaRegistry,
     pub auth: Auth,
     pub registry: Registry,
 }
@@ -96,13 +97,11 @@ pub async fn serve(
 ) {
     parts.observer.serve_shares();
     let connections = Connections::new("HTTP", &mut parts.registry);
-    let schemas = SchemaRegistry::new(parts.observer.metadata.clone(), &mut parts.registry);
     let gate = Gate { auth: parts.auth.clone() };
     let following = follow::routes(&mut parts, limits, stop.clone());
     // The guard comes before the gate, so that another site's page cannot make a browser ask for a password.
     let routes = router(parts)
         .merge(following)
-        .merge(registry::routes(schemas))
         .layer(from_fn_with_state(gate, Gate::screen))
         .layer(from_fn(follow::invite_back))
         .layer(from_fn_with_state(Arc::new(guard), Guard::screen))
@@ -111,7 +110,8 @@ pub async fn serve(
     connections.serve(listener, tls, stop.clone(), |connection| connections::attend(connection, routes, stop)).await;
 }
 
-fn router(Parts { observer, deployer, coordinator, browser, calls, learning, auth, registry }: Parts) -> Router {
+fn router(parts: Parts) -> Router {
+    let Parts { observer, deployer, coordinator, browser, calls, learning, schemas, auth, registry } = parts;
     let exporter = metrics::Exporter::new(observer.clone(), coordinator.clone(), browser.clone(), registry);
     let observing = Router::new()
         .route("/api/status", get(show_status))
@@ -162,6 +162,7 @@ fn router(Parts { observer, deployer, coordinator, browser, calls, learning, aut
         .merge(observing.with_state(observer))
         .merge(changing.with_state(deployer))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+        .merge(registry::routes(schemas))
 }
 
 async fn show_status(State(observer): State<Arc<Observer>>, pass: Extension<Pass>) -> axum::Json<Status> {

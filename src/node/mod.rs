@@ -2,6 +2,7 @@
 
 mod admission;
 mod chronicle;
+mod doors;
 mod ports;
 mod recovery;
 mod secret;
@@ -23,16 +24,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::auth::Auth;
 use crate::backup::Backups;
-use crate::browse::Browser;
-use crate::calls::{self, Calls};
 use crate::cluster::catalog::{Catalog, Change, Profile};
 use crate::cluster::view::Phase;
 use crate::cluster::{Arrival, Metadata, MetadataError};
 use crate::coordinator::Coordinator;
-use crate::grpc;
-use crate::http::{self, Guard, NodeStatus, Observer};
+use crate::http::{NodeStatus, Observer};
 use crate::kafka::{Broker, Entrance};
-use crate::learning::{self, Learning};
 use crate::manifest::{Manifest, Name};
 use crate::mirror::Mirrors;
 use crate::models::{Hub, Library, Roster};
@@ -43,6 +40,7 @@ use crate::telemetry::{Activity, Event};
 use crate::tls::Acceptor;
 pub use admission::{ADMIN, Admission};
 use chronicle::Chronicle;
+use doors::{Doors, Rooms};
 use ports::Ports;
 pub use recovery::{Recovery, restore};
 pub use secret::Secret;
@@ -124,7 +122,7 @@ impl Node {
         let site = Site::open(
             metadata.clone(),
             partitions.clone(),
-            courier.clone(),
+            courier,
             tracer.clone(),
             folder,
             cache_bytes,
@@ -132,19 +130,6 @@ impl Node {
         );
         let supervisor = Supervisor::start(site.clone(), roster.clone(), &mut registry);
         let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
-        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-        let calls = Calls::start(calls::Parts { site, roster: roster.clone(), stop: stop.clone() }, &mut registry);
-        let parts = learning::Parts {
-            data: data.path().to_owned(),
-            metadata: metadata.clone(),
-            courier,
-            scribe: scribe.clone(),
-            roster: roster.clone(),
-            supervisor: supervisor.clone(),
-            deployer: deployer.clone(),
-            stop: stop.clone(),
-        };
-        let learning = Learning::start(&parts, &mut registry);
         let advertised = settings.advertise_kafka.clone();
         let node = NodeStatus {
             id: metadata.node().0,
@@ -172,26 +157,16 @@ impl Node {
             started: Arc::default(),
         });
 
-        let watched = observer.clone();
-        let is_ready = Box::new(move || watched.obstacle().is_none());
-        let parts = grpc::Parts { auth: auth.clone(), calls: calls.clone(), is_ready, stop: stop.clone() };
-        let grpc_server = grpc::Server::new(parts, &mut registry);
-        if let Some(listener) = grpc_listener {
-            tasks.spawn(grpc_server.serve(listener, tls.clone()));
-        }
-        let parts = http::Parts {
+        let doors = Doors { http: (http_listener, http), grpc: grpc_listener, tls: tls.clone(), auth: auth.clone() };
+        let rooms = Rooms {
+            site,
             observer: observer.clone(),
             deployer: deployer.clone(),
             coordinator: coordinator.clone(),
-            browser: Browser::start(metadata.clone(), partitions.clone(), scribe.clone(), stop.clone()),
-            calls,
-            learning,
-            auth: auth.clone(),
-            registry,
+            scribe: scribe.clone(),
         };
-        let guard = Guard::new(http.ip(), &profile, &settings.allowed_hosts).allowing(settings.allowed_origins.clone());
-        tasks.spawn(http::serve(http_listener, tls.clone(), guard, settings.follow_limits, parts, stop.clone()));
-        tasks.spawn(tls.clone().watch(stop.clone()));
+        let stop = CancellationToken::new();
+        let tasks = doors.open(rooms, (settings, &profile), registry, &stop);
         let broker = Some((broker, kafka_listener));
         Ok(Node {
             kafka,
