@@ -48,13 +48,17 @@ impl Expression {
         Ok(Expression(ENVIRONMENT.compile_expression_owned(bounds::expression(&strict)?)?))
     }
 
+    pub fn uses(&self, name: &str) -> bool {
+        self.0.undeclared_variables(false).contains(name)
+    }
+
     pub fn holds(&self, scope: &Scope) -> Result<bool, TemplateError> {
-        Ok(self.0.eval(scope.0.clone())?.is_true())
+        Ok(self.0.eval(scope.names.clone())?.is_true())
     }
 
     /// `None` if it is null or missing.
     pub fn text(&self, scope: &Scope) -> Result<Option<String>, TemplateError> {
-        let value = self.0.eval(scope.0.clone())?;
+        let value = self.0.eval(scope.names.clone())?;
         if value.is_undefined() || value.is_none() {
             return Ok(None);
         } else if !matches!(value.kind(), ValueKind::String | ValueKind::Number | ValueKind::Bool) {
@@ -66,12 +70,15 @@ impl Expression {
         Ok(Some(String::from_utf8(output.0).expect("a value displays as text")))
     }
 
-    /// Numbers that come unchanged from the `record` keep all their digits.
+    /// Numbers that come unchanged from the `record` or its background keep all their digits.
     pub fn json(&self, scope: &Scope, record: &Decoded) -> Result<Vec<u8>, TemplateError> {
-        let spellings =
-            LazyCell::new(|| if let Decoded::Json(json) = record { Some(Spellings::of(json)) } else { None });
-        let spell = |double| spellings.as_ref().map_or(Ok(None), |spellings| spellings.spell(double));
-        let (value, mut output) = (self.0.eval(scope.0.clone())?, Bounded::default());
+        let spellings = LazyCell::new(|| {
+            let sources = scope.background.kept().chain([record]);
+            let sources = sources.filter_map(|it| if let Decoded::Json(json) = it { Some(&**json) } else { None });
+            Spellings::of(&Vec::from_iter(sources))
+        });
+        let spell = |double| spellings.spell(double);
+        let (value, mut output) = (self.0.eval(scope.names.clone())?, Bounded::default());
         serde_json::to_writer(&mut output, &Faithful { value, spell: &spell }).map_err(|error| {
             match error.is_io() {
                 true => Error::from(ErrorKind::WriteFailure),

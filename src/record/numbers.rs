@@ -17,9 +17,10 @@ pub fn parse(json: &RawValue) -> Result<Value, serde_json::Error> {
 pub struct Spellings<'a>(HashMap<u64, Option<&'a str>>);
 
 impl<'a> Spellings<'a> {
-    pub fn of(json: &'a RawValue) -> Spellings<'a> {
+    pub fn of(sources: &[&'a RawValue]) -> Spellings<'a> {
         let doubles = || {
-            let fractions = Literals(json.get()).filter(|literal| integer(literal).is_none());
+            let literals = sources.iter().flat_map(|&json| Literals(json.get()));
+            let fractions = literals.filter(|literal| integer(literal).is_none());
             fractions.filter_map(|literal| Some((literal, literal.parse::<f64>().ok()?)))
         };
         let is_rounded = |(literal, double): &(&str, f64)| !digits(literal).eq(digits(&format!("{double:e}")));

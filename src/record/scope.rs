@@ -3,17 +3,13 @@
 use fatwood_storage::batch::Record;
 use minijinja::Value;
 
-use super::{DecodeError, Decoded};
+use super::sight::{OWN, RESULT};
+use super::{Background, DecodeError, Decoded};
 
 #[derive(Clone)]
-pub struct Scope(pub(super) Value);
-
-/// Which names a template or an expression may use.
-#[derive(Clone, Copy)]
-pub enum Sight {
-    Record,
-    /// Once there is a result.
-    Result,
+pub struct Scope {
+    pub(super) names: Value,
+    pub(super) background: Background,
 }
 
 impl Scope {
@@ -26,25 +22,29 @@ impl Scope {
         let key = key.and_then(|key| key.to_template_value().ok());
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let headers = record.headers.iter().map(|header| (text(&header.key), header.value.as_deref().map(text)));
-        Ok(Scope(Value::from_pairs([
+        let names = Value::from_pairs([
             ("value", decoded.to_template_value()?),
             ("key", key.unwrap_or_else(|| record.key.as_deref().map(text).into())),
             ("headers", Value::from_pairs(headers)),
             ("timestamp", record.timestamp.into()),
-        ])))
+        ]);
+        Ok(Scope { names, background: Background::default() })
+    }
+
+    /// The `background` has all that the scope's own has.
+    pub fn with_background(self, background: &Background) -> Scope {
+        if background.is_empty() {
+            return self;
+        }
+        Scope { names: Value::from_pairs(self.own().chain(background.seen())), background: background.clone() }
     }
 
     pub fn with_result(&self, result: &Decoded) -> Result<Scope, DecodeError> {
-        let known = Sight::Record.names().iter().map(|&name| (name, self.0.get_attr(name).unwrap_or_default()));
-        Ok(Scope(Value::from_pairs(known.chain([("result", result.to_template_value()?)]))))
+        let names = self.own().chain(self.background.seen()).chain([(RESULT, result.to_template_value()?)]);
+        Ok(Scope { names: Value::from_pairs(names), background: self.background.clone() })
     }
-}
 
-impl Sight {
-    pub(super) fn names(self) -> &'static [&'static str] {
-        match self {
-            Sight::Record => &["value", "key", "headers", "timestamp"],
-            Sight::Result => &["value", "key", "headers", "timestamp", "result"],
-        }
+    fn own(&self) -> impl Iterator<Item = (&str, Value)> {
+        OWN.into_iter().map(|name| (name, self.names.get_attr(name).unwrap_or_default()))
     }
 }

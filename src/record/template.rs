@@ -15,8 +15,10 @@ pub struct Template(Environment<'static>);
 pub enum TemplateError {
     #[error("{}", describe(.0))]
     Jinja(#[from] minijinja::Error),
-    #[error("this sees {}, but not {unknown:?}{suggestion}", seen.join(", "))]
-    Variable { seen: &'static [&'static str], unknown: String, suggestion: Suggestion },
+    #[error("this sees {seen}, but not {unknown:?}{suggestion}")]
+    Variable { seen: String, unknown: String, suggestion: Suggestion },
+    #[error("this is worked out before {early:?} is known, and sees only {seen}")]
+    TooEarly { seen: String, early: String },
     #[error("there is no {0}; in Jinja, write none")]
     Null(String),
     #[error("this subtracts {0:?}; for a name with a dash in it, write headers['x-name']")]
@@ -35,12 +37,16 @@ pub enum TemplateError {
 
 impl Template {
     pub fn compile(source: &str, format: Format) -> Result<Template, TemplateError> {
-        check(source, format, Sight::Record).map(Template)
+        Template::seeing(Sight::Record, source, format)
+    }
+
+    pub fn seeing(sight: Sight, source: &str, format: Format) -> Result<Template, TemplateError> {
+        check(source, format, sight).map(Template)
     }
 
     pub fn render(&self, scope: &Scope) -> Result<String, TemplateError> {
         let mut output = Bounded::default();
-        self.0.get_template(NAME)?.render_captured_to(scope.0.clone(), &mut output)?;
+        self.0.get_template(NAME)?.render_captured_to(scope.names.clone(), &mut output)?;
         Ok(String::from_utf8(output.0).expect("a template writes whole strings"))
     }
 }
@@ -68,19 +74,22 @@ pub(super) fn environment() -> Environment<'static> {
 pub(super) fn check(source: &str, format: Format, sight: Sight) -> Result<Environment<'static>, TemplateError> {
     let mut environment = environment();
     environment.add_template_owned(NAME, bounds::template(source, NAME)?)?;
-    let known = |name: &str| sight.names().contains(&name) || environment.globals().any(|(global, _)| global == name);
+    let known = |name: &str| sight.sees(name) || environment.globals().any(|(global, _)| global == name);
     let used = environment.get_template(NAME)?.undeclared_variables(false);
     if used.is_empty() && ["{value", "{ value"].iter().any(|mistake| source.contains(mistake)) {
         return Err(TemplateError::SingleBraces);
     }
     if let Some(unknown) = used.into_iter().filter(|name| !known(name)).min() {
-        if ["null", "nil"].contains(&unknown.as_str()) {
+        let seen = sight.names().join(", ");
+        if sight.precedes(&unknown) {
+            return Err(TemplateError::TooEarly { seen, early: unknown });
+        } else if ["null", "nil"].contains(&unknown.as_str()) {
             return Err(TemplateError::Null(unknown));
         } else if source.contains(&format!("-{unknown}")) {
             return Err(TemplateError::Dash(unknown));
         }
-        let suggestion = Suggestion::among(&unknown, sight.names().iter().copied());
-        return Err(TemplateError::Variable { seen: sight.names(), unknown, suggestion });
+        let suggestion = Suggestion::among(&unknown, sight.names());
+        return Err(TemplateError::Variable { seen, unknown, suggestion });
     }
     check_instructions(&environment, format)?;
     Ok(environment)

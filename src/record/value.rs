@@ -52,6 +52,13 @@ impl Decoded {
         })
     }
 
+    pub fn bytes(&self) -> usize {
+        match self {
+            Decoded::Json(json) => json.get().len(),
+            Decoded::Text(text) => text.len(),
+        }
+    }
+
     /// What a person would read in it.
     pub fn prose(&self) -> String {
         match self {

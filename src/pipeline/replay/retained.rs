@@ -11,7 +11,7 @@ use crate::cluster::catalog::{Occasion, PipelineId, Rerun};
 use crate::manifest::{Format, Name};
 use crate::pipeline::failure::{Failure, FailureKind};
 use crate::pipeline::{ID_HEADER, parse_id, variant_of};
-use crate::record::Decoded;
+use crate::record::{Background, Decoded};
 
 /// What a result says of its answer, under the same names.
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,12 +50,16 @@ pub struct Retained {
     /// A request body.
     pub request: Box<RawValue>,
     pub has_input: bool,
+    /// Its `context`, which it has only beside its input.
+    pub background: Background,
 }
 
 #[derive(Deserialize)]
 struct Asked<'a> {
     #[serde(borrow)]
     input: Option<&'a RawValue>,
+    #[serde(borrow)]
+    context: Option<&'a RawValue>,
     request: Option<Box<RawValue>>,
 }
 
@@ -78,14 +82,15 @@ impl Retained {
     pub fn read(value: &[u8], format: Format) -> Result<(Retained, Decoded), Failure> {
         let foreign = |error| Failure::new(FailureKind::Decode, format!("this is not a model's result: {error}"));
         let original = serde_json::from_slice(value).map_err(foreign)?;
-        let Asked { input, request } = serde_json::from_slice(value).map_err(foreign)?;
+        let Asked { input, context, request } = serde_json::from_slice(value).map_err(foreign)?;
         let json = input.map_or("null", RawValue::get);
         let decoded = match serde_json::from_str(json).ok().filter(|_| format == Format::Text) {
             Some(text) => Decoded::Text(text),
             None => Decoded::new(Format::Json, json.as_bytes())?,
         };
         let request = request.ok_or_else(|| Retained::lacks("request"))?;
-        Ok((Retained { original, request, has_input: input.is_some() }, decoded))
+        let background = context.map(Background::read).transpose()?.unwrap_or_default();
+        Ok((Retained { original, request, has_input: input.is_some(), background }, decoded))
     }
 
     pub fn lacks(part: &str) -> Failure {
