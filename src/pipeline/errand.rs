@@ -16,12 +16,15 @@ use super::stage::Stage;
 use super::timeline::{Run, Timeline};
 use crate::cluster::catalog::VariantId;
 use crate::models::Answer;
+use crate::record::Background;
 
 /// A record that has no outcome yet.
 pub struct Errand {
     pub stage: Arc<Stage>,
     pub id: OutcomeId,
     pub record: Record,
+    /// What its prompt sees beside the record.
+    pub background: Background,
     account: Account,
 }
 
@@ -48,7 +51,8 @@ struct Author {
 impl Errand {
     pub fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline, _room: Room) -> Errand {
         let span = stage.trace(&record).map(|trace| Box::new(RecordSpan::new(trace, &stage, id, &record)));
-        Errand { stage, id, record, account: Account { timeline, span, author: None, _room } }
+        let account = Account { timeline, span, author: None, _room };
+        Errand { stage, id, record, background: Background::default(), account }
     }
 
     pub fn arrived(&self) -> Instant {

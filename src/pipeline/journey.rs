@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fatwood_engine::{FinishReason, Output};
-use fatwood_storage::batch::Record;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
@@ -112,7 +111,7 @@ async fn ask(
     stream.check()?;
     let (stage, id) = (errand.stage.clone(), errand.id);
     errand.give_to(part);
-    let question = prepare(&stage, part.clone(), errand.record.clone(), claim.tenant.clone(), id.seed()).await;
+    let question = prepare(errand, part.clone(), claim.tenant.clone()).await;
     errand.timeline().prepared = Instant::now();
     let question = Arc::new(question?.inspect_err(|_| errand.ascribe_to(part))?);
     guard(errand, Side::Input, || question.text(stage.pipeline.spec.system.as_deref()), claim).await?;
@@ -195,15 +194,14 @@ async fn judge(stage: Arc<Stage>, question: Arc<Question>, value: Bytes) -> Resu
 
 /// The inner failure is one that the model is to blame for.
 async fn prepare(
-    stage: &Arc<Stage>,
+    errand: &Errand,
     part: Arc<Part>,
-    record: Record,
     tenant: Option<Arc<str>>,
-    seed: u64,
 ) -> Result<Result<Question, Failure>, Failure> {
-    let (model, stage) = (part.loaded.clone(), stage.clone());
+    let (model, stage, seed) = (part.loaded.clone(), errand.stage.clone(), errand.id.seed());
+    let (record, background) = (errand.record.clone(), errand.background.clone());
     workshop::attempt(move || {
-        let reading = stage.recipe.read(&record)?;
+        let reading = stage.recipe.read_with(&record, background)?;
         let request = stage.recipe.request(&reading, seed)?;
         let prepared = match model.model.prepare(&request) {
             Err(error) if part.is_alone_in_refusing(&request) => return Ok(Err(error.into())),
@@ -231,10 +229,10 @@ async fn conform(stage: &Arc<Stage>, question: &Question, answer: &Answer) -> Re
 
 /// For a pipeline without a model, but with guards or limits.
 async fn shape(errand: &mut Errand, claim: &Claim) -> Result<Product, Setback> {
-    let (stage, record) = (errand.stage.clone(), errand.record.clone());
+    let (stage, record, background) = (errand.stage.clone(), errand.record.clone(), errand.background.clone());
     let is_reshaped = stage.pipeline.spec.value.is_some();
     let shaped = workshop::attempt(move || {
-        let reading = stage.recipe.read(&record)?;
+        let reading = stage.recipe.read_with(&record, background)?;
         Ok((stage.recipe.shape(&record, &reading)?, reading.decoded))
     });
     let shaped = shaped.await;

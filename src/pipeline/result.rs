@@ -16,7 +16,7 @@ use super::stage::Stage;
 use super::timeline::Timeline;
 use crate::manifest::{Included, Name};
 use crate::models::{self, Subject};
-use crate::record::{Decoded, Generated};
+use crate::record::{Background, Decoded, Generated};
 
 /// What came of a question.
 pub struct Reply<'a> {
@@ -85,6 +85,8 @@ struct ResultValue<'a> {
     timing_ms: Timing,
     #[serde(skip_serializing_if = "Option::is_none")]
     input: Option<&'a Decoded>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context: Option<&'a Background>,
     #[serde(skip_serializing_if = "Option::is_none")]
     request: Option<Asked<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -164,6 +166,7 @@ impl<'a> ResultValue<'a> {
             sampling: question.prepared.sampling(),
             dimensions: question.request.sampling.dimensions,
         };
+        let has_input = spec.include.contains(&Included::Input);
         ResultValue {
             id: id.to_string(),
             pipeline: &stage.pipeline.name,
@@ -177,7 +180,8 @@ impl<'a> ResultValue<'a> {
             cached: is_cached,
             usage: Usage { prompt_tokens: response.prompt_tokens, completion_tokens: *completion_tokens },
             timing_ms: Timing::until_now(timeline),
-            input: spec.include.contains(&Included::Input).then_some(&question.reading.decoded),
+            input: has_input.then_some(&question.reading.decoded),
+            context: Some(&question.reading.background).filter(|it| has_input && !it.is_empty()),
             request: spec.include.contains(&Included::Request).then_some(asked),
             original: question.reading.retained.as_ref().map(|retained| &retained.original),
             verdict,

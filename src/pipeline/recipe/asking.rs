@@ -7,7 +7,7 @@ use super::schemas::Schemas;
 use crate::manifest::{KeyError, Name, PipelineSpec, TooLong};
 use crate::pipeline::failure::Failure;
 use crate::pipeline::replay::Retained;
-use crate::record::{Decoded, RequestBody, Template};
+use crate::record::{Decoded, RequestBody, Sight, Template};
 
 pub struct Asking {
     spec: PipelineSpec,
@@ -17,14 +17,14 @@ pub struct Asking {
 }
 
 impl Asking {
-    pub fn new(name: &Name, spec: &PipelineSpec, task: Task) -> Result<Asking, KeyError> {
+    pub fn new(name: &Name, spec: &PipelineSpec, task: Task, sight: Sight) -> Result<Asking, KeyError> {
         let generation_key = spec.generation_key().or(spec.guards_output().then_some("guards"));
         if let Some((key, model)) = generation_key.zip(spec.first_model()).filter(|_| task != Task::Generate) {
             let what = if key == "guards" { "a check of the output" } else { "this key" };
             let problem = format!("{what} is for models that generate, and the task of {model:?} is {task}");
             return Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
         }
-        let template = spec.prompt.as_deref().map(|prompt| Template::compile(prompt, spec.format)).transpose();
+        let template = spec.prompt.as_deref().map(|prompt| Template::seeing(sight, prompt, spec.format)).transpose();
         let template = template.map_err(|error| KeyError::new(format!("pipelines.{name}.prompt"), error))?;
         let schemas = Schemas::new(spec.output_schema.as_ref());
         let schemas = schemas.map_err(|problem| KeyError::new(format!("pipelines.{name}.output_schema"), problem))?;

@@ -32,7 +32,7 @@ use super::replay::{self, Retained};
 use crate::cluster::catalog::schemas::Schemas;
 use crate::cluster::catalog::{Pipeline, Rerun};
 use crate::manifest::{Format, KeyError, Name, PipelineSpec};
-use crate::record::{Decoded, Expression, Scope, Sight, TemplateError};
+use crate::record::{Background, Decoded, Expression, Names, Scope, Sight, TemplateError};
 
 pub const PRIORITY_HEADER: &str = "fatwood.priority";
 /// Decoding takes several times a value's size in memory.
@@ -58,6 +58,8 @@ pub struct Recipe {
 pub struct Reading {
     /// Of a result that is asked again, this is the `input`.
     pub decoded: Decoded,
+    /// The result's `context`.
+    pub background: Background,
     pub retained: Option<Box<Retained>>,
     /// Present if the recipe has a template or an expression.
     scope: Option<Scope>,
@@ -65,37 +67,43 @@ pub struct Reading {
 
 impl Recipe {
     pub fn of(pipeline: &Pipeline, task: Option<Task>) -> Result<Recipe, KeyError> {
-        Ok(Recipe { rerun: pipeline.rerun().cloned(), ..Recipe::new(&pipeline.name, &pipeline.spec, task)? })
+        Recipe::compile(&pipeline.name, &pipeline.spec, task, pipeline.rerun().cloned())
     }
 
     /// Checks the keys of `spec` against what its model, which has this `task`, can do.
     pub fn new(name: &Name, spec: &PipelineSpec, task: Option<Task>) -> Result<Recipe, KeyError> {
+        Recipe::compile(name, spec, task, None)
+    }
+
+    fn compile(name: &Name, spec: &PipelineSpec, task: Option<Task>, rerun: Option<Rerun>) -> Result<Recipe, KeyError> {
         spec.check(name)?;
+        let names = Names::of(spec);
+        let (early, late) = (Sight::Arrival(&names), Sight::Result(&names));
+        let enriched = if rerun.is_some() { Sight::Retained } else { Sight::Enriched(&names) };
         let refuse = |key: &str, error| KeyError::new(format!("pipelines.{name}.{key}"), error);
         let compile = |key: &str, source: &str, sight| {
             Expression::compile(source, spec.format, sight).map_err(|error| refuse(key, error))
         };
-        let tenant =
-            spec.tenant.as_ref().map(|source| Expression::compile_optional(source, spec.format, Sight::Record));
+        let tenant = spec.tenant.as_ref().map(|source| Expression::compile_optional(source, spec.format, early));
         let optional =
             |key, source: &Option<String>, sight| source.as_ref().map(|it| compile(key, it, sight)).transpose();
         let mut routes = Vec::new();
         for (place, route) in spec.routes.iter().enumerate() {
             let sink = Sink::of_output(spec.outputs().position(|output| *output == route.output).unwrap_or_default());
-            routes.push((compile(&format!("routes[{place}].when"), &route.when, Sight::Result)?, sink));
+            routes.push((compile(&format!("routes[{place}].when"), &route.when, late)?, sink));
         }
         let sources = [&spec.prompt, &spec.filter, &spec.tenant, &spec.value, &spec.reject];
         Ok(Recipe {
             decoding: Decoding::new(spec),
             priority: spec.priority,
-            filter: optional("filter", &spec.filter, Sight::Record)?,
+            filter: optional("filter", &spec.filter, early)?,
             tenant: tenant.transpose().map_err(|error| refuse("tenant", error))?,
-            asking: task.map(|task| Asking::new(name, spec, task)).transpose()?,
-            value: optional("value", &spec.value, Sight::Record)?,
-            reject: optional("reject", &spec.reject, Sight::Result)?,
-            needs_scope: sources.iter().any(|source| source.is_some()) || !routes.is_empty(),
+            asking: task.map(|task| Asking::new(name, spec, task, enriched)).transpose()?,
+            value: optional("value", &spec.value, enriched)?,
+            reject: optional("reject", &spec.reject, late)?,
+            needs_scope: sources.iter().any(|source| source.is_some()) || !routes.is_empty() || !names.is_empty(),
             routes,
-            rerun: None,
+            rerun,
         })
     }
 
@@ -116,6 +124,11 @@ impl Recipe {
     }
 
     pub fn read(&self, record: &Record) -> Result<Reading, Failure> {
+        self.read_with(record, Background::default())
+    }
+
+    /// A result that is asked again brings its own background.
+    pub fn read_with(&self, record: &Record, background: Background) -> Result<Reading, Failure> {
         let value = record.value.as_deref().unwrap_or_default();
         if value.len() > VALUE_BYTES_MAX {
             let problem = format!("the value has {} bytes, and a pipeline reads up to {VALUE_BYTES_MAX}", value.len());
@@ -126,7 +139,9 @@ impl Recipe {
             None => (None, self.decoding.value(record)?),
         };
         let scope = self.needs_scope.then(|| Scope::with_key(record, self.decoding.key(record).as_ref(), &decoded));
-        Ok(Reading { scope: scope.transpose()?, decoded, retained })
+        let background = retained.as_ref().map_or(background, |retained| retained.background.clone());
+        let scope = scope.transpose()?.map(|scope| scope.with_background(&background));
+        Ok(Reading { scope, decoded, background, retained })
     }
 
     pub fn keeps(&self, reading: &Reading) -> Result<bool, Failure> {
@@ -209,7 +224,7 @@ impl Recipe {
 }
 
 impl Reading {
-    fn scope(&self) -> &Scope {
+    pub fn scope(&self) -> &Scope {
         self.scope.as_ref().expect("a recipe that evaluates anything gives its readings a scope")
     }
 }
