@@ -1,8 +1,12 @@
 //! What users declare, as plain checked types.
 
 mod address;
+mod checks;
 mod document;
+mod index;
 mod inert;
+mod lookup;
+mod memory;
 mod mirror;
 mod model;
 mod name;
@@ -12,10 +16,12 @@ mod schema;
 mod service;
 mod shaping;
 mod suggestion;
+mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
 mod tune;
+mod window;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -24,20 +30,25 @@ use serde::{Deserialize, Serialize};
 
 pub use address::HostPort;
 pub use document::{DocumentError, read_toml, without_type_names};
+pub use index::{IndexSpec, RetrieveSpec};
 pub use inert::{InertConfigs, InertError};
+pub use lookup::{FeastLookup, Lookup, TableLookup};
+pub use memory::MemorySpec;
 pub use mirror::{Codec, Direction, Mechanism, MirrorSpec};
 pub use model::{Endpoint, ModelSource, ModelSpec, Precision, is_url};
 pub use name::{Name, NameError};
 pub use pipeline::{Format, Included, PipelineSpec, Start, Stop, TooLong};
 pub use rollout::{Measure, Promotion, Rollout, Rule, Variant};
 pub use schema::OutputSchema;
-pub use service::{CacheSpec, DEFAULT_TENANT, Limit, Period};
+pub use service::{CacheSpec, DEFAULT_TENANT, Limit, Period, SimilarSpec};
 pub use shaping::{Guard, Route, Side};
 pub use suggestion::Suggestion;
+pub use table::TableSpec;
 pub use topic::{Cleanup, Ratio, Retention, SizeLimit, TopicSettings, TopicSpec};
 pub use tune::{Method, TuneSpec};
+pub use window::WindowSpec;
 
-/// The topics, models, pipelines and mirrors of one manifest file.
+/// What one manifest file declares.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Manifest {
@@ -47,6 +58,10 @@ pub struct Manifest {
     /// Not sent if there are none, so that a node from before them still takes the rest.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub mirrors: BTreeMap<Name, MirrorSpec>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<Name, TableSpec>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub indexes: BTreeMap<Name, IndexSpec>,
 }
 
 impl Manifest {

@@ -1,4 +1,4 @@
-//! The name of a topic, a model, a pipeline or a mirror.
+//! The name of a topic, or of anything else that a manifest declares.
 
 use std::borrow::Borrow;
 use std::fmt;

@@ -2,16 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fatwood_engine::Task;
 use serde::{Deserialize, Serialize};
 
-use super::service::DEFAULT_TENANT;
-use super::{CacheSpec, Guard, KeyError, Limit, Name, NameError, OutputSchema, Period, Route, Side, Suggestion};
-use super::{Rollout, TuneSpec, Variant};
-
-const ROUTES_MAX: usize = 32;
-const GUARDS_MAX: usize = 8;
-const RETRIES_MAX: u32 = 100;
+use super::{CacheSpec, Guard, Limit, Lookup, MemorySpec, Name, NameError, OutputSchema, Period, RetrieveSpec, Rollout};
+use super::{Route, Side, SimilarSpec, TuneSpec, Variant, WindowSpec};
 
 /// `[pipelines.NAME]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +64,15 @@ pub struct PipelineSpec {
     pub rollout: Option<Rollout>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tune: Option<TuneSpec>,
+    /// By the names under which templates see them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lookup: BTreeMap<String, Lookup>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retrieve: Option<RetrieveSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<MemorySpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<WindowSpec>,
 }
 
 impl PipelineSpec {
@@ -104,9 +107,32 @@ impl PipelineSpec {
         self.nodes.is_empty() || !self.nodes.is_disjoint(labels)
     }
 
-    /// Its own, and its guards'.
+    /// Its own, and its assistants.
     pub fn models(&self) -> impl Iterator<Item = &Name> {
-        self.answerers().chain(self.guards.iter().map(|guard| &guard.model))
+        self.answerers().chain(self.assistants())
+    }
+
+    /// The models that work on its records without answering them: its guards', its reranker and its cache's.
+    pub fn assistants(&self) -> impl Iterator<Item = &Name> {
+        let guards = self.guards.iter().map(|guard| &guard.model);
+        guards.chain(self.reranker()).chain(self.similar().map(|similar| &similar.model))
+    }
+
+    pub fn reranker(&self) -> Option<&Name> {
+        self.retrieve.as_ref()?.rerank.as_ref()
+    }
+
+    pub fn similar(&self) -> Option<&SimilarSpec> {
+        self.cache.as_ref()?.similar.as_ref()
+    }
+
+    /// Those that it looks up. One may come more than once.
+    pub fn tables(&self) -> impl Iterator<Item = &Name> {
+        self.lookup.values().filter_map(Lookup::table)
+    }
+
+    pub fn index(&self) -> Option<&Name> {
+        self.retrieve.as_ref().map(|retrieve| &retrieve.index)
     }
 
     pub fn uses_model(&self, name: &Name) -> bool {
@@ -126,83 +152,6 @@ impl PipelineSpec {
         self.guards.iter().any(|guard| guard.check.contains(&Side::Output))
     }
 
-    /// Finds the keys that contradict each other, or are out of range.
-    pub fn check(&self, name: &Name) -> Result<(), KeyError> {
-        let refuse = |key: &str, problem: &str| Err(KeyError::new(format!("pipelines.{name}.{key}"), problem));
-        if let Some((key, problem)) = self.rollout_fault(name) {
-            return refuse(&key, &problem);
-        }
-        let model_keys = [
-            ("prompt", self.prompt.is_some()),
-            ("too_long", self.too_long.is_some()),
-            ("cache", self.cache.is_some()),
-            ("feedback", self.feedback.is_some()),
-            ("tenant_models", !self.tenant_models.is_empty()),
-            ("rollout", self.rollout.is_some()),
-            ("tune", self.tune.is_some()),
-            ("include", self.include != Included::all()),
-        ];
-        let model_key = model_keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key));
-        if let Some(key) = model_key.or(self.generation_key()).filter(|_| self.first_model().is_none()) {
-            return refuse(key, "this key is for a pipeline with a model, and this one names none");
-        } else if self.first_model().is_some() && self.value.is_some() {
-            return refuse(
-                "value",
-                "this key is for a pipeline without a model; to shape results, add one that reads them",
-            );
-        } else if self.routes.len() > ROUTES_MAX {
-            return refuse("routes", &format!("a pipeline has at most {ROUTES_MAX}"));
-        } else if self.guards.len() > GUARDS_MAX {
-            return refuse("guards", &format!("a pipeline has at most {GUARDS_MAX}"));
-        } else if self.retries > Some(RETRIES_MAX) {
-            return refuse("retries", &format!("the limit is {RETRIES_MAX}"));
-        } else if let Some(name) = self.limits.keys().find(|name| self.tenant.is_none() && *name != DEFAULT_TENANT) {
-            return refuse(
-                &format!("limits.{name}"),
-                "no record has a tenant; add one, as in tenant = \"headers.tenant\"",
-            );
-        }
-        if let Some((key, problem)) = self.tune.and_then(|tune| tune.fault()) {
-            return refuse(&format!("tune.{key}"), &problem);
-        } else if self.tune.is_some() && self.feedback.is_none() {
-            return refuse("tune", &format!("it learns from feedback; add feedback = \"{name}.feedback\""));
-        } else if self.tune.is_some() && !self.include.contains(&Included::Request) {
-            return refuse("tune", "it learns from each result's request, so include must have \"request\"");
-        }
-        for (place, guard) in self.guards.iter().enumerate() {
-            if !(0.0..1.0).contains(&guard.above) {
-                return refuse(&format!("guards[{place}].above"), "this is a probability, from 0 to less than 1");
-            } else if guard.check.is_empty() {
-                return refuse(&format!("guards[{place}].check"), "name \"input\", \"output\" or both");
-            }
-        }
-        Ok(())
-    }
-
-    /// Checks the guards that use `model` against what it has turned out to be.
-    pub fn check_guards(
-        &self,
-        pipeline: &Name,
-        model: &Name,
-        task: Task,
-        labels: Option<&[String]>,
-    ) -> Result<(), KeyError> {
-        for (place, Guard { label, .. }) in self.guards.iter().enumerate().filter(|(_, guard)| guard.model == *model) {
-            let key = |key: &str| format!("pipelines.{pipeline}.guards[{place}].{key}");
-            if task != Task::Classify {
-                let problem = format!("a guard needs a model that classifies, and the task of {model:?} is {task}");
-                return Err(KeyError::new(key("model"), problem));
-            } else if let Some(labels) = labels.filter(|labels| !labels.contains(label)) {
-                let help = match Suggestion::among(label, labels.iter().map(String::as_str)) {
-                    near if near.is_some() => near.to_string(),
-                    _ => format!("; it has {}", labels.join(", ")),
-                };
-                return Err(KeyError::new(key("label"), format!("{model:?} has no label {label:?}{help}")));
-            }
-        }
-        Ok(())
-    }
-
     /// The first key that only a generating model can honour.
     pub fn generation_key(&self) -> Option<&'static str> {
         let keys = [
@@ -215,6 +164,7 @@ impl PipelineSpec {
             ("stop", self.stop.is_some()),
             ("output_schema", self.output_schema.is_some()),
             ("token_output", self.token_output.is_some()),
+            ("memory", self.memory.is_some()),
         ];
         keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key))
     }
@@ -261,7 +211,7 @@ pub enum Included {
 }
 
 impl Included {
-    fn all() -> Vec<Included> {
+    pub(super) fn all() -> Vec<Included> {
         vec![Included::Input, Included::Request]
     }
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Name;
+
 /// The entry of `limits` for the tenants that have none of their own.
 pub const DEFAULT_TENANT: &str = "default";
 
@@ -32,10 +34,28 @@ impl Limit {
 }
 
 /// How equal requests reuse an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, as in { ttl = \"1h\" }")]
 pub struct CacheSpec {
     pub ttl: Period,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub similar: Option<SimilarSpec>,
+}
+
+/// How near-identical questions do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, as in { model = \"embedder\", above = 0.97 }")]
+pub struct SimilarSpec {
+    pub model: Name,
+    /// The cosine of two questions' embeddings.
+    #[serde(default = "SimilarSpec::above_default")]
+    pub above: f64,
+}
+
+impl SimilarSpec {
+    fn above_default() -> f64 {
+        0.97
+    }
 }
 
 /// A duration above zero, written like `"30s"`.
