@@ -69,8 +69,10 @@ impl PipelineSpec {
             Some(("lookup".to_owned(), format!("a pipeline has at most {LOOKUPS_MAX}")))
         } else if self.retrieve.as_ref().is_some_and(|it| !(1..=RetrieveSpec::TOP_MAX).contains(&it.top)) {
             Some(("retrieve.top".to_owned(), format!("this is from 1 to {} passages", RetrieveSpec::TOP_MAX)))
-        } else if self.similar().is_some_and(|similar| !(similar.above > 0.0 && similar.above < 1.0)) {
-            Some(("cache.similar.above".to_owned(), "this is a cosine between 0 and 1, such as 0.97".to_owned()))
+        } else if self.similar().is_some_and(|similar| !(similar.above > 0.0 && similar.above <= 1.0)) {
+            Some(("cache.similar.above".to_owned(), "this is a cosine above 0 and at most 1, such as 0.97".to_owned()))
+        } else if let Some((key, problem)) = self.memory.and_then(|memory| memory.fault(self)) {
+            Some((key.to_owned(), problem))
         } else {
             self.lookup.keys().find_map(|name| Some((format!("lookup.{name}"), Lookup::name_fault(name)?)))
         }

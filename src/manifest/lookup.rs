@@ -87,8 +87,11 @@ impl TryFrom<Written> for Lookup {
         let missing = |key: &str, example: &str| format!("the key {key:?} is missing, as in {key} = {example}");
         match (table, feast) {
             (Some(table), None) => {
-                let feasts =
-                    [("features", features.is_some()), ("entities", entities.is_some()), ("timeout", timeout.is_some())];
+                let feasts = [
+                    ("features", features.is_some()),
+                    ("entities", entities.is_some()),
+                    ("timeout", timeout.is_some()),
+                ];
                 if let Some((key, _)) = feasts.into_iter().find(|(_, is_given)| *is_given) {
                     return Err(format!("the key {key:?} is for a look-up in Feast"));
                 }

@@ -21,7 +21,6 @@ mod table;
 mod tests;
 mod topic;
 mod tune;
-mod window;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -46,7 +45,6 @@ pub use suggestion::Suggestion;
 pub use table::TableSpec;
 pub use topic::{Cleanup, Ratio, Retention, SizeLimit, TopicSettings, TopicSpec};
 pub use tune::{Method, TuneSpec};
-pub use window::WindowSpec;
 
 /// What one manifest file declares.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

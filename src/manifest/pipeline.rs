@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CacheSpec, Guard, Limit, Lookup, MemorySpec, Name, NameError, OutputSchema, Period, RetrieveSpec, Rollout};
-use super::{Route, Side, SimilarSpec, TuneSpec, Variant, WindowSpec};
+use super::{
+    CacheSpec, Guard, Limit, Lookup, MemorySpec, Name, NameError, OutputSchema, Period, RetrieveSpec, Rollout,
+};
+use super::{Route, Side, SimilarSpec, TuneSpec, Variant};
 
 /// `[pipelines.NAME]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,8 +73,6 @@ pub struct PipelineSpec {
     pub retrieve: Option<RetrieveSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<MemorySpec>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub window: Option<WindowSpec>,
 }
 
 impl PipelineSpec {

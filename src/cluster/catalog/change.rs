@@ -9,8 +9,8 @@ use super::access::AccessChange;
 use super::runs::{self, Run};
 use super::schemas::SchemaChange;
 use super::{
-    Bulletin, Catalog, Kind, Lineage, Member, Mirror, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId, Placement,
-    Redrives, Replay, Topic, TopicId,
+    Bulletin, Catalog, Index, Kind, Lineage, Member, Mirror, Model, PARTITIONS_TOTAL_MAX, Pipeline, PipelineId,
+    Placement, Redrives, Replay, Table, Topic, TopicId,
 };
 use crate::cluster::NodeId;
 use crate::manifest::Name;
@@ -46,6 +46,8 @@ pub enum Change {
     PutRun(PipelineId, Run),
     Announce(Bulletin),
     Told { serial: u64 },
+    PutTable(Table),
+    PutIndex(Box<Index>),
 }
 
 /// Ends an update. One that was planned on a catalog that another has changed since is passed over.
@@ -68,6 +70,8 @@ impl Catalog {
                 self.forget_deleted_pipelines();
             }
             Change::PutMirror(mirror) => drop(self.mirrors.insert(mirror.name.clone(), *mirror)),
+            Change::PutTable(table) => drop(self.tables.insert(table.name.clone(), table)),
+            Change::PutIndex(index) => drop(self.indexes.insert(index.name.clone(), *index)),
             Change::PutRedrives(pipeline, redrives) => drop(self.redrives.insert(pipeline, redrives)),
             Change::PutLineage(pipeline, lineage) => drop(self.lineages.insert(pipeline, lineage)),
             Change::PutReplays(pipeline, replays) => drop(self.replays.insert(pipeline, replays)),
@@ -82,6 +86,8 @@ impl Catalog {
             }
             Change::Remove(Kind::Model, name) => drop(self.models.remove(&name)),
             Change::Remove(Kind::Mirror, name) => drop(self.mirrors.remove(&name)),
+            Change::Remove(Kind::Table, name) => drop(self.tables.remove(&name)),
+            Change::Remove(Kind::Index, name) => drop(self.indexes.remove(&name)),
             Change::Remove(Kind::Pipeline, name) => {
                 self.pipelines.remove(&name);
                 self.forget_deleted_pipelines();

@@ -12,6 +12,8 @@ pub enum CatalogError {
     Unknown { kind: Kind, name: String, suggestion: Suggestion },
     #[error("{kind} {name:?} is used by pipeline {pipeline:?}; delete that pipeline first")]
     InUse { kind: Kind, name: Name, pipeline: Name },
+    #[error("{kind} {name:?} is used by {by} {holder:?}; delete that {by} first")]
+    Held { kind: Kind, name: Name, by: Kind, holder: Name },
     #[error("topic {topic:?} is used by mirror {mirror:?}; take it out of that mirror, or delete the mirror first")]
     Mirrored { topic: Name, mirror: Name },
     #[error("model {name:?} is the base of {adapter:?}; delete that model first")]

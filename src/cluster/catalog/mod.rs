@@ -24,6 +24,7 @@ mod runs;
 pub mod schemas;
 mod spread;
 mod summary;
+mod tables;
 #[cfg(test)]
 mod tests;
 
@@ -36,7 +37,7 @@ use uuid::Uuid;
 use self::access::Access;
 use self::schemas::Schemas;
 use super::NodeId;
-use crate::manifest::{ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
+use crate::manifest::{IndexSpec, ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
 pub use aides::{Aide, AideError, Chore, Occasion, Rerun};
 pub use bulletin::{Bulletin, Milestone};
 pub use change::{Change, Stamp};
@@ -50,6 +51,7 @@ pub use redrive::{Redrive, RedriveProgress, Redrives};
 pub use replays::{Judge, Replay, ReplayState, ReplayTerms};
 pub use runs::{Marks, Point, Run, RunProgress, RunReport, RunState, Shift, Syllabus};
 pub use summary::{Action, Kind, Summary};
+pub use tables::Table;
 
 pub const PARTITIONS_TOTAL_MAX: u64 = 10_000;
 
@@ -64,6 +66,10 @@ pub struct Catalog {
     pub models: BTreeMap<Name, Model>,
     pub pipelines: BTreeMap<Name, Pipeline>,
     pub mirrors: BTreeMap<Name, Mirror>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<Name, Table>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub indexes: BTreeMap<Name, Index>,
     pub redrives: BTreeMap<PipelineId, Redrives>,
     pub access: Arc<Access>,
     #[serde(serialize_with = "Schemas::serialize_once")]
@@ -123,6 +129,12 @@ pub struct Pipeline {
     /// `None` for one that a manifest declares.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aide: Option<Aide>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub name: Name,
+    pub spec: IndexSpec,
 }
 
 impl Topic {
@@ -202,6 +214,8 @@ impl Catalog {
             Kind::Model => among(&self.models, kind, name),
             Kind::Pipeline => among(&self.pipelines, kind, name),
             Kind::Mirror => among(&self.mirrors, kind, name),
+            Kind::Table => among(&self.tables, kind, name),
+            Kind::Index => among(&self.indexes, kind, name),
         }
     }
 }

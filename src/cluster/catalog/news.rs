@@ -68,6 +68,12 @@ fn of_summary(Summary { action, kind, name, details, .. }: Summary) -> Option<(E
         (Kind::Mirror, Action::Create) => Event::MirrorCreated { mirror: name },
         (Kind::Mirror, Action::Update) => Event::MirrorChanged { mirror: name },
         (Kind::Mirror, Action::Delete) => Event::MirrorDeleted { mirror: name },
+        (Kind::Table, Action::Create) => Event::TableCreated { table: name },
+        (Kind::Table, Action::Update) => Event::TableChanged { table: name },
+        (Kind::Table, Action::Delete) => Event::TableDeleted { table: name },
+        (Kind::Index, Action::Create) => Event::IndexCreated { index: name },
+        (Kind::Index, Action::Update) => Event::IndexChanged { index: name },
+        (Kind::Index, Action::Delete) => Event::IndexDeleted { index: name },
     };
     Some((event, if keys.is_empty() { ASKED.to_owned() } else { format!("new settings: {keys}") }))
 }

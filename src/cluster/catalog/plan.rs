@@ -15,6 +15,7 @@ impl Catalog {
     ) -> Result<Vec<Change>, CatalogError> {
         let mut draft = Draft::new(self, manifest);
         draft.after.put_models(manifest, revision_of)?;
+        draft.put_tables(manifest)?;
         manifest.pipelines.keys().for_each(|name| draft.dismiss_aides(name));
         manifest.pipelines.iter().try_for_each(|(name, spec)| draft.put_pipeline(name, spec, None))?;
         manifest.pipelines.keys().try_for_each(|name| draft.put_aides(name))?;
@@ -39,10 +40,16 @@ impl Catalog {
         Err(KeyError::new(format!("topics.{name}"), problem).into())
     }
 
-    /// By default, outcomes, feedback and what a mirror brings are.
+    /// The topics that tables and indexes are made from.
+    fn followed(&self) -> impl Iterator<Item = &Name> {
+        self.tables.values().map(|it| &it.spec.topic).chain(self.indexes.values().map(|it| &it.spec.topic))
+    }
+
+    /// By default, outcomes, feedback, rows, documents and what a mirror brings are.
     pub(super) fn is_kept_forever(&self, topic: &Name) -> bool {
         let outcomes = self.pipelines.values().flat_map(|it| it.sinks().chain(&it.spec.feedback));
-        outcomes.chain(self.mirrors.values().flat_map(Mirror::written)).any(|kept| kept == topic)
+        let mirrored = self.mirrors.values().flat_map(Mirror::written);
+        outcomes.chain(self.followed()).chain(mirrored).any(|kept| kept == topic)
     }
 
     pub(super) fn takes_dead_letters(&self, topic: &Name) -> bool {
@@ -140,6 +147,7 @@ impl<'a> Draft<'a> {
     fn topics_upstream_first(&self) -> Result<Vec<Name>, KeyError> {
         let mut writers_left: BTreeMap<&Name, usize> = self.manifest.topics.keys().map(|name| (name, 0)).collect();
         writers_left.extend(self.after.mirrors.values().flat_map(Mirror::topics).map(|name| (name, 0)));
+        writers_left.extend(self.after.followed().map(|name| (name, 0)));
         let mut sinks_of: BTreeMap<&Name, Vec<&Name>> = BTreeMap::new();
         for pipeline in self.after.pipelines.values() {
             writers_left.entry(&pipeline.spec.input).or_default();
@@ -240,7 +248,10 @@ impl<'a> Draft<'a> {
         let models = changed(&self.before.models, self.after.models).map(Change::PutModel);
         let pipelines = changed(&self.before.pipelines, self.after.pipelines).map(Box::new).map(Change::PutPipeline);
         let mirrors = changed(&self.before.mirrors, self.after.mirrors).map(Box::new).map(Change::PutMirror);
-        topics.chain(models).chain(gone).chain(pipelines).chain(mirrors).chain(lineages).chain(abandoned).collect()
+        let tables = changed(&self.before.tables, self.after.tables).map(Change::PutTable);
+        let indexes = changed(&self.before.indexes, self.after.indexes).map(Box::new).map(Change::PutIndex);
+        let sources = topics.chain(models).chain(tables).chain(indexes);
+        sources.chain(gone).chain(pipelines).chain(mirrors).chain(lineages).chain(abandoned).collect()
     }
 }
 

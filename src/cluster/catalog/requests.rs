@@ -74,6 +74,9 @@ impl Catalog {
         if kind == Kind::Topic {
             self.check_unmirrored(&name)?;
         }
+        if let Some((by, holder)) = self.holder_of(kind, &name) {
+            return Err(CatalogError::Held { kind, name, by, holder: holder.clone() });
+        }
         if kind == Kind::Model {
             self.check_no_adapter_follows(&name)?;
         }
@@ -82,6 +85,8 @@ impl Catalog {
             Kind::Model => self.pipelines.values().find(|it| self.models_of(it).any(|model| *model == name)),
             Kind::Pipeline => return self.delete_pipeline(&self.pipelines[&name]),
             Kind::Mirror => None,
+            Kind::Table => self.pipelines.values().find(|it| it.spec.tables().any(|table| *table == name)),
+            Kind::Index => self.pipelines.values().find(|it| it.spec.index() == Some(&name)),
         };
         let Some(user) = user else { return Ok(vec![Change::Remove(kind, name)]) };
         let of = user.aide.as_ref().map_or(&user.name, |aide| &aide.of).clone();
@@ -89,6 +94,15 @@ impl Catalog {
             Some(number) => AideError::Replaying { kind, name, of, number }.into(),
             None => CatalogError::InUse { kind, name, pipeline: of },
         })
+    }
+
+    /// A table or an index that is made from this topic, or with this model.
+    fn holder_of(&self, kind: Kind, name: &Name) -> Option<(Kind, &Name)> {
+        let tables = self.tables.values().map(|it| ((Kind::Topic, &it.spec.topic), (Kind::Table, &it.name)));
+        let indexes = self.indexes.values().flat_map(|it| {
+            [(Kind::Topic, &it.spec.topic), (Kind::Model, &it.spec.model)].map(|held| (held, (Kind::Index, &it.name)))
+        });
+        tables.chain(indexes).find_map(|(held, holder)| (held == (kind, name)).then_some(holder))
     }
 
     /// Its aides go with it. Of those, only a replay's can go by itself.

@@ -15,6 +15,8 @@ pub enum Kind {
     Model,
     Pipeline,
     Mirror,
+    Table,
+    Index,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +57,14 @@ impl Catalog {
             Change::PutMirror(new) => {
                 let old = self.mirrors.get(&new.name).map(|old| keys(&old.spec));
                 Some(put(Kind::Mirror, &new.name, old, keys(&new.spec)))
+            }
+            Change::PutTable(new) => {
+                let old = self.tables.get(&new.name).map(|old| keys(&old.spec));
+                Some(put(Kind::Table, &new.name, old, keys(&new.spec)))
+            }
+            Change::PutIndex(new) => {
+                let old = self.indexes.get(&new.name).map(|old| keys(&old.spec));
+                Some(put(Kind::Index, &new.name, old, keys(&new.spec)))
             }
             Change::Remove(kind, name) => {
                 let purpose = self.pipelines.get(name).filter(|_| *kind == Kind::Pipeline).and_then(purpose);
@@ -114,9 +124,15 @@ fn put(kind: Kind, name: &Name, old: Option<Value>, new: Value) -> Summary {
         return Summary { action: Action::Create, kind, name: name.clone(), details: Vec::new(), purpose: None };
     };
     let show = |value: &Value| if value.is_null() { "unset".to_owned() } else { value.to_string() };
-    let differing = new.as_object().into_iter().flatten().filter(|&(key, value)| old[key] != *value);
-    let details = differing.map(|(key, value)| format!("{key}: {} -> {}", show(&old[key]), show(value))).collect();
+    // A key that is unset may be missing, on either side.
+    let dropped = names_in(&old).filter(|&key| new.get(key).is_none());
+    let differing = names_in(&new).chain(dropped).filter(|&key| old[key] != new[key]);
+    let details = differing.map(|key| format!("{key}: {} -> {}", show(&old[key]), show(&new[key]))).collect();
     Summary { action: Action::Update, kind, name: name.clone(), details, purpose: None }
+}
+
+fn names_in(keys: &Value) -> impl Iterator<Item = &str> {
+    keys.as_object().into_iter().flatten().map(|(name, _)| name.as_str())
 }
 
 impl fmt::Display for Kind {
@@ -126,6 +142,8 @@ impl fmt::Display for Kind {
             Kind::Model => "model",
             Kind::Pipeline => "pipeline",
             Kind::Mirror => "mirror",
+            Kind::Table => "table",
+            Kind::Index => "index",
         })
     }
 }
