@@ -177,7 +177,8 @@ async fn passed_over(errand: &Errand, part: &Part, claim: &Claim) {
 }
 
 async fn consult<'a>(stage: &'a Stage, question: &Question, claim: &Claim) -> Option<Found<'a>> {
-    let found = stage.site.cache.look_up(question.key?, stage.pipeline.spec.cache?.ttl.0, claim.priority).await;
+    let found =
+        stage.site.cache.look_up(question.key?, stage.pipeline.spec.cache.as_ref()?.ttl.0, claim.priority).await;
     match found {
         Found::Hit(_) => stage.metrics.count_cache_hit(),
         Found::Miss(_) => stage.metrics.count_cache_miss(),
@@ -210,7 +211,7 @@ async fn prepare(
         let (pipeline, model_name) = (&stage.pipeline, part.name().clone());
         let key = |_| Key::of(pipeline.id, tenant.as_deref(), &model.version, &request, &prepared, seed);
         // A record that fails to name its tenant could be anyone's.
-        let cache = pipeline.spec.cache.filter(|_| tenant.is_some() || pipeline.spec.tenant.is_none());
+        let cache = pipeline.spec.cache.as_ref().filter(|_| tenant.is_some() || pipeline.spec.tenant.is_none());
         Ok(Ok(Question { key: cache.and_then(key), prepared, reading, request, model, model_name }))
     })
     .await

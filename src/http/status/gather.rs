@@ -217,7 +217,7 @@ impl Survey<'_> {
             reject: pipeline.spec.reject.clone(),
             routes: pipeline.spec.routes.iter().map(route).collect(),
             guards: pipeline.spec.guards.clone(),
-            cache: pipeline.spec.cache,
+            cache: pipeline.spec.cache.clone(),
             output_schema: pipeline.spec.output_schema.clone(),
             token_output: pipeline.spec.token_output.clone(),
             feedback: pipeline.spec.feedback.clone(),
