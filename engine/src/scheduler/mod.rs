@@ -114,6 +114,12 @@ impl Scheduler {
         id
     }
 
+    /// Has the sequence's pages stay cached until the pool needs them, as for a conversation's next turn.
+    pub fn expect_sequel(&mut self, id: SequenceId) {
+        let index = self.index_of(id);
+        self.sequences[index].has_sequel = true;
+    }
+
     /// Lets the next step go on from a token that is still being drawn, for the chunk at `index` of the last one.
     pub fn anticipate(&mut self, id: SequenceId, index: usize) {
         let (place, cache_tokens) = (self.index_of(id), self.cache_tokens());

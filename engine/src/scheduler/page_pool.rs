@@ -6,7 +6,7 @@ use crate::types::{AdapterId, PAGE_TOKENS, PageId, TokenId};
 
 /// How many idle pages stay cached when an untouched page could be used in their place. Unless the cache is resident, a
 /// page takes memory only once it is touched. So these bound how far a long backlog can grow the process beyond what
-/// its running requests need.
+/// its running requests need. Pages that a sequel is expected to want are exempt.
 const IDLE_UNSHARED_MAX: usize = 64;
 const IDLE_SHARED_MAX: usize = 256;
 
@@ -29,6 +29,8 @@ struct Page {
     published: Option<Content>,
     /// Whether it has been found in the cache, which makes it likely to be wanted again.
     shared: bool,
+    /// Whether the last sequence to hold it is expected to be continued.
+    awaits_sequel: bool,
     /// Its key among the idle pages, while it is one.
     released_at: u64,
 }
@@ -44,6 +46,7 @@ pub struct PagePool {
     /// Published pages that nobody holds, longest idle first.
     idle_unshared: BTreeMap<u64, PageId>,
     idle_shared: BTreeMap<u64, PageId>,
+    idle_awaiting: BTreeMap<u64, PageId>,
     published: HashMap<Content, (PageId, PrefixId)>,
     /// Counts events, to order releases and to name prefixes.
     ticks: u64,
@@ -59,6 +62,7 @@ impl PagePool {
             free: Vec::new(),
             idle_unshared: BTreeMap::new(),
             idle_shared: BTreeMap::new(),
+            idle_awaiting: BTreeMap::new(),
             published: HashMap::new(),
             ticks: 0,
         }
@@ -85,9 +89,9 @@ impl PagePool {
         let id = self
             .free
             .pop()
-            .or_else(|| if self.resident { None } else { self.evict(IDLE_UNSHARED_MAX, IDLE_SHARED_MAX) })
+            .or_else(|| if self.resident { None } else { self.evict_surplus() })
             .or_else(|| self.touch())
-            .or_else(|| self.evict(0, 0))?;
+            .or_else(|| self.evict_any())?;
         *self.page(id) = Page { holders: 1, ..Page::default() };
         self.held += 1;
         Some(id)
@@ -99,9 +103,9 @@ impl PagePool {
 
     /// Takes a hold on a page that [`Self::find`] gave.
     pub fn share(&mut self, id: PageId) {
-        let Page { holders, shared, released_at, .. } = *self.page(id);
+        let Page { holders, released_at, .. } = *self.page(id);
         if holders == 0 {
-            self.idle(shared).remove(&released_at);
+            self.idle(id).remove(&released_at);
             self.held += 1;
         }
         let page = self.page(id);
@@ -109,15 +113,15 @@ impl PagePool {
         page.shared = true;
     }
 
-    pub fn release(&mut self, id: PageId) {
+    pub fn release(&mut self, id: PageId, awaits_sequel: bool) {
         let now = self.tick();
         let page = self.page(id);
         page.holders -= 1;
-        page.released_at = now;
+        (page.released_at, page.awaits_sequel) = (now, awaits_sequel);
         match *page {
             Page { holders: 1.., .. } => return,
             Page { published: None, .. } => self.free.push(id),
-            Page { shared, .. } => _ = self.idle(shared).insert(now, id),
+            Page { .. } => _ = self.idle(id).insert(now, id),
         }
         self.held -= 1;
     }
@@ -141,12 +145,25 @@ impl PagePool {
     }
 
     /// Takes the longest idle page from the first kind that has more than it may keep.
-    fn evict(&mut self, unshared_kept: usize, shared_kept: usize) -> Option<PageId> {
-        let kinds = [(&mut self.idle_unshared, unshared_kept), (&mut self.idle_shared, shared_kept)];
+    fn evict_surplus(&mut self) -> Option<PageId> {
+        let kinds = [(&self.idle_unshared, IDLE_UNSHARED_MAX), (&self.idle_shared, IDLE_SHARED_MAX)];
         let (idle, _) = kinds.into_iter().find(|(idle, kept)| idle.len() > *kept)?;
-        let (_, id) = idle.pop_first()?;
+        let (_, &id) = idle.first_key_value()?;
+        Some(self.evict(id))
+    }
+
+    /// Takes the longest idle page of those that nobody is likely to want, or else of the others.
+    fn evict_any(&mut self) -> Option<PageId> {
+        let wanted = [&self.idle_shared, &self.idle_awaiting].into_iter().filter_map(BTreeMap::first_key_value);
+        let (_, &id) = self.idle_unshared.first_key_value().or_else(|| wanted.min_by_key(|&(&since, _)| since))?;
+        Some(self.evict(id))
+    }
+
+    fn evict(&mut self, id: PageId) -> PageId {
+        let released_at = self.page(id).released_at;
+        self.idle(id).remove(&released_at);
         self.unpublish(id);
-        Some(id)
+        id
     }
 
     fn touch(&mut self) -> Option<PageId> {
@@ -160,8 +177,13 @@ impl PagePool {
         &mut self.pages[id.0 as usize]
     }
 
-    fn idle(&mut self, shared: bool) -> &mut BTreeMap<u64, PageId> {
-        if shared { &mut self.idle_shared } else { &mut self.idle_unshared }
+    /// The idle pages of this one's kind.
+    fn idle(&mut self, id: PageId) -> &mut BTreeMap<u64, PageId> {
+        match *self.page(id) {
+            Page { awaits_sequel: true, .. } => &mut self.idle_awaiting,
+            Page { shared: true, .. } => &mut self.idle_shared,
+            Page { .. } => &mut self.idle_unshared,
+        }
     }
 
     fn tick(&mut self) -> u64 {

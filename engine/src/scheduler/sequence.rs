@@ -19,6 +19,8 @@ pub struct Sequence {
     pub arrival: u64,
     /// How many sequences of a higher priority have ended since its last token, while it was the next in age.
     pub overtakes: u32,
+    /// Whether a later prompt is expected to begin with all its tokens.
+    pub has_sequel: bool,
     prompt_tokens: usize,
     /// The prompt, then what has been generated.
     pub tokens: Vec<TokenId>,
@@ -40,6 +42,7 @@ impl Sequence {
             adapter,
             arrival: id.0,
             overtakes: 0,
+            has_sequel: false,
             prompt_tokens: prompt.len(),
             known: prompt.len(),
             tokens: prompt,
@@ -117,7 +120,7 @@ impl Sequence {
 
     /// Gives up its pages, the last first: a page is of no use without those before it, so it should be evicted sooner.
     pub fn release(&mut self, pool: &mut PagePool) {
-        self.pages.drain(..).rev().for_each(|page| pool.release(page));
+        self.pages.drain(..).rev().for_each(|page| pool.release(page, self.has_sequel));
         self.prefixes.clear();
         self.computed = 0;
     }

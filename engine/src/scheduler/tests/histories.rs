@@ -40,6 +40,9 @@ proptest! {
                 Event::Add { runs, answer_tokens, poisoned, priority } => {
                     let tokens = prompt(&runs).into_iter().chain(poisoned.then_some(POISON)).collect();
                     let id = rig.add_at(if ranked { priority } else { 0 }, tokens, answer_tokens);
+                    if answer_tokens % 3 == 0 {
+                        rig.scheduler.expect_sequel(id);
+                    }
                     guilty.extend(poisoned.then_some(id));
                 }
                 Event::Cancel(_) if rig.expected.is_empty() => {}

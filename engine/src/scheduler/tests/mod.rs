@@ -207,6 +207,26 @@ fn a_long_backlog_reuses_pages_and_keeps_the_shared_ones() {
 }
 
 #[test]
+fn conversations_keep_their_prompts_and_answers_cached_beside_a_backlog_until_the_pool_is_full() {
+    let mut rig = Rig::new(1000, 4, 512);
+    let mut converse = |topic| {
+        let opening = prompt(&[(topic, 300)]);
+        let id = rig.add(opening.clone(), 21);
+        rig.scheduler.expect_sequel(id);
+        rig.finish();
+        [opening.clone(), FakeDecoder::continuation(&opening, 21)].concat()
+    };
+    // Each leaves 20 pages, so the first ones have had to make way.
+    let conversations = Vec::from_iter((1..=55).map(&mut converse));
+    for question in 100..400 {
+        rig.add(prompt(&[(question, 40)]), 2);
+    }
+    rig.finish();
+    assert!(conversations[10..].iter().all(|said| rig.cost(said.clone()) == 1));
+    assert_eq!(rig.cost(conversations[0].clone()), 321);
+}
+
+#[test]
 fn a_resident_cache_keeps_every_prefix_that_it_has_room_for() {
     for (resident, cost) in [(false, 33), (true, 1)] {
         let scheduler = Scheduler::new(Limits { pages: 1000, resident, running: 4, step_tokens: 512 });
