@@ -146,5 +146,5 @@ impl Drop for Flight<'_> {
 }
 
 fn ttls(catalog: &Catalog) -> Ttls {
-    catalog.pipelines.values().filter_map(|pipeline| Some((pipeline.id, pipeline.spec.cache?.ttl.0))).collect()
+    catalog.pipelines.values().filter_map(|pipeline| Some((pipeline.id, pipeline.spec.cache.as_ref()?.ttl.0))).collect()
 }
