@@ -15,6 +15,7 @@ use super::project_file;
 pub const CHAT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 pub const SENTIMENT: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
 pub const EMBEDDER: &str = "sentence-transformers/all-MiniLM-L6-v2";
+pub const RANKER: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
 
 /// The folder that holds a hub model's files.
 #[track_caller]
