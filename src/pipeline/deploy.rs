@@ -319,7 +319,7 @@ fn check_users(model: &Model, Skills { task, labels }: &Skills, planned: &Catalo
     for pipeline in planned.pipelines.values() {
         let spec = &pipeline.spec;
         if contenders(spec).any(|contender| contender == name) {
-            Recipe::new(&pipeline.name, spec, Some(*task))?;
+            Recipe::of(pipeline, Some(*task))?;
             if model.spec.source.is_remote() && spec.too_long == Some(TooLong::Truncate) {
                 let problem = format!("cutting a text takes a tokenizer, and {name:?} is on a server");
                 return Err(KeyError::new(format!("pipelines.{}.too_long", pipeline.name), problem));
