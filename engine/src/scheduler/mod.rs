@@ -170,12 +170,12 @@ impl Scheduler {
     pub fn spans(&self, step: &[Chunk], mut draw: impl FnMut(&Chunk) -> Draw) -> Vec<Span<'_>> {
         let span = |chunk: &Chunk| {
             let sequence = &self.sequences[self.index_of(chunk.id)];
+            let pages = &sequence.pages[..chunk.tokens.end.div_ceil(PAGE_TOKENS)];
             Span {
-                tokens: &sequence.tokens[chunk.tokens.clone()],
                 position: chunk.tokens.start,
-                pages: &sequence.pages[..chunk.tokens.end.div_ceil(PAGE_TOKENS)],
                 draw: draw(chunk),
                 adapter: sequence.adapter.as_deref(),
+                ..Span::whole(&sequence.tokens[chunk.tokens.clone()], pages)
             }
         };
         step.iter().map(span).collect()
