@@ -112,6 +112,28 @@ impl Model {
         self.base.preparer.context_tokens
     }
 
+    /// How many tokens of one text an encoder reads: its context, less what it puts around the text.
+    pub fn text_tokens_max(&self) -> usize {
+        self.context_tokens().saturating_sub(self.base.preparer.tokenizer.frame_tokens(false))
+    }
+
+    /// The byte of `text` at which each of its tokens begins, in order. Several begin at one byte where a character
+    /// takes several. The work is in proportion to the text.
+    pub fn token_starts(&self, text: &str) -> Result<Vec<usize>, RequestError> {
+        self.base.preparer.tokenizer.starts(text)
+    }
+
+    /// Whether it gives a pair of texts one score.
+    pub fn is_cross_encoder(&self) -> bool {
+        self.labels().len() == 1
+    }
+
+    /// Has a classifier read two texts together. The passage is cut to fit, and so is a query that would take more
+    /// than half of the room from it.
+    pub fn prepare_pair(&self, query: &str, passage: &str) -> Result<Prepared, RequestError> {
+        self.base.preparer.prepare_pair(query, passage)
+    }
+
     /// Checks the request, applies the chat template, tokenises, fills in defaults and compiles a new schema, while
     /// the caller waits. The work is bounded by the model's context, however long the text.
     pub fn prepare(&self, request: &Request) -> Result<Prepared, RequestError> {

@@ -6,6 +6,7 @@ mod determinism;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod limits;
+mod pairs;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

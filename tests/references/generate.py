@@ -3,8 +3,8 @@
     pip install -r tests/references/requirements.txt
     python tests/references/generate.py
 
-Three models come from the hub. Tiny ones with random weights, which are written to tiny/, cover what those do not:
-the decoders in TINY_DECODERS, a BERT classifier and a DistilBERT embedder.
+Four models come from the hub. Tiny ones with random weights, which are written to tiny/, cover what those do not:
+the decoders in TINY_DECODERS, a BERT classifier, a cross-encoder and a DistilBERT embedder.
 """
 
 import json
@@ -64,6 +64,18 @@ TEXTS = [
     f"What a dreadful month. {ledger(50)} In the end it was wonderful.",
 ]
 
+PAIRS = [
+    ("How do I fix a slipping chain?", "A chain that slips is usually worn. Measure it, and replace it if it is long."),
+    ("How do I fix a slipping chain?", "The shop is closed on Sundays."),
+    ("The shop is closed on Sundays.", "How do I fix a slipping chain?"),
+    ("自行车有几个轮子？", "A NAÏVE café-owner's bicycle 🚲 has two wheels."),
+    ("", "It is a bicycle."),
+    ("What did the shop sell on day 3?", ledger(60)),
+    (ledger(60), "The shop sold a bell."),
+    (ledger(30), ledger(60)),
+]
+
+TINY_PAIRS = [("the hat", "a tin hat."), ("a tin hat.", "the hat"), ("rain", "on and " * 20), ("in " * 30, "on " * 40)]
 TINY_PROMPTS = [chat("the tin hat"), chat("in a < b", "then", " on the hill", system="be kind"), "a rain in the north"]
 TINY_TEXTS = ["The tin hat.", "Rain, in the north!", "", "on and " * 20]
 TINY_CHAT_TEMPLATE = """{{ bos_token }}
@@ -129,6 +141,21 @@ def embed(source: str, texts: Sequence[str]) -> Iterable[Case]:
     model = SentenceTransformer(source, device="cpu", model_kwargs={"dtype": torch.float32})
     for text in texts:
         yield encoded(model.tokenizer, text, model.encode(text).tolist())
+
+
+def rank(source: str, pairs: Sequence[tuple[str, str]]) -> Iterable[Case]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(source, dtype=torch.float32)
+    for query, passage in pairs:
+        inputs = tokenizer(query, passage, truncation=True, return_token_type_ids=True, return_tensors="pt")
+        tokens = inputs["input_ids"][0].tolist()
+        yield {
+            "query": query,
+            "passage": passage,
+            "prompt_tokens": tokens,
+            "truncated": tokens != tokenizer(query, passage, verbose=False)["input_ids"],
+            "logit": round(model(**inputs).logits.item(), 5),
+        }
 
 
 def encoded(tokenizer: transformers.PreTrainedTokenizerBase, text: str, values: Sequence[float]) -> Case:
@@ -210,7 +237,7 @@ def save_word_pieces(folder: Path, context: int) -> int:
     return len(pieces)
 
 
-def make_bert_classifier(folder: Path) -> None:
+def make_bert_classifier(folder: Path, labels: Sequence[str]) -> None:
     config = transformers.BertConfig(
         vocab_size=save_word_pieces(folder, 48),
         hidden_size=64,
@@ -218,7 +245,7 @@ def make_bert_classifier(folder: Path) -> None:
         num_hidden_layers=2,
         num_attention_heads=2,
         max_position_embeddings=48,
-        id2label={0: "sales", 1: "repairs", 2: "other"},
+        id2label=dict(enumerate(labels)),
     )
     save_random(transformers.BertForSequenceClassification(config), folder)
 
@@ -251,14 +278,18 @@ def main() -> None:
         torch.manual_seed(1)
         make_decoder(TINY / name, kind, options)
         write(f"tiny/{name}", generate(str(TINY / name), TINY_PROMPTS, max_tokens=24))
-    make_bert_classifier(TINY / "bert-classifier")
+    make_bert_classifier(TINY / "bert-classifier", ["sales", "repairs", "other"])
     make_distilbert_embedder(TINY / "distilbert-embedder")
     write("tiny/bert-classifier", classify(str(TINY / "bert-classifier"), TINY_TEXTS))
     write("tiny/distilbert-embedder", embed(str(TINY / "distilbert-embedder"), TINY_TEXTS))
+    torch.manual_seed(1)
+    make_bert_classifier(TINY / "bert-ranker", ["LABEL_0"])
+    write("tiny/bert-ranker", rank(str(TINY / "bert-ranker"), TINY_PAIRS))
 
     write("smollm2", generate("HuggingFaceTB/SmolLM2-135M-Instruct", PROMPTS, max_tokens=32))
     write("sst2", classify("distilbert/distilbert-base-uncased-finetuned-sst-2-english", TEXTS))
     write("minilm", embed("sentence-transformers/all-MiniLM-L6-v2", TEXTS))
+    write("ms-marco", rank("cross-encoder/ms-marco-MiniLM-L6-v2", PAIRS))
 
 
 if __name__ == "__main__":

@@ -21,16 +21,32 @@ pub struct Span<'a> {
     pub draw: Draw,
     /// A step is quickest if the spans of each adapter are side by side.
     pub adapter: Option<&'a Fitted>,
+    /// Only an encoder's spans have one.
+    pub leap: Leap,
+}
+
+/// From the token `at` on, positions are higher `by` so much. An encoder keeps the positions of a pair's second text
+/// after those of the first, which is how it tells the two apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Leap {
+    pub at: usize,
+    pub by: usize,
 }
 
 impl<'a> Span<'a> {
     /// A sequence from its start.
     pub fn whole(tokens: &'a [TokenId], pages: &'a [PageId]) -> Self {
-        Self { tokens, position: 0, pages, draw: Draw::GREEDY, adapter: None }
+        Self { tokens, position: 0, pages, draw: Draw::GREEDY, adapter: None, leap: Leap::default() }
     }
 
     pub fn end(&self) -> usize {
         self.position + self.tokens.len()
+    }
+
+    /// One for each token.
+    pub fn positions(&self) -> impl Iterator<Item = usize> + use<> {
+        let Leap { at, by } = self.leap;
+        (self.position..self.end()).map(move |position| if position < at { position } else { position + by })
     }
 }
 

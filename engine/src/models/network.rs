@@ -89,6 +89,11 @@ pub trait Encoder: Send {
     /// A classifier's labels, in the order of its probabilities. Empty for an embedder.
     fn labels(&self) -> &[String];
 
+    /// How far the positions of a pair's second text leap. 0 if it has no token types.
+    fn pair_leap(&self) -> usize {
+        0
+    }
+
     fn fitter(&self) -> Fitter;
 
     /// Starts on the probabilities or the embedding of each span, which is a whole sequence within the context.

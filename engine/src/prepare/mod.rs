@@ -1,8 +1,11 @@
 //! Turns a request into tokens and settings that the model is sure to accept. This runs on the caller's thread.
 
+mod pair;
+
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::backend::Leap;
 use crate::constraint::{Grammar, Grammars};
 use crate::load_error::LoadError;
 use crate::models::Network;
@@ -23,6 +26,9 @@ pub struct Prepared {
     /// Present if the model may call functions.
     pub(crate) calls: Option<Arc<CallReader>>,
     pub(crate) choice: usize,
+    pub(crate) leap: Leap,
+    pub(crate) has_sequel: bool,
+    leaves_room: bool,
     truncated: bool,
     /// Its address tells which model the tokens belong to.
     tokenizer: Arc<Tokenizer>,
@@ -41,6 +47,16 @@ impl Prepared {
 
     pub fn truncated(&self) -> bool {
         self.truncated
+    }
+
+    /// Whether the answer has room for its `max_tokens`, or for half of what the model holds.
+    pub fn leaves_room(&self) -> bool {
+        self.leaves_room
+    }
+
+    /// Says that a later prompt will begin with this one and its answer, so that their pages stay cached.
+    pub fn expect_sequel(&mut self) {
+        self.has_sequel = true;
     }
 
     pub fn prompt_tokens(&self) -> usize {
@@ -75,6 +91,7 @@ pub struct Preparer {
     prompt_tokens_max: usize,
     /// How many logits there are.
     vocabulary: usize,
+    pair_leap: usize,
 }
 
 /// An input's tokens, or its size if they are too many.
@@ -97,6 +114,7 @@ impl Preparer {
                     chat_template: None,
                     prompt_tokens_max: encoder.context_tokens().min(config.tokens_max()),
                     vocabulary: encoder.vocabulary(),
+                    pair_leap: encoder.pair_leap(),
                 })
             }
         }
@@ -120,6 +138,7 @@ impl Preparer {
             chat_template: ChatTemplate::load(folder, &config)?,
             prompt_tokens_max: context_tokens.saturating_sub(1).min(room),
             vocabulary,
+            pair_leap: 0,
         })
     }
 
@@ -154,7 +173,14 @@ impl Preparer {
             // So that the model's thread does not have to spell the vocabulary.
             self.tokenizer.bytes_of(TokenId(0));
         }
-        Ok(Prepared { tokens, sampling, grammar, calls, choice: 0, truncated, tokenizer: Arc::clone(&self.tokenizer) })
+        let leaves_room = tokens.len() <= self.truncated_length(request);
+        Ok(Prepared { sampling, grammar, calls, leaves_room, ..self.plain(tokens, truncated) })
+    }
+
+    fn plain(&self, tokens: Vec<TokenId>, truncated: bool) -> Prepared {
+        let (sampling, grammar, calls, choice, leap, has_sequel) = Default::default();
+        let tokenizer = Arc::clone(&self.tokenizer);
+        Prepared { tokens, sampling, grammar, calls, choice, leap, has_sequel, leaves_room: true, truncated, tokenizer }
     }
 
     fn check_options(&self, Request { input, sampling, .. }: &Request) -> Result<(), RequestError> {

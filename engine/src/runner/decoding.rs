@@ -197,7 +197,11 @@ impl Batcher for Decoding {
         let Job { prepared, listener, reply, .. } = job;
         let cursor = prepared.grammar.clone().map(|grammar| self.lanes.cursor(grammar));
         let generation = Generation::new(&prepared, cursor, listener);
-        self.requests.insert(self.scheduler.add(prepared.tokens, priority, adapter), (generation, reply));
+        let id = self.scheduler.add(prepared.tokens, priority, adapter);
+        if prepared.has_sequel {
+            self.scheduler.expect_sequel(id);
+        }
+        self.requests.insert(id, (generation, reply));
     }
 
     fn is_busy(&self) -> bool {

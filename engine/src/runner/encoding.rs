@@ -41,6 +41,7 @@ impl Encoding {
         jobs.sort_by_key(|job| job.adapter_on(self.replica).map(|adapter| adapter.id));
         let spans = Vec::from_iter(jobs.iter().map(|job| Span {
             adapter: job.adapter_on(self.replica).map(|adapter| &**adapter),
+            leap: job.prepared.leap,
             ..Span::whole(&job.prepared.tokens, &[])
         }));
         let started = Instant::now();

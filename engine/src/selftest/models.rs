@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Case;
 use super::rig::{Rig, Rows};
-use crate::backend::{Backend, Draw, Drawn, Heads, Later, Sampled, Span};
+use crate::backend::{Backend, Draw, Drawn, Heads, Later, Leap, Sampled, Span};
 use crate::load_error::LoadError;
 use crate::models::tiny::{Tiny, tokens};
 use crate::models::{self, Network};
@@ -154,6 +154,8 @@ impl Case for Encoder {
         let texts = [tokens(1, 1), tokens(2, 64), tokens(3, 17), tokens(4, 33)];
         let texts = texts.each_ref().map(Vec::as_slice);
         let (all, some) = (encoder.forward(&texts), encoder.forward(&texts[1..]));
-        Ok([all.wait()?, some.wait()?].concat())
+        let leap = Leap { at: 9, by: encoder.pair_leap() };
+        let pairs = encoder.encode(&texts.map(|text| Span { leap, ..Span::whole(text, &[]) }));
+        Ok([all.wait()?, some.wait()?, pairs.wait()?].concat())
     }
 }

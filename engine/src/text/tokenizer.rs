@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use tokenizers::normalizer::Range;
 use tokenizers::{
-    Encoding, Model, NormalizedString, Normalizer, OffsetReferential, OffsetType, Offsets, PreTokenizedString,
-    PreTokenizer, Token,
+    Encoding, Model, NormalizedString, Normalizer, OffsetReferential, OffsetType, Offsets, PostProcessor,
+    PreTokenizedString, PreTokenizer, Token,
 };
 
 use super::files::{TokenizerConfig, invalid, read_if_present};
@@ -22,6 +22,8 @@ use crate::types::TokenId;
 const BYTES_PER_TOKEN: usize = 6;
 /// Cutting a text changes only the tokens of its last word. This many are more than a word has.
 const UNSETTLED_TOKENS: usize = 128;
+/// The library takes a hundred times a text's size to track its offsets, so a long one is taken in parts.
+const BLOCK_BYTES: usize = 16 << 10;
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -83,12 +85,45 @@ impl Tokenizer {
 
     /// Tokenises a user's text inside the model's frame. The head has more than `limit` tokens, or all there are.
     pub fn encode_text(&self, text: &str, limit: usize) -> Result<Head, RequestError> {
+        let Head { tokens, whole } = self.encode_bare(text, limit)?;
+        Ok(Head { tokens: [&self.opening[..], &tokens, &self.closing].concat(), whole })
+    }
+
+    /// Like [`Self::encode_text`], with no frame.
+    pub fn encode_bare(&self, text: &str, limit: usize) -> Result<Head, RequestError> {
         let read = &text[..text.floor_char_boundary(Self::bytes_max(limit))];
         let Head { tokens, whole } = self.encode(&Prompt::from_user(read, &self.masker), limit)?;
-        Ok(Head {
-            tokens: [&self.opening[..], &tokens, &self.closing].concat(),
-            whole: whole && read.len() == text.len(),
-        })
+        Ok(Head { tokens, whole: whole && read.len() == text.len() })
+    }
+
+    /// How many tokens the model puts around a text, or around and between the two of a pair.
+    pub fn frame_tokens(&self, is_pair: bool) -> usize {
+        self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(is_pair))
+    }
+
+    /// Two texts' tokens in the model's frame for a pair, and how many at the start have the token type 0.
+    pub fn frame_pair(&self, first: &[TokenId], second: &[TokenId]) -> Result<(Vec<TokenId>, usize), RequestError> {
+        let encoding = |tokens: &[TokenId], type_id| {
+            Encoding::from_tokens(tokens.iter().map(|id| Token::new(id.0, String::new(), (0, 0))).collect(), type_id)
+        };
+        let framed = self.inner.post_process(encoding(first, 0), Some(encoding(second, 1)), true).map_err(failed)?;
+        let of_first = framed.get_type_ids().iter().take_while(|&&type_id| type_id == 0).count();
+        Ok((framed.get_ids().iter().copied().map(TokenId).collect(), of_first))
+    }
+
+    /// The byte at which each token of a user's text begins.
+    pub fn starts(&self, text: &str) -> Result<Vec<usize>, RequestError> {
+        let (mut starts, mut done) = (Vec::new(), 0);
+        while done < text.len() {
+            let block = first_block(&text[done..]);
+            let pieces = self.split(block, &self.masker.mask(block)).map_err(failed)?;
+            let encoding = pieces.into_encoding(None, 0, OffsetType::Byte).map_err(failed)?;
+            for &(start, _) in encoding.get_offsets() {
+                starts.push((done + block.floor_char_boundary(start)).max(starts.last().copied().unwrap_or(0)));
+            }
+            done += block.len();
+        }
+        Ok(starts)
     }
 
     /// Tokenises a user's text with no frame, as a model would write it. `None` if it has more than `limit` tokens.
@@ -114,7 +149,7 @@ impl Tokenizer {
         let mut bytes = enough * BYTES_PER_TOKEN;
         loop {
             let (text, masked) = prompt.head(bytes);
-            let tokens = self.tokenize(text, masked).map_err(|error| RequestError::Tokenizer(error.to_string()))?;
+            let tokens = self.tokenize(text, masked).map_err(failed)?;
             let whole = text.len() == prompt.bytes();
             if whole || tokens.len() > enough {
                 return Ok(Head { tokens, whole });
@@ -154,14 +189,19 @@ impl Tokenizer {
         }
     }
 
-    /// The library's own stages, but for where special tokens are found.
     fn tokenize_in_full(&self, text: &str, masked: &str) -> tokenizers::Result<Vec<TokenId>> {
+        let encoding = self.split(text, masked)?.into_encoding(None, 0, OffsetType::None)?;
+        Ok(encoding.get_ids().iter().copied().map(TokenId).collect())
+    }
+
+    /// The library's own stages, but for where special tokens are found.
+    fn split(&self, text: &str, masked: &str) -> tokenizers::Result<PreTokenizedString> {
         let mut pieces = self.split_at_added_tokens(text, masked)?;
         if let Some(pre_tokenizer) = self.inner.get_pre_tokenizer() {
             pre_tokenizer.pre_tokenize(&mut pieces)?;
         }
         pieces.tokenize(|word| self.tokenize_word(word.get()))?;
-        Ok(pieces.into_encoding(None, 0, OffsetType::None)?.get_ids().iter().copied().map(TokenId).collect())
+        Ok(pieces)
     }
 
     /// Gives the added tokens of `masked`, and between them the normalised pieces of `text`.
@@ -196,9 +236,24 @@ impl Tokenizer {
         if !tokens.iter().any(|token| added.is_special_token(&token.value) && word.contains(&token.value)) {
             return Ok(tokens);
         }
-        let letters = word.split_inclusive(|_| true).map(|letter| model.tokenize(letter));
-        Ok(letters.collect::<Result<Vec<_>, _>>()?.concat())
+        let mut spelt = Vec::new();
+        for (at, letter) in word.match_indices(|_| true) {
+            let offsets = (at, at + letter.len());
+            spelt.extend(model.tokenize(letter)?.into_iter().map(|token| Token { offsets, ..token }));
+        }
+        Ok(spelt)
     }
+}
+
+fn failed(error: tokenizers::Error) -> RequestError {
+    RequestError::Tokenizer(error.to_string())
+}
+
+/// Ends between words, if it has more than one.
+fn first_block(text: &str) -> &str {
+    let most = &text[..text.floor_char_boundary(BLOCK_BYTES)];
+    let space = most.rfind([' ', '\n']).filter(|&at| at > 0 && most.len() < text.len());
+    space.map_or(most, |at| &most[..at])
 }
 
 fn added_token_offsets(pieces: &PreTokenizedString) -> Vec<Offsets> {
@@ -236,6 +291,15 @@ mod tests {
         }
     }
 
+    #[test]
+    fn tokens_start_where_they_stand_in_the_text_as_it_was_given() {
+        let tokenizer = bert(true, &[AddedToken::from("[SEP]", true)]);
+        assert_eq!(tokenizer.starts("  É goodness![SEP] 好").unwrap(), [2, 5, 9, 13, 14, 15, 18, 20]);
+        let long = "goodness ".repeat(5000);
+        assert!(tokenizer.starts(&long).unwrap().into_iter().eq((0..5000).flat_map(|word| [9 * word, 9 * word + 4])));
+        assert!(tokenizer.starts(&"好".repeat(9000)).unwrap().into_iter().eq((0..27_000).step_by(3)));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Default::default() })]
 
@@ -248,6 +312,7 @@ mod tests {
             let text = pieces.concat();
             let masked = tokenizer.masker.mask(&text);
             prop_assert!(tokenizer.plain_words.is_some());
+            prop_assert_eq!(tokenizer.starts(&text).unwrap().len(), tokenizer.tokenize(&text, &masked).unwrap().len());
             prop_assert_eq!(tokenizer.tokenize(&text, &masked).unwrap(), tokenizer.tokenize_in_full(&text, &masked).unwrap());
         }
     }

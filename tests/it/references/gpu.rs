@@ -24,6 +24,13 @@ async fn each_encoder_architecture_gives_the_numbers_of_transformers() {
 }
 
 #[tokio::test]
+async fn a_cross_encoder_gives_the_scores_of_transformers() {
+    for precision in [Precision::F32, Precision::Bf16] {
+        pairs::check(&on_gpu("bert-ranker", precision, ROOMY), "tiny/bert-ranker.json").await;
+    }
+}
+
+#[tokio::test]
 async fn minilm_gives_the_embeddings_of_sentence_transformers() {
     let engine = Engine::start(&DeviceChoice::Cuda(vec![0]), ROOMY).unwrap();
     check_encoding_by(&engine.load(&models::folder(models::EMBEDDER), None).unwrap(), "minilm.json").await;

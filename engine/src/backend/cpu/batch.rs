@@ -89,7 +89,7 @@ impl Batch {
         let rows = self.rows()..self.rows() + span.tokens.len();
         let positions = span.position..span.end();
         self.tokens.extend(span.tokens);
-        self.positions.extend(positions.clone());
+        self.positions.extend(span.positions());
         self.sequences.push(rows.clone());
         self.draws.push(span.draw);
         if span.pages.is_empty() {

@@ -162,7 +162,7 @@ impl Batch {
     /// A wrong index would take down the GPU with all its models, where a panic fails one request.
     fn check(&self, span: &Span) {
         let Bounds { vocabulary, context_tokens, pages, .. } = self.bounds;
-        assert!(!span.tokens.is_empty() && span.end() <= context_tokens);
+        assert!(!span.tokens.is_empty() && span.end() + span.leap.by <= context_tokens);
         for token in span.tokens {
             let exists = token.awaits().map_or((token.0 as usize) < vocabulary, |index| index < self.drawn.len / 2);
             assert!(exists, "there is no {token:?}");
@@ -204,7 +204,7 @@ impl Lists {
             source: source as u32,
         };
         self.tokens.extend(span.tokens.iter().map(|token| token.0));
-        self.positions.extend(span.position as u32..span.end() as u32);
+        self.positions.extend(span.positions().map(|position| position as u32));
         self.ends.push(work(self.starts.len(), 1, span.end()));
         self.starts.push(row as u32);
         self.draws.push(span.draw);

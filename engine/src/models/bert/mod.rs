@@ -73,6 +73,10 @@ impl<B: Backend> Encoder for Bert<B> {
         self.head.labels()
     }
 
+    fn pair_leap(&self) -> usize {
+        (types_read(&self.config, self.task()) - 1) * self.config.positions
+    }
+
     fn fitter(&self) -> Fitter {
         adapted::fitter(self.backend.clone(), &self.config, self.task(), self.precision)
     }
@@ -144,7 +148,7 @@ impl<B: Backend> Bert<B> {
         };
         let words = format!("{prefix}embeddings.word_embeddings");
         let Config { vocabulary, hidden, positions: context_tokens, .. } = config;
-        let step = backend.step_size(task);
+        let (step, types) = (backend.step_size(task), types_read(&config, task));
         let step = StepSize { tokens: step.tokens.max(context_tokens), ..step };
         let matrix = |columns| backend.new_matrix(step.tokens, columns, weights.precision);
         // It holds the scores too, of which an adapter's head may have more than the model's.
@@ -154,28 +158,40 @@ impl<B: Backend> Bert<B> {
             backend: backend.clone(),
             precision: weights.precision,
             words: weights.linear(&[(&words, vocabulary)], hidden, Bias::Without, Activation::Identity)?,
-            positions: load_positions(&config, weights, prefix)?,
+            positions: load_positions(&config, types, weights, prefix)?,
             embedding_norm: load_norm(&config, weights, &format!("{prefix}embeddings.LayerNorm"))?,
             layers: (0..config.layers)
                 .map(|index| Layer::load(&config, weights, prefix, index))
                 .collect::<Result<_, _>>()?,
             head,
             config,
-            batch: backend.new_batch(Bounds { step, vocabulary, context_tokens, pages: 0 })?,
+            batch: backend.new_batch(Bounds { step, vocabulary, context_tokens: types * context_tokens, pages: 0 })?,
             matrices: [matrix(hidden)?, matrix(hidden)?, matrix(hidden)?, matrix(2 * hidden)?, matrix(inner)?],
         })
     }
 }
 
-/// Every token of a single text has type 0, so that type's embedding is added to the positions' once, here.
-fn load_positions<B: Backend>(config: &Config, weights: &Weights<B>, prefix: &str) -> Result<B::Linear, LoadError> {
+/// A single text has the token type 0. The second of a pair, which only a classifier reads, has type 1.
+fn types_read(config: &Config, task: Task) -> usize {
+    if task == Task::Classify && config.token_types >= Some(2) { 2 } else { 1 }
+}
+
+/// All the positions for each of `types` in turn, with that type's embedding added to them once, here.
+fn load_positions<B: Backend>(
+    config: &Config,
+    types: usize,
+    weights: &Weights<B>,
+    prefix: &str,
+) -> Result<B::Linear, LoadError> {
     let table = |name, rows| -> Result<Tensor, LoadError> {
         let name = format!("{prefix}embeddings.{name}_embeddings.weight");
         Ok(weights.tensor(&name, &[rows, config.hidden])?.to_dtype(DType::F32)?)
     };
     let mut positions = table("position", config.positions)?;
     if let Some(token_types) = config.token_types {
-        positions = positions.broadcast_add(&table("token_type", token_types)?.get(0)?)?;
+        let embeddings = table("token_type", token_types)?;
+        let typed = (0..types).map(|index| positions.broadcast_add(&embeddings.get(index)?));
+        positions = Tensor::cat(&typed.collect::<Result<Vec<_>, _>>()?, 0)?;
     }
     let layer = LinearWeights { weights: positions, bias: None, activation: Activation::Identity };
     weights.backend.new_linear(&layer, Precision::F32)
