@@ -34,8 +34,9 @@ impl Names {
     pub const RECORDS: &str = "records";
     pub const PASSAGES: &str = "passages";
 
-    pub fn of(_spec: &PipelineSpec) -> Names {
-        Names::default()
+    pub fn of(spec: &PipelineSpec) -> Names {
+        let lookups = spec.lookup.keys().cloned().collect();
+        Names { has_records: false, lookups, has_passages: spec.retrieve.is_some() }
     }
 
     pub fn is_empty(&self) -> bool {

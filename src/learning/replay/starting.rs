@@ -14,7 +14,7 @@ use crate::manifest::{KeyError, Name};
 use crate::partition::orders::FindHeld;
 use crate::partition::{Mark, OrderError, Scan};
 use crate::pipeline::Skills;
-use crate::record::Template;
+use crate::record::{Names, Sight, Template};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -68,10 +68,11 @@ impl Replays {
             let what = of.aide.as_ref().map_or("has no model".to_owned(), |aide| format!("only {aide}"));
             return refuse(&format!("pipelines.{}", of.name), format!("it {what}, so it cannot be replayed"));
         };
+        let names = Names::of(&of.spec);
+        let compile = |prompt| Template::seeing(Sight::Enriched(&names), prompt, of.spec.format).map(drop);
         if order.from_ms.zip(order.to_ms).is_some_and(|(from, to)| from >= to) {
             return refuse("from", "this must be before the time that it runs to".to_owned());
-        } else if let Some(Err(error)) = order.prompt.as_ref().map(|it| Template::compile(it, of.spec.format).map(drop))
-        {
+        } else if let Some(Err(error)) = order.prompt.as_deref().map(compile) {
             return refuse("prompt", error.to_string());
         } else if order.judge.is_none() && (order.judge_label.is_some() || order.judge_reads_question) {
             return refuse("judge", "name the model that is to score the answers".to_owned());
