@@ -109,14 +109,17 @@ impl Served {
 
     /// Uses the processor, in proportion to the request.
     pub fn prepare(&self, request: &Request) -> Result<Prepared, RequestError> {
-        let id = RequestId(REQUESTS.fetch_add(1, Ordering::Relaxed));
-        Ok(Prepared {
-            form: self.backend.prepare(request)?,
-            id,
-            has_failed: AtomicBool::new(false),
-            outages: AtomicU32::new(0),
-            spells: AtomicU32::new(0),
-        })
+        self.backend.prepare(request).map(Prepared::new)
+    }
+
+    pub fn is_cross_encoder(&self) -> bool {
+        self.in_engine().is_some_and(fatwood_engine::Model::is_cross_encoder)
+    }
+
+    /// For a cross-encoder. The texts are cut to fit.
+    pub fn prepare_pair(&self, query: &str, passage: &str) -> Result<Prepared, RequestError> {
+        let model = self.in_engine().ok_or(RequestError::WrongInput { task: self.task(), given: "a pair of texts" })?;
+        Ok(Prepared::new(Form::Local { prepared: model.prepare_pair(query, passage)?, dimensions: None }))
     }
 
     /// Waits until the model has room, a higher `priority` first. Dropping the future cancels the request.
@@ -221,6 +224,11 @@ async fn probe(backend: Backend) -> Health {
 }
 
 impl Prepared {
+    fn new(form: Form) -> Prepared {
+        let (has_failed, outages, spells) = Default::default();
+        Prepared { form, id: RequestId(REQUESTS.fetch_add(1, Ordering::Relaxed)), has_failed, outages, spells }
+    }
+
     /// With every default filled in, if the model generates.
     pub fn sampling(&self) -> Option<&Sampling> {
         match &self.form {
