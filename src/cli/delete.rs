@@ -9,7 +9,7 @@ use crate::manifest::Name;
 
 #[derive(clap::Args)]
 pub struct Delete {
-    #[arg(value_parser = ["topic", "model", "pipeline", "mirror"])]
+    #[arg(value_parser = ["topic", "model", "pipeline", "mirror", "table", "index"])]
     kind: String,
 
     name: Name,

@@ -73,6 +73,8 @@ impl PipelineSpec {
             Some(("cache.similar.above".to_owned(), "this is a cosine above 0 and at most 1, such as 0.97".to_owned()))
         } else if let Some((key, problem)) = self.memory.and_then(|memory| memory.fault(self)) {
             Some((key.to_owned(), problem))
+        } else if let Some((key, problem)) = self.window.and_then(|window| window.fault(self)) {
+            Some((key.to_owned(), problem))
         } else {
             self.lookup.keys().find_map(|name| Some((format!("lookup.{name}"), Lookup::name_fault(name)?)))
         }

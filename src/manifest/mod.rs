@@ -21,6 +21,7 @@ mod table;
 mod tests;
 mod topic;
 mod tune;
+mod window;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -45,6 +46,7 @@ pub use suggestion::Suggestion;
 pub use table::TableSpec;
 pub use topic::{Cleanup, Ratio, Retention, SizeLimit, TopicSettings, TopicSpec};
 pub use tune::{Method, TuneSpec};
+pub use window::WindowSpec;
 
 /// What one manifest file declares.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     CacheSpec, Guard, Limit, Lookup, MemorySpec, Name, NameError, OutputSchema, Period, RetrieveSpec, Rollout,
 };
-use super::{Route, Side, SimilarSpec, TuneSpec, Variant};
+use super::{Route, Side, SimilarSpec, TuneSpec, Variant, WindowSpec};
 
 /// `[pipelines.NAME]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +73,8 @@ pub struct PipelineSpec {
     pub retrieve: Option<RetrieveSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<MemorySpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<WindowSpec>,
 }
 
 impl PipelineSpec {

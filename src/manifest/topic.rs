@@ -72,6 +72,14 @@ pub enum Cleanup {
     CompactAndDelete,
 }
 
+impl TopicSpec {
+    /// Whether it has records deleted for their age or their size.
+    pub fn gives_limit(&self) -> bool {
+        self.retention.is_some_and(|retention| retention != Retention::Forever)
+            || self.retention_bytes.is_some_and(|limit| limit.0.is_some())
+    }
+}
+
 impl Cleanup {
     pub fn compacts(self) -> bool {
         self != Cleanup::Delete
@@ -116,11 +124,9 @@ impl TopicSettings {
     /// A compacted topic also deletes once a manifest says `compact` and gives a limit. A limit alone must not
     /// delete the keys of a topic that a client made compacted.
     fn cleanup_with(self, spec: &TopicSpec) -> Cleanup {
-        let gives_limit = spec.retention.is_some_and(|retention| retention != Retention::Forever)
-            || spec.retention_bytes.is_some_and(|limit| limit.0.is_some());
         match spec.compact.unwrap_or(self.cleanup.compacts()) {
             false => Cleanup::Delete,
-            true if gives_limit && spec.compact.is_some() || self.cleanup == Cleanup::CompactAndDelete => {
+            true if spec.gives_limit() && spec.compact.is_some() || self.cleanup == Cleanup::CompactAndDelete => {
                 Cleanup::CompactAndDelete
             }
             true => Cleanup::Compact,

@@ -10,10 +10,8 @@ pub enum CatalogError {
     TopicExists(Name),
     #[error("no {kind} {name:?}{suggestion}")]
     Unknown { kind: Kind, name: String, suggestion: Suggestion },
-    #[error("{kind} {name:?} is used by pipeline {pipeline:?}; delete that pipeline first")]
-    InUse { kind: Kind, name: Name, pipeline: Name },
-    #[error("{kind} {name:?} is used by {by} {holder:?}; delete that {by} first")]
-    Held { kind: Kind, name: Name, by: Kind, holder: Name },
+    #[error("{kind} {name:?} is used by {by} {user:?}; delete that {by} first")]
+    InUse { kind: Kind, name: Name, by: Kind, user: Name },
     #[error("topic {topic:?} is used by mirror {mirror:?}; take it out of that mirror, or delete the mirror first")]
     Mirrored { topic: Name, mirror: Name },
     #[error("model {name:?} is the base of {adapter:?}; delete that model first")]

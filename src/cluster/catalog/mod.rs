@@ -8,8 +8,11 @@ mod adapters;
 mod aides;
 mod bulletin;
 mod change;
+mod deletion;
 mod error;
 mod ids;
+mod implied;
+mod indexes;
 mod lineage;
 mod mirrors;
 mod news;
@@ -22,6 +25,7 @@ mod replays;
 mod requests;
 mod runs;
 pub mod schemas;
+mod sources;
 mod spread;
 mod summary;
 mod tables;
@@ -37,12 +41,13 @@ use uuid::Uuid;
 use self::access::Access;
 use self::schemas::Schemas;
 use super::NodeId;
-use crate::manifest::{IndexSpec, ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
+use crate::manifest::{ModelSpec, Name, PipelineSpec, Start, Suggestion, TopicSettings};
 pub use aides::{Aide, AideError, Chore, Occasion, Rerun};
 pub use bulletin::{Bulletin, Milestone};
 pub use change::{Change, Stamp};
 pub use error::CatalogError;
 pub use ids::{PartitionId, PipelineId, TopicId};
+pub use indexes::{Generation, Index};
 pub use lineage::{Lineage, Move, Standing, SteerError, VariantId, Version};
 pub use mirrors::{Flow, Likeness, Mirror};
 pub use nodes::{Member, NODES_MAX, Profile};
@@ -129,12 +134,6 @@ pub struct Pipeline {
     /// `None` for one that a manifest declares.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aide: Option<Aide>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Index {
-    pub name: Name,
-    pub spec: IndexSpec,
 }
 
 impl Topic {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::requests::check_settings;
-use super::{Aide, Catalog, CatalogError, Change, Kind, Mirror, Pipeline, PipelineId, Topic};
-use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, Retention, TopicSettings, TopicSpec};
+use super::{Aide, Catalog, CatalogError, Change, Kind, Pipeline, PipelineId};
+use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, Retention, TopicSettings};
 
 impl Catalog {
     /// Plans `manifest`, whose models `revision_of` pins. What already agrees with it is left out.
@@ -16,6 +16,7 @@ impl Catalog {
         let mut draft = Draft::new(self, manifest);
         draft.after.put_models(manifest, revision_of)?;
         draft.put_tables(manifest)?;
+        draft.put_indexes(manifest)?;
         manifest.pipelines.keys().for_each(|name| draft.dismiss_aides(name));
         manifest.pipelines.iter().try_for_each(|(name, spec)| draft.put_pipeline(name, spec, None))?;
         manifest.pipelines.keys().try_for_each(|name| draft.put_aides(name))?;
@@ -39,23 +40,6 @@ impl Catalog {
         };
         Err(KeyError::new(format!("topics.{name}"), problem).into())
     }
-
-    /// The topics that tables and indexes are made from.
-    fn followed(&self) -> impl Iterator<Item = &Name> {
-        self.tables.values().map(|it| &it.spec.topic).chain(self.indexes.values().map(|it| &it.spec.topic))
-    }
-
-    /// By default, outcomes, feedback, rows, documents and what a mirror brings are.
-    pub(super) fn is_kept_forever(&self, topic: &Name) -> bool {
-        let outcomes = self.pipelines.values().flat_map(|it| it.sinks().chain(&it.spec.feedback));
-        let mirrored = self.mirrors.values().flat_map(Mirror::written);
-        outcomes.chain(self.followed()).chain(mirrored).any(|kept| kept == topic)
-    }
-
-    pub(super) fn takes_dead_letters(&self, topic: &Name) -> bool {
-        self.pipelines.values().any(|pipeline| pipeline.dead_letter == *topic)
-            || self.mirrors.values().any(|mirror| mirror.dead_letter == *topic)
-    }
 }
 
 impl TopicSettings {
@@ -68,7 +52,7 @@ impl TopicSettings {
 
 pub(super) struct Draft<'a> {
     pub before: &'a Catalog,
-    manifest: &'a Manifest,
+    pub manifest: &'a Manifest,
     pub after: Catalog,
 }
 
@@ -80,9 +64,8 @@ impl<'a> Draft<'a> {
     /// Gives the pipelines their topics.
     pub fn finish(mut self) -> Result<Vec<Change>, KeyError> {
         self.check_aides_topics()?;
-        for name in self.topics_upstream_first()? {
-            self.put_topic(&name)?;
-        }
+        self.put_topics()?;
+        self.after.check_sources()?;
         self.check_pipelines()?;
         self.count_pushed_partitions();
         self.after.check_room(0).map_err(|error| KeyError::new("topics", error))?;
@@ -143,73 +126,6 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Every topic that is declared or used, each after the topics that pipelines fill it from.
-    fn topics_upstream_first(&self) -> Result<Vec<Name>, KeyError> {
-        let mut writers_left: BTreeMap<&Name, usize> = self.manifest.topics.keys().map(|name| (name, 0)).collect();
-        writers_left.extend(self.after.mirrors.values().flat_map(Mirror::topics).map(|name| (name, 0)));
-        writers_left.extend(self.after.followed().map(|name| (name, 0)));
-        let mut sinks_of: BTreeMap<&Name, Vec<&Name>> = BTreeMap::new();
-        for pipeline in self.after.pipelines.values() {
-            writers_left.entry(&pipeline.spec.input).or_default();
-            for sink in pipeline.written() {
-                *writers_left.entry(sink).or_default() += 1;
-                sinks_of.entry(&pipeline.spec.input).or_default().push(sink);
-            }
-        }
-        let mut ready: Vec<&Name> =
-            writers_left.iter().filter(|(_, left)| **left == 0).map(|(name, _)| *name).collect();
-        let mut ordered = Vec::new();
-        while let Some(topic) = ready.pop() {
-            ordered.push(topic.clone());
-            for sink in sinks_of.remove(topic).unwrap_or_default() {
-                if *writers_left.entry(sink).and_modify(|left| *left -= 1).or_default() == 0 {
-                    ready.push(sink);
-                }
-            }
-        }
-        let stuck = self.after.pipelines.values().filter(|pipeline| sinks_of.contains_key(&pipeline.spec.input));
-        match stuck.map(|pipeline| pipeline.name.as_str()).collect::<Vec<_>>().join(", ") {
-            names if names.is_empty() => Ok(ordered),
-            names => Err(KeyError::new("pipelines", format!("records would go round in a circle among: {names}"))),
-        }
-    }
-
-    fn put_topic(&mut self, name: &Name) -> Result<(), KeyError> {
-        let refuse = |problem: String| KeyError::new(format!("topics.{name}"), problem);
-        let old = self.before.topics.get(name);
-        let unstated = TopicSpec::default();
-        let spec = self.manifest.topics.get(name).unwrap_or(&unstated);
-        let mut settings = self.implied_settings(name).with(spec);
-        self.after.check_topic(name, &settings).map_err(|error| match error {
-            CatalogError::Manifest(error) => error,
-            error => refuse(error.to_string()),
-        })?;
-        // A client may have added partitions, and the node must still start with the manifest that it has.
-        settings.partitions = settings.partitions.max(old.map_or(0, |old| old.settings.partitions));
-        let topic = old.map_or_else(|| Topic::new(name.clone(), settings), |old| Topic { settings, ..old.clone() });
-        self.after.apply(Change::PutTopic(topic));
-        Ok(())
-    }
-
-    /// A topic's current settings, adjusted to the pipelines that write it.
-    fn implied_settings(&self, name: &Name) -> TopicSettings {
-        let old = self.before.topics.get(name).map(|topic| topic.settings);
-        let mut settings = old.unwrap_or_default();
-        // A sink starts with as many partitions as divide all its inputs, and grows with them while it is in step.
-        let in_step = old.is_none_or(|old| Some(old.partitions) == partitions_of_inputs(self.before, name));
-        if let Some(partitions) = partitions_of_inputs(&self.after, name).filter(|_| in_step) {
-            settings.partitions = settings.partitions.max(partitions);
-        }
-        let newly_kept = self.after.is_kept_forever(name) && !self.before.is_kept_forever(name);
-        if newly_kept && settings.retention == TopicSettings::default().retention {
-            settings.retention = Retention::Forever;
-        }
-        if self.after.takes_dead_letters(name) {
-            settings.max_batch_bytes = TopicSettings::BATCH_BYTES_MAX;
-        }
-        settings
-    }
-
     fn check_pipelines(&mut self) -> Result<(), KeyError> {
         for Pipeline { name, spec, first_partitions, aide, .. } in self.after.pipelines.values_mut() {
             let input = self.after.topics[&spec.input].settings.partitions;
@@ -234,8 +150,14 @@ impl<'a> Draft<'a> {
         fn changed<T: PartialEq>(before: &BTreeMap<Name, T>, after: BTreeMap<Name, T>) -> impl Iterator<Item = T> {
             after.into_iter().filter(|(name, new)| before.get(name) != Some(new)).map(|(_, new)| new)
         }
-        let gone = self.before.pipelines.keys().filter(|name| !self.after.pipelines.contains_key(*name));
-        let gone = Vec::from_iter(gone.map(|name| Change::Remove(Kind::Pipeline, name.clone())));
+        fn removed<T>(kind: Kind, before: &BTreeMap<Name, T>, after: &BTreeMap<Name, T>) -> Vec<Change> {
+            let names = before.keys().filter(|name| !after.contains_key(*name));
+            names.map(|name| Change::Remove(kind, name.clone())).collect()
+        }
+        // Aides that are no longer called for, and what an index's abandoned generation had.
+        let mut gone = removed(Kind::Pipeline, &self.before.pipelines, &self.after.pipelines);
+        gone.extend(removed(Kind::Topic, &self.before.topics, &self.after.topics));
+        gone.extend(removed(Kind::Model, &self.before.models, &self.after.models));
         let lineages = self.after.follow_manifest(self.before);
         let replaced = self
             .before
@@ -255,17 +177,17 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn writers<'a>(catalog: &'a Catalog, topic: &'a Name) -> impl Iterator<Item = &'a Pipeline> {
-    catalog.pipelines.values().filter(move |pipeline| pipeline.written().any(|written| written == topic))
-}
-
 /// Each with the key that names it. A shadow's belongs to its aide.
 fn models_by_key(spec: &PipelineSpec) -> impl Iterator<Item = (String, &Name)> {
     let variants = spec.variants.iter().enumerate().filter(|(_, variant)| !variant.shadow);
     let variants = variants.map(|(place, variant)| (format!("variants[{place}].model"), &variant.model));
     let tenants = spec.tenant_models.iter().map(|(tenant, model)| (format!("tenant_models.{tenant}"), model));
     let guards = spec.guards.iter().enumerate().map(|(place, guard)| (format!("guards[{place}].model"), &guard.model));
-    spec.model.iter().map(|model| ("model".to_owned(), model)).chain(variants).chain(tenants).chain(guards)
+    let similar = spec.similar().map(|similar| &similar.model);
+    let single =
+        [("model", spec.model.as_ref()), ("retrieve.rerank", spec.reranker()), ("cache.similar.model", similar)];
+    let single = single.into_iter().filter_map(|(key, model)| Some((key.to_owned(), model?)));
+    single.chain(variants).chain(tenants).chain(guards)
 }
 
 /// The topics that keep their input's partitioning, each with the key that names it.
@@ -274,12 +196,4 @@ fn outputs_by_key(spec: &PipelineSpec) -> impl Iterator<Item = (String, &Name)> 
         spec.routes.iter().enumerate().map(|(place, route)| (format!("routes[{place}].output"), &route.output));
     let tokens = spec.token_output.iter().map(|topic| ("token_output".to_owned(), topic));
     [("output".to_owned(), &spec.output)].into_iter().chain(routes).chain(tokens)
-}
-
-fn partitions_of_inputs(catalog: &Catalog, sink: &Name) -> Option<u32> {
-    writers(catalog, sink).map(|writer| catalog.topics[&writer.spec.input].settings.partitions).reduce(gcd)
-}
-
-fn gcd(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, CatalogError, Change, PartitionId, Pipeline, PipelineId, TopicId};
+use super::{AideError, Catalog, CatalogError, Change, PartitionId, Pipeline, PipelineId, TopicId};
 use crate::manifest::Start;
 
 /// All that is kept of one pipeline's redrives.
@@ -84,6 +84,9 @@ impl Catalog {
         pipeline: &Pipeline,
         held: &[Range<Offset>],
     ) -> Result<(Vec<Change>, i64), CatalogError> {
+        if let Some(index) = pipeline.index() {
+            return Err(AideError::StaleDocuments(index.clone()).into());
+        }
         let topic = self.topics[&pipeline.dead_letter].id;
         let mut redrives = self.redrives.get(&pipeline.id).cloned().unwrap_or_default();
         let new = || Redrive { id: PipelineId::random(), topic, ranges: BTreeMap::new() };

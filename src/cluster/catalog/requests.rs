@@ -1,9 +1,9 @@
-//! Plans the requests that come without a manifest: a topic or its settings, a deletion, a pause, a block of producer ids.
+//! Plans the requests that come without a manifest: a topic or its settings, a pause, a block of producer ids.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Aide, AideError, Catalog, CatalogError, Change, Chore, Kind, PARTITIONS_TOTAL_MAX, Pipeline, Topic};
+use super::{Catalog, CatalogError, Change, PARTITIONS_TOTAL_MAX, Pipeline, Topic};
 use crate::manifest::{Manifest, Name, Retention, TopicSettings, TopicSpec};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
@@ -60,65 +60,6 @@ impl Catalog {
         let spec = TopicSpec { partitions: Some(partitions), ..TopicSpec::default() };
         let manifest = Manifest { topics: [(topic.name.clone(), spec)].into(), ..Manifest::default() };
         self.plan(&manifest, |_| unreachable!("the manifest has no models"))
-    }
-
-    pub fn delete_topic(&self, name: &str) -> Result<Vec<Change>, CatalogError> {
-        self.delete(Kind::Topic, name)
-    }
-
-    pub fn delete(&self, kind: Kind, name: &str) -> Result<Vec<Change>, CatalogError> {
-        let name = self.find(kind, name)?.clone();
-        if kind == Kind::Topic && name.is_internal() {
-            return Err(CatalogError::Internal(name));
-        }
-        if kind == Kind::Topic {
-            self.check_unmirrored(&name)?;
-        }
-        if let Some((by, holder)) = self.holder_of(kind, &name) {
-            return Err(CatalogError::Held { kind, name, by, holder: holder.clone() });
-        }
-        if kind == Kind::Model {
-            self.check_no_adapter_follows(&name)?;
-        }
-        let user = match kind {
-            Kind::Topic => self.pipelines.values().find(|pipeline| pipeline.uses(&name)),
-            Kind::Model => self.pipelines.values().find(|it| self.models_of(it).any(|model| *model == name)),
-            Kind::Pipeline => return self.delete_pipeline(&self.pipelines[&name]),
-            Kind::Mirror => None,
-            Kind::Table => self.pipelines.values().find(|it| it.spec.tables().any(|table| *table == name)),
-            Kind::Index => self.pipelines.values().find(|it| it.spec.index() == Some(&name)),
-        };
-        let Some(user) = user else { return Ok(vec![Change::Remove(kind, name)]) };
-        let of = user.aide.as_ref().map_or(&user.name, |aide| &aide.of).clone();
-        Err(match user.replay() {
-            Some(number) => AideError::Replaying { kind, name, of, number }.into(),
-            None => CatalogError::InUse { kind, name, pipeline: of },
-        })
-    }
-
-    /// A table or an index that is made from this topic, or with this model.
-    fn holder_of(&self, kind: Kind, name: &Name) -> Option<(Kind, &Name)> {
-        let tables = self.tables.values().map(|it| ((Kind::Topic, &it.spec.topic), (Kind::Table, &it.name)));
-        let indexes = self.indexes.values().flat_map(|it| {
-            [(Kind::Topic, &it.spec.topic), (Kind::Model, &it.spec.model)].map(|held| (held, (Kind::Index, &it.name)))
-        });
-        tables.chain(indexes).find_map(|(held, holder)| (held == (kind, name)).then_some(holder))
-    }
-
-    /// Its aides go with it. Of those, only a replay's can go by itself.
-    fn delete_pipeline(&self, pipeline: &Pipeline) -> Result<Vec<Change>, CatalogError> {
-        match (&pipeline.aide, pipeline.replay()) {
-            (Some(aide), Some(number)) => self.cancel_replay(&self.pipelines[&aide.of], number),
-            (Some(Aide { of, chore }), None) => {
-                let cause = if *chore == Chore::Join { "feedback" } else { "the shadow" };
-                Err(AideError::Dependent { name: pipeline.name.clone(), of: of.clone(), cause }.into())
-            }
-            (None, _) => {
-                let gone = self.aides_of(&pipeline.name).chain([pipeline]);
-                let gone = gone.map(|it| Change::Remove(Kind::Pipeline, it.name.clone()));
-                Ok(gone.chain(self.abandon_replays(pipeline, "its pipeline was deleted")).collect())
-            }
-        }
     }
 
     /// Plans nothing if the pipeline is that way already.

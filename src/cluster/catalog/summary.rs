@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Catalog, Change, Lineage, Model, Pipeline, Standing};
+use super::{Catalog, Change, Index, Lineage, Model, Pipeline, Standing};
 use crate::manifest::Name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +64,9 @@ impl Catalog {
             }
             Change::PutIndex(new) => {
                 let old = self.indexes.get(&new.name).map(|old| keys(&old.spec));
-                Some(put(Kind::Index, &new.name, old, keys(&new.spec)))
+                let mut summary = put(Kind::Index, &new.name, old, keys(&new.spec));
+                summary.details.extend(self.indexes.get(&new.name).and_then(|old| rebuild(old, new)));
+                Some(summary)
             }
             Change::Remove(kind, name) => {
                 let purpose = self.pipelines.get(name).filter(|_| *kind == Kind::Pipeline).and_then(purpose);
@@ -94,6 +96,13 @@ impl Catalog {
             purpose: None,
         })
     }
+}
+
+/// What a change costs, which the keys that differ do not show.
+fn rebuild(old: &Index, new: &Index) -> Option<String> {
+    let (next, serving) = (new.next.as_ref()?.number, new.serving.number);
+    let is_begun = old.next.as_ref().is_none_or(|known| known.number != next);
+    is_begun.then(|| format!("rebuild: generation {next} embeds every document again, while {serving} serves"))
 }
 
 fn purpose(pipeline: &Pipeline) -> Option<String> {

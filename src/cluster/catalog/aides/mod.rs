@@ -1,5 +1,5 @@
-//! Pipelines that Fatwood derives from a declared one, and that go when it does. Being pipelines, they settle each
-//! record once, fail over, and show their lag.
+//! Pipelines that Fatwood derives from a declared one or from an index, and that go when it does. Being pipelines,
+//! they settle each record once, fail over, and show their lag.
 
 mod planning;
 
@@ -16,7 +16,7 @@ pub(super) use planning::named;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Aide {
-    /// The pipeline that it works for.
+    /// The pipeline that it works for, or the index.
     pub of: Name,
     pub chore: Chore,
 }
@@ -28,6 +28,8 @@ pub enum Chore {
     Join,
     /// Reads results, and asks their requests again. Its guard, if it has one, scores both answers and rejects neither.
     Rerun(Rerun),
+    /// Reads an index's documents, and writes each with its vectors.
+    Embed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +61,13 @@ pub enum Occasion {
 pub enum AideError {
     #[error("pipeline {name:?} works for {of:?}, and goes when {cause} is taken out of that pipeline's manifest")]
     Dependent { name: Name, of: Name, cause: &'static str },
+    #[error("pipeline {name:?} works for the index {index:?}, and goes when that is deleted")]
+    Embedding { name: Name, index: Name },
+    #[error(
+        "the dead letters of index {0:?} cannot be redriven, since one could undo a later version of its document; \
+         produce the document again"
+    )]
+    StaleDocuments(Name),
     #[error("{kind} {name:?} is used by a replay; wait for it, or run `fatwood replay {of} --cancel {number}`")]
     Replaying { kind: Kind, name: Name, of: Name, number: u32 },
     #[error("pipeline {of:?} has no replay {number}; `fatwood replay {of} --list` shows those that are kept")]
@@ -108,7 +117,9 @@ impl Pipeline {
 
 impl Catalog {
     pub fn aides_of<'a>(&'a self, pipeline: &'a Name) -> impl Iterator<Item = &'a Pipeline> {
-        self.pipelines.values().filter(move |it| it.aide.as_ref().is_some_and(|aide| aide.of == *pipeline))
+        // An index may have the same name.
+        let serves = move |aide: &Aide| aide.of == *pipeline && aide.chore != Chore::Embed;
+        self.pipelines.values().filter(move |it| it.aide.as_ref().is_some_and(serves))
     }
 
     /// The aide that joins a pipeline's feedback, if it takes any.
@@ -125,10 +136,11 @@ impl Catalog {
 /// What it is for.
 impl fmt::Display for Aide {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Chore::Rerun(rerun) = &self.chore else { return write!(f, "joins the feedback of {}", self.of) };
-        match rerun.replay() {
-            Some(number) => write!(f, "runs replay {number} of {}", self.of),
-            None => write!(f, "shadows {}", self.of),
+        match (&self.chore, self.chore.rerun().and_then(Rerun::replay)) {
+            (Chore::Join, _) => write!(f, "joins the feedback of {}", self.of),
+            (Chore::Rerun(_), Some(number)) => write!(f, "runs replay {number} of {}", self.of),
+            (Chore::Rerun(_), None) => write!(f, "shadows {}", self.of),
+            (Chore::Embed, _) => write!(f, "embeds the documents of {}", self.of),
         }
     }
 }

@@ -1,25 +1,23 @@
 //! `check`, `apply`, `delete` and `pause`: changes to what the cluster runs, made whole or not at all, from any node.
 
+mod checks;
+mod enforcing;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fatwood_engine::Task;
-use futures::future::try_join_all;
-use tokio::time::timeout;
-
+use self::checks::{Evidence, check_tasks, models_of};
+use super::pause;
 use super::recipe::Recipe;
 use super::site::Site;
 use super::supervisor::Supervisor;
-use super::trial::{Skills, TrialError, Trials, Tried};
-use super::{pause, upkeep};
+use super::trial::{Skills, TrialError, Trials};
 use crate::cluster::MetadataError;
 use crate::cluster::catalog::{Catalog, CatalogError, Change, Kind, Model, Pipeline, Summary};
-use crate::cluster::view::{Picture, Report};
-use crate::manifest::{KeyError, Manifest, ModelSource, Name, PipelineSpec, Start, TooLong};
+use crate::manifest::{Manifest, ModelSource, Name};
 use crate::models::Library;
-use crate::partition::orders::ClaimInput;
-use crate::record::{Expression, Sight};
+pub use checks::{check, check_recipes};
 
 /// How long a change waits for the other nodes, which may have a model to download. It stands either way.
 const ENFORCE_PATIENCE: Duration = Duration::from_secs(60);
@@ -45,41 +43,12 @@ impl From<MetadataError> for DeployError {
     }
 }
 
-/// Finds every fault in `manifest` that shows without its models, and gives the changes but for models' revisions.
-pub fn check(manifest: &Manifest, catalog: &Catalog) -> Result<Vec<Change>, CatalogError> {
-    check_recipes(manifest)?;
-    let revision = |name: &Name| catalog.models.get(name).map(|model| model.revision.clone()).unwrap_or_default();
-    let changes = catalog.plan(manifest, revision)?;
-    let planned = catalog.after(changes.clone());
-    for model in models_of(manifest, &planned) {
-        Skills::declared(model).map_or(Ok(()), |skills| check_users(model, &skills, &planned))?;
-    }
-    Ok(changes)
-}
-
-/// Finds the faults that any node would find, whatever it holds already.
-pub fn check_recipes(manifest: &Manifest) -> Result<(), CatalogError> {
-    for (name, spec) in &manifest.pipelines {
-        // A model that generates takes every key, so only faults that no model could mend show here.
-        Recipe::new(name, spec, spec.first_model().map(|_| Task::Generate))?;
-    }
-    for (name, spec) in &manifest.mirrors {
-        spec.check(name)?;
-        let filter = spec.filter.as_ref().map(|source| Expression::compile(source, spec.format, Sight::Record));
-        filter.transpose().map_err(|error| KeyError::new(format!("mirrors.{name}.filter"), error))?;
-    }
-    Ok(())
-}
-
 pub struct Deployer {
     site: Site,
     library: Library,
     supervisor: Arc<Supervisor>,
     trials: Trials,
 }
-
-/// The models that were tried for a change, by name.
-type Evidence = BTreeMap<Name, (Model, Tried)>;
 
 impl Deployer {
     pub fn new(library: Library, supervisor: Arc<Supervisor>) -> Deployer {
@@ -225,116 +194,6 @@ impl Deployer {
         check_tasks(manifest, planned, &evidence)?;
         Ok(evidence)
     }
-
-    /// Waits until what has changed since `before` is in force on the nodes that are up, with these `models` loaded.
-    async fn enforce(&self, before: &Catalog, manifest: &Manifest, models: &BTreeSet<Name>) -> Result<(), DeployError> {
-        let Site { metadata, partitions, .. } = &self.site;
-        let catalog = metadata.catalog();
-        let opened = partitions.enforce(before).await;
-        let tended = upkeep::tend_partitions(&self.site).await;
-        self.supervisor.reconcile(models).await;
-        opened.map_err(not_in_force)?;
-        self.fix_starts(manifest).await?;
-        upkeep::hold_pushed(&self.site, manifest).await.map_err(not_in_force)?;
-
-        // A node that has not begun will do so from a newer catalog.
-        let in_step = |report: &Report| {
-            report.pipelines == 0 || report.pipelines >= catalog.version && report.loading.is_disjoint(models)
-        };
-        let in_force = |picture: &Picture| {
-            picture.all_heard().all(|(node, report)| node == picture.node || in_step(report)).then_some(())
-        };
-        if timeout(ENFORCE_PATIENCE, metadata.view().wait_for(in_force)).await.is_err() {
-            tracing::warn!("a change is stored, and some nodes are still putting it in force");
-        }
-        tended.and(upkeep::release_former_sinks(&self.site).await).map_err(not_in_force)
-    }
-
-    /// A record that is produced after `apply` has returned must not be skipped.
-    async fn fix_starts(&self, manifest: &Manifest) -> Result<(), DeployError> {
-        let (catalog, mut claims) = (self.site.metadata.catalog(), Vec::new());
-        let with_shadows = |name| catalog.pipelines.get(name).into_iter().chain(catalog.shadows_of(name));
-        for pipeline in manifest.pipelines.keys().flat_map(with_shadows) {
-            let claim = ClaimInput { pipeline: pipeline.id, start: Start::Latest };
-            let is_fixed = |id| self.site.partitions.get(id).is_some_and(|own| own.progress(pipeline.id).is_some());
-            let inputs = catalog.topics[&pipeline.spec.input].partitions();
-            for input in inputs.filter(|&id| pipeline.start_of(id) == Start::Latest && !is_fixed(id)) {
-                let claim = self.site.courier.send(input, claim.clone());
-                let (name, index) = (&pipeline.name, input.index);
-                let blame = move |error| format!("pipeline {name:?} has no start in partition {index} yet: {error}");
-                claims.push(async move { claim.await.map_err(blame) });
-            }
-        }
-        try_join_all(claims).await.map(drop).map_err(not_in_force)
-    }
-}
-
-/// Those that `manifest` declares or uses, the adapters that follow them, and those that share a pipeline's records
-/// with any of these. Bases come first, so that one that cannot load takes the blame itself.
-fn models_of<'a>(manifest: &Manifest, planned: &'a Catalog) -> Vec<&'a Model> {
-    let is_declared = |name: &Name| manifest.models.contains_key(name);
-    let used = manifest.pipelines.values().flat_map(|spec| spec.models().chain(contenders(spec)));
-    let changed =
-        planned.models.values().filter(|it| is_declared(&it.name) || it.declared_base().is_some_and(is_declared));
-    let changed = BTreeSet::from_iter(changed.map(|model| &model.name));
-    let touched = planned.pipelines.values().filter(|it| contenders(&it.spec).any(|model| changed.contains(model)));
-    let rivals = touched.flat_map(|pipeline| contenders(&pipeline.spec));
-    let names = BTreeSet::from_iter(used.chain(rivals).chain(changed.iter().copied()));
-    let mut models = Vec::from_iter(names.into_iter().filter_map(|name| planned.models.get(name)));
-    models.sort_by_key(|model| model.base.is_some());
-    models
-}
-
-/// Every model that may be asked a pipeline's requests, in earnest or as a shadow.
-fn contenders(spec: &PipelineSpec) -> impl Iterator<Item = &Name> {
-    spec.answerers().chain(spec.variants.iter().map(|variant| &variant.model))
-}
-
-/// Checks pipelines' keys against their models' tasks. `false` if a model is not the one that was tried.
-fn check_tasks(manifest: &Manifest, planned: &Catalog, evidence: &Evidence) -> Result<bool, CatalogError> {
-    let mut known = Vec::new();
-    for model in models_of(manifest, planned) {
-        let Some((_, tried)) = evidence.get(&model.name).filter(|(tried, _)| tried == model) else { return Ok(false) };
-        known.extend(tried.skills.as_ref().map(|skills| (model, skills)));
-    }
-    let task_of = |name: &Name| Some(known.iter().find(|(model, _)| model.name == *name)?.1.task);
-    planned.pipelines.values().filter(|it| it.aide.is_none()).try_for_each(|it| check_one_task(it, task_of))?;
-    known.iter().try_for_each(|(model, skills)| check_users(model, skills, planned))?;
-    Ok(true)
-}
-
-/// A result has one shape, whichever model gives it.
-fn check_one_task(pipeline: &Pipeline, task_of: impl Fn(&Name) -> Option<Task>) -> Result<(), KeyError> {
-    let mut tasks = contenders(&pipeline.spec).filter_map(|name| Some((name, task_of(name)?)));
-    let Some((first, task)) = tasks.next() else { return Ok(()) };
-    let Some((other, other_task)) = tasks.find(|(_, other)| *other != task) else { return Ok(()) };
-    let problem =
-        format!("its models must have one task, but that of {first:?} is {task}, and of {other:?} {other_task}");
-    Err(KeyError::new(format!("pipelines.{}", pipeline.name), problem))
-}
-
-/// Checks every pipeline that may ask `model`, or has it as a guard.
-fn check_users(model: &Model, Skills { task, labels }: &Skills, planned: &Catalog) -> Result<(), KeyError> {
-    let name = &model.name;
-    for pipeline in planned.pipelines.values() {
-        let spec = &pipeline.spec;
-        if contenders(spec).any(|contender| contender == name) {
-            Recipe::of(pipeline, Some(*task))?;
-            if model.spec.source.is_remote() && spec.too_long == Some(TooLong::Truncate) {
-                let problem = format!("cutting a text takes a tokenizer, and {name:?} is on a server");
-                return Err(KeyError::new(format!("pipelines.{}.too_long", pipeline.name), problem));
-            }
-        }
-        if let Some(tune) = spec.tune.filter(|_| spec.first_model() == Some(name)) {
-            let refuse = |problem| KeyError::new(format!("pipelines.{}.tune", pipeline.name), problem);
-            if model.spec.source.is_remote() {
-                return Err(refuse(format!("{name:?} is on a server; `fatwood export` gives the examples")));
-            }
-            tune.method_for(*task).map_err(refuse)?;
-        }
-        spec.check_guards(&pipeline.name, name, *task, Some(labels))?;
-    }
-    Ok(())
 }
 
 fn blame<E: Into<TrialError>>(name: &Name) -> impl FnOnce(E) -> DeployError {
