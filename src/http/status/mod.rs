@@ -262,7 +262,7 @@ pub struct PipelineStatus {
 
 #[derive(Serialize, Deserialize)]
 pub struct AideStatus {
-    /// The pipeline that it works for.
+    /// The pipeline that it works for, or the index.
     pub of: Name,
     pub role: AideRole,
 }
@@ -273,6 +273,7 @@ pub enum AideRole {
     Join,
     Replay,
     Shadow,
+    Embed,
 }
 
 impl AideStatus {
@@ -281,6 +282,7 @@ impl AideStatus {
             Chore::Join => AideRole::Join,
             Chore::Rerun(rerun) if rerun.replay().is_some() => AideRole::Replay,
             Chore::Rerun(_) => AideRole::Shadow,
+            Chore::Embed => AideRole::Embed,
         };
         AideStatus { of: aide.of.clone(), role }
     }
