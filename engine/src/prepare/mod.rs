@@ -59,6 +59,11 @@ impl Prepared {
         self.has_sequel = true;
     }
 
+    /// Whether some of the text is outside the vocabulary, so that the model cannot tell it from other such text.
+    pub fn has_unknown_tokens(&self) -> bool {
+        ["[UNK]", "<unk>"].iter().filter_map(|name| self.tokenizer.id_of(name)).any(|id| self.tokens.contains(&id))
+    }
+
     pub fn prompt_tokens(&self) -> usize {
         self.tokens.len()
     }
