@@ -59,7 +59,8 @@ impl TargetKind {
 
 impl<'a> Callee<'a> {
     pub fn all(catalog: &'a Catalog) -> impl Iterator<Item = Callee<'a>> {
-        let pipelines = catalog.pipelines.values().filter_map(Callee::of_pipeline);
+        let pipelines =
+            catalog.pipelines.values().filter(|it| it.spec.window.is_none()).filter_map(Callee::of_pipeline);
         pipelines.chain(catalog.models.values().filter_map(Callee::of_model))
     }
 
@@ -74,6 +75,10 @@ impl<'a> Callee<'a> {
         };
         let name = &name[..name.floor_char_boundary(MODEL_PREFIX.len() + Name::LENGTH_MAX)];
         match found {
+            Some(callee @ Callee::Pipeline(it)) if it.spec.window.is_some() && callee.admits(pass) => {
+                let problem = "answers windows of records, not single calls; produce to its input instead";
+                Err(CallError::invalid("model", format!("the pipeline {name:?} {problem}")))
+            }
             Some(callee) if callee.admits(pass) => Ok(callee),
             None if may_know => {
                 let known =
