@@ -14,6 +14,7 @@ mod ids;
 mod implied;
 mod indexes;
 mod lineage;
+mod memory;
 mod mirrors;
 mod news;
 mod nodes;

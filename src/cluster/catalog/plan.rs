@@ -29,6 +29,7 @@ impl Catalog {
             return Err(CatalogError::Internal(name.clone()));
         }
         check_settings(settings)?;
+        self.check_turns_kept(name, settings)?;
         let problem = if settings.max_batch_bytes < TopicSettings::BATCH_BYTES_MAX && self.takes_dead_letters(name) {
             "dead letters must fit any record, so leave out max_batch_bytes (Kafka's max.message.bytes)"
         } else if settings.segment_bytes < *TopicSettings::SEGMENT_BYTES.start() {
