@@ -131,7 +131,7 @@ fn service(PipelineStatus { name, service, cache, recent, output_schema, .. }: &
     let deadline = join(service.deadline.map(String::from), "");
     let hits = (100 * recent.cache_hits).checked_div(recent.cache_hits + recent.cache_misses);
     let hits = join(hits.map(|percent| format!(", {percent}% hits")), "");
-    let cache = join(cache.map(|cache| String::from(cache.ttl) + &hits), "");
+    let cache = join(cache.as_ref().map(|cache| String::from(cache.ttl) + &hits), "");
     let schema = if output_schema.is_some() { "yes" } else { "" };
     cells([name, &service.priority, &deadline, running, waiting_for_turn, waiting_for_limit, &cache, &schema])
 }

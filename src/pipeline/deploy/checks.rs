@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use fatwood_engine::Task;
 
 use crate::cluster::catalog::{Catalog, CatalogError, Change, Model, Pipeline};
-use crate::context::rerank::RerankError;
 use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, TooLong};
 use crate::pipeline::recipe::Recipe;
 use crate::pipeline::trial::{Skills, Tried};
@@ -104,8 +103,11 @@ fn check_users(model: &Model, Skills { task, labels }: &Skills, planned: &Catalo
             must_embed(format!("pipelines.{}.cache.similar.model", pipeline.name), "comparing questions")?;
         }
         if spec.reranker() == Some(name) && (*task != Task::Classify || labels.len() != 1) {
-            let key = format!("pipelines.{}.retrieve.rerank", pipeline.name);
-            return Err(KeyError::new(key, RerankError::NoCrossEncoder(name.clone())));
+            let problem = format!(
+                "{name:?} is not a cross-encoder; reranking takes a classifier with one label, such as \
+                 cross-encoder/ms-marco-MiniLM-L6-v2"
+            );
+            return Err(KeyError::new(format!("pipelines.{}.retrieve.rerank", pipeline.name), problem));
         }
         if contenders(spec).any(|contender| contender == name) {
             Recipe::of(pipeline, Some(*task))?;
