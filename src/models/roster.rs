@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::breaker::Tenure;
 use super::{Key, Library, LoadedModel, ModelError};
-use crate::cluster::catalog::{Catalog, Model};
+use crate::cluster::catalog::{Catalog, Generation, Model};
 use crate::manifest::Name;
 use crate::telemetry::{Event, Health};
 
@@ -44,12 +44,14 @@ pub struct Hold {
 }
 
 /// A node can do without a declared model only if there are pipelines that use it, alone or under an adapter, and its
-/// labels rule them all out. One that the learning loop has made is loaded only while a pipeline asks it.
+/// labels rule them all out. One that the learning loop has made is loaded only while a pipeline asks it. Every node
+/// needs an index's, since any may be asked to search.
 pub fn is_needed(catalog: &Catalog, model: &Name, labels: &BTreeSet<Name>) -> bool {
     let is_it = |used: &Name| used == model || catalog.models.get(used).and_then(Model::declared_base) == Some(model);
     let mut users = catalog.pipelines.values().filter(|pipeline| catalog.models_of(pipeline).any(is_it)).peekable();
     let is_declared = catalog.models.get(model).is_none_or(|model| model.owner.is_none());
-    (users.peek().is_none() && is_declared) || users.any(|pipeline| pipeline.spec.may_run_on(labels))
+    (users.peek().is_none() && is_declared)
+        || users.any(|pipeline| pipeline.spec.may_run_on(labels) || pipeline.index().is_some())
 }
 
 /// Models that share weights share their batches and their cache, whose figures must count once. They go to the one
@@ -82,6 +84,19 @@ impl Roster {
         let entries = self.entries.borrow();
         let state = entries.get(name).ok_or(Health::Starting)?.state.as_ref();
         state.map(|(loaded, _)| loaded.clone()).map_err(Health::clone)
+    }
+
+    /// The model whose vectors can be compared with those of this generation of `catalog`. It is found by its weights,
+    /// since its name may be about to get others.
+    pub fn embedder(&self, catalog: &Catalog, Generation { model: name, .. }: &Generation) -> Result<LoadedModel, Health> {
+        match catalog.models.get(name).and_then(|model| self.library.find(&Key::from(model))) {
+            Some(loaded) if loaded.is_as_applied => Ok(loaded),
+            Some(_) => {
+                let remedy = "apply the manifest to rebuild the index with them, or restore them and restart";
+                Err(Health::Failed { error: format!("the files of its model {name:?} have changed; {remedy}") })
+            }
+            None => Err(self.get(name).err().unwrap_or(Health::Starting)),
+        }
     }
 
     /// Whether the version that serves is no longer the catalog's, which is being loaded.

@@ -86,7 +86,7 @@ impl Served {
     }
 
     /// `None` for a model on a server.
-    pub(super) fn in_engine(&self) -> Option<&fatwood_engine::Model> {
+    pub fn in_engine(&self) -> Option<&fatwood_engine::Model> {
         if let Backend::Local(model) = &self.backend { Some(model) } else { None }
     }
 

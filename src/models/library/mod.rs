@@ -38,6 +38,8 @@ pub struct LoadedModel {
     pub version: Arc<str>,
     /// The revision of the weights that were found.
     weights: Arc<str>,
+    /// False if a folder had other files by then than when it was applied.
+    pub is_as_applied: bool,
 }
 
 type Loads = HashMap<Key, Job<LoadedModel>>;
@@ -157,7 +159,8 @@ impl Library {
         let revision = self.revision_loaded(&key.edition(), revision).await?;
         let version = format!("{revision:.VERSION_DIGITS$}-{}", model.precision()).into();
         tracing::info!("loaded {source} as version {version}");
-        Ok(LoadedModel { model: Served::new(Backend::Local(model)), version, weights: revision.into() })
+        let is_as_applied = revision == key.revision;
+        Ok(LoadedModel { model: Served::new(Backend::Local(model)), version, weights: revision.into(), is_as_applied })
     }
 
     async fn fetch_and_attach(
@@ -169,7 +172,7 @@ impl Library {
         let edition = key.edition();
         let _activity = Activity::begin(format!("loading the adapter {}", edition.source()));
         let Found { folder, revision } = self.locate(&edition).await?;
-        let LoadedModel { model, weights, .. } = base.outcome().await?;
+        let LoadedModel { model, weights, is_as_applied, .. } = base.outcome().await?;
         if *edition.source() == ModelSource::Tuned && *weights != key.revision {
             return Err(ModelError::OtherBase(key.source.to_string()));
         }
@@ -180,7 +183,8 @@ impl Library {
         let revision = self.revision_loaded(&edition, revision).await?;
         let version = format!("{weights:.VERSION_DIGITS$}+{revision:.VERSION_DIGITS$}-{}", model.precision()).into();
         tracing::info!("loaded the adapter {} over {} as version {version}", edition.source(), key.source);
-        Ok(LoadedModel { model: Served::new(Backend::Local(model)), version, weights })
+        let is_as_applied = is_as_applied && revision == edition.revision;
+        Ok(LoadedModel { model: Served::new(Backend::Local(model)), version, weights, is_as_applied })
     }
 
     /// A folder's earlier content cannot be had again, so a version must name what is there now. This comes after the
@@ -205,7 +209,8 @@ impl Library {
 fn connect(endpoint: &Endpoint) -> Result<LoadedModel, ModelError> {
     let remote = Remote::new(endpoint)?;
     let version = format!("{:.VERSION_DIGITS$}-{REMOTE_DEVICE}", remote.revision()).into();
-    Ok(LoadedModel { model: Served::new(Backend::Remote(Arc::new(remote))), version, weights: Arc::default() })
+    let model = Served::new(Backend::Remote(Arc::new(remote)));
+    Ok(LoadedModel { model, version, weights: Arc::default(), is_as_applied: true })
 }
 
 impl LoadedModel {
