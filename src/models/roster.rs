@@ -88,7 +88,11 @@ impl Roster {
 
     /// The model whose vectors can be compared with those of this generation of `catalog`. It is found by its weights,
     /// since its name may be about to get others.
-    pub fn embedder(&self, catalog: &Catalog, Generation { model: name, .. }: &Generation) -> Result<LoadedModel, Health> {
+    pub fn embedder(
+        &self,
+        catalog: &Catalog,
+        Generation { model: name, .. }: &Generation,
+    ) -> Result<LoadedModel, Health> {
         match catalog.models.get(name).and_then(|model| self.library.find(&Key::from(model))) {
             Some(loaded) if loaded.is_as_applied => Ok(loaded),
             Some(_) => {

@@ -3,6 +3,7 @@
 
 mod chunking;
 mod outline;
+pub mod switch;
 #[cfg(test)]
 mod tests;
 
@@ -131,7 +132,8 @@ impl Indexer {
 
         let priority = self.priority(&stage);
         let ask = |place: usize| retry::ask(&stage, model, &chunks[place].1, priority, || None);
-        let answers: Vec<Answer> = stream::iter(0..chunks.len()).map(ask).buffered(CHUNKS_AT_ONCE).try_collect().await?;
+        let answers: Vec<Answer> =
+            stream::iter(0..chunks.len()).map(ask).buffered(CHUNKS_AT_ONCE).try_collect().await?;
         account_for(errand, &answers);
         for ((text, _), answer) in chunks.into_iter().zip(answers) {
             let vector = vector_of(answer, document.dimensions())?;

@@ -2,6 +2,8 @@
 //! keeps the vectors. A change to that way builds the next generation beside the one that serves.
 
 mod planning;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
 

@@ -143,7 +143,9 @@ impl Space<'_> {
     fn of(model: &Model) -> Space<'_> {
         let Model { name, spec, revision, .. } = model.weights();
         match &spec.source {
-            ModelSource::Remote(it) => Space::Remote { url: &it.url, name: it.name.as_deref().unwrap_or(name.as_str()) },
+            ModelSource::Remote(it) => {
+                Space::Remote { url: &it.url, name: it.name.as_deref().unwrap_or(name.as_str()) }
+            }
             _ => {
                 let adapter = model.base.is_some().then_some(model.revision.as_str());
                 Space::Local { weights: revision, precision: spec.precision, adapter }
