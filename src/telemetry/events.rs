@@ -57,6 +57,8 @@ pub enum Event {
     IndexCreated { index: String },
     IndexChanged { index: String },
     IndexDeleted { index: String },
+    IndexSwitched { index: String, generation: u32 },
+    IndexStuck { index: String, generation: u32 },
     MirrorCreated { mirror: String },
     MirrorChanged { mirror: String },
     MirrorDeleted { mirror: String },
