@@ -26,7 +26,8 @@ impl WindowSpec {
     /// The key of `pipeline` to refuse, and why.
     pub fn fault(&self, pipeline: &PipelineSpec) -> Option<(&'static str, String)> {
         let is_odd = |length: Duration| length > LENGTH_MAX || !length.subsec_nanos().is_multiple_of(1_000_000);
-        let (has_model, lengths) = (pipeline.first_model().is_some(), "this is whole milliseconds, and at most 31 days");
+        let (has_model, lengths) =
+            (pipeline.first_model().is_some(), "this is whole milliseconds, and at most 31 days");
         let (key, problem) = if is_odd(self.size.0) {
             ("window.size", lengths)
         } else if is_odd(self.grace) {
