@@ -41,6 +41,10 @@ impl Background {
         self.add(name, Decoded::new(Format::Json, &serde_json::to_vec(value)?)?)
     }
 
+    pub fn get(&self, name: &str) -> Option<&Decoded> {
+        self.0.iter().find(|fact| fact.name == name).map(|fact| &fact.kept)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

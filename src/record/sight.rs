@@ -8,7 +8,8 @@ pub(super) const RESULT: &str = "result";
 /// The names that one pipeline adds to a record's own.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
-    pub has_records: bool,
+    /// Both `records` and `window`.
+    pub has_window: bool,
     pub lookups: Vec<String>,
     pub has_passages: bool,
 }
@@ -32,11 +33,12 @@ pub enum Sight<'a> {
 
 impl Names {
     pub const RECORDS: &str = "records";
+    pub const WINDOW: &str = "window";
     pub const PASSAGES: &str = "passages";
 
     pub fn of(spec: &PipelineSpec) -> Names {
         let lookups = spec.lookup.keys().cloned().collect();
-        Names { has_records: false, lookups, has_passages: spec.retrieve.is_some() }
+        Names { has_window: spec.window.is_some(), lookups, has_passages: spec.retrieve.is_some() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,8 +47,8 @@ impl Names {
 
     fn all(&self) -> impl Iterator<Item = &str> {
         let lookups = self.lookups.iter().map(String::as_str);
-        let records = self.has_records.then_some(Names::RECORDS);
-        records.into_iter().chain(lookups).chain(self.has_passages.then_some(Names::PASSAGES))
+        let window = self.has_window.then_some([Names::RECORDS, Names::WINDOW]);
+        window.into_iter().flatten().chain(lookups).chain(self.has_passages.then_some(Names::PASSAGES))
     }
 }
 

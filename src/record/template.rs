@@ -44,6 +44,10 @@ impl Template {
         check(source, format, sight).map(Template)
     }
 
+    pub fn uses(&self, name: &str) -> bool {
+        self.0.get_template(NAME).is_ok_and(|template| template.undeclared_variables(false).contains(name))
+    }
+
     pub fn render(&self, scope: &Scope) -> Result<String, TemplateError> {
         let mut output = Bounded::default();
         self.0.get_template(NAME)?.render_captured_to(scope.names.clone(), &mut output)?;
