@@ -1,7 +1,10 @@
 //! What every request that a node makes of an outside server has in common.
 
+use std::net::IpAddr;
+
 use ureq::Agent;
 use ureq::config::ConfigBuilder;
+use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
@@ -15,4 +18,10 @@ pub fn agent_config() -> ConfigBuilder<AgentScope> {
         .tls_config(tls)
         .user_agent(concat!("fatwood/", env!("CARGO_PKG_VERSION")))
         .http_status_as_error(false)
+}
+
+/// Such a server is never reached through a proxy.
+pub fn is_loopback(url: &str) -> bool {
+    let is_own = |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    url.parse().is_ok_and(|uri: Uri| uri.host().is_some_and(|host| is_own(host.trim_matches(['[', ']']))))
 }
