@@ -3,7 +3,7 @@
 
 mod answer;
 mod backend;
-mod breaker;
+pub(crate) mod breaker;
 mod edition;
 mod error;
 mod folder;

@@ -1,13 +1,12 @@
 //! One exchange with a server, which blocks its thread.
 
 use std::io::Read;
-use std::net::IpAddr;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use ureq::Agent;
 use ureq::config::Config;
-use ureq::http::{StatusCode, Uri, header};
+use ureq::http::{StatusCode, header};
 
 use super::call::Call;
 use super::complaint;
@@ -38,7 +37,7 @@ impl Server {
             .max_idle_age(IDLE_AGE_MAX)
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT));
-        let config = if is_loopback(&endpoint.url) { config.proxy(None) } else { config }.build();
+        let config = if crate::https::is_loopback(&endpoint.url) { config.proxy(None) } else { config }.build();
         let key = endpoint.api_key_env.as_deref().map(read_key).transpose()?;
         Ok(Server { url: endpoint.url.clone(), key, config, throttle: Mutex::default() })
     }
@@ -110,9 +109,4 @@ fn read_key(variable: &str) -> Result<String, ModelError> {
         Some(key) if key.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(key.to_owned()),
         _ => Err(fault("holds characters that no key has")),
     }
-}
-
-fn is_loopback(url: &str) -> bool {
-    let is_own = |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    url.parse().is_ok_and(|uri: Uri| uri.host().is_some_and(|host| is_own(host.trim_matches(['[', ']']))))
 }
