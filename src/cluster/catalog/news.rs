@@ -20,6 +20,10 @@ impl Catalog {
                     if new.paused { Event::PipelinePaused { pipeline } } else { Event::PipelineResumed { pipeline } };
                 Some((event, ASKED.to_owned()))
             }
+            Change::PutIndex(new) if self.indexes.get(&new.name).is_some_and(|it| it.serving.id != new.serving.id) => {
+                let event = Event::IndexSwitched { index: new.name.to_string(), generation: new.serving.number };
+                Some((event, "it has caught up, and the nodes have it".to_owned()))
+            }
             Change::PutRedrives(id, new) if self.redrive(*id) != new.current.as_ref() => {
                 let pipeline = self.pipelines.values().find(|pipeline| pipeline.id == *id)?.name.to_string();
                 Some(match new.current {
