@@ -44,7 +44,12 @@ impl Scope {
         Ok(Scope { names: Value::from_pairs(names), background: self.background.clone() })
     }
 
+    /// Undefined for a name that it does not have.
+    pub fn get(&self, name: &str) -> Value {
+        self.names.get_attr(name).unwrap_or_default()
+    }
+
     fn own(&self) -> impl Iterator<Item = (&str, Value)> {
-        OWN.into_iter().map(|name| (name, self.names.get_attr(name).unwrap_or_default()))
+        OWN.into_iter().map(|name| (name, self.get(name)))
     }
 }
