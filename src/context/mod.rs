@@ -1,1 +1,33 @@
 //! What the log already knows, kept at hand for prompts: tables, indexes and conversations. The log can rebuild it all.
+
+pub mod document;
+pub mod follow;
+pub mod index;
+pub mod latest;
+pub mod rerank;
+pub mod sled_guard;
+pub mod store;
+pub mod tables;
+
+use prometheus_client::registry::Registry;
+
+use self::follow::Ground;
+use self::index::Indexes;
+use self::tables::Tables;
+
+/// This node's copies, under `context/` in its data folder. With none declared it starts no thread and polls nothing.
+#[derive(Clone)]
+pub struct Context {
+    pub tables: Tables,
+    pub indexes: Indexes,
+}
+
+impl Context {
+    pub fn start(ground: &Ground, registry: &mut Registry) -> Context {
+        Context { tables: Tables::start(ground, registry), indexes: Indexes::default() }
+    }
+
+    pub async fn shutdown(&self) {
+        self.tables.shutdown().await;
+    }
+}

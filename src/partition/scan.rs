@@ -108,6 +108,26 @@ impl Scan {
     }
 }
 
+impl Courier {
+    /// The leader's next batches, as [`Partition::read_committed`] gives them, and the first offset that they are for.
+    /// That is later than `from` if the partition starts later.
+    pub async fn read_stretch(&self, partition: PartitionId, from: Offset) -> Result<(Offset, Vec<Batch>), OrderError> {
+        let Stretch { left, batches } = self.send(partition, ReadStretch(Mark::At(from))).await?;
+        let batches = Batch::split(batches).collect::<Result<_, _>>();
+        Ok((left.start, batches.map_err(|error| OrderError::Refused(error.to_string()))?))
+    }
+}
+
+impl Partition {
+    /// Below the first offset, tombstones may have been removed. Below the second, every replica is compacted.
+    pub fn tombstones_at_risk(&self) -> (Offset, Offset) {
+        let retention_ms = self.policy().tombstone_retention.and_then(|age| i64::try_from(age.as_millis()).ok());
+        let expired_ms = retention_ms.map_or(i64::MIN, |retention_ms| crate::cluster::now_ms() - retention_ms);
+        let milestones = &self.state().milestones;
+        (milestones.reached_by(expired_ms), milestones.reach())
+    }
+}
+
 impl Order for ReadStretch {
     const NAME: &'static str = "order.read_stretch";
     type Answer = Stretch;

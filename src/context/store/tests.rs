@@ -1,0 +1,1 @@
+//! The store against a model, and against damage to its files.
