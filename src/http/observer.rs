@@ -12,6 +12,7 @@ use super::status::{ModelStatus, NodeStatus, ReplicaStatus};
 use crate::backup::Backups;
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, PartitionId, Pipeline, PipelineId, Topic, TopicId};
+use crate::context::Context;
 use crate::manifest::Name;
 use crate::mirror::Mirrors;
 use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed, showing_figures};
@@ -30,6 +31,7 @@ pub struct Observer {
     pub partitions: Partitions,
     pub roster: Arc<Roster>,
     pub supervisor: Arc<Supervisor>,
+    pub context: Context,
     pub backups: Backups,
     pub mirrors: Mirrors,
     /// Set once the node has applied the manifest it was started with.

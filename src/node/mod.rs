@@ -27,6 +27,8 @@ use crate::backup::Backups;
 use crate::cluster::catalog::{Catalog, Change, Profile};
 use crate::cluster::view::Phase;
 use crate::cluster::{Arrival, Metadata, MetadataError};
+use crate::context::Context;
+use crate::context::follow::Ground;
 use crate::coordinator::Coordinator;
 use crate::http::{NodeStatus, Observer};
 use crate::kafka::{Broker, Entrance};
@@ -118,16 +120,9 @@ impl Node {
         let backups = Backups::new(metadata.clone(), courier.clone(), coordinator.clone(), &mut registry);
         let scribe = Scribe::new(metadata.clone(), courier.clone());
         let tracer = Tracer::start(settings.otlp.as_ref(), metadata.node().0, &mut registry)?;
-        let (folder, cache_bytes) = (data.path(), settings.cache_bytes);
-        let site = Site::open(
-            metadata.clone(),
-            partitions.clone(),
-            courier,
-            tracer.clone(),
-            folder,
-            cache_bytes,
-            &mut registry,
-        );
+        let ground = Ground::new(metadata.clone(), partitions.clone(), courier, &mut registry);
+        let context = Context::start(&ground, &mut registry);
+        let site = Site::open(ground, context.clone(), tracer.clone(), settings.cache_bytes, &mut registry);
         let supervisor = Supervisor::start(site.clone(), roster.clone(), &mut registry);
         let deployer = Arc::new(Deployer::new(library, supervisor.clone()));
         let advertised = settings.advertise_kafka.clone();
@@ -152,6 +147,7 @@ impl Node {
             partitions: partitions.clone(),
             roster,
             supervisor: supervisor.clone(),
+            context,
             backups,
             mirrors: Mirrors::start(metadata.clone(), partitions.clone(), scribe.clone()),
             started: Arc::default(),
@@ -272,6 +268,7 @@ impl Node {
             tracing::warn!("stopping with requests still under way");
         }
         self.supervisor.shutdown().await;
+        self.observer.context.shutdown().await;
         self.coordinator.shutdown().await;
         self.partitions.shutdown().await;
         self.metadata.shutdown().await;

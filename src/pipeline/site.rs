@@ -1,6 +1,5 @@
 //! What pipelines need of the node they are on.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
@@ -9,6 +8,8 @@ use super::cache::Cache;
 use super::feedback;
 use super::quarantine::Quarantine;
 use crate::cluster::Metadata;
+use crate::context::Context;
+use crate::context::follow::Ground;
 use crate::partition::{Courier, Partitions};
 use crate::telemetry::traces::Tracer;
 
@@ -19,6 +20,7 @@ pub struct Site {
     pub partitions: Partitions,
     /// For writing.
     pub courier: Courier,
+    pub context: Context,
     pub tracer: Option<Tracer>,
     pub(super) quarantine: Arc<Quarantine>,
     pub(super) cache: Arc<Cache>,
@@ -26,16 +28,16 @@ pub struct Site {
 
 impl Site {
     pub fn open(
-        metadata: Metadata,
-        partitions: Partitions,
-        courier: Courier,
+        Ground { metadata, partitions, courier, .. }: Ground,
+        context: Context,
         tracer: Option<Tracer>,
-        data: &Path,
         cache_bytes: u64,
         registry: &mut Registry,
     ) -> Site {
         feedback::answer_searches(&courier, registry);
+        let data = partitions.folder();
+        let quarantine = Quarantine::open(data, registry);
         let cache = Arc::new(Cache::new(data, cache_bytes, metadata.clone(), partitions.clone(), registry));
-        Site { metadata, partitions, courier, tracer, quarantine: Quarantine::open(data, registry), cache }
+        Site { metadata, partitions, courier, context, tracer, quarantine, cache }
     }
 }

@@ -59,6 +59,7 @@ pub enum Event {
     IndexDeleted { index: String },
     IndexSwitched { index: String, generation: u32 },
     IndexStuck { index: String, generation: u32 },
+    ContextBuilding { kind: &'static str, name: String },
     MirrorCreated { mirror: String },
     MirrorChanged { mirror: String },
     MirrorDeleted { mirror: String },

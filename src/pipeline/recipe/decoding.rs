@@ -6,7 +6,7 @@ use fatwood_storage::batch::Record;
 
 use crate::cluster::catalog::schemas::Schemas;
 use crate::manifest::{Format, Name, PipelineSpec};
-use crate::record::schemas::{Frame, FrameError, Kind, Part};
+use crate::record::schemas::{Frame, Part};
 use crate::record::{DecodeError, Decoded};
 
 pub struct Decoding {
@@ -36,30 +36,12 @@ impl Decoding {
     }
 
     pub fn value(&self, record: &Record) -> Result<Decoded, DecodeError> {
-        let bare = || Decoded::new(self.format, record.value.as_deref().unwrap_or_default());
-        let wanted = match self.format {
-            Format::Text => return bare(),
-            Format::Json => Kind::Json,
-            Format::Avro => Kind::Avro,
-            Format::Protobuf => Kind::Protobuf,
-        };
-        let Some(frame) = self.frame(record, Part::Value) else {
-            return if wanted == Kind::Json { bare() } else { Err(FrameError::Missing.into()) };
-        };
-        let schemas = (self.schemas)();
-        let problem = match frame.schema(&schemas) {
-            Some(schema) if schema.kind == wanted => return self.unframe(&frame, &schemas),
-            Some(schema) => FrameError::OtherKind { id: schema.id, kind: schema.kind },
-            None => FrameError::Unknown(frame.label),
-        };
-        // JSON is readable whatever a header says of it, which may be another registry's.
-        let readable = (wanted == Kind::Json && frame.is_in_header()).then(bare).and_then(Result::ok);
-        readable.ok_or(problem.into())
+        Decoded::of(record, self.format, &self.input, &self.schemas)
     }
 
     /// `None` unless it is a value of a schema that it names, of any kind.
     pub fn key(&self, record: &Record) -> Option<Decoded> {
-        self.unframe(&self.frame(record, Part::Key)?, &(self.schemas)()).ok()
+        Decoded::unframe(&self.frame(record, Part::Key)?, &self.input, &(self.schemas)()).ok()
     }
 
     fn frames<'a>(&self, record: &'a Record) -> impl Iterator<Item = Frame<'a>> {
@@ -69,9 +51,5 @@ impl Decoding {
     fn frame<'a>(&self, record: &'a Record, part: Part) -> Option<Frame<'a>> {
         let may_have_one = if part == Part::Key { self.sees_keys } else { self.format != Format::Text };
         may_have_one.then(|| Frame::of(record, part))?
-    }
-
-    fn unframe(&self, frame: &Frame, schemas: &Schemas) -> Result<Decoded, DecodeError> {
-        Decoded::new(Format::Json, &frame.decode(schemas, Some(self.input.as_str()))?.json)
     }
 }
