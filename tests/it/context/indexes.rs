@@ -116,7 +116,8 @@ fn a_document_is_one_record_of_chunks_until_it_is_replaced_or_removed_and_is_nev
 fn the_old_generation_serves_with_its_own_model_until_the_new_one_has_caught_up() {
     let (mock, local) = (Mock::start(), tiny("embedder", "distilbert-embedder"));
     let remote = format!("models.embedder = {{ endpoint = '{}', task = 'embed' }}\n", mock.url());
-    let mut node = Node::with_manifest(&format!("{local}{DOCS}"));
+    let mut node = Node::start();
+    node.apply(&format!("{local}{DOCS}")).success();
     let add = |node: &Node, key: &str| node.connect().produce("documents", 0, &[document(key, json!({"body": key}))]);
     let ask = |node: &Node| search(node, json!({"query": "bells"}));
     add(&node, "bells");
@@ -135,8 +136,7 @@ fn the_old_generation_serves_with_its_own_model_until_the_new_one_has_caught_up(
     mock.set(Mood::Gone);
     node.set_flags(&["--label", "absent"]);
     node.kill();
-    node.launch();
-    node.apply(&format!("{remote}{DOCS}nodes = ['absent']")).success();
+    node.restart();
     assert_eq!(ask(&node), before);
     add(&node, "spokes");
     assert_eq!(vectors(&node, 1)["spokes"].dimensions(), 64);
@@ -170,9 +170,8 @@ fn a_rebuild_embeds_each_document_once_through_a_failover_and_a_node_that_return
     let manual = "Opening hours vary. ".repeat(100) + &"A flat tyre is patched with glue and rubber. ".repeat(20);
     let messages = Vec::from_iter(filler.chain([document("manual", json!({"body": manual}))]));
     cluster.real_client().produce("documents", 0, &messages);
-    cluster.any().drained("docs.index-1");
     let order = json!({"query": "How do I mend a puncture?", "top": 1});
-    assert_eq!(keys(&search(cluster.any(), order.clone())), ["manual"].into());
+    eventually(PATIENCE, "the manual", || keys(&search(cluster.any(), order.clone())).contains("manual").then_some(()));
 
     let victim = cluster.leader("documents", 0);
     cluster.any().apply(&embedder("bf16")).success();
