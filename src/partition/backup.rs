@@ -117,9 +117,9 @@ impl Rebuild {
     ) -> Result<(), SalvageError> {
         let incarnation = Incarnation(rand::random());
         for (id, standing) in standings {
-            let (command, batches) = (standing.into_command(incarnation), additions.remove(&id).unwrap_or_default());
+            let (commands, batches) = (standing.into_commands(incarnation), additions.remove(&id).unwrap_or_default());
             with_log(self.folders.path(id), |remains| {
-                remains.seize(seat.node, term, closing_entries(command, remains.log().next_offset(), batches))
+                remains.seize(seat.node, term, closing_entries(commands, remains.log().next_offset(), batches))
             })?;
         }
         Ok(self.folders.note_founded(catalog_version).map_err(PartitionsError::from)?)

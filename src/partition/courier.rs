@@ -15,6 +15,7 @@ use super::orders::{
     ReadExpired, RetireSinks, Settle, StartRunner,
 };
 use super::scan::ReadStretch;
+use super::windows::{CloseOnSilence, CloseWindows, FindClosings};
 use super::{MakeCut, OrderError, Partition, PartitionError, Partitions, TakeBaseline};
 use crate::cluster::catalog::PartitionId;
 use crate::cluster::peers::{Call, Lane};
@@ -59,6 +60,9 @@ impl Courier {
         courier.take::<StartRunner>();
         courier.take::<AdvanceWatermark>();
         courier.take::<RetireSinks>();
+        courier.take::<FindClosings>();
+        courier.take::<CloseWindows>();
+        courier.take::<CloseOnSilence>();
         courier.take::<Fence>();
         courier.take::<Settle>();
         courier.take::<Append>();

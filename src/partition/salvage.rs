@@ -120,7 +120,7 @@ impl Salvage {
         }
         for (&id, rewind) in &self.plan.rewinds {
             let batches = additions.remove(&id).unwrap_or_default();
-            let entries = closing_entries(Command::Rewound(rewind.clone()), self.end(id), batches);
+            let entries = closing_entries(vec![Command::Rewound(rewind.clone())], self.end(id), batches);
             with_log(self.folders.path(id), |remains| remains.seize(node, term, entries))?;
         }
         Ok(())
@@ -139,9 +139,9 @@ pub(super) fn with_log(
     Remains::open(&folder).and_then(work).map_err(|reason| SalvageError::Partition { folder, reason })
 }
 
-/// `command` and then the `batches`, for a log that ends at `end`.
-pub(super) fn closing_entries(command: Command, mut end: Offset, batches: Vec<Batch>) -> Vec<Proposal> {
-    let mut entries = vec![Sequenced { command, records: None }];
+/// The `commands` and then the `batches`, for a log that ends at `end`.
+pub(super) fn closing_entries(commands: Vec<Command>, mut end: Offset, batches: Vec<Batch>) -> Vec<Proposal> {
+    let mut entries = Vec::from_iter(commands.into_iter().map(|command| Sequenced { command, records: None }));
     for batch in batches {
         let base_offset = end;
         end = end + i64::from(batch.record_count());

@@ -5,20 +5,21 @@
 //! started again. It reads this node's replica of the input, and its orders go to the leaders, wherever they are.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fatwood_storage::Offset;
 use fatwood_storage::batch::{self, BatchBuilder};
 use futures::future::{BoxFuture, try_join_all};
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::errand::Held;
 use super::failure::Halt;
 use super::feed::{Feed, Lanes};
-use super::intake::{Arrival, Intake, IntakeError};
+use super::intake::{Arrival, Intake, IntakeError, Parcel};
 use super::pending::{Advance, Finished, Pending, Sink};
 use super::quarantine::Isolation;
 use super::site::Site;
@@ -70,6 +71,7 @@ impl RunnerError {
             RunnerError::Outdated
                 | RunnerError::Drained
                 | RunnerError::Order { cause: OrderError::Fenced { .. }, .. }
+                | RunnerError::Intake(IntakeError::Closing(OrderError::Fenced { .. }))
                 | RunnerError::Halted(Halt::Tokens(OrderError::Fenced { .. }))
         )
     }
@@ -92,11 +94,13 @@ pub struct Runner {
     settled: Arc<OffsetSet>,
     /// The last one that the input has committed.
     watermark: watch::Sender<Offset>,
+    /// Whether all that is left are windows that will not close.
+    is_idle: AtomicBool,
 }
 
 /// A write that has committed, or the delay before one.
 enum Written {
-    Outcomes { lane: usize, offsets: OffsetSet },
+    Outcomes { lane: usize, arrived: Vec<Offset> },
     Delay,
     Watermark,
 }
@@ -144,7 +148,7 @@ impl Runner {
             send(site, id, RetireSinks { pipeline, epoch, sinks: former, settled: settled.clone() }).await?;
         }
         let (settled, watermark) = (Arc::new(settled), watch::Sender::new(watermark));
-        Ok(Runner { stage, feed, lanes, epoch, input, settled, watermark })
+        Ok(Runner { stage, feed, lanes, epoch, input, settled, watermark, is_idle: false.into() })
     }
 
     pub async fn run(self) -> Result<Restart, RunnerError> {
@@ -159,9 +163,10 @@ impl Runner {
         let (pipeline, partition) =
             (&self.stage.pipeline.name, self.stage.site.metadata.catalog().partition_name(source.input));
         tracing::warn!(%pipeline, %partition, "the node keeps crashing at offset {}, so records run alone", watermark());
+        let is_held_up = || self.stage.outage().is_some() || self.is_idle.load(Ordering::Relaxed);
         let condemned = tokio::select! {
             stopped = self.work(Some(isolation.clone())) => return stopped,
-            condemned = isolation.ended(watermark, || self.stage.outage().is_some()) => condemned,
+            condemned = isolation.ended(watermark, is_held_up) => condemned,
         };
         match condemned {
             Some(offset) => tracing::warn!(%pipeline, %partition, "offset {offset} crashed it, and is a dead letter"),
@@ -196,28 +201,39 @@ impl Runner {
         let mut running = FuturesUnordered::new();
         let mut writes = FuturesUnordered::<Write>::new();
         let (mut settling, mut advancing) = (vec![false; self.lanes.partitions.len()], false);
+        let mut has_all = false;
+        let label = |offset: Offset, origin: u32| move |parcel| (offset, origin, parcel);
         loop {
             tokio::select! {
                 Some(arrival) = arrivals.recv() => match arrival {
                     Arrival::Settled(offset) => pending.pass(offset),
                     Arrival::Dropped(offset) => pending.discard(offset),
-                    Arrival::Started { origin, .. } if !self.lanes.serve(origin) => return Ok(Restart::Wider),
+                    Arrival::Held(offset) => pending.hold(offset),
+                    Arrival::Idle => has_all = true,
+                    Arrival::Started { origin, .. } | Arrival::Cut { origin, .. } if !self.lanes.serve(origin) => {
+                        return Ok(Restart::Wider);
+                    }
                     Arrival::Started { offset, origin, key, outcome } => {
                         pending.admit(offset, key);
-                        running.push(outcome.map(move |outcome| (offset, origin, outcome)));
+                        let parcel = outcome.map_ok(|held| held.map(Parcel::from));
+                        running.push(parcel.left_future().map(label(offset, origin)));
+                    }
+                    Arrival::Cut { first, origin, key, outcome } => {
+                        pending.admit(first, Some(key));
+                        running.push(outcome.right_future().map(label(first, origin)));
                     }
                 },
                 Some(first) = running.next() => {
                     let also_finished = std::iter::from_fn(|| running.next().now_or_never().flatten());
-                    for (offset, origin, held) in [first].into_iter().chain(also_finished) {
-                        let Some::<Held>(held) = held? else { continue };
-                        let (sink, bytes) = (Sink(self.lanes.of(held.outcome.sink, origin)), held.outcome.bytes());
-                        pending.finish(offset, Finished { sink, bytes, outcome: held });
+                    for (offset, origin, parcel) in [first].into_iter().chain(also_finished) {
+                        let Some::<Parcel>(parcel) = parcel? else { continue };
+                        let (sink, bytes) = (Sink(self.lanes.of(parcel.held.outcome.sink, origin)), parcel.bytes());
+                        pending.finish(offset, Finished { sink, bytes, outcome: parcel });
                     }
                 }
                 Some(written) = writes.next() => match written? {
-                    Written::Outcomes { lane, offsets } => {
-                        pending.commit(offsets.iter());
+                    Written::Outcomes { lane, arrived } => {
+                        pending.commit(arrived);
                         settling[lane] = false;
                     }
                     Written::Delay => writes.push(self.advance(pending.advance()).boxed()),
@@ -236,6 +252,9 @@ impl Runner {
                 advancing = true;
                 writes.push(sleep(ADVANCE_DELAY).map(|()| Ok(Written::Delay)).boxed());
             }
+            if has_all && !advancing && pending.is_idle() {
+                self.is_idle.store(true, Ordering::Relaxed);
+            }
         }
     }
 
@@ -244,19 +263,21 @@ impl Runner {
     }
 
     /// Writes the outcomes and the fact that their inputs are done as one entry.
-    async fn settle(&self, lane: usize, outcomes: Vec<(Offset, Held)>) -> Result<Written, RunnerError> {
+    async fn settle(&self, lane: usize, outcomes: Vec<(Offset, Parcel)>) -> Result<Written, RunnerError> {
         let now_ms = now_ms();
         let mut batch = BatchBuilder::new();
-        for (_, Held { outcome, .. }) in &outcomes {
+        for Held { outcome, .. } in outcomes.iter().flat_map(|(_, parcel)| parcel.contents()) {
             batch.push(now_ms, outcome.key.as_deref(), outcome.value.as_deref(), &outcome.headers);
         }
-        let offsets: OffsetSet = outcomes.iter().map(|&(offset, _)| offset).collect();
+        let arrived = Vec::from_iter(outcomes.iter().map(|&(offset, _)| offset));
+        let offsets = arrived.iter().copied().chain(outcomes.iter().flat_map(|(_, parcel)| parcel.offsets())).collect();
         let watermark = *self.watermark.borrow();
-        let origin = Origin { source: self.feed.source, epoch: self.epoch, offsets: offsets.clone(), watermark };
+        let origin = Origin { source: self.feed.source, epoch: self.epoch, offsets, watermark };
         send(&self.stage.site, self.lanes.partitions[lane].1, Settle::new(origin, &batch.finish())).await?;
         let committed = Instant::now();
-        outcomes.into_iter().for_each(|(_, held)| held.report(&self.stage, committed));
-        Ok(Written::Outcomes { lane, offsets })
+        let written = outcomes.into_iter().flat_map(|(_, parcel)| parcel.into_contents());
+        written.for_each(|held| held.report(&self.stage, committed));
+        Ok(Written::Outcomes { lane, arrived })
     }
 
     async fn advance(&self, Advance { watermark, dropped }: Advance) -> Result<Written, RunnerError> {

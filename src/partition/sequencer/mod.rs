@@ -6,6 +6,7 @@
 
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::collections::VecDeque;
 

@@ -7,6 +7,7 @@
 //! never changes once released: a new shape is a new variant at the end of [`Command`] or [`Checkpoint`].
 
 mod bookmarks;
+mod closings;
 mod inputs;
 mod milestones;
 mod producers;
@@ -23,6 +24,8 @@ use fatwood_storage::batch::{Batch, Verdict};
 use serde::{Deserialize, Serialize};
 
 pub use self::bookmarks::Bookmark;
+pub use self::closings::Closing;
+pub(super) use self::closings::Closings;
 pub use self::inputs::{Epoch, Progress, RunnerState};
 pub(super) use self::milestones::{Milestone, Milestones};
 pub(super) use self::producers::Novelty;
@@ -106,6 +109,10 @@ pub(super) enum Command {
         pull: PipelineId,
         bookmark: Bookmark,
     },
+    WindowsClosed {
+        pipeline: PipelineId,
+        closings: Vec<Closing>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,6 +126,8 @@ pub(super) enum Checkpoint<'a> {
     V4(Cow<'a, State>, BTreeMap<Offset, Incarnation>, Offset, Milestones, Cow<'a, Transactions>),
     /// With its bookmarks too, if a mirror pulls into it.
     V5(Cow<'a, State>, BTreeMap<Offset, Incarnation>, Offset, Milestones, Cow<'a, Transactions>, Bookmarks),
+    /// One of the above, with its closings too, if a pipeline with windows reads it.
+    V6(Box<Checkpoint<'a>>, Cow<'a, BTreeMap<PipelineId, Closings>>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -140,6 +149,8 @@ pub(super) struct State {
     pub transactions: Transactions,
     #[serde(skip)]
     pub bookmarks: Bookmarks,
+    #[serde(skip)]
+    pub closings: BTreeMap<PipelineId, Closings>,
 }
 
 impl<'a> From<&'a State> for Checkpoint<'a> {
@@ -147,7 +158,7 @@ impl<'a> From<&'a State> for Checkpoint<'a> {
         let (core, incarnations, milestones) =
             (Cow::Borrowed(state), state.incarnations.clone(), state.milestones.clone());
         let transactions = Cow::Borrowed(&state.transactions);
-        if !state.bookmarks.is_empty() {
+        let checkpoint = if !state.bookmarks.is_empty() {
             Checkpoint::V5(core, incarnations, state.start, milestones, transactions, state.bookmarks.clone())
         } else if state.transactions != Transactions::default() {
             Checkpoint::V4(core, incarnations, state.start, milestones, transactions)
@@ -157,6 +168,10 @@ impl<'a> From<&'a State> for Checkpoint<'a> {
             Checkpoint::V1(core)
         } else {
             Checkpoint::V2(core, incarnations)
+        };
+        match state.closings.is_empty() {
+            true => checkpoint,
+            false => Checkpoint::V6(Box::new(checkpoint), Cow::Borrowed(&state.closings)),
         }
     }
 }
@@ -175,6 +190,7 @@ impl From<Checkpoint<'_>> for State {
             Checkpoint::V5(state, incarnations, start, milestones, transactions, bookmarks) => {
                 State { bookmarks, ..Checkpoint::V4(state, incarnations, start, milestones, transactions).into() }
             }
+            Checkpoint::V6(rest, closings) => State { closings: closings.into_owned(), ..(*rest).into() },
         }
     }
 }
@@ -193,12 +209,16 @@ impl State {
             Command::RunnerStarted { pipeline, epoch, watermark, sinks } => {
                 self.inputs.start(*pipeline, *epoch, *watermark, sinks);
             }
-            Command::Advanced { pipeline, watermark, dropped } => self.inputs.advance(*pipeline, *watermark, *dropped),
+            Command::Advanced { pipeline, watermark, dropped } => {
+                self.inputs.advance(*pipeline, *watermark, *dropped);
+                self.closings.entry(*pipeline).and_modify(|closings| closings.forget_below(*watermark));
+            }
             Command::SinksRetired { pipeline, sinks, settled } => self.inputs.retire(*pipeline, sinks, settled),
             Command::Forgotten { pipeline } => {
                 self.inputs.forget(*pipeline);
                 self.sinks.forget(*pipeline);
                 self.bookmarks.remove(pipeline);
+                self.closings.remove(pipeline);
             }
             Command::Rewound(Rewind { incarnation, readers, ends }) => {
                 self.incarnations.insert(self.end, *incarnation);
@@ -234,6 +254,9 @@ impl State {
                 self.transactions.forget_aborts(*start);
             }
             Command::Pulled { pull, bookmark } => _ = self.bookmarks.insert(*pull, *bookmark),
+            Command::WindowsClosed { pipeline, closings } => {
+                self.closings.entry(*pipeline).or_default().extend(closings.iter().copied());
+            }
         }
         if let Some(batch) = batch {
             self.end = self.end + i64::from(batch.record_count());

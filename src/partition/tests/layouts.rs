@@ -10,7 +10,9 @@ use crate::partition::fixture::stamped_batch;
 use crate::partition::replica::Replica;
 use crate::partition::sequencer::Sequenced;
 use crate::partition::state::{Command, Milestone, Rewind};
-use crate::partition::{Bookmark, Epoch, Incarnation, OffsetSet, Origin, Serial, Settled, Source, TransactionId};
+use crate::partition::{
+    Bookmark, Closing, Epoch, Incarnation, OffsetSet, Origin, Serial, Settled, Source, TransactionId,
+};
 
 /// In hex, with `P` for the pipeline's id and `T` for the topic's.
 fn spell(bytes: &[u8]) -> String {
@@ -95,4 +97,15 @@ fn the_layouts_of_pulls_never_change() {
     let mut replica = Replica::default();
     replica.apply(&proposal).unwrap();
     assert_eq!(spell(&replica.checkpoint()), format!("04 {}01 {stored}", "00 ".repeat(15)));
+}
+
+#[test]
+fn the_layouts_of_closings_never_change() {
+    let pipeline = PipelineId(Uuid::from_bytes([0xaa; 16]));
+    let command = Command::WindowsClosed { pipeline, closings: vec![Closing { from: Offset(4), until_ms: 5 }] };
+    let (proposal, stored) = (Proposal::from(Sequenced { command, records: None }), "P 01 08 0a");
+    assert_eq!(spell(&proposal.command), format!("0f {stored}"));
+    let mut replica = Replica::default();
+    replica.apply(&proposal).unwrap();
+    assert_eq!(spell(&replica.checkpoint()), format!("05 {} 01 {stored}", spell(&Replica::default().checkpoint())));
 }

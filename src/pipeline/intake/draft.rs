@@ -138,7 +138,7 @@ impl Intake {
         Ok(claim.map(|claim| Fate::Waiting { claim, unframed_bytes: recipe.unframed_bytes(record) }))
     }
 
-    fn id(&self, record: &Record) -> OutcomeId {
+    pub(super) fn id(&self, record: &Record) -> OutcomeId {
         let (offset, incarnation) = (record.offset, self.input.incarnation(record.offset));
         OutcomeId { pipeline: self.stage.pipeline.id, partition: self.input.id().index, offset, incarnation }
     }

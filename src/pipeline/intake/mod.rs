@@ -1,12 +1,15 @@
 //! The reading half of a runner: from the input's log to the gate, as far ahead as memory and the span allow.
 //!
 //! `reading` takes records from the log while its `lead` on the watermark is short enough. Each gets a `draft`, from
-//! which `starting` makes an arrival.
+//! which `starting` makes an arrival. With windows, `windowing` reads instead, and `releasing` makes the arrivals.
 
 mod draft;
 mod lead;
+mod parcel;
 mod reading;
+mod releasing;
 mod starting;
+mod windowing;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,6 +22,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
+pub use self::parcel::Parcel;
 use super::errand::Held;
 use super::failure::Halt;
 use super::feed::Feed;
@@ -36,6 +40,10 @@ pub enum IntakeError {
     Batch(#[from] BatchError),
     #[error("cannot read the input from its leader: {0}")]
     Leader(#[from] OrderError),
+    #[error("cannot close windows in the input: {0}")]
+    Closing(OrderError),
+    #[error("records from offset {0} on have left the input since their window took them")]
+    Vanished(Offset),
 }
 
 /// The next record of the input, and what became of it.
@@ -51,6 +59,17 @@ pub enum Arrival {
         key: Option<Bytes>,
         outcome: BoxFuture<'static, Result<Option<Held>, Halt>>,
     },
+    /// It begins a window, or a cut of its own, which arrives later.
+    Held(Offset),
+    /// Like `Started`, for the cut that begins with a record that was held.
+    Cut {
+        first: Offset,
+        origin: u32,
+        key: Bytes,
+        outcome: BoxFuture<'static, Result<Option<Parcel>, Halt>>,
+    },
+    /// No more cuts will come.
+    Idle,
 }
 
 #[derive(Clone)]
@@ -73,6 +92,9 @@ impl Intake {
         watermark: watch::Receiver<Offset>,
         arrivals: mpsc::Sender<Arrival>,
     ) -> Result<Infallible, IntakeError> {
+        if let Some(spec) = self.stage.pipeline.spec.window {
+            return self.read_windows(spec, watermark, arrivals).await;
+        }
         if self.feed.is_compacted {
             let from = *watermark.borrow();
             self.settled = Arc::new(superseded::add_to(&self.settled, &self.input, from).await?);

@@ -22,7 +22,7 @@ const TURN_RECORDS: i64 = 256;
 const EXPIRED_RETRY_DELAY: Duration = Duration::from_millis(100);
 const SYNC_RETRY_DELAY: Duration = Duration::from_millis(250);
 
-enum Read {
+pub(super) enum Read {
     Batches(Vec<Batch>),
     GoneUntil(Offset),
 }
@@ -101,10 +101,7 @@ impl Intake {
         };
         // A batch is decoded from its start. Going at least as far again keeps the work on a huge one linear.
         let mut turn_records = batches.first().map_or(0, |batch| from - batch.base_offset()).max(TURN_RECORDS);
-        let until = batches.last().map_or(from, Batch::next_offset).min(self.feed.range.end);
-        let records = batches.into_iter().flat_map(|batch| batch.records());
-        let is_due = move |offset| (from..until).contains(&offset);
-        let mut records: Records = Box::new(records.filter(move |r| !matches!(r, Ok(r) if !is_due(r.offset))));
+        let (mut records, until) = records_among(batches, from..self.feed.range.end);
         while turn_records > 0 {
             let Chunk { drafts: chunk, rest } = self.draft_chunk(records, synced).await?;
             turn_records -= chunk.len() as i64;
@@ -139,7 +136,7 @@ impl Intake {
 
     /// A producer registers its schema before it writes. So one sync answers for all that the input holds when it
     /// begins, whose end this gives. Without a majority it waits: the record may well be sound.
-    async fn sync_catalog(&self) -> Offset {
+    pub(super) async fn sync_catalog(&self) -> Offset {
         let (end, mut has_warned) = (self.input.stable_offset(), false);
         while !self.stage.site.metadata.catch_up().await {
             if !std::mem::replace(&mut has_warned, true) {
@@ -153,7 +150,7 @@ impl Intake {
 
     /// Retention never passes a watermark. But each replica may have let go of other old records before it heard of the
     /// pipeline, so the start that one leader fixed can lie before this replica's first record, or the next leader's.
-    async fn read(&self, from: Offset) -> Result<Read, IntakeError> {
+    pub(super) async fn read(&self, from: Offset) -> Result<Read, IntakeError> {
         if from >= self.input.start_offset() {
             return Ok(Read::Batches(self.input.read_committed(from, READ_BYTES).await?));
         }
@@ -166,4 +163,11 @@ impl Intake {
             Expired::GoneUntil(start) => Ok(Read::GoneUntil(start.min(self.input.start_offset()))),
         }
     }
+}
+
+/// Also gives the offset up to which the batches cover those that are `due`.
+pub(super) fn records_among(batches: Vec<Batch>, due: Range<Offset>) -> (Records, Offset) {
+    let until = batches.last().map_or(due.start, Batch::next_offset).min(due.end);
+    let records = batches.into_iter().flat_map(|batch| batch.records());
+    (Box::new(records.filter(move |record| !matches!(record, Ok(it) if !due.contains(&it.offset)))), until)
 }

@@ -9,7 +9,8 @@ use futures::future::{self, BoxFuture};
 use super::draft::{Draft, Fate};
 use super::{Arrival, Intake};
 use crate::pipeline::budget::Room;
-use crate::pipeline::errand::Errand;
+use crate::pipeline::errand::{Errand, Held};
+use crate::pipeline::failure::Halt;
 use crate::pipeline::outcome::OutcomeId;
 use crate::pipeline::quarantine::Isolation;
 use crate::pipeline::timeline::Timeline;
@@ -27,10 +28,14 @@ impl Intake {
         };
         timeline.arrived = sighting.map_or(timeline.read, |seen| seen.min(timeline.read));
         let errand = Errand::begin(self.stage.clone(), id, record, timeline, room);
-        let runner = (self.feed.source, self.epoch);
         // Its postmark orders feedback, so none waits for an earlier one with its key.
         let key = key.filter(|_| self.stage.joiner.is_none());
-        let outcome = match fate {
+        Arrival::Started { offset, origin: id.partition, key, outcome: self.set_off(errand, fate) }
+    }
+
+    pub(super) fn set_off(&self, errand: Errand, fate: Fate) -> BoxFuture<'static, Result<Option<Held>, Halt>> {
+        let runner = (self.feed.source, self.epoch);
+        match fate {
             Fate::Feedback(remark) => feedback::join(Box::new(errand), remark).boxed(),
             Fate::Tombstone => future::ok(Some(errand.pass_on())).boxed(),
             Fate::Failed(failure) => journey::refuse(errand, failure, runner).boxed(),
@@ -38,8 +43,7 @@ impl Intake {
             Fate::Waiting { claim, .. } => {
                 journey::travel(Box::new(errand), claim, runner, !self.feed.is_redrive).boxed()
             }
-        };
-        Arrival::Started { offset, origin: id.partition, key, outcome }
+        }
     }
 
     /// Arrives only once its outcome is known.

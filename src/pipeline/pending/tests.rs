@@ -65,6 +65,23 @@ fn a_drop_is_counted_by_the_advance_that_passes_it() {
     assert_eq!(pending.advance(), Advance { watermark: Offset(2), dropped: 0 });
 }
 
+#[test]
+fn a_held_record_keeps_the_watermark_and_follows_those_of_its_key_that_were_admitted_first() {
+    let mut pending = pending(&[]);
+    pending.discard(Offset(0));
+    pending.hold(Offset(1));
+    pending.discard(Offset(2));
+    pending.hold(Offset(3));
+    assert_eq!(pending.advance(), Advance { watermark: Offset(1), dropped: 1 });
+    for offset in [3, 1] {
+        pending.admit(Offset(offset), Some("A".into()));
+        finish(&mut pending, offset, Sink::OUTPUT);
+    }
+    assert_eq!(take(&mut pending, Sink::OUTPUT, 100), [3, 1]);
+    pending.commit([Offset(3), Offset(1)]);
+    assert_eq!(pending.advance(), Advance { watermark: Offset(4), dropped: 1 });
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Event {
     Read,

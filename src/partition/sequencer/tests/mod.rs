@@ -5,6 +5,7 @@ mod mirrors;
 mod pipelines;
 mod producers;
 mod transactions;
+mod windows;
 
 use std::collections::VecDeque;
 

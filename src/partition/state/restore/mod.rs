@@ -10,6 +10,8 @@
 //! Every outcome below such a watermark was committed before the third pass, so the cuts hold it. Above it, a sink
 //! holds exactly what its checkpoint lists and what the origins of its later entries name. The floors at the cuts are
 //! of no use: they may have passed outcomes that another sink's cut lacks.
+//!
+//! An input's log forgets closings as its watermark passes them, so those from the progress point on are told again.
 
 #[cfg(test)]
 mod tests;
@@ -20,7 +22,7 @@ use fatwood_storage::Offset;
 use fatwood_storage::batch::Batch;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Incarnation, Settled, Source, State};
+use super::{Closings, Command, Incarnation, Settled, Source, State};
 use crate::cluster::Point;
 use crate::cluster::catalog::{PartitionId, PipelineId};
 use crate::partition::OffsetSet;
@@ -44,10 +46,18 @@ impl Cut {
     }
 
     /// The inputs to cut again, now that the `fresh` cuts have been made. Each round moves one step upstream.
-    pub fn overtaken(fresh: &BTreeSet<PartitionId>, cuts: &BTreeMap<PartitionId, Cut>) -> BTreeSet<PartitionId> {
+    ///
+    /// A closing takes no offset, so nothing shows whether a cut has the one that an outcome follows from. The input of a
+    /// pipeline that `has_windows` is therefore always cut after its sinks.
+    pub fn overtaken(
+        fresh: &BTreeSet<PartitionId>,
+        cuts: &BTreeMap<PartitionId, Cut>,
+        has_windows: impl Fn(PipelineId) -> bool,
+    ) -> BTreeSet<PartitionId> {
         let falls_short = |(source, reach): &&(Source, Offset)| {
             let input = cuts.get(&source.input);
-            input.is_some_and(|input| input.end.offset < *reach || !input.readers.contains(&source.pipeline))
+            let lacks = |input: &Cut| input.end.offset < *reach || !input.readers.contains(&source.pipeline);
+            input.is_some_and(|input| lacks(input) || has_windows(source.pipeline))
         };
         fresh.iter().flat_map(|id| &cuts[id].reaches).filter(falls_short).map(|(source, _)| source.input).collect()
     }
@@ -67,6 +77,9 @@ pub struct Resume {
 pub struct Standing {
     pub(super) readers: BTreeMap<PipelineId, Resume>,
     pub(super) sinks: BTreeMap<Source, Settled>,
+    /// Told in entries of their own.
+    #[serde(skip)]
+    closings: BTreeMap<PipelineId, Closings>,
 }
 
 impl Standing {
@@ -88,8 +101,11 @@ impl Standing {
         }
     }
 
-    pub(in crate::partition) fn into_command(self, incarnation: Incarnation) -> Command {
-        Command::Restored { incarnation, standing: self }
+    pub(in crate::partition) fn into_commands(mut self, incarnation: Incarnation) -> Vec<Command> {
+        let closings = std::mem::take(&mut self.closings).into_iter();
+        let closed =
+            closings.map(|(pipeline, closings)| Command::WindowsClosed { pipeline, closings: closings.to_vec() });
+        [Command::Restored { incarnation, standing: self }].into_iter().chain(closed).collect()
     }
 }
 
@@ -101,12 +117,14 @@ pub(in crate::partition) struct Trace {
     readers: Option<BTreeMap<PipelineId, Resume>>,
     /// With the checkpoint's floors, which never rise here.
     sinks: BTreeMap<Source, Settled>,
+    /// The checkpoint's, and all since.
+    closings: BTreeMap<PipelineId, Closings>,
 }
 
 impl Trace {
     pub fn new(checkpoint: State, progress_index: u64) -> Trace {
         let sinks = checkpoint.sinks.sources().map(|(source, settled)| (source, settled.clone())).collect();
-        Trace { state: checkpoint, progress_index, readers: None, sinks }
+        Trace { closings: checkpoint.closings.clone(), state: checkpoint, progress_index, readers: None, sinks }
     }
 
     pub fn apply(&mut self, index: u64, command: &Command, batch: Option<&Batch>) {
@@ -118,6 +136,9 @@ impl Trace {
             (Command::Settled(origin), _) => {
                 self.sinks.entry(origin.source).or_default().offsets.union_with(&origin.offsets)
             }
+            (Command::WindowsClosed { pipeline, closings }, _) => {
+                self.closings.entry(*pipeline).or_default().extend(closings.iter().copied())
+            }
             // One that is newer than the progress point resumes where it began.
             (Command::RunnerStarted { .. }, Some(readers)) => {
                 self.state.inputs.resumes().for_each(|(pipeline, first)| _ = readers.entry(pipeline).or_insert(first));
@@ -128,10 +149,12 @@ impl Trace {
 
     /// Leaves out the pipelines that the partition has forgotten.
     pub fn finish(self) -> Standing {
-        let Trace { state, readers, mut sinks, .. } = self;
+        let Trace { state, readers, mut sinks, mut closings, .. } = self;
         let mut readers = readers.unwrap_or_else(|| state.inputs.resumes().collect());
         readers.retain(|&pipeline, _| state.inputs.progress(pipeline).is_some());
         sinks.retain(|&source, _| state.sinks.epoch(source).is_some());
-        Standing { readers, sinks }
+        closings
+            .retain(|pipeline, closings| readers.get(pipeline).map(|it| closings.forget_below(it.watermark)).is_some());
+        Standing { readers, sinks, closings }
     }
 }

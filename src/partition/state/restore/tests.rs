@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::*;
 use crate::cluster::catalog::TopicId;
 use crate::partition::fixture::batch;
-use crate::partition::state::{Epoch, Incarnation, Origin, Overlap, Plan, Remnant};
+use crate::partition::state::{Closing, Epoch, Incarnation, Origin, Overlap, Plan, Remnant};
 
 const SEEDS: u64 = 400;
 const PARTITIONS: usize = 6;
@@ -141,7 +141,7 @@ impl World {
         let (mut cuts, mut due) = (BTreeMap::new(), all);
         while !due.is_empty() {
             cuts.extend(self.pass(due.clone(), |log| Cut::new(log.state.readers(), log.end(), &log.state)));
-            due = Cut::overtaken(&due, &cuts);
+            due = Cut::overtaken(&due, &cuts, |_| false);
         }
         let mut standings = BTreeMap::new();
         for (log, (id, (covered, state))) in self.logs.iter_mut().zip(checkpoints) {
@@ -158,8 +158,8 @@ impl World {
     }
 
     fn restore(&mut self, standings: BTreeMap<PartitionId, Standing>) {
-        let commands = standings.into_values().map(|standing| standing.into_command(Incarnation(1)));
-        self.logs.iter_mut().zip(commands).for_each(|(log, command)| log.push(command));
+        let commands = standings.into_values().map(|standing| standing.into_commands(Incarnation(1)));
+        self.logs.iter_mut().zip(commands).for_each(|(log, commands)| commands.into_iter().for_each(|it| log.push(it)));
     }
 
     /// What `cluster recover` would do, which goes by the floors at the ends of the logs.
@@ -241,9 +241,11 @@ fn an_input_is_cut_again_if_it_lacks_the_start_of_a_pipeline_that_has_answered()
     world.finish();
     let mut cuts = BTreeMap::from_iter((0..PARTITIONS).map(|index| (id(index), cut(&world.logs[index]))));
     let all = cuts.keys().copied().collect();
-    assert_eq!(Cut::overtaken(&all, &cuts), BTreeSet::new());
+    assert_eq!(Cut::overtaken(&all, &cuts, |_| false), BTreeSet::new());
+    let has_windows = |pipeline| pipeline == source(0).pipeline;
+    assert_eq!(Cut::overtaken(&all, &cuts, has_windows), BTreeSet::from([id(0)]));
     cuts.insert(id(0), early);
-    assert_eq!(Cut::overtaken(&all, &cuts), BTreeSet::from([id(0)]));
+    assert_eq!(Cut::overtaken(&all, &cuts, |_| false), BTreeSet::from([id(0)]));
 }
 
 #[test]
@@ -257,4 +259,17 @@ fn records_deleted_during_a_backup_come_back_if_a_pipeline_resumes_among_them() 
         state.start
     };
     assert_eq!([3, 7].map(start_after), [Offset(3), Offset(5)]);
+}
+
+#[test]
+fn a_restore_brings_back_the_closings_that_the_watermark_passed_during_the_backup() {
+    let (pipeline, mut log) = (source(0).pipeline, Log::default());
+    let closings = Vec::from_iter((0..4).map(|from| Closing { from: Offset(from), until_ms: from }));
+    log.push(Command::RunnerStarted { pipeline, epoch: Epoch(1), watermark: Offset(0), sinks: Vec::new() });
+    log.push(Command::WindowsClosed { pipeline, closings: closings.clone() });
+    [1, 3].into_iter().for_each(|at| log.push(Command::Advanced { pipeline, watermark: Offset(at), dropped: 0 }));
+    let mut trace = Trace::new(State::default(), 3);
+    (0..).zip(&log.entries).for_each(|(index, (command, _))| trace.apply(index, command, None));
+    trace.finish().into_commands(Incarnation(1)).into_iter().for_each(|command| log.push(command));
+    assert_eq!(log.state.closings[&pipeline].to_vec(), closings[1..]);
 }
