@@ -89,12 +89,13 @@ impl Cutter<'_> {
         cuts: &mut BTreeMap<PartitionId, Cut>,
     ) -> Result<Term, BackupError> {
         let mut highest = Term(0);
+        let has_windows = |id| self.catalog.pipelines.values().any(|it| it.id == id && it.spec.window.is_some());
         for _ in 0..self.catalog.pipelines.len() + SPARE_ROUNDS {
             for (id, (cut, term)) in self.pass(&due, MakeCut).await? {
                 cuts.insert(id, cut);
                 highest = highest.max(term);
             }
-            due = Cut::overtaken(&due, cuts);
+            due = Cut::overtaken(&due, cuts, has_windows);
             if due.is_empty() {
                 return Ok(highest);
             }

@@ -129,7 +129,8 @@ impl Browser {
                 return Err(BrowseError::ForeignTicket(pipeline.name.clone()));
             }
             trail.update(&catalog, pipeline);
-            let may_drop = trail.is_dropped || pipeline.spec.filter.is_some();
+            // Of a window's records, only the last has an outcome under its own id.
+            let may_drop = trail.is_dropped || pipeline.spec.filter.is_some() && pipeline.spec.window.is_none();
             let mut vigil = Vigil { ends: Vec::new(), is_partial: may_drop, version: catalog.version };
             // Asked before the search: an outcome commits before the watermark passes its record.
             let has_passed = may_drop && self.has_passed(trail).await;

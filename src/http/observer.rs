@@ -17,7 +17,7 @@ use crate::manifest::Name;
 use crate::mirror::Mirrors;
 use crate::models::{BreakerFigures, REMOTE_DEVICE, Roster, is_needed, showing_figures};
 use crate::partition::{Partition, Partitions};
-use crate::pipeline::{Census, Supervisor, Tally};
+use crate::pipeline::{Census, Supervisor, Tally, WindowCensus};
 use crate::telemetry::Health;
 
 pub struct Observer {
@@ -83,6 +83,8 @@ pub(super) struct Work {
     pub redriven: Vec<(PartitionId, Offset)>,
     #[serde(default)]
     pub queue: Census,
+    #[serde(default)]
+    pub windows: WindowCensus,
 }
 
 impl Observer {
@@ -143,6 +145,7 @@ impl Observer {
             recent: self.supervisor.recent(&pipeline.name),
             redriven: self.supervisor.redriven(catalog, pipeline.id),
             queue: self.supervisor.census(pipeline.id),
+            windows: self.supervisor.windows(&pipeline.name),
         }
     }
 

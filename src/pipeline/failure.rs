@@ -28,6 +28,7 @@ pub enum FailureKind {
     Crash,
     Schema,
     UnknownId,
+    Late,
 }
 
 /// No fault of the record. Its runner ends, and the next one tries it again.
@@ -63,9 +64,9 @@ impl Failure {
 }
 
 impl FailureKind {
-    pub const ALL: [FailureKind; 11] = {
+    pub const ALL: [FailureKind; 12] = {
         use FailureKind::*;
-        [Decode, Template, Request, TooLong, TooLarge, Model, Rejected, Expired, Crash, Schema, UnknownId]
+        [Decode, Template, Request, TooLong, TooLarge, Model, Rejected, Expired, Crash, Schema, UnknownId, Late]
     };
 
     pub fn as_str(self) -> &'static str {
@@ -81,6 +82,7 @@ impl FailureKind {
             FailureKind::Crash => "crash",
             FailureKind::Schema => "schema",
             FailureKind::UnknownId => UNKNOWN_ID,
+            FailureKind::Late => "late",
         }
     }
 }

@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use super::failure::FailureKind;
 use super::recent::{Recent, Tally};
 use super::timeline::{Run, Step, Timeline};
+use super::windows::{WindowFamilies, WindowMetrics};
 use crate::cluster::now_ms;
 use crate::manifest::Name;
 use crate::models::Answer;
@@ -22,6 +23,7 @@ type Seconds = Family<Labels, Histogram, fn() -> Histogram>;
 
 #[derive(Clone)]
 pub struct Metrics {
+    pub windows: WindowFamilies,
     results: Family<Labels, Counter>,
     dead_letters: Family<Labels, Counter>,
     first_token: Seconds,
@@ -36,6 +38,7 @@ pub struct Metrics {
 }
 
 pub struct PipelineMetrics {
+    pub windows: WindowMetrics,
     results: Counter,
     dead_letters: [Counter; FailureKind::ALL.len()],
     first_token: Histogram,
@@ -53,6 +56,7 @@ impl Metrics {
     pub fn register(registry: &mut Registry) -> Metrics {
         let seconds = || Seconds::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 19)));
         let metrics = Metrics {
+            windows: WindowFamilies::register(registry),
             results: Family::default(),
             dead_letters: Family::default(),
             first_token: seconds(),
@@ -88,6 +92,7 @@ impl Metrics {
 
     pub fn of(&self, pipeline: &Name) -> PipelineMetrics {
         PipelineMetrics {
+            windows: self.windows.of(pipeline),
             results: self.results.get_or_create_owned(&labels(pipeline)),
             dead_letters: FailureKind::ALL.map(|kind| self.dead_letters.get_or_create_owned(&by_kind(pipeline, kind))),
             first_token: self.first_token.get_or_create_owned(&labels(pipeline)),
@@ -115,6 +120,7 @@ impl Metrics {
         self.retries.remove(&labels(pipeline));
         self.cache_hits.remove(&labels(pipeline));
         self.cache_misses.remove(&labels(pipeline));
+        self.windows.remove(pipeline);
         self.recent.lock().remove(pipeline);
         for kind in FailureKind::ALL {
             self.dead_letters.remove(&by_kind(pipeline, kind));

@@ -47,6 +47,7 @@ mod timeline;
 mod tokens;
 mod trial;
 mod upkeep;
+mod windows;
 mod workshop;
 
 pub use cache::CACHE_SIZE_MIN;
@@ -61,3 +62,4 @@ pub use site::Site;
 pub use supervisor::Supervisor;
 pub use tap::{Address, CALLER_HEADER, Phrase, Speech, Voice};
 pub use trial::Skills;
+pub use windows::{WindowCensus, WindowStatus};

@@ -16,7 +16,7 @@ use super::stage::Stage;
 use super::timeline::Timeline;
 use crate::manifest::{Included, Name};
 use crate::models::{self, Subject};
-use crate::record::{Background, Decoded, Generated};
+use crate::record::{Background, Decoded, Generated, Names};
 
 /// What came of a question.
 pub struct Reply<'a> {
@@ -69,6 +69,8 @@ struct ResultValue<'a> {
     id: String,
     pipeline: &'a Name,
     source: Source<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    window: Option<&'a Decoded>,
     model: &'a Name,
     version: &'a str,
     #[serde(flatten)]
@@ -171,6 +173,7 @@ impl<'a> ResultValue<'a> {
             id: id.to_string(),
             pipeline: &stage.pipeline.name,
             source: Source { topic: &spec.input, partition: id.partition, offset: id.offset },
+            window: spec.window.and(question.reading.background.get(Names::WINDOW)),
             model: &question.model_name,
             version: &question.model.version,
             answer,

@@ -19,6 +19,7 @@ use super::recent::Tally;
 use super::site::Site;
 use super::stage::Stage;
 use super::upkeep::{self, RollCall};
+use super::windows::WindowCensus;
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Pipeline, PipelineId, VariantId};
 use crate::manifest::Name;
@@ -90,6 +91,11 @@ impl Supervisor {
     /// Who is at the pipeline's gate on this node.
     pub fn census(&self, pipeline: PipelineId) -> Census {
         self.gates.census(pipeline)
+    }
+
+    /// Those of the pipeline that are open on this node.
+    pub fn windows(&self, pipeline: &Name) -> WindowCensus {
+        self.metrics.windows.census(pipeline)
     }
 
     /// The pipeline's versions whose breakers are open on this node, in an outage that is theirs alone.

@@ -161,6 +161,10 @@ impl Isolation {
         Ok(Solitude { isolation: self, has_finished: false, _floor })
     }
 
+    pub fn condemned(&self) -> Option<Offset> {
+        self.case().condemned()
+    }
+
     /// Resolves when the runner should start again at full speed. Gives the record that was condemned, if one was.
     pub async fn ended(&self, watermark: impl Fn() -> Offset, is_held_up: impl Fn() -> bool) -> Option<Offset> {
         let is_overdue = || self.running_since.lock().is_some_and(|since| since.elapsed() > RECORD_PATIENCE);

@@ -1,1 +1,3 @@
 //! What prompts are built from besides their record: tables, Feast, indexes, memory and windows.
+
+mod windows;

@@ -91,9 +91,15 @@ impl Connection {
     #[track_caller]
     pub fn produce(&mut self, topic: &str, partition: u32, messages: &[Message]) -> i64 {
         let now_ms = UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+        self.produce_at(topic, partition, &Vec::from_iter(messages.iter().map(|message| (now_ms, message.clone()))))
+    }
+
+    /// The same, each with its timestamp.
+    #[track_caller]
+    pub fn produce_at(&mut self, topic: &str, partition: u32, messages: &[(i64, Message)]) -> i64 {
         let mut batch = BatchBuilder::new();
-        for message in messages {
-            batch.push(now_ms, message.key.as_deref(), message.value.as_deref(), &message.headers);
+        for (time_ms, message) in messages {
+            batch.push(*time_ms, message.key.as_deref(), message.value.as_deref(), &message.headers);
         }
         self.runtime.block_on(self.client.partitions(topic, true)).unwrap();
         self.runtime.block_on(self.client.produce(topic, partition, batch.finish())).unwrap().0
