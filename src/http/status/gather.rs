@@ -21,7 +21,7 @@ use crate::cluster::view::{Phase, Picture};
 use crate::http::observer::{Observer, Reading, Share};
 use crate::http::outlook::Outlook;
 use crate::manifest::Route;
-use crate::pipeline::Tally;
+use crate::pipeline::{Tally, WindowStatus};
 use crate::telemetry::Health;
 
 /// For a node that shows signs of life. One that goes silent is given up as soon as the view notices.
@@ -211,6 +211,10 @@ impl Survey<'_> {
             format: pipeline.spec.format,
             prompt: pipeline.spec.prompt.clone(),
             service: ServiceStatus::new(&pipeline.spec, works.clone().map(|(_, work)| &work.queue).sum()),
+            windows: pipeline
+                .spec
+                .window
+                .map(|it| WindowStatus::new(it, works.clone().map(|(_, it)| it.windows).sum())),
             recent: works.map(|(_, work)| &work.recent).sum::<Tally>().into(),
             filter: pipeline.spec.filter.clone(),
             value: pipeline.spec.value.clone(),

@@ -22,6 +22,7 @@ use crate::cluster::catalog::schemas::Usage;
 use crate::cluster::catalog::{Aide, Chore, RedriveProgress};
 use crate::manifest::{CacheSpec, Format, Guard, HostPort, Name, OutputSchema, TopicSettings};
 use crate::mirror::MirrorStatus;
+use crate::pipeline::WindowStatus;
 use crate::telemetry::Health;
 
 #[derive(Serialize, Deserialize)]
@@ -254,6 +255,8 @@ pub struct PipelineStatus {
     pub output_schema: Option<OutputSchema>,
     #[serde(default)]
     pub service: ServiceStatus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub windows: Option<WindowStatus>,
     #[serde(default)]
     pub feedback: Option<Name>,
     #[serde(default)]
