@@ -61,6 +61,7 @@ impl Need {
                 | ["api", "topics", _, "partitions", _, "records", _]
                 | ["api", "pipelines", _, "outcome" | "export"],
             ) => Need::Records(Flow::Consume),
+            ("POST", ["api", "indexes", _, "search"]) => Need::Records(Flow::Consume),
             ("POST", ["api", "topics" | "pipelines", _, "records"] | ["v1", "feedback"]) => {
                 Need::Records(Flow::Produce)
             }

@@ -24,6 +24,7 @@ mod registry;
 mod removal;
 mod replication;
 mod rights;
+mod search;
 mod status;
 mod token;
 mod transactions;
@@ -155,6 +156,7 @@ fn router(parts: Parts) -> Router {
         .merge(backup::routes(observer.backups.clone()))
         .merge(learning::routes(learning, intake))
         .merge(learning::adapters::routes(observer.clone()))
+        .merge(search::routes(observer.context.indexes.clone(), observer.metadata.clone()))
         .merge(openai::routes(calls))
         .merge(users::routes(auth.clone()))
         .merge(acls::routes(auth))

@@ -121,7 +121,7 @@ impl Node {
         let scribe = Scribe::new(metadata.clone(), courier.clone());
         let tracer = Tracer::start(settings.otlp.as_ref(), metadata.node().0, &mut registry)?;
         let ground = Ground::new(metadata.clone(), partitions.clone(), courier, &mut registry);
-        let context = Context::start(&ground, &mut registry);
+        let context = Context::start(&ground, roster.clone(), &mut registry);
         let site = Site::open(ground, context.clone(), tracer.clone(), settings.cache_bytes, &mut registry);
         let supervisor = Supervisor::start(site.clone(), roster.clone(), &mut registry);
         let deployer = Arc::new(Deployer::new(library, supervisor.clone()));

@@ -2,7 +2,7 @@
 
 use crate::auth::{Operation, Pass, Resource};
 use crate::cluster::catalog::Catalog;
-use crate::http::rights::{sees_pipeline, topics_of};
+use crate::http::rights::{sees_pipeline, sees_topic, topics_of};
 
 pub fn screened(page: String, pass: &Pass, catalog: &Catalog) -> String {
     if pass.is_admin() {
@@ -12,6 +12,7 @@ pub fn screened(page: String, pass: &Pass, catalog: &Catalog) -> String {
         "topic" => pass.allows(Operation::Describe, Resource::Topic(&value)),
         "group" => is_whole_id(&value) && pass.allows(Operation::Describe, Resource::Group(&value)),
         "pipeline" => catalog.pipelines.get(value.as_str()).is_some_and(|it| sees_pipeline(pass, topics_of(it))),
+        "index" => catalog.indexes.get(value.as_str()).is_some_and(|it| sees_topic(pass, &it.spec.topic)),
         _ => true,
     };
     page.split_inclusive('\n').filter(|line| line.starts_with('#') || labels(line).all(is_seen)).collect()

@@ -76,6 +76,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights() {
     let is_for_admins = |route: &str| match route.split_once(' ').unwrap() {
         ("GET", path) if path.starts_with("/api/models/") || path == "/api/mirrors" => true,
         ("GET", path) => ["/api/users", "/api/acls", "/api/cluster/nodes/1", "/api/pipelines/p/runs"].contains(&path),
+        (_, path) if path.starts_with("/api/indexes/") => false,
         (_, path) => !path.ends_with("/records") && !path.ends_with("/tokens") && !path.starts_with("/v1/"),
     };
     for (route, body) in routes.iter().filter(|(route, _)| is_for_admins(route)) {
