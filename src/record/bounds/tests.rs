@@ -182,7 +182,7 @@ fn a_template_means_what_it_does_in_jinja() {
     plain.set_undefined_behavior(UndefinedBehavior::Strict);
     plain.set_unknown_method_callback(pycompat::unknown_method_callback);
     for source in sources {
-        assert_eq!(render(source), Ok(plain.render_str(source, scope().0).unwrap()), "{source}");
+        assert_eq!(render(source), Ok(plain.render_str(source, scope().names).unwrap()), "{source}");
     }
 }
 
