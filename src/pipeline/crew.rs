@@ -44,6 +44,7 @@ impl Crew {
     pub fn health(&self) -> Health {
         let redrive = self.redrive.iter().flat_map(|(_, posts)| posts.healths("dead-letter partition"));
         let healths = self.input.healths("partition").chain(redrive.filter(|health| *health != Health::Starting));
+        let healths = healths.chain(self.stage.enricher.hindrance().map(|reason| Health::Waiting { reason }));
         healths.chain(self.stage.outage().map(|error| Health::Failed { error })).max().unwrap_or(Health::Running)
     }
 

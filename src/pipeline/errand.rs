@@ -41,6 +41,8 @@ struct Account {
     /// The model that has answered, or is to blame.
     author: Option<Author>,
     _room: Room,
+    /// For what it has looked up.
+    _context_room: Option<Room>,
 }
 
 struct Author {
@@ -51,7 +53,7 @@ struct Author {
 impl Errand {
     pub fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline, _room: Room) -> Errand {
         let span = stage.trace(&record).map(|trace| Box::new(RecordSpan::new(trace, &stage, id, &record)));
-        let account = Account { timeline, span, author: None, _room };
+        let account = Account { timeline, span, author: None, _room, _context_room: None };
         Errand { stage, id, record, background: Background::default(), account }
     }
 
@@ -61,6 +63,11 @@ impl Errand {
 
     pub fn timeline(&mut self) -> &mut Timeline {
         &mut self.account.timeline
+    }
+
+    /// Until its outcome has committed.
+    pub fn hold(&mut self, room: Room) {
+        self.account._context_room = Some(room);
     }
 
     pub fn give_to(&mut self, part: &Part) {
@@ -113,7 +120,7 @@ impl Errand {
 impl Held {
     /// Its memory is let go last, so a pipeline that has drained has also queued its spans.
     pub fn report(self, stage: &Stage, committed: Instant) {
-        let (Account { timeline, span, author, _room }, failure) = (self.account, self.outcome.failure);
+        let (Account { timeline, span, author, _room, .. }, failure) = (self.account, self.outcome.failure);
         stage.metrics.count(failure, &timeline, committed);
         match (author, failure) {
             (Some(author), None) => author.track.count_result(),

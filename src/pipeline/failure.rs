@@ -40,6 +40,8 @@ pub enum Halt {
     Tokens(#[from] OrderError),
     #[error("cannot search the results: {0}")]
     Search(String),
+    #[error("what its records have looked up fills the memory for that, so fewer will be read at once")]
+    Crowded,
 }
 
 #[derive(Debug)]

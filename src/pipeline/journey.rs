@@ -18,7 +18,7 @@ use super::question::{Question, written};
 use super::result::{self, Reply};
 use super::stage::Stage;
 use super::tokens::Stream;
-use super::{guards, replay, retry, workshop};
+use super::{enrich, guards, replay, retry, workshop};
 use crate::cluster::now_ms;
 use crate::manifest::{Format, Side};
 use crate::models::Answer;
@@ -75,10 +75,12 @@ async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Sourc
     let stage = errand.stage.clone();
     let mut stream = Stream::open(stage.tokens.as_ref(), errand.id, &errand.record, runner).await?;
     stream.tap(&errand);
+    let mut setback = enrich::gather(&mut errand, &claim).await.err();
     let (outcome, text) = loop {
-        let ended = match part_for(&errand, &claim) {
-            Some(part) => ask(&mut errand, &part, &claim, &turn, &mut stream).await,
-            None => shape(&mut errand, &claim).await.map(|product| (product, String::new())),
+        let ended = match (setback.take(), part_for(&errand, &claim)) {
+            (Some(setback), _) => Err(setback),
+            (None, Some(part)) => ask(&mut errand, &part, &claim, &turn, &mut stream).await,
+            (None, None) => shape(&mut errand, &claim).await.map(|product| (product, String::new())),
         };
         match ended {
             Ok((product, text)) => break (Ok(product), text),

@@ -10,6 +10,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::enrich;
 use super::failure::FailureKind;
 use super::recent::{Recent, Tally};
 use super::timeline::{Run, Step, Timeline};
@@ -34,6 +35,7 @@ pub struct Metrics {
     retries: Family<Labels, Counter>,
     cache_hits: Family<Labels, Counter>,
     cache_misses: Family<Labels, Counter>,
+    enrich: enrich::Metrics,
     recent: Arc<Mutex<BTreeMap<Name, Arc<Mutex<Recent>>>>>,
 }
 
@@ -49,6 +51,7 @@ pub struct PipelineMetrics {
     retries: Counter,
     cache_hits: Counter,
     cache_misses: Counter,
+    pub enrich: enrich::Counts,
     recent: Arc<Mutex<Recent>>,
 }
 
@@ -68,6 +71,7 @@ impl Metrics {
             retries: Family::default(),
             cache_hits: Family::default(),
             cache_misses: Family::default(),
+            enrich: enrich::Metrics::register(registry),
             recent: Arc::default(),
         };
         let Metrics { results, dead_letters, first_token, per_token, latency, steps, starts, retries, .. } =
@@ -103,6 +107,7 @@ impl Metrics {
             retries: self.retries.get_or_create_owned(&labels(pipeline)),
             cache_hits: self.cache_hits.get_or_create_owned(&labels(pipeline)),
             cache_misses: self.cache_misses.get_or_create_owned(&labels(pipeline)),
+            enrich: self.enrich.of(pipeline),
             recent: self.recent.lock().entry(pipeline.clone()).or_default().clone(),
         }
     }
@@ -121,6 +126,7 @@ impl Metrics {
         self.cache_hits.remove(&labels(pipeline));
         self.cache_misses.remove(&labels(pipeline));
         self.windows.remove(pipeline);
+        self.enrich.remove(pipeline);
         self.recent.lock().remove(pipeline);
         for kind in FailureKind::ALL {
             self.dead_letters.remove(&by_kind(pipeline, kind));

@@ -14,6 +14,7 @@ mod crew;
 mod deploy;
 pub mod direct;
 mod drift;
+mod enrich;
 mod errand;
 mod failure;
 mod feed;

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::choice::{Choice, choose};
+use super::enrich;
 use super::feed::Feed;
 use super::runner::{Restart, Runner, RunnerError};
 use super::stage::Stage;
@@ -71,6 +72,7 @@ impl Post {
             tracing::debug!(pipeline = %self.stage.pipeline.name, partition = feed.source.input.index, "running here");
             self.stage.metrics.count_start();
             self.duty.send_replace(Duty::Running);
+            enrich::catch_up(&self.stage).await;
             match runner.run().await? {
                 Restart::Quarantine => {}
                 Restart::Wider => feed = feed.widened(),

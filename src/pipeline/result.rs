@@ -125,6 +125,8 @@ struct Usage {
 struct Timing {
     /// How long each stage took. The first ends when the record's turn comes.
     backlog: u128,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    enrich: Option<u128>,
     prompt: u128,
     guards: u128,
     prefill: u128,
@@ -193,12 +195,13 @@ impl<'a> ResultValue<'a> {
 }
 
 impl Timing {
-    fn until_now(&Timeline { arrived, read, prepared, guarding, run, .. }: &Timeline) -> Timing {
+    fn until_now(&Timeline { arrived, read, enriched, prepared, guarding, run, .. }: &Timeline) -> Timing {
         let now = Instant::now();
         let (started, first_token) = run.map_or((now, now), |run| (run.started, run.first_token));
         Timing {
             backlog: (read - arrived).as_millis(),
-            prompt: (prepared - read).as_millis(),
+            enrich: enriched.map(|enriched| (enriched - read).as_millis()),
+            prompt: (prepared - enriched.unwrap_or(read)).as_millis(),
             guards: guarding.as_millis(),
             prefill: (first_token - started).as_millis(),
             decode: run

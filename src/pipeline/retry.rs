@@ -14,6 +14,29 @@ const BACKOFF_MAX: Duration = Duration::from_secs(30);
 /// A version is retired a moment before its pipelines are given the next.
 const RECAST_PAUSE: Duration = Duration::from_millis(50);
 
+/// What is left of one request's.
+pub struct Retries {
+    left: u32,
+    backoff: Duration,
+}
+
+impl Retries {
+    pub fn of(stage: &Stage) -> Retries {
+        Retries { left: stage.pipeline.spec.retries.unwrap_or(RETRIES_DEFAULT), backoff: BACKOFF_FIRST }
+    }
+
+    pub fn remain(&self) -> bool {
+        self.left > 0
+    }
+
+    /// Uses one up.
+    pub async fn back_off(&mut self) {
+        // Records that failed together do not come back together.
+        sleep(self.backoff.mul_f64(rand::random_range(0.75..1.25))).await;
+        (self.left, self.backoff) = (self.left - 1, BACKOFF_MAX.min(2 * self.backoff));
+    }
+}
+
 /// `listen` is called as each attempt begins.
 pub async fn ask(
     stage: &Stage,
@@ -22,7 +45,7 @@ pub async fn ask(
     priority: i32,
     mut listen: impl FnMut() -> Option<Listener>,
 ) -> Result<Answer, Setback> {
-    let (mut retries_left, mut backoff) = (stage.pipeline.spec.retries.unwrap_or(RETRIES_DEFAULT), BACKOFF_FIRST);
+    let mut retries = Retries::of(stage);
     let (kind, cause) = loop {
         match model.ask(prepared, priority, listen()).await {
             Ok(answer) => return Ok(answer),
@@ -32,11 +55,9 @@ pub async fn ask(
                 return Err(Setback::Superseded);
             }
             Err(AskError::Interrupted) => {}
-            Err(AskError::Failed(_)) if retries_left > 0 => {
+            Err(AskError::Failed(_)) if retries.remain() => {
                 stage.metrics.count_retry();
-                // Records that failed together do not come back together.
-                sleep(backoff.mul_f64(rand::random_range(0.75..1.25))).await;
-                (retries_left, backoff) = (retries_left - 1, BACKOFF_MAX.min(2 * backoff));
+                retries.back_off().await;
             }
             Err(AskError::Failed(cause)) => break (FailureKind::Model, cause),
             Err(AskError::TooLong(cause)) => break (FailureKind::TooLong, cause),

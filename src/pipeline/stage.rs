@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
 use super::cast::Cast;
+use super::enrich::Enricher;
 use super::feedback::Joiner;
 use super::gate::Gate;
 use super::metrics::PipelineMetrics;
@@ -28,6 +29,7 @@ pub struct Stage {
     pub pipeline: Pipeline,
     pub input: Topic,
     pub recipe: Recipe,
+    pub enricher: Enricher,
     pub gate: Gate,
     pub budget: Budget,
     pub joiner: Option<Joiner>,
@@ -55,6 +57,7 @@ impl Stage {
             pipeline: pipeline.clone(),
             input: catalog.topics[&pipeline.spec.input].clone(),
             recipe: Recipe::of(pipeline, cast.task())?.consulting(move || metadata.catalog().schemas.clone()),
+            enricher: Enricher::new(&pipeline.spec, &metrics.enrich),
             gate: Gate::new(site, pipeline, turns(&cast)),
             tokens: pipeline
                 .spec
@@ -103,9 +106,9 @@ impl Stage {
         fits
     }
 
-    /// Why one of its models answers nothing at the moment.
+    /// Why one of its models or feature servers answers nothing at the moment.
     pub fn outage(&self) -> Option<String> {
-        self.cast().outage()
+        self.cast().outage().or_else(|| self.enricher.outage())
     }
 
     pub fn sinks(&self) -> &[Topic] {
@@ -123,7 +126,10 @@ impl Stage {
     /// Whether its records have anything to wait for.
     pub fn takes_turns(&self) -> bool {
         let spec = &self.pipeline.spec;
-        spec.models().next().is_some() || !spec.limits.is_empty() || spec.deadline.is_some()
+        spec.models().next().is_some()
+            || !spec.limits.is_empty()
+            || spec.deadline.is_some()
+            || self.recipe.plan.is_some()
     }
 
     /// `None` unless traces are on, and `record` is sampled.

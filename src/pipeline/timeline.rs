@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 pub enum Step {
     /// From its arrival on this node until the model begins on it.
     Queue,
+    /// Look-ups and retrieval, in a pipeline that has any.
+    Enrich,
     /// Decoding, the templates and tokenising. That is done ahead of the model, so it lies within the queue.
     Prompt,
     Prefill,
@@ -21,6 +23,8 @@ pub struct Timeline {
     pub arrived: Instant,
     /// When its turn came.
     pub read: Instant,
+    /// `None` if there was nothing to look up or retrieve.
+    pub enriched: Option<Instant>,
     pub prepared: Instant,
     /// How long the guards took, over its input and its output.
     pub guarding: Duration,
@@ -39,11 +43,12 @@ pub struct Run {
 }
 
 impl Step {
-    pub const ALL: [Step; 5] = [Step::Queue, Step::Prompt, Step::Prefill, Step::Decode, Step::Commit];
+    pub const ALL: [Step; 6] = [Step::Queue, Step::Enrich, Step::Prompt, Step::Prefill, Step::Decode, Step::Commit];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Step::Queue => "queue",
+            Step::Enrich => "enrich",
             Step::Prompt => "prompt",
             Step::Prefill => "prefill",
             Step::Decode => "decode",
@@ -56,7 +61,15 @@ impl Timeline {
     /// Of a record that has just been prepared, and has no other history yet.
     pub fn prepared_since(read: Instant) -> Timeline {
         let now = Instant::now();
-        Timeline { arrived: read, read, prepared: now, guarding: Duration::ZERO, run: None, concluded: now }
+        Timeline {
+            arrived: read,
+            read,
+            enriched: None,
+            prepared: now,
+            guarding: Duration::ZERO,
+            run: None,
+            concluded: now,
+        }
     }
 
     /// Its turn has come, so what was done before counts as waiting.
@@ -65,12 +78,17 @@ impl Timeline {
         self.prepared = self.read;
     }
 
+    pub fn enrich_until(&mut self, now: Instant) {
+        (self.enriched, self.prepared) = (Some(now), now);
+    }
+
     /// Those that the record went through, in the order in which they began.
     pub fn steps(&self, committed: Instant) -> impl Iterator<Item = (Step, Range<Instant>)> + Clone + use<> {
-        let Timeline { arrived, read, prepared, run, concluded, .. } = *self;
+        let Timeline { arrived, read, enriched, prepared, run, concluded, .. } = *self;
         let steps = [
             Some((Step::Queue, arrived..run.map_or(prepared, |run| run.started))),
-            Some((Step::Prompt, read..prepared)),
+            enriched.map(|enriched| (Step::Enrich, read..enriched)),
+            Some((Step::Prompt, enriched.unwrap_or(read)..prepared)),
             run.map(|run| (Step::Prefill, run.started..run.first_token)),
             run.filter(|run| run.generates).map(|run| (Step::Decode, run.first_token..run.finished)),
             Some((Step::Commit, concluded..committed)),

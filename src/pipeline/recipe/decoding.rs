@@ -6,6 +6,7 @@ use fatwood_storage::batch::Record;
 
 use crate::cluster::catalog::schemas::Schemas;
 use crate::manifest::{Format, Name, PipelineSpec};
+use crate::pipeline::enrich::Plan;
 use crate::record::schemas::{Frame, Part};
 use crate::record::{DecodeError, Decoded};
 
@@ -22,6 +23,7 @@ impl Decoding {
     pub fn new(spec: &PipelineSpec) -> Decoding {
         let sources = [&spec.prompt, &spec.filter, &spec.tenant, &spec.value, &spec.reject].into_iter().flatten();
         let sees_keys = sources.chain(spec.routes.iter().map(|route| &route.when)).any(|source| source.contains("key"));
+        let sees_keys = sees_keys || Plan::sources(spec).any(|source| source.contains("key"));
         Decoding { format: spec.format, schemas: Box::new(Arc::default), input: spec.input.clone(), sees_keys }
     }
 

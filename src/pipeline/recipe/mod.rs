@@ -24,6 +24,7 @@ use serde_json::Value;
 
 use self::asking::Asking;
 use self::decoding::Decoding;
+use super::enrich::Plan;
 use super::failure::{Failure, FailureKind};
 use super::gate::Claim;
 use super::outcome::Product;
@@ -44,6 +45,8 @@ pub struct Recipe {
     priority: i32,
     filter: Option<Expression>,
     tenant: Option<Expression>,
+    /// `None` without look-ups or retrieval.
+    pub plan: Option<Plan>,
     /// `None` without a model.
     asking: Option<Asking>,
     value: Option<Expression>,
@@ -98,6 +101,7 @@ impl Recipe {
             priority: spec.priority,
             filter: optional("filter", &spec.filter, early)?,
             tenant: tenant.transpose().map_err(|error| refuse("tenant", error))?,
+            plan: Plan::compile(name, spec, &names)?,
             asking: task.map(|task| Asking::new(name, spec, task, enriched)).transpose()?,
             value: optional("value", &spec.value, enriched)?,
             reject: optional("reject", &spec.reject, late)?,
@@ -224,6 +228,11 @@ impl Recipe {
 }
 
 impl Reading {
+    /// The `background` has all that the reading's own has.
+    pub fn with_background(self, background: Background) -> Reading {
+        Reading { scope: self.scope.map(|scope| scope.with_background(&background)), background, ..self }
+    }
+
     pub fn scope(&self) -> &Scope {
         self.scope.as_ref().expect("a recipe that evaluates anything gives its readings a scope")
     }

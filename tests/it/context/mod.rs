@@ -1,4 +1,7 @@
 //! What prompts are built from besides their record: tables, Feast, indexes, memory and windows.
 
+mod examples;
+mod feast;
+mod lookups;
 mod retrieval;
 mod windows;

@@ -30,7 +30,7 @@ fn sorted(records: &[Stored], pointer: &str) -> Vec<Value> {
 fn every_example_runs() {
     let (node, examples) = (Node::start(), ["ticket-triage", "sentiment-alerts", "streaming-chat"]);
     // The others need more than one node and its commands, and are tested with their features.
-    let others = ["edge"];
+    let others = ["edge", "document-questions", "recommendations"];
     assert_eq!(fs::read_dir(project_file("packaging/examples")).unwrap().count(), examples.len() + others.len());
     examples.into_iter().for_each(|example| run(&node, example));
     let dropped =
