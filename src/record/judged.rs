@@ -26,6 +26,8 @@ pub struct Judged {
     /// Of one that classifies.
     pub label: Option<String>,
     pub input: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<Box<RawValue>>,
     /// A request body. It is missing if the pipeline does not `include` it.
     pub request: Option<Box<RawValue>>,
 }
