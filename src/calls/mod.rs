@@ -39,7 +39,7 @@ use self::models::Consult;
 use self::relay::{Cargo, Conversation};
 pub use self::reply::{Findings, Reply, Usage};
 use self::target::Callee;
-pub use self::target::{Target, TargetKind};
+pub use self::target::{Target, TargetKind, may_ask};
 use self::traits::Inquirer;
 use crate::auth::Pass;
 use crate::cluster::MetadataError;

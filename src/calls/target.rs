@@ -155,7 +155,7 @@ pub(super) fn has_crew(picture: &Picture, pipeline: &Pipeline) -> bool {
     picture.all_heard().any(|(_, report)| report.crews.contains(&pipeline.id))
 }
 
-fn may_ask(pass: &Pass, model: &str) -> bool {
+pub fn may_ask(pass: &Pass, model: &str) -> bool {
     pass.allows(Operation::Write, Resource::Topic(&format!("{MODEL_RIGHT_PREFIX}{model}")))
 }
 
