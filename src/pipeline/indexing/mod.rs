@@ -20,7 +20,7 @@ use self::outline::Outline;
 use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind, Halt, Setback};
 use super::gate::Claim;
-use super::outcome::Product;
+use super::outcome::{Outcome, Product};
 use super::pending::Sink;
 use super::site::Site;
 use super::stage::Stage;
@@ -102,14 +102,14 @@ impl Indexer {
     ///
     /// It is called just before they are written, when the keys' earlier outcomes have committed and their later ones
     /// wait. After a crash in between, the records are run again.
-    pub async fn withdraw<T>(
+    pub async fn withdraw(
         &self,
         stage: &Stage,
         runner @ (source, _): (Source, Epoch),
-        outcomes: &[(T, Held)],
+        outcomes: Vec<&Outcome>,
     ) -> Result<(), OrderError> {
         let (mut tombstones, now_ms) = (BatchBuilder::new(), now_ms());
-        for (_, Held { outcome, .. }) in outcomes {
+        for outcome in outcomes {
             if outcome.failure.is_some() && outline::check_key(outcome.key.as_deref()).is_ok() {
                 tombstones.push(now_ms, outcome.key.as_deref(), None, &[]);
             }
