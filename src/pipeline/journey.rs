@@ -73,6 +73,9 @@ fn age(errand: &Errand) -> Duration {
 
 async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Source, Epoch)) -> Result<Held, Halt> {
     let stage = errand.stage.clone();
+    if let Some(indexer) = &stage.indexer {
+        return Box::pin(indexer.embed(errand)).await;
+    }
     let mut stream = Stream::open(stage.tokens.as_ref(), errand.id, &errand.record, runner).await?;
     stream.tap(&errand);
     let mut setback = enrich::gather(&mut errand, &claim).await.err();

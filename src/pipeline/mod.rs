@@ -21,6 +21,7 @@ mod feed;
 mod feedback;
 mod gate;
 mod guards;
+mod indexing;
 mod intake;
 mod journey;
 mod metrics;

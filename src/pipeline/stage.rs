@@ -11,6 +11,7 @@ use super::cast::Cast;
 use super::enrich::Enricher;
 use super::feedback::Joiner;
 use super::gate::Gate;
+use super::indexing::Indexer;
 use super::metrics::PipelineMetrics;
 use super::pending::Sink;
 use super::recipe::Recipe;
@@ -33,6 +34,7 @@ pub struct Stage {
     pub gate: Gate,
     pub budget: Budget,
     pub joiner: Option<Joiner>,
+    pub indexer: Option<Indexer>,
     pub tokens: Option<Tokens>,
     pub metrics: PipelineMetrics,
     /// Cancelled when the node is stopping.
@@ -71,6 +73,7 @@ impl Stage {
             budget: Budget::new(catalog.topics[&pipeline.spec.input].settings.partitions),
             new_traces: Pace::default(),
             joiner: Joiner::of(pipeline),
+            indexer: Indexer::of(site, catalog, pipeline)?,
         })
     }
 

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::cast::{Cast, Tracks};
 use super::crew::Crew;
 use super::gate::{Census, Gates};
+use super::indexing::switch;
 use super::metrics::Metrics;
 use super::recent::Tally;
 use super::site::Site;
@@ -65,6 +66,8 @@ impl Supervisor {
         });
         let stop = &supervisor.stop;
         tokio::spawn(stop.clone().run_until_cancelled_owned(upkeep::keep_up(supervisor.site.clone())));
+        let switching = switch::keep_switching(supervisor.site.clone(), supervisor.roster.clone());
+        tokio::spawn(stop.clone().run_until_cancelled_owned(switching));
         tokio::spawn(stop.clone().run_until_cancelled_owned(supervisor.clone().follow()));
         supervisor
     }

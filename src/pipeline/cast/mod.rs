@@ -44,7 +44,9 @@ pub struct Part {
 impl Cast {
     pub fn gather(catalog: &Catalog, pipeline: &Pipeline, roster: &Roster, tracks: &Tracks) -> Result<Cast, Health> {
         let (spec, lineage) = (&pipeline.spec, catalog.lineage(pipeline));
+        let generation = catalog.generation_of(pipeline);
         let find = |name: &Name| match roster.get(name) {
+            _ if let Some(generation) = generation => roster.embedder(catalog, generation),
             // The keys were checked against the new weights, and the lineage has given its number to those.
             _ if roster.is_changing(name) => Err(Health::Starting),
             Ok(loaded) if !loaded.model.is_stopped() => Ok(loaded),

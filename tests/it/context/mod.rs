@@ -2,6 +2,7 @@
 
 mod examples;
 mod feast;
+mod indexes;
 mod lookups;
 mod retrieval;
 mod windows;
