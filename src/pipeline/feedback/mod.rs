@@ -150,7 +150,7 @@ pub async fn join(mut errand: Box<Errand>, remark: Box<Remark>) -> Result<Option
 /// Leaves out the largest parts of a result that would not fit, the least needed first, so that its score still counts.
 fn write(mut judged: Judged, limit: usize) -> Vec<u8> {
     let cuts: [fn(&mut Judged); 3] =
-        [|it| it.input = None, |it| it.request = None, |it| (it.text, it.key) = (None, None)];
+        [|it| (it.input, it.context) = (None, None), |it| it.request = None, |it| (it.text, it.key) = (None, None)];
     let mut cuts = cuts.into_iter();
     loop {
         let value = serde_json::to_vec(&judged).expect("it has only string keys");

@@ -75,6 +75,7 @@ struct Value {
     text: Option<String>,
     label: Option<String>,
     input: Option<Box<RawValue>>,
+    context: Option<Box<RawValue>>,
     request: Option<Box<RawValue>>,
 }
 
@@ -202,7 +203,8 @@ impl Answered {
     }
 
     pub fn judged(self, Feedback { id, score, correction, comment }: Feedback, feedback: Postmark) -> Judged {
-        let Answered { time_ms, key, variant, value: Value { model, version, text, label, input, request } } = self;
+        let Answered { time_ms, key, variant, value: Value { model, version, text, label, input, context, request } } =
+            self;
         Judged {
             id,
             score,
@@ -217,6 +219,7 @@ impl Answered {
             text,
             label,
             input,
+            context,
             request,
         }
     }

@@ -47,7 +47,8 @@ pub enum Fate {
     Shaped(Product),
     Waiting {
         claim: Claim,
-        unframed_bytes: usize,
+        /// What its frames stand for, and what it is expected to look up.
+        grown_bytes: usize,
     },
 }
 
@@ -63,7 +64,7 @@ impl Draft {
     fn bytes(&self, record: &Record) -> usize {
         size_of_record(record).max(match self {
             Draft::Due(_, _, Fate::Shaped(product)) => product.value.len(),
-            Draft::Due(_, _, Fate::Waiting { unframed_bytes, .. }) => *unframed_bytes,
+            Draft::Due(_, _, Fate::Waiting { grown_bytes, .. }) => *grown_bytes,
             _ => 0,
         })
     }
@@ -135,7 +136,8 @@ impl Intake {
             // Known now, so the model is spared.
             check_key(self.stage.sink(Sink::OUTPUT), record)?;
         }
-        Ok(claim.map(|claim| Fate::Waiting { claim, unframed_bytes: recipe.unframed_bytes(record) }))
+        let grown_bytes = || recipe.unframed_bytes(record) + self.stage.enricher.expected_bytes();
+        Ok(claim.map(|claim| Fate::Waiting { claim, grown_bytes: grown_bytes() }))
     }
 
     pub(super) fn id(&self, record: &Record) -> OutcomeId {

@@ -140,7 +140,7 @@ impl Intake {
             Ok((window, background)) => {
                 // A deadline counts from here.
                 record.timestamp = window.end_ms;
-                (Fate::Waiting { claim: window.claim, unframed_bytes: 0 }, background)
+                (Fate::Waiting { claim: window.claim, grown_bytes: 0 }, background)
             }
         };
         let mut errand = Errand::begin(stage.clone(), id, record, Timeline::prepared_since(read), room);
