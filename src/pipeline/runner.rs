@@ -264,6 +264,12 @@ impl Runner {
 
     /// Writes the outcomes and the fact that their inputs are done as one entry.
     async fn settle(&self, lane: usize, outcomes: Vec<(Offset, Parcel)>) -> Result<Written, RunnerError> {
+        if let Some(indexer) = &self.stage.indexer {
+            let outcomes = Vec::from_iter(outcomes.iter().map(|(_, parcel)| &parcel.held.outcome));
+            let withdrawn = indexer.withdraw(&self.stage, (self.feed.source, self.epoch), outcomes).await;
+            let place = || self.stage.pipeline.spec.output.to_string();
+            withdrawn.map_err(|cause| RunnerError::Order { place: place(), cause })?;
+        }
         let now_ms = now_ms();
         let mut batch = BatchBuilder::new();
         for Held { outcome, .. } in outcomes.iter().flat_map(|(_, parcel)| parcel.contents()) {

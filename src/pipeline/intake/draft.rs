@@ -12,6 +12,7 @@ use crate::pipeline::budget::{Charge, detach, size_of_record};
 use crate::pipeline::failure::Failure;
 use crate::pipeline::feedback::Remark;
 use crate::pipeline::gate::Claim;
+use crate::pipeline::indexing::Indexer;
 use crate::pipeline::outcome::{OutcomeId, Product, check_key};
 use crate::pipeline::pending::Sink;
 use crate::pipeline::quarantine::Isolation;
@@ -131,7 +132,7 @@ impl Intake {
             let reading = recipe.read(record)?;
             return recipe.keeps(&reading)?.then(|| recipe.shape(record, &reading).map(Fate::Shaped)).transpose();
         }
-        let claim = recipe.claim(record)?;
+        let claim = if self.stage.indexer.is_some() { Some(Indexer::claim(record)?) } else { recipe.claim(record)? };
         if claim.is_some() && pipeline.spec.routes.is_empty() {
             // Known now, so the model is spared.
             check_key(self.stage.sink(Sink::OUTPUT), record)?;
