@@ -53,7 +53,9 @@ impl Intake {
 
     /// Takes the first of the `cuts`, and as many more as have room with it.
     async fn hold_slice(&self, cuts: &mut VecDeque<Cut>) -> Vec<(Cut, Room)> {
-        let charge = |cut: &Cut| Charge::of(self.input.id().index, 2 * cut.bytes + MEMBER_BYTES * cut.offsets.len());
+        let (partition, looked_up_bytes) = (self.input.id().index, self.stage.enricher.expected_bytes());
+        let charge =
+            |cut: &Cut| Charge::of(partition, 2 * cut.bytes + MEMBER_BYTES * cut.offsets.len() + looked_up_bytes);
         let totals = cuts.iter().skip(1).scan(0, |total, cut| {
             *total += charge(cut).bytes;
             Some(*total).filter(|&total| total <= SLICE_BYTES)
