@@ -242,6 +242,11 @@ impl Prepared {
         if let Form::Local { prepared, .. } = &self.form { prepared.tokens() } else { &[] }
     }
 
+    /// False if a server tokenises it.
+    pub fn has_unknown_tokens(&self) -> bool {
+        matches!(&self.form, Form::Local { prepared, .. } if prepared.has_unknown_tokens())
+    }
+
     pub fn truncated(&self) -> bool {
         matches!(&self.form, Form::Local { prepared, .. } if prepared.truncated())
     }
