@@ -1,6 +1,7 @@
 //! What the log already knows, kept at hand for prompts: tables, indexes and conversations. The log can rebuild it all.
 
 pub mod document;
+pub mod feast;
 pub mod follow;
 pub mod index;
 pub mod latest;
@@ -9,11 +10,14 @@ pub mod sled_guard;
 pub mod store;
 pub mod tables;
 
+use std::sync::Arc;
+
 use prometheus_client::registry::Registry;
 
 use self::follow::Ground;
 use self::index::Indexes;
 use self::tables::Tables;
+use crate::models::Roster;
 
 /// This node's copies, under `context/` in its data folder. With none declared it starts no thread and polls nothing.
 #[derive(Clone)]
@@ -23,11 +27,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn start(ground: &Ground, registry: &mut Registry) -> Context {
-        Context { tables: Tables::start(ground, registry), indexes: Indexes::default() }
+    pub fn start(ground: &Ground, roster: Arc<Roster>, registry: &mut Registry) -> Context {
+        Context { tables: Tables::start(ground, registry), indexes: Indexes::start(ground, roster, registry) }
     }
 
     pub async fn shutdown(&self) {
-        self.tables.shutdown().await;
+        tokio::join!(self.tables.shutdown(), self.indexes.shutdown());
     }
 }
