@@ -14,8 +14,8 @@ use tokio::time::timeout;
 
 use super::metrics::Metrics;
 use super::shelf::{Shelf, Ttls};
-use super::volume::abandon;
 use crate::cluster::now_ms;
+use crate::context::sled_guard::abandon;
 use crate::partition::Usage;
 
 const TIDY_PERIOD: Duration = Duration::from_secs(1);
@@ -165,5 +165,6 @@ impl Room {
         self.shelf.take().filter(|shelf| !shelf.is_empty()).into_iter().for_each(abandon);
         self.metrics.bytes.set(0);
         self.metrics.entries.set(0);
+        self.metrics.vector_bytes.set(0);
     }
 }

@@ -4,6 +4,7 @@ use fatwood_engine::{Request, Sampling, TokenId};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::wording::Frame;
 use crate::cluster::catalog::PipelineId;
 use crate::models::{Prepared, Subject};
 
@@ -53,5 +54,12 @@ impl Key {
         let mut hash = Sha256::new();
         serde_json::to_writer(&mut hash, &identity).expect("a request has only string keys");
         Some(Key { pipeline, digest: hash.finalize().into() })
+    }
+
+    /// What two questions must share to be compared. `self` is the key of either's request without its last text.
+    pub(super) fn scope(&self, embedder_version: &str, frame: &Frame) -> [u8; 32] {
+        let mut hash = Sha256::new_with_prefix(self.digest);
+        serde_json::to_writer(&mut hash, &(embedder_version, frame)).expect("a frame is only strings");
+        hash.finalize().into()
     }
 }

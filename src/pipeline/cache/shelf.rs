@@ -13,12 +13,15 @@ use bytesize::ByteSize;
 
 use super::key::Key;
 use super::metrics::Metrics;
+use super::sketch::Sketch;
 use super::volume::{BODY_BYTES_MAX, Parcel, Volume};
 use crate::cluster::catalog::PipelineId;
 
 pub const CACHE_SIZE_MIN: ByteSize = ByteSize::mib(8);
 /// There is at most one entry for so much room.
 pub(super) const BYTES_PER_ENTRY: u64 = 2 << 10;
+/// Sketches take at most one part in so many of the room again, in memory.
+const SKETCH_SHARE: u64 = 4;
 /// What sled may have yet to write.
 const SLACK_BYTES: u64 = 3 << 19;
 /// So that a short `ttl` does not have volumes made all the time.
@@ -58,20 +61,37 @@ impl Shelf {
     }
 
     pub fn get(&mut self, key: &Key, ttl: Duration, now_ms: i64) -> io::Result<Option<Vec<u8>>> {
-        let find = |(age, volume): (usize, &Volume)| Some((age, volume.get(key).transpose()?));
-        let Some((age, parcel)) = self.volumes.values().rev().enumerate().find_map(find) else { return Ok(None) };
+        let mut volumes = self.volumes.values().rev().enumerate();
+        let found = volumes.find_map(|(age, volume)| Some((age, volume, volume.get(key).transpose()?)));
+        let Some((age, volume, parcel)) = found else { return Ok(None) };
         let parcel = parcel?;
         if !is_fresh(parcel.stored_ms, ttl, now_ms) {
             return Ok(None);
         }
         if age > 0 {
-            self.store(key, &parcel, now_ms)?;
+            let sketch = volume.sketch(key)?;
+            self.store(key, &parcel, sketch, now_ms)?;
         }
         Ok(Some(parcel.body))
     }
 
-    pub fn put(&mut self, key: &Key, body: Vec<u8>, now_ms: i64) -> io::Result<()> {
-        self.store(key, &Parcel { stored_ms: now_ms, body }, now_ms)
+    /// The entry of the pipeline whose question is most like `sketch`, and how much, unless that is less than `above`.
+    pub fn get_similar(
+        &mut self,
+        pipeline: PipelineId,
+        sketch: &Sketch,
+        above: f64,
+        ttl: Duration,
+        now_ms: i64,
+    ) -> io::Result<Option<(Vec<u8>, f64)>> {
+        let is_current = |stored_ms| is_fresh(stored_ms, ttl, now_ms);
+        let nearest = self.volumes.values().filter_map(|volume| volume.sketches().nearest(sketch, above, is_current));
+        let Some((digest, similarity)) = nearest.max_by(|a, b| a.1.total_cmp(&b.1)) else { return Ok(None) };
+        Ok(self.get(&Key { pipeline, digest }, ttl, now_ms)?.map(|body| (body, similarity)))
+    }
+
+    pub fn put(&mut self, key: &Key, body: Vec<u8>, sketch: Option<Sketch>, now_ms: i64) -> io::Result<()> {
+        self.store(key, &Parcel { stored_ms: now_ms, body }, sketch, now_ms)
     }
 
     /// Removes the volumes that nothing can be found in. While it `is_frozen`, nothing is added.
@@ -89,6 +109,7 @@ impl Shelf {
         }
         self.metrics.bytes.set(self.bytes()? as i64);
         self.metrics.entries.set(self.volumes.values().map(Volume::entries).sum::<u64>() as i64);
+        self.metrics.vector_bytes.set(self.volumes.values().map(|it| it.sketches().bytes()).sum::<u64>() as i64);
         Ok(())
     }
 
@@ -96,7 +117,7 @@ impl Shelf {
         self.volumes.is_empty()
     }
 
-    fn store(&mut self, key: &Key, parcel: &Parcel, now_ms: i64) -> io::Result<()> {
+    fn store(&mut self, key: &Key, parcel: &Parcel, sketch: Option<Sketch>, now_ms: i64) -> io::Result<()> {
         if self.is_frozen || parcel.body.len() > BODY_BYTES_MAX {
             return Ok(());
         }
@@ -107,13 +128,14 @@ impl Shelf {
             }
             self.volumes.insert(begun_ms, Volume::open(&self.folder.join(begun_ms.to_string()))?);
         }
-        self.volumes.values_mut().next_back().expect("there is a volume").put(key, parcel)
+        self.volumes.values_mut().next_back().expect("there is a volume").put(key, parcel, sketch)
     }
 
     fn needs_volume(&self, now_ms: i64) -> io::Result<bool> {
         let Some((&begun_ms, newer)) = self.volumes.last_key_value() else { return Ok(true) };
         let (room, is_old) = (self.bytes_max / 2, self.volumes.len() == 1 && !is_fresh(begun_ms, self.span, now_ms));
-        Ok(is_old || newer.entries() >= room / BYTES_PER_ENTRY || newer.bytes()? + SLACK_BYTES >= room)
+        let is_crowded = newer.entries() >= room / BYTES_PER_ENTRY || newer.sketches().bytes() >= room / SKETCH_SHARE;
+        Ok(is_old || is_crowded || newer.bytes()? + SLACK_BYTES >= room)
     }
 
     fn evict(&mut self) -> io::Result<()> {

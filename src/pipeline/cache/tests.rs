@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::shelf::{BYTES_PER_ENTRY, Shelf};
+use super::sketch::Vector;
 use super::volume::{BODY_BYTES_MAX, Parcel, Volume};
 use super::*;
 use crate::cluster::catalog::PipelineId;
@@ -53,6 +54,12 @@ fn answer(text: &str) -> Answer {
     Answer { response, others: Vec::new(), completion_tokens: 2 }
 }
 
+/// With a piece that points at each of these angles.
+fn sketch(scope: u8, degrees: &[f32]) -> Sketch {
+    let vector = |angle: &f32| Vector::of("", &[angle.to_radians().cos(), angle.to_radians().sin()]).unwrap();
+    Sketch::new([scope; 32], degrees.iter().map(vector).collect())
+}
+
 /// On a disk of 1,000 bytes, of which a tenth is the log's reserve.
 fn start(folder: &Path, free_bytes: Arc<Mutex<u64>>) -> (Cache, Metrics) {
     let metrics = Metrics::default();
@@ -71,7 +78,7 @@ fn roomy() -> Arc<Mutex<u64>> {
 async fn ask(cache: &Cache, number: u32) -> bool {
     let expected = answer(&format!("{number} ").repeat(number as usize));
     match cache.look_up(key(number), HOUR, 0).await {
-        Found::Hit(found) => assert_eq!(entry::encode(&found), entry::encode(&expected)),
+        Found::Hit(found) => assert_eq!(entry::encode(&found.answer), entry::encode(&expected)),
         Found::Miss(vacancy) => return vacancy.fill(&expected).map(|()| false).await,
     }
     true
@@ -82,11 +89,11 @@ fn the_files_stay_within_the_limit_and_keep_what_is_used() {
     let (folder, mut random) = (TempDir::new().unwrap(), StdRng::seed_from_u64(1));
     let (mut shelf, metrics) = open(&folder, LIMIT);
     let mut stored = HashMap::from([(0, vec![7; 2000])]);
-    shelf.put(&key(0), stored[&0].clone(), 0).unwrap();
+    shelf.put(&key(0), stored[&0].clone(), None, 0).unwrap();
     for round in 0..1500 {
         let (number, length) = (random.random_range(1..1000), random.random_range(0..8000));
         stored.insert(number, vec![round as u8; length]);
-        shelf.put(&key(number), stored[&number].clone(), 0).unwrap();
+        shelf.put(&key(number), stored[&number].clone(), None, 0).unwrap();
         assert_eq!(shelf.get(&key(0), HOUR, 0).unwrap().as_ref(), stored.get(&0));
         let other = random.random_range(1..1000);
         assert!(shelf.get(&key(other), HOUR, 0).unwrap().is_none_or(|body| body == stored[&other]));
@@ -105,12 +112,12 @@ fn entries_are_bounded_in_number_and_in_size() {
     let folder = TempDir::new().unwrap();
     let (mut shelf, metrics) = open(&folder, LIMIT);
     let entries_max = LIMIT / BYTES_PER_ENTRY;
-    (0..entries_max as u32 + 10).for_each(|number| shelf.put(&key(number), Vec::new(), 0).unwrap());
+    (0..entries_max as u32 + 10).for_each(|number| shelf.put(&key(number), Vec::new(), None, 0).unwrap());
     shelf.tidy(&hourly(), false, 0).unwrap();
     assert!((1..=entries_max as i64).contains(&metrics.entries.get()));
     assert_eq!(metrics.entries.get() as u64 + metrics.evicted.get(), entries_max + 10);
     for (length, is_kept) in [(BODY_BYTES_MAX + 1, false), (BODY_BYTES_MAX, true)] {
-        shelf.put(&key(u32::MAX), vec![1; length], 0).unwrap();
+        shelf.put(&key(u32::MAX), vec![1; length], None, 0).unwrap();
         assert_eq!(shelf.get(&key(u32::MAX), HOUR, 0).unwrap().is_some(), is_kept);
     }
 }
@@ -120,9 +127,9 @@ fn an_entry_expires_however_often_it_is_used_and_then_leaves_the_disk() {
     let folder = TempDir::new().unwrap();
     let (mut shelf, metrics) = open(&folder, LIMIT);
     shelf.tidy(&hourly(), false, 0).unwrap();
-    shelf.put(&key(0), vec![0], 0).unwrap();
-    shelf.put(&key(1), vec![1], 10).unwrap();
-    shelf.put(&key(2), vec![2], HOUR_MS).unwrap();
+    shelf.put(&key(0), vec![0], None, 0).unwrap();
+    shelf.put(&key(1), vec![1], None, 10).unwrap();
+    shelf.put(&key(2), vec![2], None, HOUR_MS).unwrap();
     let found = [9, 10, HOUR_MS + 9, HOUR_MS + 10].map(|now_ms| shelf.get(&key(1), HOUR, now_ms).unwrap().is_some());
     assert_eq!(found, [false, true, true, false]);
     assert_eq!(shelf.get(&key(2), Duration::from_millis(5), HOUR_MS + 5).unwrap(), None);
@@ -138,12 +145,49 @@ fn an_entry_expires_however_often_it_is_used_and_then_leaves_the_disk() {
 }
 
 #[test]
+fn the_nearest_fresh_question_of_a_scope_is_found_if_every_piece_is_near_enough() {
+    let folder = TempDir::new().unwrap();
+    let (mut shelf, _) = open(&folder, LIMIT);
+    for (number, scope, degrees) in [(0, 0, [0.0, 0.0]), (1, 0, [10.0, 0.0]), (2, 1, [3.0, 0.0])] {
+        shelf.put(&key(number), vec![number as u8], Some(sketch(scope, &degrees)), i64::from(number)).unwrap();
+    }
+    drop(shelf);
+    let (mut shelf, _) = open(&folder, LIMIT);
+    for (scope, degrees, now_ms, expected) in [
+        (0, [3.0, 0.0], 5, Some(0)),
+        (0, [7.0, 0.0], 5, Some(1)),
+        (0, [3.0, 0.0], HOUR_MS, Some(1)),
+        (0, [3.0, 0.0], HOUR_MS + 1, None),
+        (0, [0.0, 20.0], 5, None),
+        (2, [3.0, 0.0], 5, None),
+    ] {
+        let found = shelf.get_similar(PIPELINE, &sketch(scope, &degrees), 0.97, HOUR, now_ms).unwrap();
+        assert_eq!(found.map(|(body, _)| body[0]), expected, "for {degrees:?} at {now_ms}");
+    }
+}
+
+#[test]
+fn sketches_stay_within_their_share_and_one_that_is_used_outlives_its_volume() {
+    let folder = TempDir::new().unwrap();
+    let (mut shelf, metrics) = open(&folder, LIMIT);
+    let wide = Sketch::new([1; 32], vec![Vector::of("", &[1.0; 1024]).unwrap(); 8]);
+    shelf.put(&key(0), vec![7], Some(sketch(0, &[0.0])), 0).unwrap();
+    for number in 1..500 {
+        shelf.put(&key(number), Vec::new(), Some(wide.clone()), 0).unwrap();
+        assert_eq!(shelf.get_similar(PIPELINE, &sketch(0, &[0.0]), 1.0, HOUR, 0).unwrap(), Some((vec![7], 1.0)));
+        shelf.tidy(&hourly(), false, 0).unwrap();
+        assert!((1..LIMIT / 4 + (20 << 10)).contains(&(metrics.vector_bytes.get() as u64)));
+    }
+    assert!(metrics.evicted.get() > 0);
+}
+
+#[test]
 fn an_entry_with_a_wrong_or_missing_piece_is_a_miss() {
     let folder = TempDir::new().unwrap();
     let (mut volume, parcel) = (Volume::open(folder.path()).unwrap(), Parcel { stored_ms: 5, body: vec![1; 1200] });
     for number in 0..3 {
         for piece in [None, Some(&[][..]), Some(&[2; 512]), Some(&[0xff; 512])] {
-            volume.put(&key(0), &parcel).unwrap();
+            volume.put(&key(0), &parcel, None).unwrap();
             assert_eq!(volume.get(&key(0)).unwrap().as_ref(), Some(&parcel));
             volume.set_piece(&key(0), number, piece);
             assert_eq!(volume.get(&key(0)).unwrap(), None);

@@ -2,23 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 
 use super::key::Key;
+use super::sketch::{Digest, Sketch, Sketches};
 use crate::cluster::catalog::PipelineId;
+use crate::context::sled_guard::{self, PIECE_BYTES, abandon};
 
 pub const BODY_BYTES_MAX: usize = 256 << 10;
-const PAGE_CACHE_BYTES: u64 = 4 << 20;
-/// sled lets up to 16,384 pages be read before it evicts any, whatever its cap, and a page holds 16 values of any size.
-/// Only small values keep that small.
-const PIECE_BYTES: usize = 512;
-const FLUSH_PERIOD_MS: u64 = 1000;
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
-const LOCK_PERIOD: Duration = Duration::from_millis(10);
 
 pub struct Volume {
     folder: PathBuf,
@@ -26,6 +20,9 @@ pub struct Volume {
     /// `accounts`, for the next start.
     ledger: sled::Tree,
     accounts: BTreeMap<PipelineId, Account>,
+    /// `sketches`, for the next start.
+    sketch_pieces: sled::Tree,
+    sketches: Sketches,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -51,37 +48,38 @@ struct Head {
 impl Volume {
     /// Makes it if need be.
     pub fn open(folder: &Path) -> io::Result<Volume> {
-        await_unlocked(&folder.join("db"));
-        let config = sled::Config::new().path(folder).cache_capacity(PAGE_CACHE_BYTES);
-        let pieces = config.flush_every_ms(Some(FLUSH_PERIOD_MS)).open()?;
+        let pieces = sled_guard::open(folder)?;
         let ledger = pieces.open_tree("ledger")?;
         let account = |line: sled::Result<sled::IVec>| postcard::from_bytes(&line?).map_err(io::Error::other);
         let accounts = ledger.iter().values().map(account).collect::<io::Result<_>>()?;
-        Ok(Volume { folder: folder.to_owned(), pieces, ledger, accounts })
+        let sketch_pieces = pieces.open_tree("sketches")?;
+        let sketches = read_sketches(&sketch_pieces)?;
+        Ok(Volume { folder: folder.to_owned(), pieces, ledger, accounts, sketch_pieces, sketches })
     }
 
     /// `None` also if it is not whole.
     pub fn get(&self, key: &Key) -> io::Result<Option<Parcel>> {
-        let Some(first) = self.pieces.get(piece_key(key, 0))? else { return Ok(None) };
-        let Ok((head, start)) = postcard::take_from_bytes::<Head>(&first) else { return Ok(None) };
-        let (mut parcel, mut number) = (Parcel { stored_ms: head.stored_ms, body: start.to_vec() }, 0);
-        while parcel.body.len() < head.body_bytes.min(BODY_BYTES_MAX) {
-            number += 1;
-            let Some(piece) = self.pieces.get(piece_key(key, number))? else { return Ok(None) };
-            parcel.body.extend_from_slice(&piece);
-        }
-        Ok((parcel.check(key) == head.check).then_some(parcel))
+        read(&self.pieces, &key.digest)
     }
 
-    pub fn put(&mut self, key: &Key, parcel: &Parcel) -> io::Result<()> {
-        let head = Head { stored_ms: parcel.stored_ms, body_bytes: parcel.body.len(), check: parcel.check(key) };
-        let mut bytes = postcard::to_stdvec(&head).map_err(io::Error::other)?;
-        bytes.extend_from_slice(&parcel.body);
-        let account = self.accounts.entry(key.pipeline).or_default();
-        for (number, piece) in (0..).zip(bytes.chunks(PIECE_BYTES)) {
-            let is_new = self.pieces.insert(piece_key(key, number), piece)?.is_none();
-            account.entries += u64::from(is_new && number == 0);
+    /// That of an entry's question, if it has one.
+    pub fn sketch(&self, key: &Key) -> io::Result<Option<Sketch>> {
+        Ok(read_sketch(&self.sketch_pieces, &key.digest)?.map(|(_, sketch)| sketch))
+    }
+
+    pub fn sketches(&self) -> &Sketches {
+        &self.sketches
+    }
+
+    pub fn put(&mut self, key: &Key, parcel: &Parcel, sketch: Option<Sketch>) -> io::Result<()> {
+        let is_new = write(&self.pieces, &key.digest, parcel)?;
+        if let Some(sketch) = sketch {
+            let (stored_ms, body) = (parcel.stored_ms, postcard::to_stdvec(&sketch).map_err(io::Error::other)?);
+            write(&self.sketch_pieces, &key.digest, &Parcel { stored_ms, body })?;
+            self.sketches.add(key.digest, stored_ms, sketch);
         }
+        let account = self.accounts.entry(key.pipeline).or_default();
+        account.entries += u64::from(is_new);
         account.newest_ms = account.newest_ms.max(parcel.stored_ms);
         let line = postcard::to_stdvec(&(key.pipeline, *account)).map_err(io::Error::other)?;
         self.ledger.insert(key.pipeline.0.as_bytes(), line)?;
@@ -109,31 +107,58 @@ impl Volume {
 
     #[cfg(test)]
     pub fn set_piece(&self, key: &Key, number: u32, piece: Option<&[u8]>) {
-        self.pieces.fetch_and_update(piece_key(key, number), |_| piece).unwrap();
+        self.pieces.fetch_and_update(piece_key(&key.digest, number), |_| piece).unwrap();
     }
 }
 
 impl Parcel {
-    fn check(&self, key: &Key) -> [u8; 32] {
-        let hash = Sha256::new_with_prefix(key.digest).chain_update(self.stored_ms.to_le_bytes());
+    fn check(&self, digest: &Digest) -> [u8; 32] {
+        let hash = Sha256::new_with_prefix(digest).chain_update(self.stored_ms.to_le_bytes());
         hash.chain_update(&self.body).finalize().into()
     }
 }
 
-/// Closes it elsewhere, since sled waits for ever for a thread of its own that damage has made panic.
-pub fn abandon(open: impl Send + 'static) {
-    drop(thread::Builder::new().name("fatwood-cache".to_owned()).spawn(move || drop(open)));
-}
-
-/// sled's threads keep its lock for a moment after it is closed, and it fails to open rather than wait.
-fn await_unlocked(path: &Path) {
-    let (Ok(file), began) = (fs::File::open(path), Instant::now()) else { return };
-    while matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) && began.elapsed() < LOCK_PATIENCE {
-        thread::sleep(LOCK_PERIOD);
+fn read(tree: &sled::Tree, digest: &Digest) -> io::Result<Option<Parcel>> {
+    let Some(first) = tree.get(piece_key(digest, 0))? else { return Ok(None) };
+    let Ok((head, start)) = postcard::take_from_bytes::<Head>(&first) else { return Ok(None) };
+    let (mut parcel, mut number) = (Parcel { stored_ms: head.stored_ms, body: start.to_vec() }, 0);
+    while parcel.body.len() < head.body_bytes.min(BODY_BYTES_MAX) {
+        number += 1;
+        let Some(piece) = tree.get(piece_key(digest, number))? else { return Ok(None) };
+        parcel.body.extend_from_slice(&piece);
     }
-    drop(file.unlock());
+    Ok((parcel.check(digest) == head.check).then_some(parcel))
 }
 
-fn piece_key(key: &Key, number: u32) -> Vec<u8> {
-    [&key.digest[..], &number.to_be_bytes()].concat()
+/// Whether there was none under that digest.
+fn write(tree: &sled::Tree, digest: &Digest, parcel: &Parcel) -> io::Result<bool> {
+    let head = Head { stored_ms: parcel.stored_ms, body_bytes: parcel.body.len(), check: parcel.check(digest) };
+    let (mut bytes, mut is_new) = (postcard::to_stdvec(&head).map_err(io::Error::other)?, false);
+    bytes.extend_from_slice(&parcel.body);
+    for (number, piece) in (0..).zip(bytes.chunks(PIECE_BYTES)) {
+        is_new |= tree.insert(piece_key(digest, number), piece)?.is_none() && number == 0;
+    }
+    Ok(is_new)
+}
+
+/// With when it was stored.
+fn read_sketch(tree: &sled::Tree, digest: &Digest) -> io::Result<Option<(i64, Sketch)>> {
+    Ok(read(tree, digest)?.and_then(|parcel| Some((parcel.stored_ms, postcard::from_bytes(&parcel.body).ok()?))))
+}
+
+fn read_sketches(tree: &sled::Tree) -> io::Result<Sketches> {
+    let mut sketches = Sketches::default();
+    for key in tree.iter().keys() {
+        if let Some((digest, [0, 0, 0, 0])) = key?.split_first_chunk()
+            && let Some((stored_ms, sketch)) = read_sketch(tree, digest)?
+        {
+            sketches.add(*digest, stored_ms, sketch);
+        }
+    }
+    sketches.sort();
+    Ok(sketches)
+}
+
+fn piece_key(digest: &Digest, number: u32) -> Vec<u8> {
+    [&digest[..], &number.to_be_bytes()].concat()
 }

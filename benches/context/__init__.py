@@ -1,0 +1,1 @@
+"""Benchmarks of tables, indexes and memory."""
