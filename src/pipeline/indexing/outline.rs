@@ -56,6 +56,9 @@ impl Outline {
 pub fn check_key(key: Option<&[u8]>) -> Result<(), Failure> {
     match key.unwrap_or_default() {
         [] => Err(Failure::new(FailureKind::Request, "a document needs a key, by which it is replaced or removed")),
+        key if str::from_utf8(key).is_err() => {
+            Err(Failure::new(FailureKind::Request, "a document's key must be UTF-8"))
+        }
         key => check_size("its key", key.len(), KEY_BYTES_MAX),
     }
 }
