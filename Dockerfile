@@ -16,7 +16,7 @@ RUN packaging/build cuda --fast
 
 FROM debian:bookworm-slim AS base
 # The user gets a fixed number, so that a volume outlives the image and Kubernetes can tell that it is not root.
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl procps \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl libstdc++6 procps \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 fatwood \
     && useradd --uid 10001 --gid fatwood --home-dir /var/lib/fatwood --shell /usr/sbin/nologin fatwood \

@@ -8,7 +8,7 @@ use fatwood_engine::{FinishReason, Output};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
-use super::cache::{Found, Key};
+use super::cache::{Found, Key, consult};
 use super::cast::Part;
 use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind, Halt, Setback};
@@ -121,11 +121,12 @@ async fn ask(
     let question = Arc::new(question?.inspect_err(|_| errand.ascribe_to(part))?);
     guard(errand, Side::Input, || question.text(stage.pipeline.spec.system.as_deref()), claim).await?;
 
-    let found = consult(&stage, &question, claim).await;
-    let answer = if let Some(Found::Hit(answer)) = &found {
+    let found = consult(&stage, &question, claim, id.seed()).await;
+    let hit = found.as_ref().and_then(Found::hit);
+    let answer = if let Some(hit) = hit {
         // A version that has since been replaced may have sent the start of another text.
         stream.begin();
-        answer.clone()
+        hit.answer.clone()
     } else {
         let load_before = part.load();
         let asked = tokio::select! {
@@ -144,13 +145,7 @@ async fn ask(
     guarded.inspect_err(blame(errand, part, &[FailureKind::Rejected]))?;
     let verdict = replay::weigh(&stage, &question, &answer).await?;
 
-    let reply = Reply {
-        answer: &answer,
-        json: json.as_ref(),
-        attempt: stream.attempt(),
-        is_cached: matches!(found, Some(Found::Hit(_))),
-        verdict,
-    };
+    let reply = Reply { answer: &answer, json: json.as_ref(), attempt: stream.attempt(), hit, verdict };
     let value = result::write(&stage, id, &question, reply, errand.timeline())?;
     let product = judge(stage.clone(), question, value).await.map_err(Setback::from);
     let product = product.inspect_err(blame(errand, part, &[FailureKind::Rejected]))?;
@@ -179,16 +174,6 @@ async fn passed_over(errand: &Errand, part: &Part, claim: &Claim) {
             return;
         }
     }
-}
-
-async fn consult<'a>(stage: &'a Stage, question: &Question, claim: &Claim) -> Option<Found<'a>> {
-    let found =
-        stage.site.cache.look_up(question.key?, stage.pipeline.spec.cache.as_ref()?.ttl.0, claim.priority).await;
-    match found {
-        Found::Hit(_) => stage.metrics.count_cache_hit(),
-        Found::Miss(_) => stage.metrics.count_cache_miss(),
-    }
-    Some(found)
 }
 
 async fn judge(stage: Arc<Stage>, question: Arc<Question>, value: Bytes) -> Result<Product, Failure> {

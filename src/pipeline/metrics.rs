@@ -34,6 +34,7 @@ pub struct Metrics {
     starts: Family<Labels, Counter>,
     retries: Family<Labels, Counter>,
     cache_hits: Family<Labels, Counter>,
+    cache_similar_hits: Family<Labels, Counter>,
     cache_misses: Family<Labels, Counter>,
     enrich: enrich::Metrics,
     recent: Arc<Mutex<BTreeMap<Name, Arc<Mutex<Recent>>>>>,
@@ -50,6 +51,7 @@ pub struct PipelineMetrics {
     starts: Counter,
     retries: Counter,
     cache_hits: Counter,
+    cache_similar_hits: Counter,
     cache_misses: Counter,
     pub enrich: enrich::Counts,
     recent: Arc<Mutex<Recent>>,
@@ -70,6 +72,7 @@ impl Metrics {
             starts: Family::default(),
             retries: Family::default(),
             cache_hits: Family::default(),
+            cache_similar_hits: Family::default(),
             cache_misses: Family::default(),
             enrich: enrich::Metrics::register(registry),
             recent: Arc::default(),
@@ -88,8 +91,13 @@ impl Metrics {
             "Requests that were sent to a model again after it had failed on them",
             retries,
         );
-        let Metrics { cache_hits, cache_misses, .. } = metrics.clone();
+        let Metrics { cache_hits, cache_similar_hits, cache_misses, .. } = metrics.clone();
         registry.register("pipeline_cache_hits", "Requests that the cache answered", cache_hits);
+        registry.register(
+            "pipeline_cache_similar_hits",
+            "Those that had a similar question's answer",
+            cache_similar_hits,
+        );
         registry.register("pipeline_cache_misses", "Requests that it was asked for in vain", cache_misses);
         metrics
     }
@@ -106,6 +114,7 @@ impl Metrics {
             starts: self.starts.get_or_create_owned(&labels(pipeline)),
             retries: self.retries.get_or_create_owned(&labels(pipeline)),
             cache_hits: self.cache_hits.get_or_create_owned(&labels(pipeline)),
+            cache_similar_hits: self.cache_similar_hits.get_or_create_owned(&labels(pipeline)),
             cache_misses: self.cache_misses.get_or_create_owned(&labels(pipeline)),
             enrich: self.enrich.of(pipeline),
             recent: self.recent.lock().entry(pipeline.clone()).or_default().clone(),
@@ -124,6 +133,7 @@ impl Metrics {
         self.starts.remove(&labels(pipeline));
         self.retries.remove(&labels(pipeline));
         self.cache_hits.remove(&labels(pipeline));
+        self.cache_similar_hits.remove(&labels(pipeline));
         self.cache_misses.remove(&labels(pipeline));
         self.windows.remove(pipeline);
         self.enrich.remove(pipeline);
@@ -161,9 +171,13 @@ impl PipelineMetrics {
         self.retries.inc();
     }
 
-    pub fn count_cache_hit(&self) {
+    pub fn count_cache_hit(&self, is_similar: bool) {
         self.cache_hits.inc();
-        self.recent.lock().at(now_ms()).cache_hits += 1;
+        self.cache_similar_hits.inc_by(is_similar.into());
+        let mut recent = self.recent.lock();
+        let tally = recent.at(now_ms());
+        tally.cache_hits += 1;
+        tally.cache_similar_hits += u64::from(is_similar);
     }
 
     pub fn count_cache_miss(&self) {

@@ -16,6 +16,8 @@ pub struct Tally {
     #[serde(default)]
     pub cache_hits: u64,
     #[serde(default)]
+    pub cache_similar_hits: u64,
+    #[serde(default)]
     pub cache_misses: u64,
     pub prompt_tokens: u64,
     pub completion_tokens: u64,
@@ -55,6 +57,7 @@ impl<'a> std::iter::Sum<&'a Tally> for Tally {
             sum.results += tally.results;
             sum.dead_letters += tally.dead_letters;
             sum.cache_hits += tally.cache_hits;
+            sum.cache_similar_hits += tally.cache_similar_hits;
             sum.cache_misses += tally.cache_misses;
             sum.prompt_tokens += tally.prompt_tokens;
             sum.completion_tokens += tally.completion_tokens;

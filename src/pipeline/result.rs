@@ -8,6 +8,7 @@ use fatwood_engine::{Output, Sampling};
 use fatwood_storage::Offset;
 use serde::{Serialize, Serializer};
 
+use super::cache::Hit;
 use super::failure::Failure;
 use super::outcome::{OutcomeId, bytes_max, check_size};
 use super::question::Question;
@@ -25,7 +26,8 @@ pub struct Reply<'a> {
     pub json: Option<&'a serde_json::Value>,
     /// That of its chunks, if the pipeline has a `token_output`.
     pub attempt: Option<u64>,
-    pub is_cached: bool,
+    /// Present if the answer is from the cache.
+    pub hit: Option<&'a Hit>,
     pub verdict: Option<Verdict>,
 }
 
@@ -83,6 +85,8 @@ struct ResultValue<'a> {
     truncated: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     cached: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    similarity: Option<f32>,
     usage: Usage,
     timing_ms: Timing,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -153,7 +157,7 @@ impl<'a> ResultValue<'a> {
         stage: &'a Stage,
         id: OutcomeId,
         question: &'a Question,
-        Reply { answer: given, json, attempt, is_cached, verdict }: Reply<'a>,
+        Reply { answer: given, json, attempt, hit, verdict }: Reply<'a>,
         timeline: &Timeline,
     ) -> ResultValue<'a> {
         let (spec, models::Answer { response, completion_tokens, .. }) = (&stage.pipeline.spec, given);
@@ -182,7 +186,8 @@ impl<'a> ResultValue<'a> {
             json,
             attempt,
             truncated: question.prepared.truncated(),
-            cached: is_cached,
+            cached: hit.is_some(),
+            similarity: hit.and_then(|hit| hit.similarity).map(|it| it as f32),
             usage: Usage { prompt_tokens: response.prompt_tokens, completion_tokens: *completion_tokens },
             timing_ms: Timing::until_now(timeline),
             input: has_input.then_some(&question.reading.decoded),

@@ -27,6 +27,8 @@ pub struct Cast {
     split: Split,
     tenants: BTreeMap<String, Arc<Part>>,
     guards: BTreeMap<Name, LoadedModel>,
+    /// That of `cache.similar`, if it is loaded. Without it, only equal requests are hits.
+    embedder: Option<LoadedModel>,
     /// Whether a rule will withdraw a candidate whose breaker stays open. If not, its keys do not wait for it.
     judges_outages: bool,
 }
@@ -80,6 +82,10 @@ impl Cast {
                     .extend(candidate.filter(|it| it.loaded.model.task() == task).map(|it| (version.id, it)));
             }
         }
+        cast.embedder = match spec.similar().map(|similar| find(&similar.model)) {
+            Some(Err(Health::Starting)) => return Err(Health::Starting),
+            found => found.and_then(Result::ok),
+        };
         cast.judges_outages = spec.rollout.as_ref().is_some_and(|it| it.has_rule_on(Measure::ErrorRate));
         Ok(Cast { live: Some(live), ..cast })
     }
@@ -104,6 +110,10 @@ impl Cast {
 
     pub fn guard(&self, name: &Name) -> &LoadedModel {
         &self.guards[name]
+    }
+
+    pub fn embedder(&self) -> Option<&LoadedModel> {
+        self.embedder.as_ref()
     }
 
     pub fn task(&self) -> Option<Task> {

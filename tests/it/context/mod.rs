@@ -5,4 +5,5 @@ mod feast;
 mod indexes;
 mod lookups;
 mod retrieval;
+mod similar;
 mod windows;

@@ -82,6 +82,8 @@ fn the_deb_has_a_sound_unit_and_manuals_completions_and_examples_that_work() {
     let machine = Machine::boot();
     install_deb(&machine, 1);
     check_unit(&machine);
+    let depends = machine.run("dpkg-query --show --showformat '${Depends}' fatwood");
+    assert!(depends.contains("libstdc++6 (>= "), "{depends}");
     fs::copy(project_file("packaging/systemd/cuda.conf"), machine.share().join("cuda.conf")).unwrap();
     machine.run(&format!("install -D -m 644 -t {UNIT}.d /share/cuda.conf"));
     check_unit(&machine);
