@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::check_size;
 use super::plan::{Query, Want};
 use crate::context::feast::{Entities, FeastError, Inquiry};
 use crate::context::index::{Filter, Search, SearchError};
@@ -64,6 +65,8 @@ impl Fetcher<'_> {
             }
         };
         self.stage.metrics.enrich.count_lookup(found.is_some());
+        // Now, since the rest of its round may take long.
+        check_size(want, found.as_ref().map_or(0, Decoded::bytes))?;
         Ok(found)
     }
 

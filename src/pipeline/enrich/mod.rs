@@ -97,11 +97,7 @@ async fn follow(plan: &Plan, stage: &Arc<Stage>, errand: &mut Errand, claim: &Cl
         let found = join_all(fetching).await.into_iter().collect::<Result<Vec<_>, _>>()?;
         for (want, found) in wants.iter().zip(&found) {
             bytes += found.as_ref().map_or(0, Decoded::bytes);
-            if bytes > CONTEXT_BYTES_MAX {
-                let problem = format!("with this the context has {bytes} bytes, and the limit is {CONTEXT_BYTES_MAX}");
-                stage.enricher.space.expect(CONTEXT_BYTES_MAX);
-                return Err(want.fail(FailureKind::TooLarge, problem).into());
-            }
+            check_size(want, bytes)?;
         }
         let stage = stage.clone();
         let next = workshop::attempt(move || {
@@ -113,6 +109,14 @@ async fn follow(plan: &Plan, stage: &Arc<Stage>, errand: &mut Errand, claim: &Cl
     }
     errand.background = reading.background;
     errand.hold(stage.enricher.space.hold(bytes).await?);
+    Ok(())
+}
+
+fn check_size(last: &Want, bytes: usize) -> Result<(), Failure> {
+    if bytes > CONTEXT_BYTES_MAX {
+        let problem = format!("with this the context has {bytes} bytes, and the limit is {CONTEXT_BYTES_MAX}");
+        return Err(last.fail(FailureKind::TooLarge, problem));
+    }
     Ok(())
 }
 

@@ -37,8 +37,7 @@ impl Space {
         self.expected_bytes.load(Ordering::Relaxed)
     }
 
-    /// Notes how much one record has fetched.
-    pub fn expect(&self, bytes: usize) {
+    fn note(&self, bytes: usize) {
         // Two at once may lose one's note, which the next makes up for.
         let before = self.expected_bytes();
         self.expected_bytes.store(bytes.max(before - before / 64), Ordering::Relaxed);
@@ -46,7 +45,7 @@ impl Space {
 
     /// A halt ends the runner, and the next reads only as many records as fit.
     pub async fn hold(&self, bytes: usize) -> Result<Room, Halt> {
-        self.expect(bytes);
+        self.note(bytes);
         let held = timeout(PATIENCE, self.pool.clone().acquire_many_owned(bytes as u32)).await;
         Ok(held.map_err(|_| Halt::Crowded)?.expect("the semaphore is never closed"))
     }
