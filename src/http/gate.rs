@@ -59,6 +59,7 @@ impl Need {
                 "GET",
                 ["api", "topics", _, "records"]
                 | ["api", "topics", _, "partitions", _, "records", _]
+                | ["api", "tables", _, "rows", ..]
                 | ["api", "pipelines", _, "outcome" | "export"],
             ) => Need::Records(Flow::Consume),
             ("POST", ["api", "indexes", _, "search"]) => Need::Records(Flow::Consume),

@@ -26,6 +26,7 @@ mod replication;
 mod rights;
 mod search;
 mod status;
+mod tables;
 mod token;
 mod transactions;
 mod users;
@@ -157,6 +158,7 @@ fn router(parts: Parts) -> Router {
         .merge(learning::routes(learning, intake))
         .merge(learning::adapters::routes(observer.clone()))
         .merge(search::routes(observer.context.indexes.clone(), observer.metadata.clone()))
+        .merge(tables::routes(observer.context.tables.clone(), observer.metadata.clone()))
         .merge(openai::routes(calls))
         .merge(users::routes(auth.clone()))
         .merge(acls::routes(auth))

@@ -11,6 +11,7 @@ mod probe;
 mod process;
 mod screen;
 mod table;
+mod tables;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -78,6 +79,7 @@ pub async fn scrape(
         groups.add_to(&mut read, &outlook.catalog);
     }
     add_pipelines(&mut read, &outlook.catalog, &share);
+    tables::add(&mut read, &outlook.catalog, &observer.context.tables);
     mirrors::add(&mut read, &observer.mirrors.own_status());
     models::add(&mut read, &share.models, &memory.unwrap_or_default());
     models::add_breakers(&mut read, &observer.breakers(&outlook.catalog));

@@ -6,4 +6,5 @@ mod indexes;
 mod lookups;
 mod retrieval;
 mod similar;
+mod tables;
 mod windows;

@@ -112,6 +112,7 @@ fn under_load_every_panel_has_data_and_the_rules_and_the_manual_name_real_metric
     let nowhere = Port::reserve();
     let manifest =
         format!("{}mirrors.up = {{ bootstrap = '{}', push = ['answers'] }}", chat_manifest(), nowhere.address);
+    let manifest = format!("tables.users.topic = 'users'\n{manifest}");
     let cluster = Cluster::start_with(3, || Node::options().flags(&["--threads", "1"]).manifest(&manifest));
     let prometheus = Prometheus::watch(&cluster);
     let _member = Dialogue::<Value>::start(script("steady_consumer.py").args([&cluster.bootstrap(), GROUP, "answers"]));
