@@ -66,7 +66,7 @@ impl Partition {
         }
     }
 
-    fn tombstones_expired_ms(&self) -> i64 {
+    pub(super) fn tombstones_expired_ms(&self) -> i64 {
         let retention_ms = self.policy().tombstone_retention.and_then(|age| i64::try_from(age.as_millis()).ok());
         retention_ms.map_or(i64::MIN, |retention_ms| now_ms() - retention_ms)
     }
