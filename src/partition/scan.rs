@@ -121,8 +121,7 @@ impl Courier {
 impl Partition {
     /// Below the first offset, tombstones may have been removed. Below the second, every replica is compacted.
     pub fn tombstones_at_risk(&self) -> (Offset, Offset) {
-        let retention_ms = self.policy().tombstone_retention.and_then(|age| i64::try_from(age.as_millis()).ok());
-        let expired_ms = retention_ms.map_or(i64::MIN, |retention_ms| crate::cluster::now_ms() - retention_ms);
+        let expired_ms = self.tombstones_expired_ms();
         let milestones = &self.state().milestones;
         (milestones.reached_by(expired_ms), milestones.reach())
     }
