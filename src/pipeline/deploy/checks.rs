@@ -6,6 +6,7 @@ use fatwood_engine::Task;
 
 use crate::cluster::catalog::{Catalog, CatalogError, Change, Model, Pipeline};
 use crate::manifest::{KeyError, Manifest, Name, PipelineSpec, TooLong};
+use crate::pipeline::indexing;
 use crate::pipeline::recipe::Recipe;
 use crate::pipeline::trial::{Skills, Tried};
 use crate::record::{Expression, Sight};
@@ -33,6 +34,7 @@ pub fn check_recipes(manifest: &Manifest) -> Result<(), CatalogError> {
     }
     for (name, spec) in &manifest.indexes {
         spec.check(name)?;
+        indexing::check(name, spec)?;
     }
     for (name, spec) in &manifest.mirrors {
         spec.check(name)?;
