@@ -13,6 +13,8 @@ pub struct RecentWork {
     #[serde(default)]
     pub cache_hits: u64,
     #[serde(default)]
+    pub cache_similar_hits: u64,
+    #[serde(default)]
     pub cache_misses: u64,
     pub prompt_tokens: u64,
     pub completion_tokens: u64,
@@ -38,6 +40,7 @@ impl From<Tally> for RecentWork {
             results: tally.results,
             dead_letters: tally.dead_letters,
             cache_hits: tally.cache_hits,
+            cache_similar_hits: tally.cache_similar_hits,
             cache_misses: tally.cache_misses,
             prompt_tokens: tally.prompt_tokens,
             completion_tokens: tally.completion_tokens,
