@@ -5,6 +5,7 @@ pub mod feast;
 pub mod follow;
 pub mod index;
 pub mod latest;
+pub mod memory;
 pub mod rerank;
 pub mod sled_guard;
 pub mod store;
@@ -16,6 +17,7 @@ use prometheus_client::registry::Registry;
 
 use self::follow::Ground;
 use self::index::Indexes;
+use self::memory::Memories;
 use self::tables::Tables;
 use crate::models::Roster;
 
@@ -24,14 +26,19 @@ use crate::models::Roster;
 pub struct Context {
     pub tables: Tables,
     pub indexes: Indexes,
+    pub memories: Memories,
 }
 
 impl Context {
     pub fn start(ground: &Ground, roster: Arc<Roster>, registry: &mut Registry) -> Context {
-        Context { tables: Tables::start(ground, registry), indexes: Indexes::start(ground, roster, registry) }
+        Context {
+            tables: Tables::start(ground, registry),
+            memories: Memories::start(ground, registry),
+            indexes: Indexes::start(ground, roster, registry),
+        }
     }
 
     pub async fn shutdown(&self) {
-        tokio::join!(self.tables.shutdown(), self.indexes.shutdown());
+        tokio::join!(self.tables.shutdown(), self.indexes.shutdown(), self.memories.shutdown());
     }
 }

@@ -8,6 +8,7 @@ use fatwood_storage::batch::Record;
 
 use super::budget::Room;
 use super::cast::{Part, Track};
+use super::conversation::Cue;
 use super::failure::{Failure, FailureKind};
 use super::outcome::{Outcome, OutcomeId, Product};
 use super::question::Question;
@@ -40,6 +41,8 @@ struct Account {
     span: Option<Box<RecordSpan>>,
     /// The model that has answered, or is to blame.
     author: Option<Author>,
+    /// Its key's next record waits for as long as this is kept.
+    cue: Option<Arc<Cue>>,
     _room: Room,
     /// For what it has looked up.
     _context_room: Option<Room>,
@@ -53,7 +56,7 @@ struct Author {
 impl Errand {
     pub fn begin(stage: Arc<Stage>, id: OutcomeId, record: Record, timeline: Timeline, _room: Room) -> Errand {
         let span = stage.trace(&record).map(|trace| Box::new(RecordSpan::new(trace, &stage, id, &record)));
-        let account = Account { timeline, span, author: None, _room, _context_room: None };
+        let account = Account { timeline, span, author: None, cue: None, _room, _context_room: None };
         Errand { stage, id, record, background: Background::default(), account }
     }
 
@@ -68,6 +71,14 @@ impl Errand {
     /// Until its outcome has committed.
     pub fn hold(&mut self, room: Room) {
         self.account._context_room = Some(room);
+    }
+
+    pub fn cue(&self) -> Option<&Arc<Cue>> {
+        self.account.cue.as_ref()
+    }
+
+    pub fn keep_cue(&mut self, cue: Option<Arc<Cue>>) {
+        self.account.cue = cue;
     }
 
     pub fn give_to(&mut self, part: &Part) {

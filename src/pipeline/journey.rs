@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fatwood_engine::{FinishReason, Output};
+use futures::future::OptionFuture;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::cache::{Found, Key, consult};
 use super::cast::Part;
+use super::conversation::{self, Cue};
 use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind, Halt, Setback};
 use super::gate::{Claim, Turn};
@@ -30,8 +32,19 @@ const RECAST_PERIOD: Duration = Duration::from_millis(250);
 
 /// `None` if the gate closes first. `deadline_applies` is false for a record that is being run again on request.
 ///
+/// A record takes its place in its conversation with this call, so the calls must come in the input's order.
+pub fn travel(
+    mut errand: Box<Errand>,
+    claim: Claim,
+    runner: (Source, Epoch),
+    deadline_applies: bool,
+) -> impl Future<Output = Result<Option<Held>, Halt>> {
+    errand.keep_cue(Cue::take(&errand.stage, &errand.record, &claim, !deadline_applies));
+    set_out(errand, claim, runner, deadline_applies)
+}
+
 /// Thousands of these wait at once. So the errand, which a future would hold twice, is boxed, as is what follows the wait.
-pub async fn travel(
+async fn set_out(
     mut errand: Box<Errand>,
     claim: Claim,
     runner: (Source, Epoch),
@@ -40,9 +53,9 @@ pub async fn travel(
     let stage = errand.stage.clone();
     let deadline = stage.pipeline.spec.deadline.filter(|_| deadline_applies).map(|deadline| deadline.0);
     let turn = match deadline.map(|deadline| deadline.saturating_sub(age(&errand))) {
-        None => Ok(stage.gate.wait(&claim).await),
+        None => Ok(await_turn(&errand, &claim).await),
         Some(Duration::ZERO) => Err(()),
-        Some(left) => timeout(left, stage.gate.wait(&claim)).await.map_err(drop),
+        Some(left) => timeout(left, await_turn(&errand, &claim)).await.map_err(drop),
     };
     errand.timeline().take_up();
     match turn {
@@ -54,6 +67,13 @@ pub async fn travel(
             Box::pin(refuse(*errand, Failure::new(FailureKind::Expired, reason), runner)).await
         }
     }
+}
+
+async fn await_turn(errand: &Errand, claim: &Claim) -> Option<Turn> {
+    if let Some(cue) = errand.cue() {
+        Box::pin(cue.due(&errand.stage)).await?;
+    }
+    errand.stage.gate.wait(claim).await
 }
 
 /// For a record that fails before its turn. A reader of its chunks is told too.
@@ -87,6 +107,7 @@ async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Sourc
         };
         match ended {
             Ok((product, text)) => break (Ok(product), text),
+            Err(Setback::Failure(failure)) if errand.cue().is_some_and(|cue| cue.makes_room_after(&failure)) => {}
             Err(Setback::Failure(failure)) => break (Err(failure), String::new()),
             Err(Setback::Superseded) => {}
             Err(Setback::Halt(halt)) => return Err(halt),
@@ -191,10 +212,11 @@ async fn prepare(
 ) -> Result<Result<Question, Failure>, Failure> {
     let (model, stage, seed) = (part.loaded.clone(), errand.stage.clone(), errand.id.seed());
     let (record, background) = (errand.record.clone(), errand.background.clone());
+    let past = OptionFuture::from(errand.cue().map(|cue| cue.clone().recall(&errand.stage))).await;
     workshop::attempt(move || {
         let reading = stage.recipe.read_with(&record, background)?;
-        let request = stage.recipe.request(&reading, seed)?;
-        let prepared = match model.model.prepare(&request) {
+        let mut request = stage.recipe.request(&reading, seed)?;
+        let (prepared, memory) = match conversation::prepare(&mut request, past, &model.model)? {
             Err(error) if part.is_alone_in_refusing(&request) => return Ok(Err(error.into())),
             prepared => prepared?,
         };
@@ -202,7 +224,7 @@ async fn prepare(
         let key = |_| Key::of(pipeline.id, tenant.as_deref(), &model.version, &request, &prepared, seed);
         // A record that fails to name its tenant could be anyone's.
         let cache = pipeline.spec.cache.as_ref().filter(|_| tenant.is_some() || pipeline.spec.tenant.is_none());
-        Ok(Ok(Question { key: cache.and_then(key), prepared, reading, request, model, model_name }))
+        Ok(Ok(Question { key: cache.and_then(key), prepared, reading, request, memory, model, model_name }))
     })
     .await
 }

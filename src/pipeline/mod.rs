@@ -10,6 +10,7 @@ mod budget;
 mod cache;
 mod cast;
 mod choice;
+mod conversation;
 mod crew;
 mod deploy;
 pub mod direct;

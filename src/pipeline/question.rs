@@ -4,6 +4,7 @@ use fatwood_engine::{Function, Input, Message, Output, Request, Role, ToolCall};
 
 use super::cache::Key;
 use super::recipe::Reading;
+use crate::context::memory::Note;
 use crate::manifest::{Format, Name};
 use crate::models::{Answer, LoadedModel, Prepared};
 use crate::record::prose;
@@ -12,6 +13,8 @@ pub struct Question {
     pub reading: Reading,
     pub request: Request,
     pub prepared: Prepared,
+    /// Present if the record is part of a conversation.
+    pub memory: Option<Note>,
     /// The version that prepared it, which answers it even if another has taken its place by then.
     pub model: LoadedModel,
     pub model_name: Name,
@@ -25,7 +28,9 @@ impl Question {
         match &self.request.input {
             Input::Completion(text) | Input::Text(text) => text.clone(),
             Input::Chat(messages) => {
-                let own = messages.iter().filter(|it| it.role != Role::System || Some(it.content.as_str()) != system);
+                let is_recalled = |place, it| self.memory.as_ref().is_some_and(|note| note.has_recalled(place, it));
+                let own = messages.iter().enumerate().filter_map(|(place, it)| (!is_recalled(place, it)).then_some(it));
+                let own = own.filter(|it| it.role != Role::System || Some(it.content.as_str()) != system);
                 let functions = self.request.sampling.tools.iter().flat_map(|tools| tools.functions.iter());
                 Vec::from_iter(functions.map(described).chain(own.flat_map(said))).join("\n")
             }

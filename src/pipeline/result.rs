@@ -15,6 +15,7 @@ use super::question::Question;
 use super::replay::{Answered, Verdict};
 use super::stage::Stage;
 use super::timeline::Timeline;
+use crate::context::memory::Note;
 use crate::manifest::{Included, Name};
 use crate::models::{self, Subject};
 use crate::record::{Background, Decoded, Generated, Names};
@@ -95,6 +96,8 @@ struct ResultValue<'a> {
     context: Option<&'a Background>,
     #[serde(skip_serializing_if = "Option::is_none")]
     request: Option<Asked<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<&'a Note>,
     #[serde(skip_serializing_if = "Option::is_none")]
     original: Option<&'a Answered>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -193,6 +196,7 @@ impl<'a> ResultValue<'a> {
             input: has_input.then_some(&question.reading.decoded),
             context: Some(&question.reading.background).filter(|it| has_input && !it.is_empty()),
             request: spec.include.contains(&Included::Request).then_some(asked),
+            memory: question.memory.as_ref(),
             original: question.reading.retained.as_ref().map(|retained| &retained.original),
             verdict,
         }

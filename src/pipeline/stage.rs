@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
 use super::cast::Cast;
+use super::conversation::Lines;
 use super::enrich::Enricher;
 use super::feedback::Joiner;
 use super::gate::Gate;
@@ -33,6 +34,7 @@ pub struct Stage {
     pub enricher: Enricher,
     pub gate: Gate,
     pub budget: Budget,
+    pub lines: Lines,
     pub joiner: Option<Joiner>,
     pub indexer: Option<Indexer>,
     pub tokens: Option<Tokens>,
@@ -71,6 +73,7 @@ impl Stage {
             cast: RwLock::new(Arc::new(cast)),
             written: pipeline.written().map(|name| catalog.topics[name].clone()).collect(),
             budget: Budget::new(catalog.topics[&pipeline.spec.input].settings.partitions),
+            lines: Lines::default(),
             new_traces: Pace::default(),
             joiner: Joiner::of(pipeline),
             indexer: Indexer::of(site, catalog, pipeline)?,

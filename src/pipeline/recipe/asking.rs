@@ -60,7 +60,11 @@ impl Asking {
             if !retained.has_input {
                 return Err(Retained::lacks("input"));
             }
-            body.input = self.ask(template.render(reading.scope())?).input;
+            let old = std::mem::replace(&mut body.input, self.ask(template.render(reading.scope())?).input);
+            if let (Input::Chat(old), Input::Chat(new), Some(note)) = (old, &mut body.input, &retained.memory) {
+                let places = usize::from(system.is_some())..;
+                new.splice(..0, places.zip(old).filter(|(place, it)| note.has_recalled(*place, it)).map(|(_, it)| it));
+            }
         }
         self.schemas.impose(&mut body)?;
         let mut request = self.settle(body, seed);

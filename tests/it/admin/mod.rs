@@ -1,7 +1,7 @@
 //! Administering topics through the Kafka port.
 
 mod cluster;
-mod configs;
+pub mod configs;
 mod partitions;
 pub mod replicas;
 mod rights;
