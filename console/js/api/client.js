@@ -1,6 +1,7 @@
 // The calls to the node's JSON API. URLs are relative, so that the console works under a proxy's prefix.
 
 /** @import { Acl, Draft, Group, Outcome, Page, Partition, Receipt, Status, SubjectVersion, Transaction, User } from "./shapes.js" */
+/** @import { Found, Search } from "./context.js" */
 /** @import * as Learning from "./learning.js" */
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
@@ -47,9 +48,9 @@ export const wholeRecordUrl = (topic, partition, offset) =>
 
 /**
  * @param {string[]} path
- * @param {{ root?: string, query?: Query, body?: object, signal?: AbortSignal, patienceMs?: number }} options
+ * @param {{ root?: string, query?: Query, body?: object, signal?: AbortSignal, patienceMs?: number, asText?: boolean }} options
  */
-async function call(path, { root = "api", query = {}, body, signal, patienceMs = PATIENCE_MS } = {}) {
+async function call(path, { root = "api", query = {}, body, signal, patienceMs = PATIENCE_MS, asText } = {}) {
   if (isShutOut) throw new Refusal("You are not signed in.");
   const url = new URL([root, ...path].map(encodeURIComponent).join("/"), document.baseURI);
   // The page's address may have them, and `fetch` refuses that.
@@ -65,7 +66,7 @@ async function call(path, { root = "api", query = {}, body, signal, patienceMs =
 
   const ahead = Date.parse(response.headers.get("date") ?? "") - Date.now();
   skewMs = Math.abs(ahead) > SKEW_MS_MIN ? ahead : 0;
-  if (response.ok) return response.json();
+  if (response.ok) return asText ? response.text() : response.json();
   isShutOut ||= response.status === 401;
   const refusal = await response.json().catch(() => null);
   const message = refusal?.error?.message ?? refusal?.message ?? `The answer was HTTP ${response.status}.`;
@@ -98,6 +99,11 @@ export const api = {
   order: (pipeline, order) => call(["pipelines", pipeline, order], { body: {} }),
   /** @type {(pipeline: string) => Promise<{ records: number }>} */
   redrive: (pipeline) => call(["pipelines", pipeline, "redrive"], { body: {} }),
+
+  /** @type {(table: string, key: string, signal: AbortSignal) => Promise<string>} */
+  row: (table, key, signal) => call(["tables", table, "rows"], { query: { key }, signal, asText: true }),
+  /** @type {(index: string, search: Search, signal: AbortSignal) => Promise<Found>} */
+  search: (index, search, signal) => call(["indexes", index, "search"], { body: search, signal }),
 
   /** @type {(signal: AbortSignal) => Promise<SubjectVersion[]>} */
   latestSchemas: (signal) => call([], { root: "schemas", query: { latestOnly: "true" }, signal }),

@@ -1,5 +1,7 @@
 // What the node's JSON API gives and takes, as far as the console uses it.
 
+import type { Index, Lookup, Memory, Retrieve, Table, Windows } from "./context.js";
+
 export type Health = {
   state: "running" | "starting" | "paused" | "waiting" | "failed";
   reason?: string;
@@ -12,6 +14,8 @@ export type Status = {
   topics: Topic[];
   models: Model[];
   pipelines: Pipeline[];
+  tables: Table[];
+  indexes: Index[];
   /** Only an admin gets any. */
   mirrors: Mirror[];
   /** It is missing while the registry is empty, and for a user who may not describe the cluster. */
@@ -98,13 +102,18 @@ export type Pipeline = Health & {
   runners: { node: number; partitions: number[] }[];
   recent: Work;
   service: Service;
-  cache: { ttl: string } | null;
+  cache: { ttl: string; similar?: { model: string; above: number } } | null;
   output_schema: object | null;
   feedback: string | null;
   aide: Aide | null;
+  /** These two leave out what the user may not see. */
+  lookup?: Record<string, Lookup>;
+  retrieve?: Retrieve;
+  memory?: Memory;
+  windows?: Windows;
 };
 
-export type Aide = { of: string; role: "join" | "replay" | "shadow" };
+export type Aide = { of: string; role: "join" | "replay" | "shadow" | "embed" };
 
 /** Only an admin gets `tenant`, `limits` and `tenants`. */
 export type Service = {
@@ -158,6 +167,7 @@ export type Work = {
   results: number;
   dead_letters: number;
   cache_hits: number;
+  cache_similar_hits: number;
   cache_misses: number;
   prompt_tokens: number;
   completion_tokens: number;
@@ -253,6 +263,9 @@ export type Result = Choice & {
   scores?: Record<string, number>;
   embedding?: number[];
   truncated?: boolean;
+  cached?: boolean;
+  similarity?: number;
+  memory?: { turns: number };
   usage?: { prompt_tokens: number; completion_tokens?: number };
   request?: { input?: string };
   timing_ms?: { first_token?: number; total: number };
@@ -270,6 +283,8 @@ export type Happening = {
   model?: string;
   pipeline?: string;
   mirror?: string;
+  table?: string;
+  index?: string;
   subject?: string;
   member?: number;
   user?: string;

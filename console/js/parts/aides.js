@@ -9,13 +9,14 @@ import { table } from "./table.js";
 
 /** @import { Aide, Pipeline } from "../api/shapes.js" */
 
-const PURPOSES = { join: "Joiner of", replay: "Replay of", shadow: "Shadow of" };
+const PURPOSES = { join: "Joiner of", replay: "Replay of", shadow: "Shadow of", embed: "Embedder of" };
 
 /** @param {Aide} aide */
 export const purpose = ({ of, role }) => `${PURPOSES[role]} ${of}`;
 
 /** @param {Aide} aide */
-export const linkedPurpose = ({ of, role }) => h("small", `${PURPOSES[role]} `, link("pipelines", of));
+export const linkedPurpose = ({ of, role }) =>
+  h("small", `${PURPOSES[role]} `, link(role === "embed" ? "indexes" : "pipelines", of));
 
 /**
  * Each aide right after its pipeline, if the user sees that.
@@ -23,7 +24,7 @@ export const linkedPurpose = ({ of, role }) => h("small", `${PURPOSES[role]} `, 
  */
 export const inFamilies = (pipelines) =>
   pipelines
-    .filter(({ aide }) => !(aide && named(pipelines, aide.of)))
+    .filter(({ aide }) => !(aide && aide.role !== "embed" && named(pipelines, aide.of)))
     .flatMap((it) => [it, ...aidesOf(it.name, pipelines)]);
 
 /** @param {Pipeline[]} aides */

@@ -1,8 +1,9 @@
 // What a pipeline made of a record: its text, label or embedding, or why it has none.
 
+import { usedBy } from "../context/used.js";
 import { h } from "../dom/sketch.js";
 import { header } from "../text/bytes.js";
-import { count, duration, sum } from "../text/format.js";
+import { count, decimal, duration, sum } from "../text/format.js";
 import { parse } from "../text/json.js";
 import { badge, facts, meter, tag } from "./blocks.js";
 import { cause, failureOf } from "./cause.js";
@@ -22,7 +23,7 @@ export function answer({ outcome, record }) {
   const result = parse(record.value?.text);
   // That of a pipeline without a model can be any JSON, and is shown as it is.
   if (!result?.usage || !isSound(result)) return h("div.answer", badge("result", "good"), value(record.value));
-  const { text, choices, label, scores, embedding, usage, timing_ms: timing } = result;
+  const { text, choices, label, scores, embedding, similarity, usage, timing_ms: timing } = result;
   return h(
     "div.answer",
     badge("result", "good"),
@@ -38,7 +39,10 @@ export function answer({ outcome, record }) {
       ["Tokens out", text !== undefined && count(usage?.completion_tokens)],
       ["Finish", result.finish_reason],
       ["Input", result.truncated && "cut to fit"],
+      ["Earlier turns", result.memory && count(result.memory.turns)],
+      ["Cached", result.cached && (typeof similarity === "number" ? `Similar, at ${decimal(similarity, 3)}` : "Equal")],
     ]),
+    usedBy(record),
     h("details", h("summary", "Raw JSON"), value(record.value)),
   );
 }

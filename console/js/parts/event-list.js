@@ -21,8 +21,10 @@ function toneOf(type) {
 }
 
 /** @param {Happening} event */
-function subjectOf({ pipeline, model, topic, mirror, subject, member, user, acl, principal }) {
+function subjectOf({ pipeline, model, topic, mirror, table, index, subject, member, user, acl, principal }) {
   if (mirror) return [h("a", { href: href("mirrors") }, mirror), topic && [" ", tag(topic)]];
+  if (table) return link("tables", table);
+  if (index) return link("indexes", index);
   if (subject) return h("bdi", link("schemas", subject));
   if (pipeline) return link("pipelines", pipeline);
   if (topic) return link("topics", topic);

@@ -71,7 +71,11 @@ function pipelineBox(pipeline, props) {
       "data-aide": Boolean(aide),
     },
     h("span.title", h("span.name", name), h("span.dot", { role: "img", "aria-label": state })),
-    h("span.model", icon(aide ? "learning" : "models"), h("span.name", aide ? purpose(aide) : (model ?? "No model"))),
+    h(
+      "span.model",
+      icon(aide?.role === "embed" ? "indexes" : aide ? "learning" : "models"),
+      h("span.name", aide ? purpose(aide) : (model ?? "No model")),
+    ),
     h("span.figures", pace, h("span.end", `lag ${short(lag)}`)),
   );
 }

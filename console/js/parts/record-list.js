@@ -1,6 +1,7 @@
 // A list of records, with a pane that shows the chosen one. The focus stays on the list while its rows come and go.
 
 import { wholeRecordUrl } from "../api/client.js";
+import { usedBy } from "../context/used.js";
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
 import { Rating } from "../learning/rating.js";
@@ -143,6 +144,7 @@ function pane(entry, close) {
   ];
   const body = [
     isCut && h("small", "Parts of it are left out here. ", h("a", uncut, "The whole record"), " is a download."),
+    usedBy(entry),
     h("h4", "Value"),
     value(entry.value),
     pairs.length > 0 && [h("h4", "Headers"), h("dl.headers", pairs)],

@@ -27,6 +27,8 @@ export function serviceLevels({ model, service, cache, recent, aide }) {
     ["Waiting for a limit", count(queue.waiting_for_limit)],
     ["Cached for", cache && period(cache.ttl)],
     ["Cache hits", cache && hitRate(recent)],
+    ["Similar questions", cache?.similar && `Above ${cache.similar.above}, by ${cache.similar.model}`],
+    ["Similar hits", cache?.similar && count(recent.cache_similar_hits)],
   ]);
   return card("Service levels", null, figures, hasTenants && tenants(service));
 }

@@ -26,12 +26,12 @@ export const EXAMPLES = {
  * @param {Pipeline} pipeline
  * @param {Task | null | undefined} task
  */
-export function example({ format, prompt, model, filter, value }, task) {
+export function example({ format, prompt, model, filter, value, lookup, retrieve }, task) {
   if (model && !task) return "";
   const text = EXAMPLES[task ?? "classify"];
   if (format === "text") return text;
   if (prompt || !model) {
-    const source = [filter, prompt, value].join(" ");
+    const source = [filter, prompt, value, JSON.stringify([lookup, retrieve])].join(" ");
     const fields = new Set(Array.from(source.matchAll(/\bvalue\.(\w+)/g), ([, field]) => `"${field}": "${text}"`));
     return `{${[...fields].join(", ")}}`;
   }

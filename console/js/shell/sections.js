@@ -3,6 +3,7 @@
 import { deadLettersView } from "../views/dead-letters.js";
 import { eventsView } from "../views/events.js";
 import { groupsView } from "../views/groups.js";
+import { indexesView, indexView } from "../views/indexes.js";
 import { learnersView, learnerView } from "../views/learning.js";
 import { mirrorsView } from "../views/mirrors.js";
 import { modelsView } from "../views/models.js";
@@ -11,6 +12,7 @@ import { overviewView } from "../views/overview.js";
 import { pipelineView } from "../views/pipeline.js";
 import { pipelinesView } from "../views/pipelines.js";
 import { schemasView, subjectView } from "../views/schemas.js";
+import { tablesView, tableView } from "../views/tables.js";
 import { topicView } from "../views/topic.js";
 import { topicsView } from "../views/topics.js";
 import { transactionsView } from "../views/transactions.js";
@@ -26,6 +28,8 @@ export const SECTIONS = [
   { id: "overview", title: "Overview", view: overviewView },
   { id: "pipelines", title: "Pipelines", view: pipelinesView, item: pipelineView },
   { id: "topics", title: "Topics", view: topicsView, item: topicView },
+  { id: "tables", title: "Tables", view: tablesView, item: tableView, key: "b" },
+  { id: "indexes", title: "Indexes", view: indexesView, item: indexView, key: "v" },
   { id: "schemas", title: "Schemas", view: schemasView, item: subjectView },
   { id: "dead-letters", title: "Dead letters", view: deadLettersView },
   { id: "models", title: "Models", view: modelsView },

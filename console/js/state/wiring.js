@@ -16,8 +16,12 @@ export const writes = (pipeline, topic) => pipeline.dead_letter === topic || pro
 /** Its own, and its guards'. */
 export const modelsOf = (/** @type {Pipeline} */ { model, guards }) => guards.map((it) => it.model).concat(model ?? []);
 
-/** @type {(pipeline: string, pipelines: Pipeline[]) => Pipeline[]} */
-export const aidesOf = (pipeline, pipelines) => pipelines.filter((it) => it.aide?.of === pipeline);
+/**
+ * An index may have the same name, and has aides of its own.
+ * @type {(pipeline: string, pipelines: Pipeline[]) => Pipeline[]}
+ */
+export const aidesOf = (pipeline, pipelines) =>
+  pipelines.filter(({ aide }) => aide?.of === pipeline && aide.role !== "embed");
 
 /** Whether it has versions of its own. */
 export const mayLearn = (/** @type {Pipeline} */ { model, aide }) => model !== null && !aide;

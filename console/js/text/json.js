@@ -18,6 +18,26 @@ export function parse(text) {
 }
 
 /**
+ * The members of an object, each as its JSON. Any other value has none.
+ * @param {string} json It must be valid.
+ */
+export function members(json) {
+  const words = json.match(TOKEN) ?? [];
+  /** @type {Map<string, string>} */
+  const found = new Map();
+  let [depth, start] = [0, 1];
+  for (const [index, word] of words[0] === "{" ? words.entries() : []) {
+    if (depth === 1 && (word === "," || word === "}") && index > start) {
+      found.set(JSON.parse(words[start]), words.slice(start + 2, index).join(""));
+      start = index + 1;
+    }
+    if (word === "{" || word === "[") depth += 1;
+    else if (word === "}" || word === "]") depth -= 1;
+  }
+  return found;
+}
+
+/**
  * Numbers in a list share their lines, so that an embedding does not take hundreds.
  * @param {string} json It must be valid.
  */

@@ -1,6 +1,7 @@
 // One pipeline: how it is doing, a box to try it, and its dead letters.
 
 import { api, messageOf } from "../api/client.js";
+import { contextCards } from "../context/sources.js";
 import { redraw } from "../dom/render.js";
 import { h } from "../dom/sketch.js";
 import { feedbackCard } from "../learning/feedback.js";
@@ -60,6 +61,7 @@ export function pipelineView({ name }, signal) {
       maySend && card("Call it", null, pipelineDoors(pipeline, model?.task, status)),
       feedback(status),
       charts,
+      contextCards(pipeline, status),
       serviceLevels(pipeline),
       aidesCard(aidesOf(name, status.pipelines)),
       !aide && steps(pipeline),
@@ -67,7 +69,7 @@ export function pipelineView({ name }, signal) {
       card(
         "Dead letters",
         h("a", { href: href("topics", dead_letter) }, `Browse ${dead_letter}`),
-        redrive.draw(pipeline, status.visitor.admin),
+        redrive.draw(pipeline, status.visitor.admin && aide?.role !== "embed"),
         letters.draw(),
       ),
       h("div.pair", card("Runners", null, runners(pipeline)), card("Definition", null, definition(pipeline, model))),
