@@ -2,6 +2,8 @@
 
 mod address;
 mod checks;
+#[cfg(test)]
+mod context_tests;
 mod document;
 mod index;
 mod inert;

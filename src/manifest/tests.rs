@@ -24,7 +24,7 @@ stop = "END"
 "#;
 
 /// Reads `bytes` as `shop.toml`, and takes the temporary folder out of paths and messages.
-fn read(bytes: impl AsRef<[u8]>) -> Result<Manifest, String> {
+pub(super) fn read(bytes: impl AsRef<[u8]>) -> Result<Manifest, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("shop.toml");
     std::fs::write(&path, bytes).unwrap();

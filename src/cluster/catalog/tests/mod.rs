@@ -1,5 +1,6 @@
 mod adapters;
 mod aides;
+mod context;
 mod placement;
 mod redrive;
 
