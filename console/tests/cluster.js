@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { call, produce } from "./calls.js";
 import { eventually, Tab } from "./tab.js";
 
-/** @typedef {(name: "proceed" | "lose_majority" | "commit" | "shape" | "learn" | "mirror" | "stop" | "start" | "end") => Promise<void>} Cue */
+/** @typedef {(name: "proceed" | "lose_majority" | "commit" | "shape" | "learn" | "mirror" | "context" | "stop" | "start" | "end") => Promise<void>} Cue */
 
 /** @param {Tab} tab */
 export async function emptyViewsSayWhatToType(tab) {
@@ -14,6 +14,8 @@ export async function emptyViewsSayWhatToType(tab) {
     ["overview", "No pipelines yet", apply],
     ["topics", "No topics yet", `echo hello | fatwood produce greetings --url ${tab.url}`],
     ["pipelines", "No pipelines yet", apply],
+    ["tables", "No tables yet", apply],
+    ["indexes", "No indexes yet", apply],
     ["dead-letters", "No dead letters"],
     ["models", "No models yet", apply],
     ["groups", "No consumer groups yet", `kcat -b ${nodes[0].kafka} -G my-group TOPIC`],

@@ -4,6 +4,7 @@
 import { createInterface } from "node:readline";
 import { launch } from "./browser.js";
 import * as cluster from "./cluster.js";
+import * as context from "./context.js";
 import * as keyboard from "./keyboard.js";
 import * as layout from "./layout.js";
 import * as learning from "./learning.js";
@@ -88,6 +89,9 @@ try {
     cluster.theNodeGoesAndComesBack,
     ways.theLinesThatCallAPipelineWork,
     ways.toolCallsAreShown,
+    context.aKeyIsLookedUp,
+    context.aSearchShowsWhatAQueryFinds,
+    context.aPipelineShowsWhatItDrawsOn,
   ]);
 } finally {
   await browser.close();

@@ -46,6 +46,8 @@ export async function fewRightsShowLess(tab) {
     learning: /Not for this user/,
     "learning/sort": /Not for this user/,
     mirrors: /Not for this user/,
+    tables: /No tables to show/,
+    indexes: /No indexes to show/,
     schemas: /No schemas to show/,
     models: /No models to show/,
     transactions: /No transactions yet/,

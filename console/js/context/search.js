@@ -4,6 +4,7 @@ import { api } from "../api/client.js";
 import { h } from "../dom/sketch.js";
 import { card, facts } from "../parts/blocks.js";
 import { duration } from "../text/format.js";
+import { parse } from "../text/json.js";
 import { Inquiry, PLAIN } from "./inquiry.js";
 import { passageList } from "./used.js";
 
@@ -60,10 +61,19 @@ function searchOf(form) {
     query: String(form.get("query")),
     top: Number(form.get("top")),
     tenant: given("tenant"),
-    filter: Object.fromEntries(wanted.map(([name, value]) => [name.slice(FILTER.length), value])),
+    filter: Object.fromEntries(wanted.map(([name, value]) => [name.slice(FILTER.length), readings(String(value))])),
     rerank: given("rerank"),
     exact: given("method") === "exact",
   };
+}
+
+/**
+ * An index tells 7 from "7", and what was typed may be either.
+ * @param {string} text
+ */
+function readings(text) {
+  const value = parse(text);
+  return Number.isSafeInteger(value) || typeof value === "boolean" ? [text, value] : text;
 }
 
 /** @param {Found} found */

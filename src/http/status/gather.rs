@@ -8,6 +8,7 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use super::context::Inventory;
 use super::service::ServiceStatus;
 use super::survival::Survival;
 use super::{
@@ -62,6 +63,8 @@ impl Observer {
         let survival = Survival::of(&outlook);
         let mut topics = Vec::from_iter(catalog.topics.values().map(|topic| survey.topic(topic)));
         topics.sort_by_key(|topic| topic.internal);
+        let pipelines = Vec::from_iter(catalog.pipelines.values().map(|pipeline| survey.pipeline(catalog, pipeline)));
+        let inventory = survey.inventory();
         Status {
             cluster: ClusterStatus {
                 id: self.metadata.cluster_id(),
@@ -74,7 +77,9 @@ impl Observer {
             nodes: self.members(&outlook),
             topics,
             models: catalog.models.values().map(|model| survey.model(model)).collect(),
-            pipelines: catalog.pipelines.values().map(|pipeline| survey.pipeline(catalog, pipeline)).collect(),
+            tables: catalog.tables.values().map(|table| inventory.table(table)).collect(),
+            indexes: catalog.indexes.values().map(|index| inventory.index(index, &pipelines)).collect(),
+            pipelines,
             registry: Some(catalog.schemas.usage()).filter(|usage| usage.schemas > 0),
             mirrors,
             tls: self.tls,
@@ -142,6 +147,10 @@ struct Survey<'a> {
 }
 
 impl Survey<'_> {
+    fn inventory(&self) -> Inventory<'_> {
+        Inventory(self.shares.iter().map(|(&node, share)| (node, &share.holdings)).collect())
+    }
+
     fn topic(&self, topic: &Topic) -> TopicStatus {
         let sizes = freshest(self.shares.values().filter_map(|share| share.topics.get(&topic.id)));
         let groups = self.outlook.partitions_of(topic);
@@ -226,6 +235,9 @@ impl Survey<'_> {
             token_output: pipeline.spec.token_output.clone(),
             feedback: pipeline.spec.feedback.clone(),
             aide: pipeline.aide.as_ref().map(AideStatus::new),
+            lookup: pipeline.spec.lookup.clone(),
+            retrieve: pipeline.spec.retrieve.clone(),
+            memory: pipeline.spec.memory.and_then(|_| self.inventory().memory(pipeline.id)),
         }
     }
 }

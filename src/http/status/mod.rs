@@ -1,5 +1,7 @@
-//! A snapshot of the whole cluster: its nodes, topics, models and pipelines. The field names are the JSON keys.
+//! A snapshot of the whole cluster: its nodes, topics, models, pipelines and the rest. The field names are the JSON keys.
 
+mod context;
+mod context_text;
 mod gather;
 mod mirrors;
 mod recent;
@@ -8,19 +10,22 @@ mod service;
 mod survival;
 mod text;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fatwood_engine::{ModelStats, PAGE_TOKENS, Task};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use self::context::Holdings;
+use self::context::{IndexStatus, TableStatus};
 pub use self::recent::RecentWork;
 use self::service::ServiceStatus;
 pub use self::text::table;
 use crate::cluster::NodeId;
 use crate::cluster::catalog::schemas::Usage;
 use crate::cluster::catalog::{Aide, Chore, RedriveProgress};
-use crate::manifest::{CacheSpec, Format, Guard, HostPort, Name, OutputSchema, TopicSettings};
+use crate::context::memory::MemoryStatus;
+use crate::manifest::{CacheSpec, Format, Guard, HostPort, Lookup, Name, OutputSchema, RetrieveSpec, TopicSettings};
 use crate::mirror::MirrorStatus;
 use crate::pipeline::WindowStatus;
 use crate::telemetry::Health;
@@ -34,6 +39,10 @@ pub struct Status {
     pub topics: Vec<TopicStatus>,
     pub models: Vec<ModelStatus>,
     pub pipelines: Vec<PipelineStatus>,
+    #[serde(default)]
+    pub tables: Vec<TableStatus>,
+    #[serde(default)]
+    pub indexes: Vec<IndexStatus>,
     /// `None` while it holds no schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub registry: Option<Usage>,
@@ -261,6 +270,12 @@ pub struct PipelineStatus {
     pub feedback: Option<Name>,
     #[serde(default)]
     pub aide: Option<AideStatus>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lookup: BTreeMap<String, Lookup>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retrieve: Option<RetrieveSpec>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<MemoryStatus>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Takes out of the status what Kafka would not tell a user.
 
+use super::context::{IndexStatus, TableStatus};
 use super::{MemberStatus, ModelStatus, PipelineStatus, Settings, Shape, Status, TopicStatus, Visitor};
 use crate::auth::{Operation, Pass, Resource};
 use crate::http::rights::{sees_pipeline, sees_topic};
@@ -19,7 +20,16 @@ impl Status {
         self.topics.retain(|topic| sees_topic(pass, &topic.name));
         self.topics.iter_mut().for_each(|topic| topic.screen(pass, sees_cluster));
         self.pipelines.retain(|it| sees_pipeline(pass, [&it.input, &it.output, &it.dead_letter]));
-        self.pipelines.iter_mut().for_each(|pipeline| pipeline.screen(pass));
+        self.tables.retain(|table| sees_topic(pass, &table.topic));
+        self.tables.iter_mut().for_each(|table| table.screen(sees_cluster));
+        self.indexes.retain(|index| sees_topic(pass, &index.topic));
+        self.indexes.iter_mut().for_each(|index| index.screen(pass, sees_cluster));
+        for pipeline in &mut self.pipelines {
+            // Feast's address is the admins' business, as a model's endpoint is.
+            pipeline.lookup.retain(|_, lookup| self.tables.iter().any(|it| lookup.table() == Some(&it.name)));
+            pipeline.retrieve.take_if(|retrieve| self.indexes.iter().all(|it| it.name != retrieve.index));
+            pipeline.screen(pass);
+        }
         self.models
             .retain(|model| sees_cluster || self.pipelines.iter().any(|it| it.model.as_ref() == Some(&model.name)));
         self.models.iter_mut().for_each(ModelStatus::screen);
@@ -53,15 +63,39 @@ impl PipelineStatus {
         // Results repeat the prompt, and show what was made of a record.
         if !reads(&self.output) {
             (self.prompt, self.value, self.output_schema) = (None, None, None);
+            (self.lookup, self.retrieve) = Default::default();
         }
         // They say what is kept from the output's readers, and how to get past that.
         (self.filter, self.reject, self.guards) = (None, None, Vec::new());
+        self.retrieve.iter_mut().for_each(|retrieve| retrieve.filter.clear());
         self.routes.retain(|route| sees_topic(pass, &route.output));
         self.routes.iter_mut().filter(|route| !reads(&route.output)).for_each(|route| route.when = None);
         self.token_output.take_if(|topic| !sees_topic(pass, topic));
         self.feedback.take_if(|topic| !sees_topic(pass, topic));
         self.service.screen();
+        self.memory.iter_mut().for_each(|memory| withhold(&mut memory.health));
         withhold(&mut self.health);
+    }
+}
+
+impl TableStatus {
+    fn screen(&mut self, sees_cluster: bool) {
+        withhold(&mut self.health);
+        self.copies.retain(|_| sees_cluster);
+        self.copies.iter_mut().for_each(|it| withhold(&mut it.copy.health));
+    }
+}
+
+impl IndexStatus {
+    fn screen(&mut self, pass: &Pass, sees_cluster: bool) {
+        if !pass.allows(Operation::Read, Resource::Topic(self.topic.as_str())) {
+            (self.text, self.metadata) = (None, Vec::new());
+        }
+        for generation in [&mut self.serving].into_iter().chain(&mut self.next) {
+            withhold(&mut generation.health);
+            generation.copies.retain(|_| sees_cluster);
+            generation.copies.iter_mut().for_each(|it| withhold(&mut it.copy.health));
+        }
     }
 }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{
-    Damage, MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus, mirrors,
+    Damage, MemberStatus, ModelStatus, NodeState, PipelineStatus, ReplicaStatus, Status, TopicStatus, context_text,
+    mirrors,
 };
 use crate::manifest::{Limit, TopicSettings};
 use crate::pipeline::{Headcount, Hold, Rate, TenantCensus};
@@ -32,6 +33,7 @@ impl Display for Status {
         table(f, PIPELINE_HEAD, self.pipelines.iter().map(|it| pipeline(it, is_alone)))?;
         table(f, SERVICE_HEAD, self.pipelines.iter().filter(has_service).map(service))?;
         table(f, TENANT_HEAD, self.pipelines.iter().filter(|it| it.service.has_tenants()).flat_map(tenants))?;
+        context_text::write_tables(f, self)?;
         mirrors::write_table(f, &self.mirrors)?;
 
         let place = |node| if is_alone { String::new() } else { format!(" on node {node}") };
@@ -48,6 +50,7 @@ impl Display for Status {
             troubles.extend(replicas.iter().map(|it| (format!("model {name}{}", place(it.node)), &it.health)));
         }
         troubles.extend(self.pipelines.iter().map(|it| (format!("pipeline {}", it.name), &it.health)));
+        troubles.extend(context_text::healths(self, place));
         troubles.dedup();
         for (what, health) in troubles {
             if let Health::Failed { error: cause } | Health::Waiting { reason: cause } = health {
@@ -131,7 +134,9 @@ fn service(PipelineStatus { name, service, cache, recent, output_schema, .. }: &
     let deadline = join(service.deadline.map(String::from), "");
     let hits = (100 * recent.cache_hits).checked_div(recent.cache_hits + recent.cache_misses);
     let hits = join(hits.map(|percent| format!(", {percent}% hits")), "");
-    let cache = join(cache.as_ref().map(|cache| String::from(cache.ttl) + &hits), "");
+    let similar = cache.iter().flat_map(|cache| &cache.similar);
+    let similar = join(similar.map(|it| format!(", similar above {}", it.above)), "");
+    let cache = join(cache.as_ref().map(|cache| String::from(cache.ttl) + &similar + &hits), "");
     let schema = if output_schema.is_some() { "yes" } else { "" };
     cells([name, &service.priority, &deadline, running, waiting_for_turn, waiting_for_limit, &cache, &schema])
 }
@@ -172,11 +177,11 @@ fn hold(Hold { limit, wait_ms }: Hold) -> String {
     format!("{limit}, next in {}", humantime::format_duration(Duration::from_secs(wait_ms.div_ceil(1000))))
 }
 
-fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
+pub(super) fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(separator)
 }
 
-fn cells<const N: usize>(values: [&dyn Display; N]) -> [String; N] {
+pub(super) fn cells<const N: usize>(values: [&dyn Display; N]) -> [String; N] {
     values.map(ToString::to_string)
 }
 
