@@ -8,7 +8,7 @@ use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
-use super::status::{ModelStatus, NodeStatus, ReplicaStatus};
+use super::status::{Holdings, ModelStatus, NodeStatus, ReplicaStatus};
 use crate::backup::Backups;
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, Model, PartitionId, Pipeline, PipelineId, Topic, TopicId};
@@ -47,6 +47,8 @@ pub(super) struct Share {
     /// Its replicas that are, each with the cause.
     #[serde(default)]
     pub damaged: Vec<(PartitionId, String)>,
+    #[serde(default)]
+    pub holdings: Holdings,
 }
 
 /// What one replica says of its partition.
@@ -98,6 +100,7 @@ impl Observer {
             models: self.models(catalog).into_iter().map(|model| self.with_outage(model)).collect(),
             pipelines: catalog.pipelines.values().map(|it| (it.id, self.work(catalog, it))).collect(),
             damaged: self.partitions.damaged(),
+            holdings: Holdings::of(&self.context, catalog),
         }
     }
 

@@ -1,5 +1,6 @@
 //! What prompts are built from besides their record: tables, Feast, indexes, memory and windows.
 
+mod declaring;
 mod examples;
 mod feast;
 mod indexes;

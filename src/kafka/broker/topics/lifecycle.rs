@@ -177,7 +177,8 @@ pub async fn delete(directory: &Directory, pass: &Pass, request: DeleteTopicsReq
         }
         let changes = catalog.delete_topic(topic.name.as_str()).map_err(|error| match error {
             CatalogError::InUse { .. } if !pass.is_admin() => {
-                Refusal::new(ErrorCode::POLICY_VIOLATION, "a pipeline uses this topic; an admin must delete that first")
+                let advice = "a pipeline, a table or an index uses this topic; an admin must delete that first";
+                Refusal::new(ErrorCode::POLICY_VIOLATION, advice)
             }
             error => error.into(),
         })?;
