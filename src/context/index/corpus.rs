@@ -1,6 +1,6 @@
 //! What is kept in memory of one generation: each passage's vector, who may find it, and whether the graph has it.
 //!
-//! It does no I/O. The graph holds the passages that are not `unlinked`, and those that have `departed`.
+//! It does no I/O. The graph holds the vectors of the passages that are not `unlinked`, and those that have `departed`.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -14,9 +14,10 @@ use crate::context::document::Scalar;
 /// About what the maps take for a passage that is a document of its own.
 const BOOKKEEPING_BYTES: usize = 200;
 
-/// A digest of a passage's key, place and vector. So a graph that was saved at any time is right about those that it has.
+/// A vector's digest, so a graph that was saved at any time is right about those that it has. Passages with equal
+/// vectors share one place in it. Many places would be linked only to each other, and trap the searches that meet them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PassageId(pub u64);
+pub struct VectorId(pub u64);
 
 /// Something that a search can demand of a document.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,14 +39,14 @@ pub struct Hit {
 pub struct Corpus {
     slots: Slots<Holder>,
     documents: HashMap<Arc<str>, Entry>,
-    by_id: HashMap<PassageId, Slot>,
+    by_id: BTreeSet<(VectorId, Slot)>,
     by_label: HashMap<Arc<Label>, BTreeSet<Slot>>,
     unlinked: BTreeSet<Slot>,
-    departed: BTreeSet<PassageId>,
+    departed: BTreeSet<VectorId>,
 }
 
 struct Holder {
-    id: PassageId,
+    id: VectorId,
     key: Arc<str>,
     chunk: u32,
 }
@@ -60,7 +61,7 @@ impl Default for Corpus {
         Corpus {
             slots: Slots::new(0),
             documents: HashMap::new(),
-            by_id: HashMap::new(),
+            by_id: BTreeSet::new(),
             by_label: HashMap::new(),
             unlinked: BTreeSet::new(),
             departed: BTreeSet::new(),
@@ -118,8 +119,8 @@ impl Corpus {
         }
         for &slot in &slots {
             let Holder { id, .. } = self.slots.release(slot);
-            self.by_id.remove(&id);
-            if !self.unlinked.remove(&slot) {
+            self.by_id.remove(&(id, slot));
+            if !self.unlinked.remove(&slot) && self.slots_of(id).next().is_none() {
                 self.departed.insert(id);
             }
         }
@@ -127,15 +128,13 @@ impl Corpus {
     }
 
     fn seat(&mut self, key: &Arc<str>, chunk: u32, vector: &Vector) -> Slot {
-        let digest = Sha256::new().chain_update(vector.to_bytes()).chain_update(chunk.to_le_bytes());
-        let digest = digest.chain_update(key.as_bytes()).finalize();
+        let digest = Sha256::digest(vector.to_bytes());
         // usearch keeps the largest key for itself.
-        let first = u64::from_le_bytes(digest[..8].try_into().expect("it is longer")) >> 1;
-        let id = (first..).map(PassageId).find(|id| !self.by_id.contains_key(id)).expect("not all are taken");
+        let id = VectorId(u64::from_le_bytes(digest[..8].try_into().expect("it is longer")) >> 1);
+        let is_linked = self.departed.remove(&id) || self.slots_of(id).take(1).any(|it| !self.unlinked.contains(&it));
         let slot = self.slots.take(Holder { id, key: key.clone(), chunk }, vector.numbers());
-        self.by_id.insert(id, slot);
-        // A passage that an update has left as it was keeps its place in the graph.
-        if !self.departed.remove(&id) {
+        self.by_id.insert((id, slot));
+        if !is_linked {
             self.unlinked.insert(slot);
         }
         slot
@@ -171,11 +170,11 @@ impl Corpus {
         self.slots.taken()
     }
 
-    pub fn slot_of(&self, id: PassageId) -> Option<Slot> {
-        self.by_id.get(&id).copied()
+    pub fn slots_of(&self, id: VectorId) -> impl Iterator<Item = Slot> {
+        self.by_id.range((id, Slot::FIRST)..).take_while(move |(own, _)| *own == id).map(|&(_, slot)| slot)
     }
 
-    pub fn id_of(&self, slot: Slot) -> PassageId {
+    pub fn id_of(&self, slot: Slot) -> VectorId {
         self.slots.holder(slot).id
     }
 
@@ -188,21 +187,20 @@ impl Corpus {
     }
 
     /// The graph must lose these before it gains any more.
-    pub fn take_departed(&mut self, most: usize) -> Vec<PassageId> {
+    pub fn take_departed(&mut self, most: usize) -> Vec<VectorId> {
         std::iter::from_fn(|| self.departed.pop_first()).take(most).collect()
     }
 
-    /// The passage may have left while it was being linked.
-    pub fn note_linked(&mut self, id: PassageId) {
-        match self.slot_of(id) {
-            Some(slot) => self.unlinked.remove(&slot),
-            None => self.departed.insert(id),
-        };
+    /// Its passages may have left while it was being linked.
+    pub fn note_linked(&mut self, id: VectorId) {
+        let slots = Vec::from_iter(self.slots_of(id));
+        slots.iter().for_each(|slot| _ = self.unlinked.remove(slot));
+        self.departed.extend(slots.is_empty().then_some(id));
     }
 
     /// Another graph takes over, which has these.
-    pub fn note_graph(&mut self, linked: &HashSet<PassageId>) {
+    pub fn note_graph(&mut self, linked: &HashSet<VectorId>) {
         self.unlinked = self.slots().filter(|&slot| !linked.contains(&self.id_of(slot))).collect();
-        self.departed = linked.iter().copied().filter(|id| !self.by_id.contains_key(id)).collect();
+        self.departed = linked.iter().copied().filter(|&id| self.slots_of(id).next().is_none()).collect();
     }
 }

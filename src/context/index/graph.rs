@@ -7,7 +7,7 @@ use fatwood_storage::checksum;
 use serde::{Deserialize, Serialize};
 use usearch::{Index, IndexOptions, MetricKind, ScalarKind};
 
-use super::corpus::PassageId;
+use super::corpus::VectorId;
 
 /// How many searches it can take at once.
 pub const SEARCHES_MAX: usize = 16;
@@ -21,7 +21,7 @@ const MAGIC: [u8; 4] = *b"FWG\x01";
 
 pub struct Graph {
     index: Index,
-    ids: HashSet<PassageId>,
+    ids: HashSet<VectorId>,
     /// Since it was empty.
     removals: usize,
 }
@@ -65,7 +65,7 @@ impl Graph {
         self.index.dimensions()
     }
 
-    pub fn ids(&self) -> &HashSet<PassageId> {
+    pub fn ids(&self) -> &HashSet<VectorId> {
         &self.ids
     }
 
@@ -78,7 +78,7 @@ impl Graph {
     }
 
     /// It takes the place of one that was removed, if there is any.
-    pub fn add(&mut self, id: PassageId, vector: &[i8]) -> Result<(), GraphError> {
+    pub fn add(&mut self, id: VectorId, vector: &[i8]) -> Result<(), GraphError> {
         self.check(vector)?;
         if self.ids.len() >= self.index.capacity() {
             self.reserve(2 * self.ids.len())?;
@@ -86,7 +86,7 @@ impl Graph {
         if self.ids.insert(id) { self.index.add(id.0, vector).map_err(library) } else { Ok(()) }
     }
 
-    pub fn remove(&mut self, id: PassageId) -> Result<(), GraphError> {
+    pub fn remove(&mut self, id: VectorId) -> Result<(), GraphError> {
         if self.ids.remove(&id) {
             self.removals += self.index.remove(id.0).map_err(library)?;
         }
@@ -98,14 +98,14 @@ impl Graph {
         &self,
         vector: &[i8],
         count: usize,
-        admits: Option<impl Fn(PassageId) -> bool>,
-    ) -> Result<Vec<PassageId>, GraphError> {
+        admits: Option<impl Fn(VectorId) -> bool>,
+    ) -> Result<Vec<VectorId>, GraphError> {
         self.check(vector)?;
         let found = match admits {
-            Some(admits) => self.index.filtered_search(vector, count, |key| admits(PassageId(key))),
+            Some(admits) => self.index.filtered_search(vector, count, |key| admits(VectorId(key))),
             None => self.index.search(vector, count),
         };
-        Ok(found.map_err(library)?.keys.into_iter().map(PassageId).collect())
+        Ok(found.map_err(library)?.keys.into_iter().map(VectorId).collect())
     }
 
     pub fn save(&self) -> Result<Vec<u8>, GraphError> {
@@ -128,7 +128,7 @@ impl Graph {
             parts.filter(|(head, _)| head.library == usearch::version()).ok_or(GraphError::Unreadable)?;
         let mut graph = Graph::new(head.dimensions)?;
         graph.index.load_from_buffer(saved).map_err(library)?;
-        (graph.ids, graph.removals) = (head.ids.into_iter().map(PassageId).collect(), head.removals);
+        (graph.ids, graph.removals) = (head.ids.into_iter().map(VectorId).collect(), head.removals);
         graph.reserve(CAPACITY_MIN)?;
         let agrees = (graph.dimensions(), graph.index.size()) == (head.dimensions, graph.ids.len());
         agrees.then_some(graph).ok_or(GraphError::Unreadable)

@@ -10,7 +10,7 @@ use std::{fs, io};
 use fatwood_engine::backend::cpu::lower_thread_priority;
 use parking_lot::{RwLock, RwLockWriteGuard};
 
-use super::corpus::PassageId;
+use super::corpus::VectorId;
 use super::graph::{Graph, GraphError};
 use super::shelf::Shelf;
 use super::vector::coarse;
@@ -30,7 +30,7 @@ pub struct Linker {
     /// Changes to the graph since it was saved.
     unsaved: usize,
     /// The next graph, and the passages that it has yet to take.
-    renewal: Option<(Graph, Vec<PassageId>)>,
+    renewal: Option<(Graph, Vec<VectorId>)>,
 }
 
 /// A linker on its thread, which ends when this is dropped.
@@ -115,7 +115,7 @@ impl Linker {
     fn renew(&mut self) -> Result<(), GraphError> {
         let Some((mut graph, mut left)) = self.renewal.take() else { return Ok(()) };
         for id in left.drain(left.len().saturating_sub(STEP_PASSAGES)..) {
-            let vector = read(&self.shelf.corpus, |corpus| corpus.slot_of(id).map(|slot| coarse(corpus.vector(slot))));
+            let vector = read(&self.shelf.corpus, |it| it.slots_of(id).next().map(|slot| coarse(it.vector(slot))));
             vector.map_or(Ok(()), |vector| graph.add(id, &vector))?;
         }
         if left.is_empty() {

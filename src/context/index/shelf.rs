@@ -88,11 +88,11 @@ impl Shelf {
             return None;
         }
         let is_admitted = |slot: &Slot| admitted.is_none_or(|admitted| admitted.contains(*slot));
-        let find = |id| corpus.slot_of(id).filter(is_admitted);
+        let find = |id| corpus.slots_of(id).filter(is_admitted);
         // More than are wanted, since the graph's order is rough, and some of what it has may have departed.
-        let (count, admits) = (3 * top + 16, admitted.map(|_| |id| find(id).is_some()));
+        let (count, admits) = (3 * top + 16, admitted.map(|_| |id| find(id).next().is_some()));
         let near = self.graph.read().as_ref()?.near(&coarse(query.numbers()), count, admits).ok()?;
-        let mut slots = Vec::from_iter(near.into_iter().filter_map(find));
+        let mut slots = Vec::from_iter(near.into_iter().flat_map(find));
         // One that is being linked is in both.
         slots.retain(|slot| !corpus.unlinked().contains(slot));
         (slots.len() >= top)

@@ -20,6 +20,8 @@ pub struct Slots<T> {
 pub struct SlotSet(Vec<u64>);
 
 impl Slot {
+    pub const FIRST: Slot = Slot(0);
+
     fn place(self) -> usize {
         self.0 as usize
     }

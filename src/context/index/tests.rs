@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
-use super::corpus::{Demand, Hit, Label, PassageId};
+use super::corpus::{Demand, Hit, Label, VectorId};
 use super::graph::{Graph, GraphError};
 use super::linker::Linker;
 use super::shelf::{Misfit, Nearest, Shelf};
@@ -172,6 +172,19 @@ fn churn_neither_grows_memory_nor_spoils_recall() {
 }
 
 #[test]
+fn a_crowd_of_equal_passages_takes_one_place_in_the_graph_and_is_found_in_order() {
+    let (mut world, footer) = (World::new(5), [Vector::new(&[-1.0; DIMENSIONS]).unwrap()]);
+    (0..40).for_each(|key| world.put(key));
+    for key in (1000..1500).rev() {
+        assert!(world.shelf.change(|corpus| corpus.add(&key.to_string(), BTreeSet::new(), &footer)));
+    }
+    world.settle();
+    assert!(world.shelf.graph.read().as_ref().unwrap().ids().len() < 120);
+    let Nearest { hits, is_exact } = world.shelf.nearest(&footer[0], &[], 2, false).unwrap();
+    assert_eq!((&*hits[0].key, &*hits[1].key, is_exact), ("1000", "1001", false));
+}
+
+#[test]
 fn a_saved_graph_spares_the_linking_unless_it_is_damaged() {
     let mut world = World::new(2);
     (0..40).for_each(|key| world.put(key));
@@ -215,5 +228,5 @@ fn a_score_is_the_cosine_and_vectors_that_have_none_are_refused() {
     world.put(0);
     assert!(!world.shelf.change(|corpus| corpus.add("short", BTreeSet::new(), std::slice::from_ref(&short))));
     assert_eq!(world.shelf.nearest(&short, &[], 1, false), Err(Misfit(DIMENSIONS)));
-    assert_eq!(Graph::new(2).unwrap().add(PassageId(1), &[1]), Err(GraphError::Dimensions));
+    assert_eq!(Graph::new(2).unwrap().add(VectorId(1), &[1]), Err(GraphError::Dimensions));
 }
