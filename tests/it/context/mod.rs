@@ -5,6 +5,7 @@ mod examples;
 mod feast;
 mod indexes;
 mod lookups;
+mod memory;
 mod retrieval;
 mod similar;
 mod tables;
