@@ -1,4 +1,4 @@
-//! Windows through kills, a failover, a restore and an edit.
+//! Windows through kills, a failover, a recovery, a restore and an edit.
 
 use super::*;
 use crate::backup::{back_up, restore};
@@ -7,7 +7,7 @@ use crate::support::Cluster;
 use crate::support::models::{SENTIMENT, folder};
 
 #[test]
-fn a_real_model_answers_each_window_once_through_a_kill_and_a_failover() {
+fn a_real_model_answers_each_window_once_through_a_failover_and_a_recovery() {
     let mut cluster = Cluster::start(3);
     let prompt = "prompt = \"{{ records | map(attribute='value') | join(' ') }}\"";
     let keys = format!("input = 'in', output = 'out', model = 'm', format = 'text', {HOURLY}, {prompt}");
@@ -34,10 +34,21 @@ fn a_real_model_answers_each_window_once_through_a_kill_and_a_failover() {
     results.sort();
     assert_eq!(results, [r#"[0,2] "POSITIVE""#, r#"[1,3] "NEGATIVE""#, r#"[4,7] "NEGATIVE""#, r#"[5] "POSITIVE""#]);
     assert_eq!(kinds(&kafka.await_records("p.dlq", 1)), [(6, "late")]);
+
+    cluster.settle();
+    cluster.nodes.values_mut().for_each(Node::kill);
+    let survivor = &mut cluster[runner % 3 + 1];
+    survivor.run(&["cluster", "recover", "--data", "data", "--yes"]).success();
+    survivor.restart();
+    send(&mut survivor.connect(), &[(5, "b", "Later still.")]);
+    let letter = eventually(PATIENCE, "another dead letter", || {
+        survivor.connect().records("p.dlq").into_iter().find(|letter| letter.text() == "Later still.")
+    });
+    assert_eq!(letter.header("fatwood.error.kind"), "late");
 }
 
 #[test]
-fn what_is_open_or_closed_stays_so_through_a_stop_a_restore_a_recovery_and_an_edit() {
+fn what_is_open_or_closed_stays_so_through_a_stop_a_restore_and_an_edit() {
     let manifest = |window: &str| format!("pipelines.p = {{ input = 'in', output = 'out', {window}, {LISTING} }}");
     let mut node = Node::start();
     node.apply(&manifest(HOURLY)).success();
@@ -50,10 +61,6 @@ fn what_is_open_or_closed_stays_so_through_a_stop_a_restore_a_recovery_and_an_ed
     let backup = back_up(&node, "backup");
     restore(&mut node, &backup);
     send(&mut node.connect(), &[(2, "a", "6"), (62, "a", "7")]);
-    node.connect().await_records("p.dlq", 2);
-    node.kill();
-    node.run(&["cluster", "recover", "--data", "data", "--yes"]).success();
-    node.restart();
     node.apply(&manifest("window = { size = '30m', grace = '2h' }")).success();
 
     let mut kafka = node.connect();
