@@ -30,7 +30,7 @@ MANIFEST = "topics.users.partitions = 4\ntables.users.topic = 'users'"
 
 
 def run(binary: Path, report: Report, rows: int) -> None:
-    report.begin("tables", f"{rows:,} rows of {len(_value(rows))} bytes on one node, {LOOKUPS:,} random keys")
+    report.begin("tables", f"{rows:,} rows of {len(_value(rows))} bytes on one node, up to {LOOKUPS:,} random keys")
     with running(binary, 1, MANIFEST) as cluster:
         node, resident, held = cluster.nodes[1], [], 0
         for size in [max(1, rows // 10), rows]:
@@ -101,7 +101,7 @@ def _look_up(node: Node, report: Report, size: int, judged: bool) -> None:
 
 def _time(get: Callable[[int], None], size: int) -> list[float]:
     seconds = []
-    for number in random.Random(size).choices(range(size), k=LOOKUPS):
+    for number in random.Random(size).choices(range(size), k=min(size, LOOKUPS)):
         began = time.perf_counter()
         get(number)
         seconds.append(time.perf_counter() - began)

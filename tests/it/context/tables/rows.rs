@@ -19,7 +19,7 @@ fn await_tick() {
 
 #[test]
 fn a_row_is_the_latest_committed_record_that_the_topic_still_holds() {
-    let node = Node::with_manifest("tables.users.topic = 'users'");
+    let node = Node::with_manifest("tables.users.topic = 'users'\ntables.raw = { topic = 'users', format = 'text' }");
     let mut kafka = node.connect();
     for number in 0..20 {
         let offset = kafka.produce("users", 0, &[row("ada", format!("{{\"n\": {number}}}"))]);
@@ -46,11 +46,11 @@ fn a_row_is_the_latest_committed_record_that_the_topic_still_holds() {
 
     let mut producer = Producer::start(&node.kafka(), "writer");
     producer.send("users", 0, &["bo=5", "cy=5"]);
-    assert_eq!(values(&node, "users", ["bo", "cy"]), json!([4, null]));
+    assert_eq!(values(&node, "raw", ["bo", "cy"]), json!(["4", null]));
     producer.abort();
     producer.send("users", 0, &["cy=6"]);
     producer.commit();
-    eventually(PATIENCE, "the marker", || (value(&node, "users", "cy") == 6).then_some(()));
+    eventually(PATIENCE, "the marker", || (value(&node, "raw", "cy") == "cy=6").then_some(()));
     assert_eq!(value(&node, "users", "bo"), 4);
 
     // The topic grows, and keys move.
