@@ -39,6 +39,7 @@ fn a_real_model_answers_each_window_once_through_a_failover_and_a_recovery() {
     cluster.nodes.values_mut().for_each(Node::kill);
     let survivor = &mut cluster[runner % 3 + 1];
     survivor.run(&["cluster", "recover", "--data", "data", "--yes"]).success();
+    survivor.set_flags(&[]);
     survivor.restart();
     send(&mut survivor.connect(), &[(5, "b", "Later still.")]);
     let letter = eventually(PATIENCE, "another dead letter", || {
