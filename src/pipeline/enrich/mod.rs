@@ -37,7 +37,7 @@ use crate::record::{Background, Decoded};
 pub struct Enricher {
     /// By the look-up's name.
     feasts: BTreeMap<String, Feast>,
-    waits: Waits,
+    pub waits: Waits,
     space: Space,
 }
 

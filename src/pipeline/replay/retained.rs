@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::cluster::catalog::{Occasion, PipelineId, Rerun};
+use crate::context::memory::Note;
 use crate::manifest::{Format, Name};
 use crate::pipeline::failure::{Failure, FailureKind};
 use crate::pipeline::{ID_HEADER, parse_id, variant_of};
@@ -50,6 +51,7 @@ pub struct Retained {
     /// A request body.
     pub request: Box<RawValue>,
     pub has_input: bool,
+    pub memory: Option<Note>,
     /// Its `context`, which it has only beside its input.
     pub background: Background,
 }
@@ -61,6 +63,7 @@ struct Asked<'a> {
     #[serde(borrow)]
     context: Option<&'a RawValue>,
     request: Option<Box<RawValue>>,
+    memory: Option<Note>,
 }
 
 #[derive(Deserialize)]
@@ -82,7 +85,7 @@ impl Retained {
     pub fn read(value: &[u8], format: Format) -> Result<(Retained, Decoded), Failure> {
         let foreign = |error| Failure::new(FailureKind::Decode, format!("this is not a model's result: {error}"));
         let original = serde_json::from_slice(value).map_err(foreign)?;
-        let Asked { input, context, request } = serde_json::from_slice(value).map_err(foreign)?;
+        let Asked { input, context, request, memory } = serde_json::from_slice(value).map_err(foreign)?;
         let json = input.map_or("null", RawValue::get);
         let decoded = match serde_json::from_str(json).ok().filter(|_| format == Format::Text) {
             Some(text) => Decoded::Text(text),
@@ -90,7 +93,7 @@ impl Retained {
         };
         let request = request.ok_or_else(|| Retained::lacks("request"))?;
         let background = context.map(Background::read).transpose()?.unwrap_or_default();
-        Ok((Retained { original, request, has_input: input.is_some(), background }, decoded))
+        Ok((Retained { original, request, has_input: input.is_some(), memory, background }, decoded))
     }
 
     pub fn lacks(part: &str) -> Failure {
