@@ -247,6 +247,18 @@ impl Prepared {
         matches!(&self.form, Form::Local { prepared, .. } if prepared.has_unknown_tokens())
     }
 
+    /// Whether the context has room for the answer. A server says so only when it is asked.
+    pub fn leaves_room(&self) -> bool {
+        !matches!(&self.form, Form::Local { prepared, .. } if !prepared.leaves_room())
+    }
+
+    /// Says that a later prompt will begin with this one and its answer.
+    pub fn expect_sequel(&mut self) {
+        if let Form::Local { prepared, .. } = &mut self.form {
+            prepared.expect_sequel();
+        }
+    }
+
     pub fn truncated(&self) -> bool {
         matches!(&self.form, Form::Local { prepared, .. } if prepared.truncated())
     }
