@@ -246,7 +246,7 @@ impl Store {
 
     /// On disk. It fails once the folder has been deleted.
     pub(super) fn bytes(&self) -> Result<u64, Fault> {
-        Ok(bytes_in(&self.folder)?)
+        bytes_in(&self.folder)
     }
 
     fn body(&self, address: &Address) -> Result<Option<Vec<u8>>, Fault> {
@@ -266,6 +266,9 @@ pub(super) fn remove(home: &Path) -> io::Result<()> {
     }
 }
 
-fn bytes_in(folder: &Path) -> io::Result<u64> {
-    Ok(fs::metadata(folder.join(SLED).join("db"))?.len())
+fn bytes_in(folder: &Path) -> Result<u64, Fault> {
+    match fs::metadata(folder.join(SLED).join("db")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Fault::Outdated("its files were deleted")),
+        file => Ok(file?.len()),
+    }
 }

@@ -75,7 +75,7 @@ fn a_store_is_kept_through_a_stop_and_a_kill_and_built_again_when_it_is_gone_or_
     // Even under a running node.
     fs::rename(home(&node), node.folder().join("taken")).unwrap();
     check(&node);
-    eventually(PATIENCE, "a new store", || home(&node).exists().then_some(()));
+    await_rebuild(&node, "its files were deleted");
     check(&node);
 }
 
