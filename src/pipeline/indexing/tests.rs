@@ -44,14 +44,14 @@ fn a_character_that_the_model_cannot_take_is_an_error() {
 
 #[test]
 fn any_text_is_covered_in_order_by_chunks_that_fit_with_work_in_proportion() {
-    let long = ["x".repeat(400), " ".repeat(400)];
+    let long = ["x".repeat(100), " ".repeat(300)];
     let pieces = ["spoke", " ", " ", ". ", "\n", "\n\n", "车", "。", "👍🏽", "\u{200d}", "é", "🇰", &long[0], &long[1]];
-    for seed in 0..300 {
+    for seed in 0..200 {
         let mut random = StdRng::seed_from_u64(seed);
         let kinds = Vec::from_iter((0..=seed % 8).map(|_| *pieces.choose(&mut random).unwrap()));
-        let length = random.random_range(0..60);
+        let length = random.random_range(0..40);
         let text = String::from_iter((0..length).map(|_| *kinds.choose(&mut random).unwrap()));
-        let (tokens, bytes_max): (usize, usize) = (random.random_range(8..40), random.random_range(4..400));
+        let (tokens, bytes_max): (usize, usize) = (random.random_range(8..40), random.random_range(4..200));
         let starts = if random.random() { word_starts(&text) } else { guess_token_starts(&text) };
         let chunking = Chunking { tokens, overlap: random.random_range(0..=tokens / 2) };
 

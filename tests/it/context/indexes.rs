@@ -50,7 +50,9 @@ fn parts(node: &Node, section: &str) -> Vec<String> {
 #[test]
 fn a_document_is_one_record_of_chunks_until_it_is_replaced_or_removed_and_is_never_embedded_again() {
     let more = "tenant = 'value.shop'\nmetadata = { lang = 'value.lang', tags = 'value.tags' }\nchunk_tokens = 500";
-    let mut node = Node::with_manifest(&format!("{}{DOCS}{more}", tiny("embedder", "distilbert-embedder")));
+    // A compacted topic would itself refuse a record without a key.
+    let head = tiny("embedder", "distilbert-embedder") + "topics.documents.compact = false\n";
+    let mut node = Node::with_manifest(&format!("{head}{DOCS}{more}"));
     let long = "We true wheels in two days. 自行车修好了。🚲👍🏽 ".repeat(30);
     let of_acme = |key: &str, body: &str| document(key, json!({"shop": "acme", "body": body}));
     let mut kafka = node.connect();
