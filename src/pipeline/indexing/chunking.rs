@@ -7,6 +7,8 @@ const BYTES_PER_TOKEN_MAX: usize = 32;
 /// What a token is taken to be without a tokenizer. Few languages have shorter ones.
 const BYTES_PER_TOKEN_GUESSED: usize = 3;
 const CLOSERS: [char; 8] = ['"', '\'', ')', '”', '’', '»', '」', '）'];
+/// Thai begins here, and no earlier script is written without spaces.
+const UNSPACED_FIRST: char = '\u{e00}';
 const JOINER: char = '\u{200d}';
 
 #[derive(Clone, Copy, Debug)]
@@ -90,13 +92,16 @@ impl<'a> Cutter<'a> {
         self.seams(least..limit + 1).max().map_or(limit, |(_, at)| at)
     }
 
-    /// Where the chunk after this one begins: at the first word of its overlap, or else at the first letter.
+    /// Where the chunk after this one begins: at the first word of its overlap, or in a script without spaces at the
+    /// first letter.
     fn overlap_start(&self, chunk: Range<usize>) -> usize {
         let [first, after] = [chunk.start, chunk.end].map(|at| self.starts.partition_point(|&start| start < at));
         let shared = self.chunking.overlap.min((after - first) / 2);
         let region = self.starts.get(after - shared).map_or(chunk.end, |&start| start.max(chunk.start + 1))..chunk.end;
-        let first_of = |least: Seam| self.seams(region.clone()).find(|&(seam, _)| seam >= least);
-        first_of(Seam::Word).or_else(|| first_of(Seam::Letter)).map_or(chunk.end, |(_, at)| at)
+        let word = self.seams(region.clone()).find(|&(seam, _)| seam >= Seam::Word);
+        let is_unspaced = |at: usize| self.text[at..].starts_with(|letter: char| letter >= UNSPACED_FIRST);
+        let letter = || self.seams(region).find(|&(seam, at)| seam == Seam::Letter && is_unspaced(at));
+        word.or_else(letter).map_or(chunk.end, |(_, at)| at)
     }
 
     fn seams(&self, places: Range<usize>) -> impl Iterator<Item = (Seam, usize)> {

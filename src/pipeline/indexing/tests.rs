@@ -24,6 +24,8 @@ fn chunks_end_with_sentences_or_words_and_overlap_by_whole_words() {
     assert_eq!(cut(" \n\t", 8, 2), [""; 0]);
     assert_eq!(cut("a b c d e f g h i j", 4, 0), ["a b c d", "e f g h", "i j"]);
     assert_eq!(cut("a b c d e f g h i j", 4, 1), ["a b c d", "d e f g", "g h i j"]);
+    assert_eq!(cut("a b c d. e f g", 5, 1), ["a b c d.", "e f g"]);
+    assert_eq!(cut("一二三四五六七", 4, 1), ["一二三四", "四五六七"]);
     assert_eq!(cut("We fix all bikes. Wheels take two days.", 7, 0), ["We fix all bikes.", "Wheels take two days."]);
     assert_eq!(cut("他说「修好了。」明天来取车。", 10, 0), ["他说「修好了。」", "明天来取车。"]);
 }
