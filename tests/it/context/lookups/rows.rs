@@ -69,6 +69,12 @@ fn replays_shadows_feedback_and_exports_see_what_serving_saw() {
         include = ["request"]
         lookup.user = { table = "users", key = "value" }
         prompt = "{{ value }}"
+        [pipelines.called]
+        input = "calls"
+        output = "replies"
+        model = "live"
+        lookup.user = { table = "users", key = "value.shopper" }
+        prompt = "{{ user.name }}"
         [pipelines.windowed]
         input = "clicks"
         output = "windows"
@@ -89,6 +95,12 @@ fn replays_shadows_feedback_and_exports_see_what_serving_saw() {
     assert!(answers[0]["timing_ms"]["enrich"].as_u64().unwrap() <= answers[0]["timing_ms"]["total"].as_u64().unwrap());
     assert!(node.get("/metrics").1.contains(r#"fatwood_pipeline_stage_seconds_count{pipeline="p",stage="enrich"} 2"#));
     assert_eq!(each(&values(&mut kafka, "bare"), "/context"), json!([null, null]));
+
+    // A call may have a field that only a look-up reads.
+    let call = node.agent().post(format!("{}/v1/chat/completions", node.url())).content_type("application/json");
+    let reply = call.send(json!({"model": "called", "messages": [], "shopper": 2}).to_string());
+    let reply = reply.unwrap().body_mut().read_to_string().unwrap();
+    assert!(reply.contains(r#""content":"BOB""#), "{reply}");
 
     // By the input of each, the text and the context.
     let mut again = |topic: &str| {
