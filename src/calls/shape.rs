@@ -8,7 +8,7 @@ use minijinja::Environment;
 use serde_json::value::RawValue;
 
 use super::{CallError, CallErrorKind, Input};
-use crate::manifest::{Format, PipelineSpec};
+use crate::manifest::{Format, Lookup, PipelineSpec};
 use crate::record::{BodyError, Decoded, RequestBody};
 
 /// The fields that hold what a model is asked about.
@@ -96,7 +96,13 @@ fn names_in(spec: &PipelineSpec) -> HashSet<String> {
     let environment = Environment::new();
     let routes = spec.routes.iter().map(|route| &route.when);
     let expressions = [&spec.filter, &spec.tenant, &spec.reject].into_iter().flatten().chain(routes);
-    let sources = Vec::from_iter(expressions.map(|it| format!("{{{{ {it} }}}}")).chain(spec.prompt.clone()));
+    let keys = spec.lookup.values().flat_map(|lookup| match lookup {
+        Lookup::Table(it) => vec![&it.key],
+        Lookup::Feast(it) => it.entities.values().collect(),
+    });
+    let expressions = expressions.chain(keys).chain(spec.retrieve.iter().flat_map(|it| it.filter.values()));
+    let templates = spec.prompt.iter().chain(spec.retrieve.iter().map(|it| &it.query)).cloned();
+    let sources = Vec::from_iter(expressions.map(|it| format!("{{{{ {it} }}}}")).chain(templates));
     let names = |source: &String| match environment.template_from_str(source) {
         Ok(template) => template.undeclared_variables(true),
         Err(_) => HashSet::from(["value".to_owned()]),
