@@ -119,6 +119,36 @@ fn a_reworded_question_is_a_hit_only_if_all_else_is_equal() {
 }
 
 #[test]
+fn what_was_looked_up_retrieved_or_remembered_must_be_the_same() {
+    let writer = Mock::start();
+    let sources = "tables.users.topic = 'users'
+        indexes.docs = { topic = 'docs', model = 'embedder', format = 'text', text = '{{ value }}' }\n";
+    let node = Node::with_manifest(&(models(&writer) + sources));
+    let mut kafka = node.real_client();
+    let plan = |user: &str, plan: &str| Message::new(json!({ "plan": plan }).to_string()).with_key(user);
+    kafka.produce("users", 0, &[plan("ann", "gold"), plan("bob", "gold"), plan("eve", "free")]);
+    kafka.produce("docs", 0, &[Message::new(format!("{ASKED} Patch the tube.")).with_key("faq")]);
+    let keys = "format = 'text', lookup.user = { table = 'users', key = 'key' }, \
+        retrieve = { index = 'docs', query = '{{ value }}', top = 1 }, \
+        prompt = '{{ passages[0].text }} On the {{ user.plan }} plan: {{ value }}'";
+    let remembering = pipeline("talk", "1h", "format = 'text', memory = { turns = 5, ttl = '1d' }");
+    node.apply(&[models(&writer), sources.to_owned(), pipeline("p", "1h", keys), remembering].concat()).success();
+
+    let from = |user: &str, text: &str| Message::new(text).with_key(user);
+    let cases = [(from("bob", REWORDED), "similar"), (from("eve", REWORDED), "new"), (from("ann", OTHER), "new")];
+    check(&mut kafka, "p", &[from("ann", ASKED)], &cases);
+    let cases = [(from("bob", REWORDED), "similar"), (from("ann", REWORDED), "new")];
+    check(&mut kafka, "talk", &[from("ann", ASKED)], &cases);
+
+    kafka.produce("docs", 0, &[Message::new(format!("{ASKED} Patch the tubes.")).with_key("faq")]);
+    let result = eventually(PATIENCE, "the new passage to be found", || {
+        let result = ask_all(&mut kafka, "p", &[from("bob", REWORDED)]).remove(0);
+        result["context"]["passages"][0]["text"].as_str()?.ends_with("tubes.").then_some(result)
+    });
+    assert_eq!(kind(&result), "new");
+}
+
+#[test]
 fn a_similar_answer_lasts_through_a_restart_and_a_kill_or_damage_costs_only_misses() {
     let manifest = |ttl: &str| {
         let models = format!("models.writer.source = '{CHAT}'\nmodels.embedder.source = '{EMBEDDER}'\n");
