@@ -59,7 +59,7 @@ fn context_row(PipelineStatus { name, lookup, retrieve, memory, windows, .. }: &
         let reranker = join(it.rerank.iter().map(|model| format!(", reranked by {model}")), "");
         format!("{} from {}{reranker}", it.top, it.index)
     });
-    let memory = memory.iter().map(|it| format!("{} turns of {} keys", it.turns_held, it.conversations));
-    let windows = windows.iter().map(|it| format!("{} open, with {} records", it.census.open, it.census.records));
+    let memory = memory.iter().map(|it| format!("keys: {}, turns: {}", it.conversations, it.turns_held));
+    let windows = windows.iter().map(|it| format!("open: {}, records: {}", it.census.open, it.census.records));
     [name.to_string(), join(lookups, ", "), join(retrieves, ""), join(memory, ""), join(windows, "")]
 }

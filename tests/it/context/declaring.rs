@@ -76,7 +76,7 @@ fn they_are_checked_applied_shown_restored_and_deleted() {
     let rows = [
         "users running profiles 2 0 ",
         "docs 1 (serving) running documents embedder 1 1 0 ",
-        "help user in users 3 from docs, reranked by ranker 0 turns of 0 keys",
+        "help user in users 3 from docs, reranked by ranker keys: 0, turns: 0",
     ];
     await_rows(&node, &rows);
 
