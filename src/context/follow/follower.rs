@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +17,6 @@ use super::ledger::{Reach, Reaches};
 use super::survey::TakeSurvey;
 use super::{Assignment, Fold, Ground};
 use crate::cluster::catalog::PartitionId;
-use crate::cluster::unblock;
 use crate::context::store::{Fault, HANG, Store};
 use crate::partition::{Mark, OrderError};
 use crate::telemetry::Health;
@@ -127,11 +127,17 @@ impl<F: Fold> Follower<F> {
         let look = Arc::new(look);
         loop {
             let desk = self.unless_ended(self.0.reach_goal()).await?;
-            let (held, look) = (desk.clone(), look.clone());
+            let (held, look, (answer, found)) = (desk.clone(), look.clone(), oneshot::channel());
+            spawn_blocking(move || {
+                drop(answer.send(held.read(&*look)));
+                held.read(|_, store| store.tidy());
+            });
             // A clerk's own hang is noticed sooner.
-            match timeout(HANG * 2, unblock(move || held.read(&*look))).await {
-                Ok(Some(found)) => return Ok(found),
-                Ok(None) => {}
+            match timeout(HANG * 2, found).await {
+                Ok(Ok(Some(found))) => return Ok(found),
+                Ok(Ok(None)) => {}
+                // The runtime is shutting down.
+                Ok(Err(_)) => return Err(Ended),
                 Err(_) => desk.fail(Fault::Hung),
             }
         }

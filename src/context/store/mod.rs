@@ -15,6 +15,7 @@ use std::time::Duration;
 use std::{fs, io, mem};
 
 use fatwood_storage::Offset;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -30,6 +31,9 @@ const OPENING: &str = "opening";
 const SLED: &str = "sled";
 /// The least that sled is expected to recover.
 const RECOVERED_BYTES_PER_SECOND: u64 = 10 << 20;
+/// A smaller store mostly stays in sled's cache.
+const EVICTING_ENTRIES_MIN: u64 = 100_000;
+const TIDYING_READS: usize = 7;
 
 /// Keeps one kind of keys apart from the others. Those above 200 are the store's and the follower's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +56,7 @@ pub struct Store {
     seal: Seal,
     floors: BTreeMap<PartitionId, Floor>,
     pulse: Pulse,
+    last_read: Mutex<Option<Address>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -118,7 +123,8 @@ impl Store {
 
     fn at(folder: PathBuf, pulse: Pulse) -> Result<Store, Fault> {
         let db = sled_guard::open(&folder.join(SLED))?;
-        Ok(Store { db, folder, pending: BTreeMap::new(), seal: Seal::default(), floors: BTreeMap::new(), pulse })
+        let (pending, seal, floors, last_read) = Default::default();
+        Ok(Store { db, folder, pending, seal, floors, pulse, last_read })
     }
 
     /// Reads each entry by its key, as a look-up will.
@@ -137,10 +143,12 @@ impl Store {
     /// Sees what is not committed yet, too.
     pub fn get(&self, space: Space, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
         let address = Address::new(space, key);
-        match self.body(&address)? {
-            Some(body) if address.key().is_none() => Ok(Some(address.split(&body)?.1.to_vec())),
-            body => Ok(body),
-        }
+        let value = match self.body(&address)? {
+            Some(body) if address.key().is_none() => Some(address.split(&body)?.1.to_vec()),
+            body => body,
+        };
+        *self.last_read.lock() = Some(address);
+        Ok(value)
     }
 
     pub fn put(&mut self, space: Space, key: &[u8], value: Vec<u8>) {
@@ -211,6 +219,14 @@ impl Store {
     /// Shows that long work is not a hang.
     pub fn pulse(&self) {
         self.pulse.beat();
+    }
+
+    /// For after a reader has its answer. sled makes every 64th read evict all that the other 63 brought in, which sets
+    /// the 99th percentile. Reading a cached entry a few more times makes that work smaller, and mostly takes it here.
+    pub(super) fn tidy(&self) -> Result<(), Fault> {
+        let last_read = self.last_read.lock().take().filter(|_| self.seal.entries >= EVICTING_ENTRIES_MIN);
+        let Some(address) = last_read else { return Ok(()) };
+        (0..TIDYING_READS).try_for_each(|_| address.head(&self.db).map(drop))
     }
 
     pub(super) fn set_floor(&mut self, partition: PartitionId, floor: Floor) {
