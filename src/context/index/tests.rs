@@ -212,7 +212,7 @@ fn a_saved_graph_spares_the_linking_unless_it_is_damaged() {
 #[test]
 fn a_score_is_the_cosine_and_vectors_that_have_none_are_refused() {
     let mut random = StdRng::seed_from_u64(3);
-    for (dimensions, scale) in [(1, 1.0), (384, 1e-30), (384, 1e30), (4096, 1.0)] {
+    for (dimensions, scale) in [(1, 1.0), (384, 1e-30), (100, 1e30), (4096, 1.0)] {
         let [one, other] = [(); 2].map(|()| Vec::from_iter((0..dimensions).map(|_| scale * random.random::<f32>())));
         let product = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
         let cosine = product(&one, &other) / (product(&one, &one) * product(&other, &other)).sqrt();

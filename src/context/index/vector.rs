@@ -33,15 +33,23 @@ impl Vector {
 }
 
 impl Nearness {
-    /// No sum can overflow, since both have length 1. Checking that would keep the loop from being vectorised.
+    /// The compiler makes twice as quick a loop of a fixed length.
     pub fn of(one: &[i16], other: &[i16]) -> Nearness {
-        let products = one.iter().zip(other).map(|(&one, &other)| i32::from(one).wrapping_mul(i32::from(other)));
-        Nearness(products.fold(0, i32::wrapping_add))
+        let ((one, one_rest), (other, other_rest)) = (one.as_chunks::<32>(), other.as_chunks::<32>());
+        let products = one.iter().zip(other).map(|(one, other)| product(one, other));
+        Nearness(products.fold(product(one_rest, other_rest), i32::wrapping_add))
     }
 
     pub fn cosine(self) -> f32 {
         (f64::from(self.0) / (ONE * ONE)).clamp(-1.0, 1.0) as f32
     }
+}
+
+/// No sum can overflow, since the vectors have length 1. Checking that would keep the loop from being vectorised.
+#[inline(always)]
+fn product(one: &[i16], other: &[i16]) -> i32 {
+    let products = one.iter().zip(other).map(|(&one, &other)| i32::from(one).wrapping_mul(i32::from(other)));
+    products.fold(0, i32::wrapping_add)
 }
 
 /// For the graph. A cosine ignores length, so the largest number is given all 8 bits. usearch's own conversion scales
