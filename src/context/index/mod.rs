@@ -100,7 +100,7 @@ impl Indexes {
         Ok(())
     }
 
-    /// Resolves once this node has the generation's vectors that were committed before the call, and counts its documents.
+    /// Counts the generation's documents, once this node has the vectors that were committed before the call.
     pub async fn caught_up(&self, generation: PipelineId) -> Result<u64, SearchError> {
         let follower = self.fresh(generation).await?;
         follower.read_as_is(|holding, _| Ok(holding.documents() as u64)).await.map_err(|_| ended())
