@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::expiry::produce_aged;
 use super::{ask, figure, from, pipeline, prompt, prompt_of, shouter};
 use crate::remote::mock::{Mock, dictation};
 use crate::support::{Message, Node, PATIENCE, Stored, eventually, models};
@@ -97,6 +98,22 @@ fn request_bodies_calls_and_replays_take_part() {
     assert_eq!(prompt(&results[4]), ["hi", "HI", "how"]);
     node.run(&["replay", "asks", "--prompt", "{{ value.q }}?"]).success();
     assert_eq!(prompt_of(&kafka.records("asks.replay-1"), "how?"), "hi HI how?");
+}
+
+#[test]
+fn a_window_is_one_turn_which_keeps_the_row_that_it_saw() {
+    let mock = Mock::start();
+    let keys = "format = 'text', memory = { turns = 9, ttl = '1h' }, window = { size = '1s' }, \
+        lookup.user = { table = 'users', key = 'key' }, prompt = '{{ user }}{{ records | length }}'";
+    let table = "tables.users = { topic = 'users', format = 'text' }\n";
+    let node = Node::with_manifest(&format!("{table}{}{}", shouter(&mock), pipeline("chat", "shouter", keys)));
+    let mut kafka = node.connect();
+    kafka.produce("users", 0, &[from("ann", "old")]);
+    produce_aged(&node, "chat", &[(30, "a"), (30, "b"), (20, "c")]);
+    kafka.await_records("chat.out", 2);
+    kafka.produce("users", 0, &[from("ann", "new")]);
+    produce_aged(&node, "chat", &[(0, "d")]);
+    assert_eq!(prompt_of(&kafka.await_records("chat.out", 3), "new1"), "old2 OLD2 old1 OLD1 new1");
 }
 
 #[test]
