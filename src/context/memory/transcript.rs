@@ -67,16 +67,20 @@ mod tests {
     use crate::cluster::catalog::TopicId;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
 
         #[test]
         fn it_holds_the_latest_turns_in_whichever_order_and_however_often_they_come(
             mut turns in prop::collection::vec((0..20_i64, 0..2_u8), 0..40),
             (turns_max, time_ms, ttl_ms) in (1..8_usize, 0..30_i64, 1..15_i64),
         ) {
-            let (partition, mut transcript) = (PartitionId { topic: TopicId::random(), index: 0 }, Transcript::default());
+            let partition = PartitionId { topic: TopicId::random(), index: 0 };
+            let mut transcript = Transcript::default();
             for &(time_ms, digest) in &turns {
-                let entry = Entry { id: TurnId { time_ms, digest: [digest; 8] }, partition, offset: Offset(0), bytes: 0 };
+                let id = TurnId { time_ms, digest: [digest; 8] };
+                let entry = Entry { id, partition, offset: Offset(0), bytes: 0 };
                 let was_added = transcript.add(entry, turns_max);
                 prop_assert!(transcript.shed(turns_max).is_none_or(|shed| was_added && shed < entry.id));
             }

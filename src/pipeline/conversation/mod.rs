@@ -1,9 +1,9 @@
 //! A record's part in its key's conversation, in a pipeline with `memory`.
 //!
 //! It joins a `line` as it is read, and stays there until its outcome has committed. Once it is first, and the memory
-//! has caught up, it goes to the gate. Only with its turn does it recall what was said, to `weave` that into its request.
+//! has caught up, it goes to the gate. Only with its turn does it recall what was said, to `weave` into its request.
 //!
-//! A record waits only for earlier ones, which have their room in the budget and wait for no later one. While it does, it
+//! A record waits only for earlier ones, which have their room in the budget and wait for no later one. Meanwhile it
 //! holds nothing that they need.
 
 mod line;

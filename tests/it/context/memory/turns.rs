@@ -118,7 +118,8 @@ fn a_window_is_one_turn_which_keeps_the_row_that_it_saw() {
 
 #[test]
 fn the_oldest_turns_make_room_for_the_answer() {
-    let keys = "format = 'text', system = 'Be brief', max_tokens = 8, too_long = 'truncate', memory = { turns = 20, ttl = '1h' }";
+    let keys = "format = 'text', system = 'Be brief', max_tokens = 8, too_long = 'truncate', \
+        memory = { turns = 20, ttl = '1h' }";
     let node = Node::with_manifest(&(models::tiny("tiny", "llama") + &pipeline("chat", "tiny", keys)));
     let mut kafka = node.connect();
     let mut texts = Vec::from_iter((0..12).map(|number| format!("question {number}")));
