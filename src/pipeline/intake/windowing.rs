@@ -174,15 +174,16 @@ impl Intake {
             if record.offset >= synced && self.stage.recipe.lacks_schema_of(&record) {
                 return Ok((entries, Rest::UnheardOf(record.offset)));
             }
-            let nature = match self.identify(&mut record).filter(|_| !self.settled.contains(record.offset)) {
+            let nature = match self.identify(&mut record) {
                 None => Nature::Settled,
                 Some(_) if record.value.is_none() => Nature::Dropped,
                 Some(id) => workshop::contain(|| self.nature(id, &record)).unwrap_or_else(Nature::Failed),
             };
-            let is_member = matches!(nature, Nature::Member(..));
+            let is_member = matches!(nature, Nature::Member { .. });
             let bytes =
                 size_of_record(&record).max(if is_member { self.stage.recipe.unframed_bytes(&record) } else { 0 });
             chunk_bytes += bytes;
+            let nature = if self.settled.contains(record.offset) { nature.once_settled() } else { nature };
             entries.push(Entry { offset: record.offset, time_ms: record.timestamp, bytes, nature });
         }
         Ok((entries, Rest::More(records)))
@@ -191,11 +192,11 @@ impl Intake {
     /// All that can be wrong with one record is found here, so that it does not fail its window.
     fn nature(&self, id: OutcomeId, record: &Record) -> Result<Nature, Failure> {
         let Some(claim) = self.stage.recipe.claim(record)? else { return Ok(Nature::Dropped) };
-        windows::check_depth(&self.stage.recipe.read(record)?.decoded)?;
+        let values = windows::count_values(&self.stage.recipe, record)?;
         if self.stage.pipeline.spec.routes.is_empty() {
             check_key(self.stage.sink(Sink::OUTPUT), record)?;
         }
-        Ok(Nature::Member(group(id.partition, record.key.as_deref(), claim.tenant.as_deref()), claim))
+        Ok(Nature::Member { group: group(id.partition, record.key.as_deref(), claim.tenant.as_deref()), values, claim })
     }
 
     /// A dead letter becomes the record that it was, with its time, but keeps its offset.

@@ -3,9 +3,10 @@
 use fatwood_storage::Offset;
 use fatwood_storage::batch::Record;
 use serde::Serialize;
+use serde_json::value::to_raw_value;
 
 use super::Window;
-use crate::pipeline::failure::{Failure, FailureKind};
+use crate::pipeline::failure::Failure;
 use crate::pipeline::recipe::Recipe;
 use crate::record::{Background, DecodeError, Decoded, Names};
 
@@ -18,6 +19,14 @@ struct Member {
     key: minijinja::Value,
     headers: minijinja::Value,
     timestamp: i64,
+}
+
+impl Member {
+    fn of(recipe: &Recipe, record: &Record) -> Result<Member, Failure> {
+        let reading = recipe.read(record)?;
+        let (key, headers) = (reading.scope().get("key"), reading.scope().get("headers"));
+        Ok(Member { value: reading.decoded, key, headers, timestamp: record.timestamp })
+    }
 }
 
 #[derive(Serialize)]
@@ -35,26 +44,23 @@ pub fn background<'a>(
 ) -> Result<Background, Failure> {
     let mut members = Vec::from_iter(members);
     members.sort_by_key(|&(offset, record)| (record.timestamp, offset));
-    let describe = |&(_, record): &(Offset, &Record)| {
-        let reading = recipe.read(record)?;
-        let (key, headers) = (reading.scope().get("key"), reading.scope().get("headers"));
-        Ok(Member { value: reading.decoded, key, headers, timestamp: record.timestamp })
-    };
-    let records = members.iter().map(describe).collect::<Result<Vec<_>, Failure>>()?;
+    let records = members.iter().map(|(_, record)| Member::of(recipe, record)).collect::<Result<Vec<_>, _>>()?;
     let offsets = members.iter().map(|&(offset, _)| offset).collect();
 
     let mut background = Background::default();
-    let too_large = |error| Failure::new(FailureKind::TooLarge, format!("its window's records together: {error}"));
-    background.add_serialized(Names::RECORDS, &records).map_err(too_large)?;
+    background.add_serialized(Names::RECORDS, &records)?;
     background.add_serialized(Names::WINDOW, &Bounds { start: window.start_ms, end: window.end_ms, offsets })?;
     Ok(background)
 }
 
-/// In `records` a value lies two levels deeper than alone. One that is too deep for that must not fail its neighbours.
-pub fn check_depth(value: &Decoded) -> Result<(), DecodeError> {
-    let Decoded::Json(json) = value else { return Ok(()) };
-    if json.get().bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() < BRACKETS_SAFE {
-        return Ok(());
+/// How many JSON values the record adds to `records`. There it lies two levels deeper than alone, and one that is too deep
+/// for that fails here, without its neighbours.
+pub fn count_values(recipe: &Recipe, record: &Record) -> Result<usize, Failure> {
+    let json = to_raw_value(&[Member::of(recipe, record)?]).map_err(DecodeError::from)?;
+    let may_be_deep = json.get().bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() >= BRACKETS_SAFE;
+    let alone = Decoded::Json(json);
+    if may_be_deep {
+        alone.to_template_value()?;
     }
-    Background::default().add_serialized(Names::RECORDS, &[[value]])
+    Ok(alone.values())
 }

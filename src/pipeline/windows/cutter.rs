@@ -6,13 +6,15 @@
 //!   record of a closed window that comes after its closing is then late for good.
 //! - It settles all of a cut's records in one entry. A window is therefore there in full, or not at all.
 //! - It settles a key's cuts in order. So a record that was left out of a window has its dead letter before the window
-//!   has a result, and cannot make up another.
+//!   has a result, and cannot make up another. A backup may hold the result without the dead letter, so settled records
+//!   still count against the caps, and the same record is left out again.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem::take;
 
 use fatwood_storage::Offset;
 
+use super::caps::Caps;
 use super::clock::Clock;
 use super::terms::{AHEAD_MS_MAX, Cut, Entry, Group, Nature, Place, Untimely, Window};
 use crate::manifest::WindowSpec;
@@ -22,7 +24,6 @@ use crate::pipeline::gate::Claim;
 
 /// How many records may be read from the watermark on, besides drops. This bounds the settled sets that sinks keep.
 const SPAN_RECORDS_MAX: usize = 262_144;
-pub(super) const WINDOW_BYTES_MAX: usize = 1 << 20;
 /// A leap is this many times the size and the grace, and no less than the minimum.
 const LEAP_FACTOR: i64 = 10;
 const LEAP_MS_MIN: i64 = 60_000;
@@ -43,7 +44,7 @@ struct Slot {
 pub struct Cutter {
     size_ms: i64,
     grace_ms: i64,
-    records_max: usize,
+    caps: Caps,
     pub(super) span_max: usize,
     /// Dead letters come in any order of time. So nothing is late, and only the end or the span closes windows.
     is_redrive: bool,
@@ -71,7 +72,7 @@ impl Cutter {
         Cutter {
             size_ms,
             grace_ms,
-            records_max: spec.max_records as usize,
+            caps: Caps::new(spec.max_records as usize),
             span_max: SPAN_RECORDS_MAX,
             is_redrive,
             clock: Clock::new(LEAP_MS_MIN.max(LEAP_FACTOR * (size_ms + grace_ms))),
@@ -91,14 +92,22 @@ impl Cutter {
     /// Takes the next record, unless it [is full](Self::is_full).
     pub fn read(&mut self, Entry { offset, time_ms, bytes, nature }: Entry, now_ms: i64) -> Place {
         self.reach(offset);
-        let timely = self.keep_time(offset, time_ms, now_ms, matches!(nature, Nature::Member(..)));
+        let timely = self.keep_time(offset, time_ms, now_ms, matches!(nature, Nature::Member { .. }));
+        let start_ms = self.start_of(time_ms);
         let placed = match nature {
             Nature::Dropped => return Place::Dropped,
             Nature::Settled => Ok(Place::Passed),
             Nature::Failed(failure) => Err(failure),
-            Nature::Member(group, claim) => {
-                timely.map_err(Failure::from).and_then(|()| self.join(offset, time_ms, bytes, group, claim))
+            Nature::FormerMember { group, values } => {
+                if timely.is_ok() && !self.is_redrive {
+                    _ = self.caps.admit(start_ms, group, bytes, values);
+                }
+                Ok(Place::Passed)
             }
+            Nature::Member { group, values, claim } => timely
+                .map_err(Failure::from)
+                .and_then(|()| self.caps.admit(start_ms, group, bytes, values))
+                .map(|()| self.join(offset, start_ms, bytes, group, claim)),
         };
         self.kept.push_back(offset);
         let place = placed.unwrap_or_else(|failure| {
@@ -143,6 +152,7 @@ impl Cutter {
     pub fn close(&mut self, until_ms: i64) {
         self.closed_ms = self.closed_ms.max(until_ms);
         self.clock.raise(until_ms);
+        self.caps.forget_through(until_ms - self.size_ms);
         while let Some(&start_ms) = self.slots.keys().next().filter(|&start_ms| start_ms + self.size_ms <= until_ms) {
             self.cut_slot(start_ms, None);
         }
@@ -193,39 +203,22 @@ impl Cutter {
         if end_ms <= self.closed_ms { Err(Untimely::Late { end_ms }) } else { Ok(()) }
     }
 
-    fn join(
-        &mut self,
-        offset: Offset,
-        time_ms: i64,
-        bytes: usize,
-        group: Group,
-        claim: Claim,
-    ) -> Result<Place, Failure> {
-        let start_ms = self.start_of(time_ms);
-        let open = self.slots.get_mut(&start_ms).and_then(|slot| slot.cuts.get_mut(*slot.places.get(&group)?));
-        let (records_before, bytes_before) = open.as_ref().map_or((0, 0), |cut| (cut.offsets.len(), cut.bytes));
-        if records_before >= self.records_max {
-            let problem = format!("its window has {records_before} records already; raise window.max_records");
-            return Err(Failure::new(FailureKind::TooLarge, problem));
-        } else if bytes_before + bytes > WINDOW_BYTES_MAX {
-            let problem = format!("with its {bytes} bytes, its window would be over the limit of {WINDOW_BYTES_MAX}");
-            return Err(Failure::new(FailureKind::TooLarge, problem));
-        }
+    fn join(&mut self, offset: Offset, start_ms: i64, bytes: usize, group: Group, claim: Claim) -> Place {
+        let slot = self.slots.entry(start_ms).or_default();
         self.open_records += 1;
-        if let Some(cut) = open {
+        if let Some(cut) = slot.places.get(&group).map(|&place| &mut slot.cuts[place]) {
             cut.offsets.push(offset);
             cut.bytes += bytes;
             cut.verdict.iter_mut().for_each(|window| window.claim.priority = window.claim.priority.max(claim.priority));
-            return Ok(Place::Passed);
+            return Place::Passed;
         }
-        let slot = self.slots.entry(start_ms).or_default();
         if slot.cuts.is_empty() {
             self.firsts.insert(offset, start_ms);
         }
         slot.places.insert(group, slot.cuts.len());
         let window = Window { start_ms, end_ms: start_ms + self.size_ms, claim };
         slot.cuts.push(Cut { offsets: vec![offset], bytes, verdict: Ok(window) });
-        Ok(Place::Held)
+        Place::Held
     }
 
     /// If an open window holds back a full span, it could never close: that takes more records.
@@ -250,6 +243,7 @@ impl Cutter {
 
     fn cut_slot(&mut self, start_ms: i64, failure: Option<Failure>) {
         let cuts = self.slots.remove(&start_ms).expect("only open slots are cut").cuts;
+        self.caps.forget(start_ms);
         self.firsts.remove(&cuts[0].offsets[0]);
         self.open_records -= cuts.iter().map(|cut| cut.offsets.len()).sum::<usize>();
         self.cuts.extend(cuts.into_iter().map(|cut| Cut { verdict: failure.clone().map_or(cut.verdict, Err), ..cut }));

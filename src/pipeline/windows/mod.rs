@@ -1,9 +1,10 @@
 //! Gathers each key's records into tumbling windows of record time.
 //!
-//! The `cutter` decides which records go together, by a `clock` that their timestamps move. It keeps only their offsets,
-//! so an open window takes none of the pipeline's memory. `intake/windowing.rs` feeds it, and commits its closings.
-//! `intake/releasing.rs` then reads each cut's records again, and sends them on as one, with their `contents`.
+//! The `cutter` decides which records go together, by a `clock` that their timestamps move, and within `caps`. It keeps
+//! only their offsets, so an open window takes none of the pipeline's memory. `intake/windowing.rs` feeds it, and commits
+//! its closings. `intake/releasing.rs` then reads each cut's records again, and sends them on with their `contents`.
 
+mod caps;
 mod clock;
 mod contents;
 mod cutter;
@@ -12,7 +13,7 @@ mod terms;
 #[cfg(test)]
 mod tests;
 
-pub use contents::{background, check_depth};
+pub use contents::{background, count_values};
 pub use cutter::Cutter;
 pub use metrics::{WindowCensus, WindowFamilies, WindowMetrics, WindowStatus};
 pub use terms::{Cut, Entry, Group, Nature, Place, Window};

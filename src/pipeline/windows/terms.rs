@@ -25,7 +25,26 @@ pub enum Nature {
     Settled,
     Dropped,
     Failed(Failure),
-    Member(Group, Claim),
+    /// It adds so many JSON `values` to `records`.
+    Member {
+        group: Group,
+        values: usize,
+        claim: Claim,
+    },
+    /// One that is settled, and still fills its window.
+    FormerMember {
+        group: Group,
+        values: usize,
+    },
+}
+
+impl Nature {
+    pub fn once_settled(self) -> Nature {
+        match self {
+            Nature::Member { group, values, .. } => Nature::FormerMember { group, values },
+            _ => Nature::Settled,
+        }
+    }
 }
 
 /// What a record means for the watermark.

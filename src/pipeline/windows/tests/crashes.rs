@@ -80,7 +80,7 @@ impl World {
             0..3 if *next < self.log.len() && !cutter.is_full() => {
                 let (mut entry, offset) = (self.log[*next].1.clone(), Offset(*next as i64));
                 if self.settled.contains_key(&offset) {
-                    entry.nature = Nature::Settled;
+                    entry.nature = entry.nature.once_settled();
                 }
                 match cutter.read(entry, self.now_ms) {
                     Place::Passed => pending.pass(offset),

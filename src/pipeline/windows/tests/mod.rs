@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fatwood_storage::Offset;
 
-use super::cutter::WINDOW_BYTES_MAX;
+use super::caps::WINDOW_BYTES_MAX;
 use super::terms::AHEAD_MS_MAX;
 use super::*;
 use crate::manifest::{Period, WindowSpec};
@@ -19,7 +19,8 @@ const SPEC: WindowSpec =
     WindowSpec { size: Period(Duration::from_secs(5)), grace: Duration::from_secs(1), max_records: 3 };
 
 fn member(offset: i64, key: u8, time_ms: i64) -> Entry {
-    Entry { offset: Offset(offset), time_ms, bytes: 10, nature: Nature::Member([key; 32], Claim::default()) }
+    let nature = Nature::Member { group: [key; 32], values: 5, claim: Claim::default() };
+    Entry { offset: Offset(offset), time_ms, bytes: 10, nature }
 }
 
 /// Of one key, from offset 0.
@@ -84,6 +85,29 @@ fn what_is_past_a_cap_is_a_dead_letter_before_the_window_is_cut() {
     (2..7).for_each(|offset| _ = cutter.read(member(offset, u8::from(offset == 2), 0), NOW_MS));
     cutter.close(5000);
     assert_eq!(taken(&mut cutter), ["too_large [0]", "too_large [2]", "too_large [6]", "0 [1]", "0 [3, 4, 5]"]);
+}
+
+#[test]
+fn a_record_that_was_past_a_cap_is_so_again_if_a_backup_has_only_its_windows_result() {
+    let mut cutter = Cutter::new(SPEC, vec![Closing { from: Offset(5), until_ms: 5000 }], false);
+    for entry in (0..3).map(|offset| member(offset, 0, 0)) {
+        cutter.read(Entry { nature: entry.nature.once_settled(), ..entry }, NOW_MS);
+    }
+    cutter.read(member(3, 0, 0), NOW_MS);
+    cutter.read(member(4, 1, 0), NOW_MS);
+    cutter.reach(Offset(5));
+    assert_eq!(taken(&mut cutter), ["too_large [3]", "0 [4]"]);
+}
+
+#[test]
+fn a_window_has_the_highest_priority_among_its_records() {
+    let mut cutter = cutter();
+    for (offset, priority) in (0..).zip([-7, -2, -5]) {
+        let nature = Nature::Member { group: [0; 32], values: 5, claim: Claim { priority, tenant: None } };
+        cutter.read(Entry { nature, ..member(offset, 0, 0) }, NOW_MS);
+    }
+    cutter.close(5000);
+    assert_eq!(cutter.take().1.remove(0).verdict.ok().map(|window| window.claim.priority), Some(-2));
 }
 
 #[test]

@@ -49,6 +49,20 @@ fn records_are_gathered_by_key_tenant_and_time_and_a_bad_one_affects_only_itself
 }
 
 #[test]
+fn a_record_that_would_give_its_window_too_many_values_is_left_out() {
+    let keys = format!("{HOURLY}, value = 'window.offsets'");
+    let node = Node::with_manifest(&format!("pipelines.p = {{ input = 'in', output = 'out', {keys} }}"));
+    let mut kafka = node.connect();
+    // Each has six values more in `records`, so the first and the last fill the window exactly.
+    let zeros = |count: usize| json!(vec![0; count]).to_string();
+    send(&mut kafka, &[(0, "a", &zeros(249_985)), (1, "a", &zeros(4)), (2, "a", &zeros(3))]);
+    tick(&mut kafka, 120);
+    node.drained("p");
+    assert_eq!(Vec::from_iter(kafka.records("out").iter().map(Stored::json)), [json!([0, 2])]);
+    assert_eq!(kinds(&kafka.records("p.dlq")), [(1, "too_large")]);
+}
+
+#[test]
 fn a_window_is_one_request_and_if_that_fails_a_redrive_makes_it_again() {
     let mock = Mock::start();
     let manifest = |prompt: &str| {
