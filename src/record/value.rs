@@ -11,9 +11,6 @@ use super::numbers;
 use super::schemas::FrameError;
 use crate::manifest::Format;
 
-/// Once parsed, a value of two bytes can take a hundred.
-const JSON_VALUES_MAX: usize = 250_000;
-
 /// Serialises as the result's `input`.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
@@ -29,13 +26,16 @@ pub enum DecodeError {
     Utf8(#[from] Utf8Error),
     #[error("the value is not JSON: {0}")]
     Json(#[from] serde_json::Error),
-    #[error("the JSON has more than {JSON_VALUES_MAX} values")]
+    #[error("the JSON has more than {} values", Decoded::VALUES_MAX)]
     TooManyValues,
     #[error(transparent)]
     Frame(#[from] FrameError),
 }
 
 impl Decoded {
+    /// Once parsed, a value of two bytes can take a hundred.
+    pub const VALUES_MAX: usize = 250_000;
+
     /// Of a value without a frame. Every format but text is JSON by now.
     pub fn new(format: Format, value: &[u8]) -> Result<Decoded, DecodeError> {
         let text = str::from_utf8(value)?.trim_start_matches('\u{feff}');
@@ -43,7 +43,7 @@ impl Decoded {
             Format::Text => Decoded::Text(text.to_owned()),
             Format::Json | Format::Avro | Format::Protobuf => {
                 let json: &RawValue = serde_json::from_str(text)?;
-                if text.len() > JSON_VALUES_MAX && count_values(json) > JSON_VALUES_MAX {
+                if text.len() > Decoded::VALUES_MAX && count_values(json) > Decoded::VALUES_MAX {
                     return Err(DecodeError::TooManyValues);
                 }
                 // In valid JSON a line break is only ever spacing. Without them, a result is one line.
@@ -57,6 +57,11 @@ impl Decoded {
             Decoded::Json(json) => json.get().len(),
             Decoded::Text(text) => text.len(),
         }
+    }
+
+    /// As they count against [`Self::VALUES_MAX`].
+    pub fn values(&self) -> usize {
+        if let Decoded::Json(json) = self { count_values(json) } else { 0 }
     }
 
     /// What a person would read in it.
