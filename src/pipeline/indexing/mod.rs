@@ -10,6 +10,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use fatwood_engine::{Input, Output, Request};
 use fatwood_storage::batch::{BatchBuilder, Record};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -28,7 +29,7 @@ use super::timeline::Run;
 use super::{retry, workshop};
 use crate::cluster::catalog::{Catalog, Pipeline};
 use crate::cluster::now_ms;
-use crate::context::document::{Chunk, Document};
+use crate::context::document::{Chunk, Document, Filing};
 use crate::manifest::{IndexSpec, KeyError, Name};
 use crate::models::{Answer, Prepared, Served};
 use crate::partition::{Epoch, OrderError, Scribe, Source};
@@ -51,6 +52,8 @@ pub struct Indexer {
     outline: Outline,
     chunk_tokens: usize,
     chunk_overlap: Option<usize>,
+    /// Of the documents' topic.
+    partitions: u32,
     scribe: Scribe,
 }
 
@@ -62,6 +65,10 @@ struct Manuscript {
 
 /// Finds the faults in an index's template and expressions.
 pub fn check(index: &Name, spec: &IndexSpec) -> Result<(), KeyError> {
+    if !["{{", "{%"].iter().any(|tag| spec.text.contains(tag)) {
+        let problem = "every document would have this same text; it is a template, as in \"{{ value.body }}\"";
+        return Err(KeyError::new(format!("indexes.{index}.text"), problem));
+    }
     Outline::compile(index, spec).map(drop)
 }
 
@@ -75,13 +82,14 @@ impl Indexer {
             outline: Outline::compile(index, spec)?,
             chunk_tokens: spec.chunk_tokens.map_or(CHUNK_TOKENS_DEFAULT, |tokens| tokens as usize),
             chunk_overlap: spec.chunk_overlap.map(|tokens| tokens as usize),
+            partitions: catalog.topics[&spec.topic].settings.partitions,
             scribe: Scribe::new(site.metadata.clone(), site.courier.clone()),
         }))
     }
 
     /// Documents take their turns as they came, whatever priority their headers state.
     pub fn claim(record: &Record) -> Result<Claim, Failure> {
-        outline::check_key(record.key.as_deref()).map(|()| Claim { priority: 0, tenant: None })
+        outline::check_key(record.key.as_deref()).map(|_| Claim { priority: 0, tenant: None })
     }
 
     /// For a record whose turn has come.
@@ -97,6 +105,21 @@ impl Indexer {
         }
     }
 
+    /// Makes a record's result one of the vectors topic. Fails for a tombstone whose key no document can have.
+    pub fn address(&self, result: &mut Outcome, partition: u32) -> Result<(), Failure> {
+        let key = outline::check_key(result.key.as_deref())?;
+        let (key, value) = self.file(key, partition, result.input_timestamp, result.value.take());
+        (result.key, result.value) = (Some(key), value);
+        Ok(())
+    }
+
+    /// Gives a key and a value. `document` is `None` for a removal. That must outlast any older version in another
+    /// partition, which a tombstone would not.
+    fn file(&self, key: &str, partition: u32, timestamp: i64, document: Option<Bytes>) -> (Bytes, Option<Bytes>) {
+        let removal = || (self.partitions > 1).then(|| Document { timestamp, ..Document::default() }.encode().into());
+        (Filing { key, partition }.encode().into(), document.or_else(removal))
+    }
+
     /// Removes the documents whose new versions are dead letters among these outcomes, or a search would go on finding
     /// what has been corrected, or given to another tenant.
     ///
@@ -108,14 +131,14 @@ impl Indexer {
         runner @ (source, _): (Source, Epoch),
         outcomes: Vec<&Outcome>,
     ) -> Result<(), OrderError> {
-        let (mut tombstones, now_ms) = (BatchBuilder::new(), now_ms());
-        for outcome in outcomes {
-            if outcome.failure.is_some() && outline::check_key(outcome.key.as_deref()).is_ok() {
-                tombstones.push(now_ms, outcome.key.as_deref(), None, &[]);
-            }
+        let (mut removals, now_ms) = (BatchBuilder::new(), now_ms());
+        for letter in outcomes.into_iter().filter(|outcome| outcome.failure.is_some()) {
+            let Ok(key) = outline::check_key(letter.key.as_deref()) else { continue };
+            let (key, value) = self.file(key, source.input.index, letter.input_timestamp, None);
+            removals.push(now_ms, Some(&key[..]), value.as_deref(), &[]);
         }
-        if !tombstones.is_empty() {
-            self.scribe.write_for(Some(runner), stage.sink(Sink::OUTPUT).sink_for(source.input), tombstones).await?;
+        if !removals.is_empty() {
+            self.scribe.write_for(Some(runner), stage.sink(Sink::OUTPUT).sink_for(source.input), removals).await?;
         }
         Ok(())
     }
@@ -180,7 +203,7 @@ async fn prepare(stage: Arc<Stage>, model: Served, record: Record) -> Result<Opt
         if chunks.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Manuscript { document: indexer.outline.document(&reading)?, chunks }))
+        Ok(Some(Manuscript { document: indexer.outline.document(&reading, record.timestamp)?, chunks }))
     })
     .await
 }

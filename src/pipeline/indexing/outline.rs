@@ -42,9 +42,9 @@ impl Outline {
     }
 
     /// With no chunks yet.
-    pub fn document(&self, reading: &Reading) -> Result<Document, Failure> {
+    pub fn document(&self, reading: &Reading, timestamp: i64) -> Result<Document, Failure> {
         let tenant = self.tenant.as_ref().map(|tenant| tenant_of(tenant, reading)).transpose()?;
-        let mut document = Document { tenant, ..Document::default() };
+        let mut document = Document { timestamp, tenant, ..Document::default() };
         for (field, expression) in &self.metadata {
             let attribute = attribute_of(&format!("metadata.{field}"), expression, reading)?;
             document.metadata.extend(attribute.map(|attribute| (field.clone(), attribute)));
@@ -53,13 +53,11 @@ impl Outline {
     }
 }
 
-pub fn check_key(key: Option<&[u8]>) -> Result<(), Failure> {
-    match key.unwrap_or_default() {
-        [] => Err(Failure::new(FailureKind::Request, "a document needs a key, by which it is replaced or removed")),
-        key if str::from_utf8(key).is_err() => {
-            Err(Failure::new(FailureKind::Request, "a document's key must be UTF-8"))
-        }
-        key => check_size("its key", key.len(), KEY_BYTES_MAX),
+pub fn check_key(key: Option<&[u8]>) -> Result<&str, Failure> {
+    match str::from_utf8(key.unwrap_or_default()) {
+        Ok("") => Err(Failure::new(FailureKind::Request, "a document needs a key, by which it is replaced or removed")),
+        Ok(key) => check_size("its key", key.len(), KEY_BYTES_MAX).map(|()| key),
+        Err(_) => Err(Failure::new(FailureKind::Request, "a document's key must be UTF-8")),
     }
 }
 

@@ -1,15 +1,19 @@
 //! The writing side of indexes: what their aides make of documents, and how they are rebuilt.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::time::UNIX_EPOCH;
 
 use fatwood::context::document::Document;
 use serde_json::{Value, json};
 
+use crate::api::call_by;
 use crate::chronicle::await_event;
 use crate::commands::refusal;
 use crate::protocol::connection::metric;
 use crate::remote::mock::{Mock, Mood};
 use crate::support::models::{self, EMBEDDER, tiny};
+use crate::support::node::basic;
 use crate::support::{Cluster, Message, Node, PATIENCE, eventually};
 
 const DOCS: &str = "[indexes.docs]\ntopic = 'documents'\nmodel = 'embedder'\ntext = '{{ value.body }}'\n";
@@ -66,7 +70,6 @@ fn a_document_is_one_record_of_chunks_until_it_is_replaced_or_removed_and_is_nev
 
     let messages = [
         document("shrinks", json!({"shop": "acme", "body": " Spokes. ", "tags": ["parts", 7], "lang": null})),
-        Message::tombstone().with_key("deleted"),
         document("emptied", json!({"body": " \n"})),
         document("taken", json!({"shop": "rival"})),
         Message::new("{").with_key("torn"),
@@ -78,9 +81,10 @@ fn a_document_is_one_record_of_chunks_until_it_is_replaced_or_removed_and_is_nev
         of_acme("mended", "Bells."),
     ];
     kafka.produce("documents", 0, &messages);
+    node.run_with_input(&["produce", "documents", "--tombstones"], b"deleted\n").success();
     let second = vectors(&node, 1);
     assert_eq!(Vec::from_iter(second.keys()), ["mended", "shrinks"]);
-    let Document { tenant, metadata, chunks } = &second["shrinks"];
+    let Document { tenant, metadata, chunks, .. } = &second["shrinks"];
     assert_eq!((tenant.as_deref(), json!(metadata)), (Some("acme"), json!({"tags": ["parts", 7]})));
     assert_eq!(Vec::from_iter(chunks.iter().map(|chunk| &chunk.text)), ["Spokes."]);
     let letters = kafka.records("docs.index.dlq");
@@ -103,6 +107,8 @@ fn a_document_is_one_record_of_chunks_until_it_is_replaced_or_removed_and_is_nev
     assert!(refusal(node.run(&["pipeline", "redrive", "docs.index-1"]), 1).contains("document"));
     let unknown = format!("{DOCS}tenant = 'shop'");
     assert!(refusal(node.apply(&unknown), 2).contains("indexes.docs.tenant"));
+    let constant = DOCS.replace("{{ value.body }}", "value.body");
+    assert!(refusal(node.apply(&constant), 2).contains("indexes.docs.text: every document"));
 
     node.restart();
     assert_eq!(vectors(&node, 1), second);
@@ -112,6 +118,74 @@ fn a_document_is_one_record_of_chunks_until_it_is_replaced_or_removed_and_is_nev
     assert_eq!(metric(&node, "fatwood_prompt_tokens_total{model=\"embedder\"}"), Some(0));
     assert_eq!(search(&node, order), found);
     assert_eq!(metric(&node, "fatwood_pipeline_results_total{pipeline=\"docs.index-1\"}"), Some(0));
+}
+
+#[test]
+fn a_key_in_two_partitions_has_its_latest_version_whichever_is_embedded_last() {
+    let manifest = format!("{}{DOCS}tenant = 'value.shop'\n", tiny("embedder", "distilbert-embedder"));
+    let mut node = Node::with_manifest(&format!("topics.documents = {{ partitions = 2, compact = true }}\n{manifest}"));
+    let of = |shop: &str, key: &str| document(key, json!({"shop": shop, "body": format!("{key} of {shop}")}));
+    let began_ms = UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    let produce = |partition, ms: i64, messages: &[Message]| {
+        let messages = Vec::from_iter(messages.iter().map(|message| (began_ms + ms, message.clone())));
+        node.connect().produce_at("documents", partition, &messages);
+        node.drained("docs.index-1");
+    };
+    let (deleted, torn) = (Message::tombstone().with_key("deleted"), Message::new("{").with_key("torn"));
+    produce(1, 2, &[of("new", "moved"), deleted, torn, of("new", "backdated"), of("new", "returned")]);
+    produce(0, 1, &["moved", "deleted", "torn", "backdated"].map(|key| of("old", key)));
+    produce(1, 0, &[of("new", "backdated")]);
+    produce(0, 3, &[of("old", "returned")]);
+    let check = |node: &Node| {
+        let found = ["old", "new"].map(|tenant| {
+            let passages = search(node, json!({"query": "bells", "tenant": tenant, "top": 10}));
+            BTreeSet::from_iter(passages.iter().map(|passage| passage["text"].as_str().unwrap().to_owned()))
+        });
+        assert_eq!(json!(found), json!([["backdated of old", "returned of old"], ["moved of new"]]));
+    };
+    check(&node);
+    // Compaction would drop a tombstone, and a new node would then find the older version.
+    assert!(node.connect().records("fatwood.vectors.docs.1").iter().all(|it| it.message.value.is_some()));
+    node.restart();
+    check(&node);
+    node.stop();
+    fs::remove_dir_all(node.data_folder().join("context")).unwrap();
+    node.restart();
+    check(&node);
+    node.apply(&format!("{manifest}chunk_tokens = 40")).success();
+    await_event(&node, json!({"type": "index_switched", "index": "docs"}));
+    check(&node);
+}
+
+#[test]
+fn the_vectors_take_a_right_that_names_them_and_nobody_may_write_them() {
+    let manifest = tiny("embedder", "distilbert-embedder") + DOCS;
+    let node = Node::options().admin("sesame, open").manifest(&manifest).start();
+    let (topic, password) = ("fatwood.vectors.docs.1", "sesame, open");
+    node.run_with_input(&["user", "add", "ann"], password.as_bytes()).success();
+    node.run_with_input(&["produce", "documents", "--key-separator", "="], br#"a={"body": "Secret"}"#).success();
+    node.drained("docs.index-1");
+    let call = |user: &str, method: &str, rest: &str, body: &str| {
+        let (route, authorization) = (format!("{method} /api/topics/{topic}{rest}"), basic(user, password));
+        eventually(PATIENCE, &route, || {
+            let answer = call_by(&node.agent(), &node.url(), &route, &[("authorization", &authorization)], body);
+            Some(answer.status).filter(|status| ![429, 503].contains(status))
+        })
+    };
+    let file = node.write("password", password);
+    let consume =
+        || node.run(&["consume", topic, "--exit", "--user", "ann", "--password-file", file.to_str().unwrap()]);
+
+    node.run(&["acl", "grant", "ann", "all", "--topic", "*"]).success();
+    for rest in ["/records", "/partitions/0/records/0", "/follow"] {
+        assert_eq!(call("ann", "GET", rest, ""), 403, "{rest}");
+    }
+    assert_ne!(consume().code, Some(0));
+    node.run(&["acl", "grant", "ann", "all", "--topic", topic]).success();
+    assert_eq!((call("ann", "GET", "/partitions/0/records/0", ""), consume().code), (200, Some(0)));
+    for user in ["ann", "admin"] {
+        assert!((400..500).contains(&call(user, "POST", "/records", r#"{"key": "a", "value": null}"#)));
+    }
 }
 
 #[test]
@@ -161,7 +235,7 @@ fn the_old_generation_serves_with_its_own_model_until_the_new_one_has_caught_up(
 }
 
 #[test]
-fn a_rebuild_embeds_each_document_once_through_a_failover_and_a_node_that_returns_embeds_none() {
+fn a_rebuild_embeds_each_document_once_through_a_failover_and_a_node_that_returns_or_joins_embeds_none() {
     let mut cluster = Cluster::start(3);
     let embedder = |precision: &str| {
         format!("models.embedder = {{ source = {:?}, precision = '{precision}' }}\n", models::folder(EMBEDDER))
@@ -181,12 +255,15 @@ fn a_rebuild_embeds_each_document_once_through_a_failover_and_a_node_that_return
     let is_switched = |node: &Node| parts(node, "pipelines") == ["docs.index-2"];
     eventually(PATIENCE, "the switch", || cluster.running().all(is_switched).then_some(()));
     cluster[victim].launch();
+    let newcomer = cluster.join(Node::options());
     cluster.settle();
 
     let records = cluster.real_client().records("fatwood.vectors.docs.2");
     assert_eq!((records.len(), BTreeSet::from_iter(records.iter().map(|it| it.key())).len()), (31, 31));
     let found = Vec::from_iter(cluster.running().map(|node| search(node, order.clone())));
     assert!(found[0][0]["text"].as_str().unwrap().contains("flat tyre") && found.iter().all(|it| *it == found[0]));
-    let embedded = metric(&cluster[victim], "fatwood_pipeline_results_total{pipeline=\"docs.index-2\"}");
-    assert_eq!(embedded.unwrap_or_default(), 0);
+    for node in [victim, newcomer] {
+        let embedded = metric(&cluster[node], "fatwood_pipeline_results_total{pipeline=\"docs.index-2\"}");
+        assert_eq!(embedded.unwrap_or_default(), 0);
+    }
 }

@@ -3,25 +3,31 @@
 //! | Bytes | Hold |
 //! |---|---|
 //! | 4 | [`MAGIC`], whose last byte is the format's version |
-//! | 4 + n | The tenant and the metadata, as JSON |
+//! | 4 + n | The timestamp, the tenant and the metadata, as JSON |
 //! | 4, 4 | How many dimensions, and how many chunks |
 //! | For each chunk, 4 + n and 4 × dimensions | Its text, and its vector as `f32` |
 //!
 //! Numbers are little-endian. The log's checksums cover it.
 
+mod rivals;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+pub use self::rivals::{Filing, Rival, Rivals};
 
 const MAGIC: [u8; 4] = *b"FWV\x01";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Document {
+    /// Of the record that it was made from.
+    pub timestamp: i64,
     /// Present exactly if its generation has a `tenant`.
     pub tenant: Option<String>,
     /// A name whose expression gave `none` is left out.
     pub metadata: BTreeMap<String, Attribute>,
-    /// In the order of the text. There is at least one, and their vectors are equally long.
+    /// In the order of the text. Their vectors are equally long. With none, it stands for a removal.
     pub chunks: Vec<Chunk>,
 }
 
@@ -61,6 +67,8 @@ pub enum DocumentError {
 
 #[derive(Serialize, Deserialize)]
 struct Head<T, M> {
+    #[serde(default)]
+    timestamp: i64,
     tenant: T,
     metadata: M,
 }
@@ -80,7 +88,7 @@ impl Document {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let head = Head { tenant: &self.tenant, metadata: &self.metadata };
+        let head = Head { timestamp: self.timestamp, tenant: &self.tenant, metadata: &self.metadata };
         let (head, dimensions) = (serde_json::to_vec(&head).expect("its keys are strings"), self.dimensions());
         let chunk_bytes = self.chunks.iter().map(|chunk| 4 + chunk.text.len() + 4 * dimensions).sum::<usize>();
         let mut bytes = Vec::with_capacity(16 + head.len() + chunk_bytes);
@@ -109,10 +117,11 @@ struct Body<'a>(&'a [u8]);
 
 impl<'a> Body<'a> {
     fn document(mut self) -> Option<Document> {
-        let Head { tenant, metadata } = serde_json::from_slice(self.counted()?).ok()?;
+        let Head { timestamp, tenant, metadata } = serde_json::from_slice(self.counted()?).ok()?;
         let (dimensions, count) = (self.count()?, self.count()?);
         let chunks = (0..count).map(|_| self.chunk(dimensions)).collect::<Option<_>>()?;
-        (self.0.is_empty() && dimensions > 0 && count > 0).then_some(Document { tenant, metadata, chunks })
+        let is_whole = self.0.is_empty() && (dimensions == 0) == (count == 0);
+        is_whole.then_some(Document { timestamp, tenant, metadata, chunks })
     }
 
     fn chunk(&mut self, dimensions: usize) -> Option<Chunk> {
@@ -138,6 +147,7 @@ mod tests {
     fn document() -> Document {
         let chunk = |text: &str, vector: [f32; 2]| Chunk { text: text.to_owned(), vector: vector.into() };
         Document {
+            timestamp: 1_767_225_600_000,
             tenant: Some("acme".to_owned()),
             metadata: serde_json::from_str(r#"{"lang": "ko", "tags": [7, true, "7"]}"#).unwrap(),
             chunks: vec![chunk("바퀴", [1.0, -0.5]), chunk("🚲", [0.0, f32::MIN_POSITIVE])],
@@ -148,8 +158,9 @@ mod tests {
     fn a_document_comes_back_as_it_was_and_its_format_stays_as_it_is() {
         assert_eq!(Document::decode(&document().encode()), Ok(document()));
         let plain = Document { chunks: vec![Chunk { text: "a".to_owned(), vector: vec![1.0] }], ..Document::default() };
-        let stored = b"FWV\x01\x1d\0\0\0{\"tenant\":null,\"metadata\":{}}\x01\0\0\0\x01\0\0\0\x01\0\0\0a\0\0\x80\x3f";
-        assert_eq!(plain.encode(), stored);
+        let head = b"FWV\x01\x2b\0\0\0{\"timestamp\":0,\"tenant\":null,\"metadata\":{}}";
+        assert_eq!(plain.encode(), [&head[..], b"\x01\0\0\0\x01\0\0\0\x01\0\0\0a\0\0\x80\x3f"].concat());
+        assert_eq!(Document::decode(&[&head[..], &[0; 8]].concat()), Ok(Document::default()));
     }
 
     #[test]
