@@ -59,6 +59,7 @@ pub struct Outcome {
     pub headers: Vec<Header>,
     /// `None` for a result.
     pub failure: Option<FailureKind>,
+    pub input_timestamp: i64,
 }
 
 impl Outcome {
@@ -100,9 +101,11 @@ impl Outcome {
         let kept = record.headers.iter().filter(|header| !is_replaced(header)).cloned();
         let traceparent = traceparent.as_ref().map(|value| header(TRACEPARENT, value));
         let headers = kept.chain(traceparent).chain(identity(id, variant)).collect();
-        let outcome = Outcome { sink, key: record.key.clone(), value, headers, failure: None };
+        let (key, input_timestamp) = (record.key.clone(), record.timestamp);
+        let mut outcome = Outcome { sink, key, value, headers, failure: None, input_timestamp };
+        let addressed = stage.indexer.as_ref().map_or(Ok(()), |indexer| indexer.address(&mut outcome, id.partition));
         let (bytes, topic) = (batch::HEADER_BYTES + outcome.bytes(), stage.sink(sink));
-        match check_key(topic, &record).and_then(|()| check_size(topic, bytes)) {
+        match addressed.and(check_key(topic, &record)).and_then(|()| check_size(topic, bytes)) {
             Ok(()) => outcome,
             Err(failure) => Outcome::dead_letter(stage, id, record, failure, None),
         }
@@ -116,7 +119,7 @@ impl Outcome {
         failure: Failure,
         blamed: Option<VariantId>,
     ) -> Outcome {
-        let Record { key, value, mut headers, .. } = record;
+        let Record { key, value, mut headers, timestamp: input_timestamp, .. } = record;
         headers.extend(identity(id, blamed));
         headers.extend([
             header(ERROR_KIND_HEADER, failure.kind.as_str()),
@@ -125,7 +128,7 @@ impl Outcome {
             header("__connect.errors.partition", id.partition),
             header("__connect.errors.offset", id.offset),
         ]);
-        Outcome { sink: Sink::DEAD_LETTERS, key, value, headers, failure: Some(failure.kind) }
+        Outcome { sink: Sink::DEAD_LETTERS, key, value, headers, failure: Some(failure.kind), input_timestamp }
     }
 
     /// The most that this adds to a batch.
