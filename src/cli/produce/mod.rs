@@ -39,6 +39,10 @@ pub struct Produce {
     #[arg(long, conflicts_with = "key_separator")]
     openai_batch: bool,
 
+    /// Take each line as a key, and write a tombstone for it. That removes a table's row, or an index's document
+    #[arg(long, conflicts_with_all = ["key_separator", "openai_batch"])]
+    tombstones: bool,
+
     #[command(flatten)]
     node: Remote,
 }
@@ -46,7 +50,7 @@ pub struct Produce {
 /// The records of one line.
 struct Keyed {
     key: Option<String>,
-    values: Vec<Bytes>,
+    values: Vec<Option<Bytes>>,
 }
 
 impl Produce {
@@ -89,7 +93,7 @@ impl Produce {
                 end => return producer.flush().await.and(end.map(drop)),
             };
             for value in values {
-                producer.push(key.as_deref().map(str::as_bytes), &value).await?;
+                producer.push(key.as_deref().map(str::as_bytes), value.as_deref()).await?;
             }
             if !lines.has_more_at_hand() {
                 producer.flush().await?;
@@ -101,14 +105,18 @@ impl Produce {
         let Some(line) = lines.read()? else { return Ok(None) };
         if self.openai_batch {
             let request = batch::Request::parse(&line).map_err(|error| anyhow!("line {}: {error}", lines.number()))?;
-            return Ok(Some(Keyed { key: Some(request.custom_id), values: request.values }));
+            let values = request.values.into_iter().map(Some).collect();
+            return Ok(Some(Keyed { key: Some(request.custom_id), values }));
+        }
+        if self.tombstones {
+            return Ok(Some(Keyed { key: Some(line), values: vec![None] }));
         }
         let Some(separator) = &self.key_separator else {
-            return Ok(Some(Keyed { key: None, values: vec![line.into()] }));
+            return Ok(Some(Keyed { key: None, values: vec![Some(line.into())] }));
         };
         let missing = || format!("line {} has no {separator:?} to end its key", lines.number());
         let (key, value) = line.split_once(separator).with_context(missing)?;
-        Ok(Some(Keyed { key: Some(key.to_owned()), values: vec![value.to_owned().into()] }))
+        Ok(Some(Keyed { key: Some(key.to_owned()), values: vec![Some(value.to_owned().into())] }))
     }
 }
 
@@ -140,13 +148,13 @@ impl Producer {
         }
     }
 
-    async fn push(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
-        let bytes = record_bytes_max(key, Some(value), &[]);
+    async fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
+        let bytes = record_bytes_max(key, value, &[]);
         if self.gathered_bytes + bytes > self.send_bytes {
             self.flush().await?;
         }
         let partition = key.map_or(self.keyless, |key| partition_of(key, self.partitions));
-        self.gathered.entry(partition).or_default().push(now_ms(), key, Some(value), &[]);
+        self.gathered.entry(partition).or_default().push(now_ms(), key, value, &[]);
         self.gathered_bytes += bytes;
         Ok(())
     }
