@@ -100,6 +100,7 @@ fn places(text: &str, Question { reading, .. }: &Question, has_template: bool) -
     }
     let background = std::cell::LazyCell::new(|| {
         prose(Format::Json, &serde_json::to_vec(&reading.background).expect("a background is JSON"))
+            .to_ascii_lowercase()
     });
     Some(wording::fields(text, &reading.decoded.to_template_value().ok()?, |field| background.contains(field)))
 }

@@ -9,6 +9,10 @@ use sha2::{Digest as _, Sha256};
 const DIMENSIONS_MAX: usize = 1 << 14;
 /// A search reads at most so many bytes of a scope's newest vectors, since exact look-ups wait behind it.
 const SEARCH_BYTES_MAX: usize = 16 << 20;
+/// How many of the most similar questions are tried for one that has no words swapped.
+const CANDIDATES_MAX: usize = 8;
+/// Of one piece. The search for a swap takes more than their square.
+const WORDS_MAX: usize = 128;
 /// About what a sketch takes in memory beside its vectors, if it is alone in its scope.
 const OVERHEAD_BYTES: usize = 256;
 
@@ -27,7 +31,7 @@ pub struct Sketch {
 pub struct Vector {
     numbers: Box<[i8]>,
     squared_length: i32,
-    /// A hash of each word that its text has once, in order.
+    /// A hash of each word of its text, in order.
     words: Box<[u32]>,
 }
 
@@ -52,12 +56,22 @@ impl Vector {
         let numbers = Box::<[i8]>::from_iter(embedding.iter().map(|number| (number / largest * 127.0).round() as i8));
         let squared_length = dot(&numbers, &numbers);
         let is_sound = numbers.len() <= DIMENSIONS_MAX && squared_length > 0;
-        is_sound.then(|| Vector { numbers, squared_length, words: single_words(text) })
+        is_sound.then(|| Vector { numbers, squared_length, words: words(text) })
     }
 
-    /// Whether the words that both have are in one order. "From Paris to Rome" embeds almost as its reverse does.
-    fn agrees_with(&self, other: &Vector) -> bool {
-        self.words.iter().filter_map(|word| other.words.iter().position(|theirs| theirs == word)).is_sorted()
+    /// Whether two things have changed places around some words that both texts have. "From Paris to Rome" embeds
+    /// almost as its reverse does. A clause that has only moved is no swap.
+    fn is_swap_of(&self, other: &Vector) -> bool {
+        let (ours, theirs) = (&self.words, &other.words);
+        let is_pivot = |i: usize, j: usize| {
+            let shared = ours[i..].iter().zip(&theirs[j..]).take_while(|(a, b)| a == b).count();
+            let (before, after) = (&theirs[..j], &theirs[j + shared..]);
+            let has_crossed = |word: &u32, from: &[u32], to: &[u32]| to.contains(word) && !from.contains(word);
+            shared > 0
+                && has_crossed(&ours[i - 1], before, after)
+                && ours.get(i + shared).is_some_and(|word| has_crossed(word, after, before))
+        };
+        (1..ours.len()).any(|i| (1..theirs.len()).any(|j| ours[i - 1] != theirs[j - 1] && is_pivot(i, j)))
     }
 
     fn cosine(&self, other: &Vector) -> f64 {
@@ -100,23 +114,24 @@ impl Sketches {
     /// similar as their least similar pieces.
     pub fn nearest(&self, sketch: &Sketch, above: f64, is_fresh: impl Fn(i64) -> bool) -> Option<(Digest, f64)> {
         let newest = self.scopes.get(&sketch.scope)?.iter().rev().take(SEARCH_BYTES_MAX / sketch.bytes());
-        let rate = |filed: &Filed| {
-            let pairs = || filed.vectors.iter().zip(&sketch.vectors);
-            let similarity = pairs().map(|(theirs, ours)| theirs.cosine(ours)).reduce(f64::min)?;
-            let is_near = similarity >= above && pairs().all(|(theirs, ours)| theirs.agrees_with(ours));
-            is_near.then_some((filed.entry, similarity))
+        let similarity = |filed: &Filed| {
+            filed.vectors.iter().zip(&sketch.vectors).map(|(theirs, ours)| theirs.cosine(ours)).reduce(f64::min)
         };
-        let rated = newest.filter(|filed| is_fresh(filed.stored_ms)).filter_map(rate);
-        rated.reduce(|best, next| if next.1 > best.1 { next } else { best })
+        let rated = newest.filter(|filed| is_fresh(filed.stored_ms)).filter_map(|it| Some((it, similarity(it)?)));
+        let mut near = Vec::from_iter(rated.filter(|&(_, similarity)| similarity >= above));
+        near.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let has_swap =
+            |it: &Filed| it.vectors.iter().zip(&sketch.vectors).any(|(theirs, ours)| ours.is_swap_of(theirs));
+        let (filed, similarity) = near.into_iter().take(CANDIDATES_MAX).find(|(filed, _)| !has_swap(filed))?;
+        Some((filed.entry, similarity))
     }
 }
 
-fn single_words(text: &str) -> Box<[u32]> {
-    let (text, mut counts) = (text.to_lowercase(), HashMap::<&str, u32>::new());
-    let words = || text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
-    words().for_each(|word| *counts.entry(word).or_default() += 1);
+fn words(text: &str) -> Box<[u32]> {
     let hash = |word: &str| Sha256::digest(word)[..4].iter().fold(0, |hash, &byte| hash << 8 | u32::from(byte));
-    words().filter(|word| counts[word] == 1).map(hash).collect()
+    let text = text.to_lowercase();
+    let words = text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.take(WORDS_MAX).map(hash).collect()
 }
 
 /// Wrapping, since a check for overflow would keep it from being vectorised.
@@ -147,10 +162,21 @@ mod tests {
     }
 
     #[test]
-    fn words_may_come_and_go_but_not_change_places() {
+    fn words_may_come_and_go_and_move_but_not_be_swapped() {
         let of = |text| Vector::of(text, &[1.0]).unwrap();
-        let asked = of("Flights from Paris to Rome?");
-        assert!(asked.agrees_with(&of("any flights to take from paris to rome")));
-        assert!(!asked.agrees_with(&of("Flights from Rome to Paris?")));
+        for (first, second, is_swap) in [
+            ("Flights from Paris to Rome?", "any flights to take from paris to rome", false),
+            ("Flights from Paris to Rome?", "Flights to Rome from Paris?", false),
+            ("If the bike breaks, is the shop open?", "Is the shop open if the bike breaks?", false),
+            ("How do I fix a flat tire?", "Flat tire: how I do fix it?", false),
+            ("Flights from Paris to Rome?", "Flights from Rome to Paris?", true),
+            ("Flights from Paris to Rome?", "Flights to Paris from Rome?", true),
+            ("I want to fly from New York to Rome", "Can I fly from Rome to New York", true),
+            ("From my savings to my card", "From my card to my savings", true),
+            ("Is steel much stronger than carbon?", "Is carbon much stronger than steel?", true),
+        ] {
+            let (ours, theirs) = (of(first), of(second));
+            assert_eq!([ours.is_swap_of(&theirs), theirs.is_swap_of(&ours)], [is_swap; 2], "{second}");
+        }
     }
 }

@@ -17,7 +17,7 @@ const OTHER: &str = "How do I fix a loose chain?";
 /// From the topic of its name to `NAME.out`.
 fn pipeline(name: &str, ttl: &str, keys: &str) -> String {
     let cache = format!("cache = {{ ttl = '{ttl}', similar = {{ model = 'embedder', above = 0.97 }} }}");
-    let asking = "model = 'writer', temperature = 0.0, max_tokens = 4";
+    let asking = "model = 'writer', max_tokens = 4";
     format!("pipelines.{name} = {{ input = '{name}', output = '{name}.out', {asking}, {cache}, {keys} }}\n")
 }
 
@@ -69,7 +69,7 @@ fn check(kafka: &mut RealClient, pipeline: &str, known: &[Message], cases: &[(Me
 fn a_reworded_question_is_a_hit_only_if_all_else_is_equal() {
     let (writer, shared) =
         (Mock::start(), "We sell road bikes, helmets and lights, and repair every make. ".repeat(30));
-    let template = format!("prompt = '{shared}{{{{ value.name }}}} asks: {{{{ value.question | trim }}}} {shared}'");
+    let template = format!("prompt = '{shared}{{{{ value.name }}}} asks: {{{{ value.question | lower }}}} {shared}'");
     let pipelines = [pipeline("chat", "1h", "tenant = 'headers.tenant'"), pipeline("form", "1h", &template)];
     let node = Node::with_manifest(&(models(&writer) + &pipelines.concat()));
     let mut kafka = node.real_client();
@@ -89,6 +89,7 @@ fn a_reworded_question_is_a_hit_only_if_all_else_is_equal() {
         chat(&format!("{endless} yes")),
         chat("Where is my order 104177?"),
         chat("Flights from Paris to Rome"),
+        chat("Is the shop open on Sunday?"),
         chat("Is this 좋아요🚲 any good?"),
     ];
     let cases = [
@@ -97,6 +98,7 @@ fn a_reworded_question_is_a_hit_only_if_all_else_is_equal() {
         (after("assistant", "Hello there.", REWORDED), "similar"),
         (sentences(REWORDED), "similar"),
         (chat("where is my order 104177"), "similar"),
+        (chat("On Sunday, is the shop open?"), "similar"),
         (chat(OTHER), "new"),
         (Message::new(json!({"messages": [user(REWORDED)]}).to_string()).with_header("tenant", "b"), "new"),
         (body(json!({"messages": [user(REWORDED)], "max_tokens": 3})), "new"),
@@ -115,7 +117,7 @@ fn a_reworded_question_is_a_hit_only_if_all_else_is_equal() {
     let cases =
         [(form("Ann", &format!(" {REWORDED}")), "similar"), (form("Ann", OTHER), "new"), (form("Anne", ASKED), "new")];
     check(&mut kafka, "form", &[form("Ann", ASKED)], &cases);
-    assert_eq!(metric(&node, "fatwood_pipeline_cache_similar_hits_total{pipeline=\"chat\"}"), Some(4));
+    assert_eq!(metric(&node, "fatwood_pipeline_cache_similar_hits_total{pipeline=\"chat\"}"), Some(5));
 }
 
 #[test]
@@ -164,20 +166,11 @@ fn a_similar_answer_lasts_through_a_restart_and_a_kill_or_damage_costs_only_miss
     };
     node.restart();
     assert_eq!(kind_of(REWORDED), "similar");
-    node.kill();
-    node.restart();
-    // sled does not promise to open after a crash.
-    kind_of(ASKED);
-    assert_eq!(kind_of(REWORDED), "similar");
 
-    node.stop();
+    node.kill();
     let volumes = fs::read_dir(&folder).unwrap().map(|volume| volume.unwrap().path());
     let files = volumes.flat_map(|volume| fs::read_dir(volume).unwrap()).map(|file| file.unwrap().path());
     files.filter(|file| file.is_file()).for_each(|file| fs::write(file, "not what sled wrote".repeat(50)).unwrap());
-    node.restart();
-    assert_eq!([ASKED, REWORDED].map(&mut kind_of), ["new", "similar"]);
-    node.stop();
-    fs::remove_dir_all(&folder).unwrap();
     node.restart();
     assert_eq!([ASKED, REWORDED].map(&mut kind_of), ["new", "similar"]);
 
@@ -186,7 +179,7 @@ fn a_similar_answer_lasts_through_a_restart_and_a_kill_or_damage_costs_only_miss
 }
 
 #[test]
-fn an_equal_request_is_not_embedded_and_a_broken_embedder_is_only_a_miss() {
+fn an_equal_request_is_not_embedded_and_a_broken_embedder_or_a_lost_folder_is_only_a_miss() {
     // To this embedder, all texts are alike.
     let (writer, embedder) = (Mock::start(), Mock::start());
     let manifest = |name: &str| {
@@ -194,7 +187,7 @@ fn an_equal_request_is_not_embedded_and_a_broken_embedder_is_only_a_miss() {
         let models = format!("models.writer.endpoint = '{}'\nmodels.embedder = {embedder}\n", writer.url());
         models + &pipeline("p", "1h", "format = 'text'")
     };
-    let node = Node::with_manifest(&manifest("first"));
+    let mut node = Node::with_manifest(&manifest("first"));
     let mut kafka = node.real_client();
     assert_eq!([ASKED, ASKED, REWORDED].map(|text| kind(&ask(&mut kafka, text))), ["new", "equal", "similar"]);
     assert_eq!(embedder.asked(ASKED).len(), 1);
@@ -213,6 +206,16 @@ fn an_equal_request_is_not_embedded_and_a_broken_embedder_is_only_a_miss() {
 
     node.apply(&manifest("second")).success();
     assert_eq!(kind(&ask(&mut kafka, "Are its vectors still used?")), "new");
+
+    node.kill();
+    node.restart();
+    // sled does not promise to open after a crash.
+    ask(&mut kafka, "What is left?");
+    assert_eq!(kind(&ask(&mut kafka, "What is left now?")), "similar");
+    node.stop();
+    fs::remove_dir_all(node.data_folder().join("cache")).unwrap();
+    node.restart();
+    assert_eq!([ASKED, REWORDED].map(|text| kind(&ask(&mut kafka, text))), ["new", "similar"]);
 }
 
 #[test]
