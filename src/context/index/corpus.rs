@@ -54,6 +54,8 @@ struct Holder {
 struct Entry {
     slots: Box<[Slot]>,
     labels: Box<[Arc<Label>]>,
+    /// Of the documents' topic. Its texts are filed under it.
+    partition: u32,
 }
 
 impl Default for Corpus {
@@ -103,13 +105,23 @@ impl Corpus {
             label
         });
         let labels = labels.collect();
-        self.documents.insert(key, Entry { slots, labels });
+        self.documents.insert(key, Entry { slots, labels, partition: 0 });
         true
+    }
+
+    pub fn note_partition(&mut self, key: &str, partition: u32) {
+        if let Some(entry) = self.documents.get_mut(key) {
+            entry.partition = partition;
+        }
+    }
+
+    pub fn partition_of(&self, key: &str) -> Option<u32> {
+        self.documents.get(key).map(|entry| entry.partition)
     }
 
     /// Gives how many passages it had.
     pub fn remove(&mut self, key: &str) -> usize {
-        let Some(Entry { slots, labels }) = self.documents.remove(key) else { return 0 };
+        let Some(Entry { slots, labels, .. }) = self.documents.remove(key) else { return 0 };
         for label in labels {
             let bearers = self.by_label.get_mut(&label).expect("this document bears it");
             slots.iter().for_each(|slot| _ = bearers.remove(slot));

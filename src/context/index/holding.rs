@@ -150,7 +150,8 @@ impl Holding {
             Err(misfit) => return Ok(Err(misfit)),
         };
         let passage = |Hit { key, chunk, score }| -> Result<Passage, Fault> {
-            let partition = rivals_of(store, &key)?.winner().ok_or(Fault::Damaged("a document is missing"))?;
+            let partition =
+                self.shelf.corpus.read().partition_of(&key).ok_or(Fault::Damaged("a document is missing"))?;
             let leaf = store.load::<Leaf>(LEAVES, &leaf_key(Filing { key: &key, partition }, chunk))?;
             let Leaf { text, metadata } = leaf.ok_or(Fault::Damaged("a passage's text is missing"))?;
             Ok(Passage { key: key.to_string(), chunk, text, score, metadata: parse(&metadata)? })
@@ -191,7 +192,9 @@ fn shelve(shelf: &Shelf, store: &Store, key: &str, rivals: &Rivals) -> Result<bo
     let winner = rivals.winner().map(load).transpose()?;
     Ok(shelf.change(|corpus| {
         corpus.remove(key);
-        winner.is_none_or(|(labels, vectors)| corpus.add(key, labels, &vectors))
+        let fits = winner.is_none_or(|(labels, vectors)| corpus.add(key, labels, &vectors));
+        corpus.note_partition(key, rivals.winner().unwrap_or_default());
+        fits
     }))
 }
 
