@@ -21,7 +21,7 @@ use self::fetch::Fetcher;
 pub use self::metrics::{Counts, Metrics};
 pub use self::plan::Plan;
 use self::plan::{Query, Want};
-use self::space::{CONTEXT_BYTES_MAX, Space};
+use self::space::{CONTEXT_BYTES_MAX, PATIENCE, Space};
 use self::waits::Waits;
 use super::errand::Errand;
 use super::failure::{Failure, FailureKind, Setback};
@@ -108,7 +108,7 @@ async fn follow(plan: &Plan, stage: &Arc<Stage>, errand: &mut Errand, claim: &Cl
         (asked, reading) = next.await?;
     }
     errand.background = reading.background;
-    errand.hold(stage.enricher.space.hold(bytes).await?);
+    errand.hold(stage.enricher.space.hold(bytes, PATIENCE).await?);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::context::feast::Entities;
 use crate::context::index::Filter;
@@ -137,12 +137,15 @@ impl Part {
         serde_json::from_slice(&json).map_err(|error| fault(&self.key, error))
     }
 
-    /// Feast would take both 1.5 and true for 1, and answer with another's features.
+    /// Feast would take both 1.5 and true for 1, and answer with another's features. Where its join key is a text, it
+    /// would take 7.0 for "7.0".
     fn entity(&self, scope: &Scope, record: &Decoded) -> Result<Option<Box<RawValue>>, Failure> {
-        let is_entity =
-            |json: &str| json.starts_with('"') || json.strip_suffix(".0").unwrap_or(json).parse::<i128>().is_ok();
         match self.json(scope, record)? {
-            Some(json) if !is_entity(json.get()) => Err(fault(&self.key, "an entity is a text or a whole number")),
+            Some(json) if !json.get().starts_with('"') => {
+                let whole = json.get().strip_suffix(".0").unwrap_or(json.get()).parse::<i128>();
+                let whole = whole.map_err(|_| fault(&self.key, "an entity is a text or a whole number"))?;
+                Ok(Some(to_raw_value(&whole).expect("a number is JSON")))
+            }
             json => Ok(json),
         }
     }

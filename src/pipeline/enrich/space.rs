@@ -19,7 +19,7 @@ pub const CONTEXT_BYTES_MAX: usize = 1 << 20;
 const POOL_BYTES: usize = 72 << 20;
 const FIRST_GUESS_BYTES: usize = 64 << 10;
 /// Those that hold the pool may be waiting for an earlier record with their key, which is waiting for the pool.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Space {
     /// The largest of the recent contexts, fading.
@@ -44,9 +44,9 @@ impl Space {
     }
 
     /// A halt ends the runner, and the next reads only as many records as fit.
-    pub async fn hold(&self, bytes: usize) -> Result<Room, Halt> {
+    pub async fn hold(&self, bytes: usize, patience: Duration) -> Result<Room, Halt> {
         self.note(bytes);
-        let held = timeout(PATIENCE, self.pool.clone().acquire_many_owned(bytes as u32)).await;
+        let held = timeout(patience, self.pool.clone().acquire_many_owned(bytes as u32)).await;
         Ok(held.map_err(|_| Halt::Crowded)?.expect("the semaphore is never closed"))
     }
 }

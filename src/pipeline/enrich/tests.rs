@@ -6,6 +6,7 @@ use fatwood_storage::batch::Record;
 use futures::FutureExt;
 
 use super::*;
+use crate::pipeline::failure::Halt;
 use crate::pipeline::recipe::Recipe;
 
 const USER: &str = "lookup.user = { table = 'users', key = 'value.id' }\n";
@@ -43,9 +44,10 @@ fn a_key_is_a_texts_characters_or_a_numbers_digits() {
 
 #[test]
 fn an_entity_keeps_its_type_and_is_not_left_for_feast_to_round() {
-    for id in ["7", r#""7""#, "-9007199254740993", "7.0"] {
+    for id in ["7", r#""7""#, "-9007199254740993", r#""7.0""#] {
         assert_eq!(asked(STATS, id).unwrap().unwrap(), id);
     }
+    assert_eq!(asked(STATS, "7.0").unwrap().unwrap(), "7");
     for id in ["1.5", "true", "[1]"] {
         assert_eq!(asked(STATS, id).unwrap_err(), "lookup.stats.entities.id: an entity is a text or a whole number");
     }
@@ -97,12 +99,13 @@ async fn a_wait_shows_only_while_it_is_unusually_long() {
 #[tokio::test]
 async fn records_are_charged_for_what_recent_ones_fetched_and_the_pool_has_a_bound() {
     let space = Space::new(true);
-    let take = || tokio::task::unconstrained(space.hold(CONTEXT_BYTES_MAX)).now_or_never();
+    let take = || tokio::task::unconstrained(space.hold(CONTEXT_BYTES_MAX, PATIENCE)).now_or_never();
     let held = Vec::from_iter(std::iter::from_fn(take));
     assert_eq!((held.len(), space.expected_bytes()), (72, CONTEXT_BYTES_MAX));
+    assert!(matches!(space.hold(1, Duration::from_millis(1)).await, Err(Halt::Crowded)));
     drop(held);
     for _ in 0..1000 {
-        drop(space.hold(500).await.unwrap());
+        drop(space.hold(500, PATIENCE).await.unwrap());
     }
     assert_eq!([space.expected_bytes(), Space::new(false).expected_bytes()], [500, 0]);
 }
