@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{await_health, complaints, messages, rows, values};
+use crate::api::call_by;
 use crate::support::Node;
 use crate::support::models::tiny;
 
@@ -17,6 +18,12 @@ fn a_pipeline_waits_for_its_index_and_finds_only_its_tenants_documents() {
         lookup.user = { table = "users", key = "value.user" }
         retrieve = { index = "docs", query = "{{ value.text }}", top = 9, filter.lang = "user.reads" }
         value = "passages | map(attribute='key') | sort"
+        [pipelines.rank]
+        input = "asks"
+        output = "ranked"
+        tenant = "value.shop"
+        retrieve = { index = "docs", query = "{{ value.text }}", rerank = "ranker" }
+        value = "passages"
         [indexes.docs]
         topic = "docs"
         model = "embedder"
@@ -24,7 +31,8 @@ fn a_pipeline_waits_for_its_index_and_finds_only_its_tenants_documents() {
         tenant = "value[1]"
         metadata.lang = "value[2]"
         "#;
-    let (node, manifest) = (Node::start(), tiny("embedder", "distilbert-embedder") + keys);
+    let manifest = [&tiny("embedder", "distilbert-embedder"), &tiny("ranker", "bert-ranker"), keys].concat();
+    let node = Node::start();
     let mut kafka = node.connect();
     let docs = json!({"a": ["tin", "north", "en"], "b": ["hat", "north", "de"], "c": ["tin", "south", "en"]});
     kafka.produce("docs", 0, &rows(docs));
@@ -46,4 +54,16 @@ fn a_pipeline_waits_for_its_index_and_finds_only_its_tenants_documents() {
     ];
     assert_eq!(complaints(&mut kafka, "find.dlq"), expected);
     await_health(&node, "find", "running", "");
+
+    node.drained("rank");
+    let [plain, reranked] = [None, Some("ranker")].map(|rerank| {
+        let search = json!({"query": "tin", "tenant": "north", "rerank": rerank}).to_string();
+        call_by(&node.agent(), &node.url(), "POST /api/indexes/docs/search", &[], &search).json()["passages"].take()
+    });
+    // Scores differ in their last digits with what shares a batch.
+    let ranked = values(&mut kafka, "ranked");
+    let best = |passages: &Value| passages[0]["score"].as_f64().unwrap();
+    let gap = |passages: &Value| (best(passages) - best(&ranked[0])).abs();
+    assert!(gap(&reranked) < 0.02 && gap(&plain) > 0.1, "{ranked}, {reranked} and {plain}");
+    assert_eq!(ranked[3], json!([]));
 }
