@@ -16,7 +16,7 @@ const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const SPOILT_TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const PRODUCER: &str = "00f067aa0ba902b7";
 const GENERATION: &[&str] = &["queue", "prompt", "prefill", "decode", "commit"];
-const EMBEDDING: &[&str] = &["queue", "prompt", "prefill", "commit"];
+const EMBEDDING: &[&str] = &["queue", "enrich", "prompt", "prefill", "commit"];
 
 /// As `collector.py` prints it.
 #[derive(Debug, Deserialize)]
@@ -60,9 +60,11 @@ fn processing<'a>(spans: &'a [Span], trace: &str, parent: &str, stages: &[&str])
     children.sort_by_key(|span| stages.iter().position(|stage| *stage == span.name));
     assert_eq!(Vec::from_iter(children.iter().map(|span| &span.name)), stages);
 
-    let (prompt, queue) = (children.remove(1), children[0]);
-    assert!([queue.start, prompt.start, prompt.end, queue.end].is_sorted() && prompt.start < prompt.end);
     assert!(children.iter().all(|span| span.start < span.end), "{children:#?}");
+    let queue = children[0];
+    let within_queue = children.extract_if(.., |span| ["enrich", "prompt"].contains(&span.name.as_str()));
+    let times = Vec::from_iter(within_queue.flat_map(|span| [span.start, span.end]));
+    assert!([&[queue.start], &times[..], &[queue.end]].concat().is_sorted(), "{times:?} in {queue:?}");
     assert!(children.is_sorted_by(|earlier, later| earlier.end <= later.start), "{children:#?}");
     assert_eq!([whole.start, whole.end], [queue.start, children.last().unwrap().end]);
     whole
@@ -73,11 +75,17 @@ fn traceparents(record: &Stored) -> Vec<&[u8]> {
     named.map(|header| header.value.as_deref().unwrap()).collect()
 }
 
-/// `index` embeds what `chat` answers. Spans are sent only at a stop.
+/// `index` embeds what `chat` answers, after a look-up. Spans are sent only at a stop.
 fn chained_pipelines(collector: &str) -> Node {
     let manifest = format!(
         "{}models.embedder.source = {:?}
-        pipelines.index = {{ input = 'answers', output = 'vectors', model = 'embedder', prompt = '{{{{ key }}}}' }}",
+        tables.users.topic = 'users'
+        [pipelines.index]
+        input = 'answers'
+        output = 'vectors'
+        model = 'embedder'
+        lookup.user = {{ table = 'users', key = 'key' }}
+        prompt = '{{{{ key }}}}'",
         chat_manifest(),
         reference("tiny/distilbert-embedder")
     );
@@ -142,7 +150,7 @@ fn two_chained_pipelines_make_one_tree_under_the_span_of_the_producer() {
     assert_eq!(traceparents(&letters[0]).len(), 1);
     assert!(letters[0].header("fatwood.error.message").contains("secret"));
     assert!(spans.iter().all(|span| !span.dump.contains("secret")));
-    assert_eq!([spans.len(), BTreeSet::from_iter(spans.iter().map(|span| &span.id)).len()], [2 * (6 + 5) + 4; 2]);
+    assert_eq!([spans.len(), BTreeSet::from_iter(spans.iter().map(|span| &span.id)).len()], [2 * (6 + 6) + 4; 2]);
 
     node.set_flags(&[]);
     node.restart();
