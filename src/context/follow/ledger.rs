@@ -74,7 +74,12 @@ impl Place {
         if survey.witness != self.witness || survey.end < self.witness.next {
             return Err(Fault::Outdated("its topic was rewound by a recovery or a restore"));
         }
-        self.check_complete(survey)
+        self.check_complete(survey)?;
+        // Its retention may have been shorter for a while, and nothing remembers that.
+        if survey.compacted > self.next.max(self.compacted) {
+            return Err(Fault::Outdated("its topic's tombstones were compacted while the node was away"));
+        }
+        Ok(())
     }
 
     /// Whether all that matters from `next` on was still there when `survey` was taken.
@@ -143,6 +148,13 @@ mod tests {
             let place = Place { next: Offset(next), ..Place::begin(&survey(0, compacted)) };
             assert_eq!(place.check_complete(&survey(tombstones, 90)).is_ok(), holds, "{place:?} {tombstones}");
         }
+    }
+
+    #[test]
+    fn after_an_absence_a_retention_that_is_long_now_proves_nothing() {
+        let place = Place { next: Offset(50), ..Place::begin(&survey(0, 0)) };
+        assert_eq!(place.check_resumable(&survey(0, 50)), Ok(()));
+        assert!(place.check_resumable(&survey(0, 51)).is_err());
     }
 
     #[test]
