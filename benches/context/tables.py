@@ -24,6 +24,7 @@ ROWS = 1_000_000
 LOOKUPS = 50_000
 LOAD_TIMEOUT_S = 3600
 TARGET_S = 100e-6
+SHARES = {"median": 0.5, "p90": 0.9, "p99": 0.99}
 # Of what the rows add to the node's resident memory, between a tenth of them and all.
 GROWTH_BYTES_MAX = 128 << 20
 MANIFEST = "topics.users.partitions = 4\ntables.users.topic = 'users'"
@@ -91,11 +92,12 @@ def _look_up(node: Node, report: Report, size: int, judged: bool) -> None:
     read, lookup = (
         _since(earlier, _buckets(node, name)) for earlier, name in zip(before, ["read", "lookup"], strict=True)
     )
-    if judged:
-        report.judge("  reading a row", _bounds(read), "p99 under 100 µs", _bound(read, 0.99) <= TARGET_S)
-    else:
-        report.figure("  reading a row", _bounds(read))
-    report.figure("  a look-up, with the check that it is fresh", _bounds(lookup))
+    for name, buckets, share in [("  a whole look-up", lookup, "median"), ("  reading its row", read, "p99")]:
+        if judged:
+            report.judge(name, _bounds(buckets), f"{share} under 100 µs", _bound(buckets, SHARES[share]) <= TARGET_S)
+        else:
+            report.figure(name, _bounds(buckets))
+    report.figure("  whole look-ups within 100 µs", f"{lookup[TARGET_S] / max(lookup.values()):.2%}")
     report.figure("  over HTTP, from Python", _spread(trips))
 
 
@@ -133,7 +135,7 @@ def _bound(buckets: dict[float, int], share: float) -> float:
 
 
 def _bounds(buckets: dict[float, int]) -> str:
-    return f"median ≤ {1e6 * _bound(buckets, 0.5):.0f} µs, p99 ≤ {1e6 * _bound(buckets, 0.99):.0f} µs"
+    return ", ".join(f"{name} ≤ {1e6 * _bound(buckets, share):.0f} µs" for name, share in SHARES.items())
 
 
 def _spread(seconds: list[float]) -> str:

@@ -14,8 +14,12 @@ const LOCK_PERIOD: Duration = Duration::from_millis(10);
 
 /// Makes it if need be. Blocks, and after damage it may panic or never return.
 pub fn open(folder: &Path) -> sled::Result<sled::Db> {
+    open_with_cache(folder, PAGE_CACHE_BYTES)
+}
+
+pub fn open_with_cache(folder: &Path, cache_bytes: u64) -> sled::Result<sled::Db> {
     await_unlocked(&folder.join("db"));
-    sled::Config::new().path(folder).cache_capacity(PAGE_CACHE_BYTES).flush_every_ms(Some(FLUSH_PERIOD_MS)).open()
+    sled::Config::new().path(folder).cache_capacity(cache_bytes).flush_every_ms(Some(FLUSH_PERIOD_MS)).open()
 }
 
 /// Closes it elsewhere, since sled waits for ever for a thread of its own that damage has made panic.

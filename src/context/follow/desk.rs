@@ -3,6 +3,8 @@
 use std::sync::OnceLock;
 
 use parking_lot::{RwLock, RwLockWriteGuard};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::sled_guard::abandon;
@@ -50,6 +52,21 @@ impl<F: Send + 'static> Desk<F> {
                 None => {}
             }
         };
+        self.consult(&contents, look)
+    }
+
+    /// The same within a task, which it holds up meanwhile. `None` also while the clerk is writing.
+    pub fn glance<T>(&self, look: impl FnOnce(&F, &Store) -> Result<T, Fault>) -> Option<T> {
+        let can_block = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        let contents = self.contents.try_read().filter(|_| can_block)?;
+        block_in_place(|| self.consult(&contents, look))
+    }
+
+    fn consult<T>(
+        &self,
+        contents: &Option<(F, Store)>,
+        look: impl FnOnce(&F, &Store) -> Result<T, Fault>,
+    ) -> Option<T> {
         let (fold, store) = contents.as_ref()?;
         Fault::catch(|| look(fold, store)).map_err(|fault| self.fail(fault)).ok()
     }

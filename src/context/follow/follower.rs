@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -110,16 +110,22 @@ impl<F: Fold> Follower<F> {
         self.unless_ended(self.0.reach_goal()).await.map(drop)
     }
 
-    /// What `look` finds in a fresh store, away from the runtime's threads. After a fault it looks in the next store.
+    /// What a brief `look` finds in a fresh store. It runs on this thread if it can, since waking another and being
+    /// woken by it takes longer than reading an entry.
     pub async fn read<T: Send + 'static>(
         &self,
         look: impl Fn(&F, &Store) -> Result<T, Fault> + Send + Sync + 'static,
     ) -> Result<T, Ended> {
         self.unless_ended(self.0.update_goal()).await?;
+        let desk = self.unless_ended(self.0.reach_goal()).await?;
+        if let Some(found) = desk.glance(&look) {
+            return Ok(found);
+        }
         self.read_as_is(look).await
     }
 
-    /// The same, in a store that is only as fresh as the last call of [`Follower::fresh`] made it.
+    /// What `look` finds, on another thread, in a store that is only as fresh as the last call of [`Follower::fresh`]
+    /// made it. After a fault it looks in the next store.
     pub async fn read_as_is<T: Send + 'static>(
         &self,
         look: impl Fn(&F, &Store) -> Result<T, Fault> + Send + Sync + 'static,
@@ -127,11 +133,8 @@ impl<F: Fold> Follower<F> {
         let look = Arc::new(look);
         loop {
             let desk = self.unless_ended(self.0.reach_goal()).await?;
-            let (held, look, (answer, found)) = (desk.clone(), look.clone(), oneshot::channel());
-            spawn_blocking(move || {
-                drop(answer.send(held.read(&*look)));
-                held.read(|_, store| store.tidy());
-            });
+            let (held, look) = (desk.clone(), look.clone());
+            let found = spawn_blocking(move || held.read(&*look));
             // A clerk's own hang is noticed sooner.
             match timeout(HANG * 2, found).await {
                 Ok(Ok(Some(found))) => return Ok(found),

@@ -15,7 +15,6 @@ use std::time::Duration;
 use std::{fs, io, mem};
 
 use fatwood_storage::Offset;
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -31,9 +30,8 @@ const OPENING: &str = "opening";
 const SLED: &str = "sled";
 /// The least that sled is expected to recover.
 const RECOVERED_BYTES_PER_SECOND: u64 = 10 << 20;
-/// A smaller store mostly stays in sled's cache.
-const EVICTING_ENTRIES_MIN: u64 = 100_000;
-const TIDYING_READS: usize = 7;
+/// Each of its 256 shards must keep a few inner pages of 8 KiB, while the leaves of random reads pass through.
+const CACHE_BYTES: u64 = 32 << 20;
 
 /// Keeps one kind of keys apart from the others. Those above 200 are the store's and the follower's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +54,6 @@ pub struct Store {
     seal: Seal,
     floors: BTreeMap<PartitionId, Floor>,
     pulse: Pulse,
-    last_read: Mutex<Option<Address>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -122,9 +119,9 @@ impl Store {
     }
 
     fn at(folder: PathBuf, pulse: Pulse) -> Result<Store, Fault> {
-        let db = sled_guard::open(&folder.join(SLED))?;
-        let (pending, seal, floors, last_read) = Default::default();
-        Ok(Store { db, folder, pending, seal, floors, pulse, last_read })
+        let db = sled_guard::open_with_cache(&folder.join(SLED), CACHE_BYTES)?;
+        let (pending, seal, floors) = Default::default();
+        Ok(Store { db, folder, pending, seal, floors, pulse })
     }
 
     /// Reads each entry by its key, as a look-up will.
@@ -143,12 +140,10 @@ impl Store {
     /// Sees what is not committed yet, too.
     pub fn get(&self, space: Space, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
         let address = Address::new(space, key);
-        let value = match self.body(&address)? {
+        Ok(match self.body(&address)? {
             Some(body) if address.key().is_none() => Some(address.split(&body)?.1.to_vec()),
             body => body,
-        };
-        *self.last_read.lock() = Some(address);
-        Ok(value)
+        })
     }
 
     pub fn put(&mut self, space: Space, key: &[u8], value: Vec<u8>) {
@@ -221,14 +216,6 @@ impl Store {
         self.pulse.beat();
     }
 
-    /// For after a reader has its answer. sled makes every 64th read evict all that the other 63 brought in, which sets
-    /// the 99th percentile. Reading a cached entry a few more times makes that work smaller, and mostly takes it here.
-    pub(super) fn tidy(&self) -> Result<(), Fault> {
-        let last_read = self.last_read.lock().take().filter(|_| self.seal.entries >= EVICTING_ENTRIES_MIN);
-        let Some(address) = last_read else { return Ok(()) };
-        (0..TIDYING_READS).try_for_each(|_| address.head(&self.db).map(drop))
-    }
-
     pub(super) fn set_floor(&mut self, partition: PartitionId, floor: Floor) {
         self.floors.insert(partition, floor);
     }
@@ -239,7 +226,7 @@ impl Store {
 
     /// All of it survives a crash, or none. It reaches the disk within a second or so.
     pub(super) fn commit(&mut self) -> Result<(), Fault> {
-        let (mut batch, seal) = (sled::Batch::default(), &mut self.seal);
+        let (mut batch, mut added, seal) = (sled::Batch::default(), Vec::new(), &mut self.seal);
         for (address, body) in mem::take(&mut self.pending) {
             let old = address.head(&self.db)?;
             if let Some(old) = old {
@@ -247,11 +234,14 @@ impl Store {
             }
             if let Some(new) = address.write(&mut batch, old, body.as_deref()) {
                 (seal.entries, seal.digest) = (seal.entries + 1, seal.digest.wrapping_add(new.check.into()));
+                added.extend(old.is_none().then_some(address));
             }
         }
         seal.commits += 1;
         Address::new(SEAL, &[]).write(&mut batch, None, Some(&postcard::to_stdvec(seal)?));
         self.db.apply_batch(batch)?;
+        // sled leaves a full page for its next visitor to split. That would be a reader, who must then write.
+        added.iter().try_for_each(|address| address.head(&self.db).map(drop))?;
         self.pulse();
         Ok(())
     }

@@ -5,8 +5,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-const BOUNDS_SECONDS: [f64; 14] =
-    [5e-6, 10e-6, 20e-6, 30e-6, 50e-6, 75e-6, 100e-6, 250e-6, 1e-3, 5e-3, 25e-3, 0.1, 1.0, 10.0];
+const BOUNDS_MICROS: [u32; 25] = [
+    5, 10, 15, 20, 25, 30, 40, 50, 60, 70, 80, 90, 100, 125, 150, 200, 300, 500, 1000, 2000, 5000, 25_000, 100_000,
+    1_000_000, 10_000_000,
+];
 
 pub struct Metrics {
     pub found: Counter,
@@ -21,7 +23,8 @@ impl Metrics {
         let outcomes = Family::<[(&str, &str); 1], Counter>::default();
         let [found, missing, undecodable] =
             ["found", "missing", "undecodable"].map(|outcome| outcomes.get_or_create(&[("outcome", outcome)]).clone());
-        let (read, lookup) = (Histogram::new(BOUNDS_SECONDS), Histogram::new(BOUNDS_SECONDS));
+        let bounds = BOUNDS_MICROS.map(|micros| f64::from(micros) / 1e6);
+        let (read, lookup) = (Histogram::new(bounds), Histogram::new(bounds));
         registry.register("table_lookups", "Look-ups in this node's tables", outcomes);
         registry.register("table_read_seconds", "Finding, checking and decoding one row", read.clone());
         registry.register("table_lookup_seconds", "The same, with the wait until the table is fresh", lookup.clone());
