@@ -67,8 +67,8 @@ impl PipelineSpec {
     fn context_fault(&self) -> Option<(String, String)> {
         if self.lookup.len() > LOOKUPS_MAX {
             Some(("lookup".to_owned(), format!("a pipeline has at most {LOOKUPS_MAX}")))
-        } else if self.retrieve.as_ref().is_some_and(|it| !(1..=RetrieveSpec::TOP_MAX).contains(&it.top)) {
-            Some(("retrieve.top".to_owned(), format!("this is from 1 to {} passages", RetrieveSpec::TOP_MAX)))
+        } else if let Some((key, problem)) = self.retrieve.as_ref().and_then(RetrieveSpec::fault) {
+            Some((key.to_owned(), problem))
         } else if self.similar().is_some_and(|similar| !(similar.above > 0.0 && similar.above <= 1.0)) {
             Some(("cache.similar.above".to_owned(), "this is a cosine above 0 and at most 1, such as 0.97".to_owned()))
         } else if let Some((key, problem)) = self.memory.and_then(|memory| memory.fault(self)) {

@@ -63,6 +63,8 @@ fn a_wrong_key_is_refused_by_name_without_quoting_a_password() {
         ("orders:count", "count", "\"count\" is not a feature view and a feature"),
         ("{ id = \"key\" }", "{}", "lookup.stats: entities needs one or more"),
         ("index = ", "top = 0, index = ", "retrieve.top: this is from 1 to 100 passages"),
+        ("{{ value.question }}", "value.question", "these very words; write \"{{ value.question }}\""),
+        ("{{ value.question }}", " ", "retrieve.query: a blank query finds nothing"),
         ("{ model = ", "{ above = nan, model = ", "cache.similar.above: this is a cosine"),
         ("retrieve = ", "retrieve = 'docs' #", "expected a table, as in { index = "),
     ];

@@ -78,6 +78,24 @@ impl RetrieveSpec {
     pub const TOP_DEFAULT: u32 = 3;
     pub const TOP_MAX: u32 = 100;
 
+    /// The first key that is wrong, and its problem.
+    pub(super) fn fault(&self) -> Option<(&'static str, String)> {
+        let query = self.query.trim();
+        let begins_with_a_name = ["value", "key", "headers"]
+            .iter()
+            .any(|name| query.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '['])));
+        if !(1..=RetrieveSpec::TOP_MAX).contains(&self.top) {
+            Some(("retrieve.top", format!("this is from 1 to {} passages", RetrieveSpec::TOP_MAX)))
+        } else if query.is_empty() {
+            Some(("retrieve.query", "a blank query finds nothing; write one like \"{{ value.question }}\"".to_owned()))
+        } else if begins_with_a_name && !query.contains('{') {
+            let problem = "this is a template, so every record would search for these very words";
+            Some(("retrieve.query", format!("{problem}; write \"{{{{ {query} }}}}\"")))
+        } else {
+            None
+        }
+    }
+
     fn top_default() -> u32 {
         RetrieveSpec::TOP_DEFAULT
     }
