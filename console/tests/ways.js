@@ -88,6 +88,8 @@ export async function theLinesThatCallAPipelineWork(tab) {
     await tab.shows("h1", new RegExp(`^${`${address}`.split("/").at(-1)}`, "i"));
     const doors = tab.page.getByRole("region", { name: `${card}`, exact: true }).locator(".doors");
     await doors.locator("summary").click();
+    // The page's status may be from before the node had loaded its models, and then these two lines are missing.
+    await tab.shows(doors.locator("h4"), /^OpenAI's API/);
     const [openAi, grpc] = await doors.locator("pre").allInnerTexts();
     const env = { ...process.env, no_proxy: "*" };
     await eventually(async () => (await promisify(exec)(openAi, { env })).stdout, answer);
