@@ -80,4 +80,6 @@ export async function aPipelineShowsWhatItDrawsOn(tab) {
   await produce(tab.url, "clicks", "{}", { key: "ann" });
   await tab.go("pipelines/tally");
   await tab.shows("[aria-label=Windows] .facts", "Size 1 h Grace 30 days Open 1 Records in them 1");
+  await tab.page.locator(".doors summary").click();
+  await tab.shows(".doors h4", /^A record to clicks\n/);
 }

@@ -16,20 +16,21 @@ const OUTPUTS = { generate: "text_output", classify: "label", embed: "embedding"
  * @param {Status} status
  */
 export function pipelineDoors(pipeline, task, status) {
-  const { name, format, prompt, model, input, output } = pipeline;
+  const { name, format, prompt, model, input, output, windows } = pipeline;
   const isWritten = ["json", "text"].includes(format) && (!model || Boolean(task));
+  const takesCalls = isWritten && !windows;
   const value = example(pipeline, task);
   const hasOwnFields = format === "json" && Boolean(prompt || !model);
   const fields = hasOwnFields && isWritten ? JSON.parse(value) : undefined;
   const record = isWritten ? { value: format === "json" ? JSON.parse(value) : value } : { value_base64: "…" };
   /** @type {(Door | false | null | undefined)[]} */
   const doors = [
-    isWritten && task && openAi(name, task, status, fields),
-    isWritten && task && grpc(name, task, status, hasOwnFields ? value : undefined),
+    takesCalls && task && openAi(name, task, status, fields),
+    takesCalls && task && grpc(name, task, status, hasOwnFields ? value : undefined),
     [`A record to ${input}`, curl(`api/topics/${input}/records`, status, record)],
     ["Its results as they come, as server-sent events", curl(`api/topics/${output}/follow`, status)],
   ];
-  return folded("With OpenAI's API, gRPC or plain HTTP", doors);
+  return folded(windows ? "With plain HTTP" : "With OpenAI's API, gRPC or plain HTTP", doors);
 }
 
 /**
