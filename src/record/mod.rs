@@ -5,6 +5,7 @@ mod background;
 mod bounds;
 mod expression;
 mod feedback;
+mod framed;
 mod judged;
 mod numbers;
 mod request;
