@@ -1,6 +1,5 @@
 //! Tables: the latest value of each key in a topic, on every node.
 
-mod framed;
 mod metrics;
 mod rows;
 
