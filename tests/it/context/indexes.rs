@@ -254,7 +254,7 @@ fn a_rebuild_embeds_each_document_once_through_a_failover_and_a_node_that_return
     cluster[victim].kill();
     let is_switched = |node: &Node| parts(node, "pipelines") == ["docs.index-2"];
     eventually(PATIENCE, "the switch", || cluster.running().all(is_switched).then_some(()));
-    cluster[victim].launch();
+    cluster[victim].restart();
     let newcomer = cluster.join(Node::options());
     cluster.settle();
 
