@@ -64,17 +64,17 @@ impl Horizon {
         Horizon { survey, known_ms: Arc::new(AtomicI64::new(i64::MIN)), asking: None }
     }
 
-    /// Never waits. If it may have by now, the input's leaders are asked, so that a later call knows.
-    pub fn has_passed(&mut self, time_ms: i64) -> bool {
-        if time_ms < self.known_ms.load(Ordering::Relaxed) {
-            return true;
-        }
+    pub fn known_ms(&self) -> i64 {
+        self.known_ms.load(Ordering::Relaxed)
+    }
+
+    /// Never waits. If it may have passed this time by now, the input's leaders are asked, so that it is known later.
+    pub fn ask_about(&mut self, time_ms: i64) {
         if time_ms < self.survey.behind(now_ms()) && self.asking.as_ref().is_none_or(AbortOnDropHandle::is_finished) {
             let (survey, known_ms) = (self.survey.clone(), self.known_ms.clone());
             let asking = async move { known_ms.store(survey.find_ms().await.unwrap_or(i64::MIN), Ordering::Relaxed) };
             self.asking = Some(AbortOnDropHandle::new(tokio::spawn(asking)));
         }
-        false
     }
 }
 

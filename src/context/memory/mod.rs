@@ -1,9 +1,10 @@
 //! The recent turns of each conversation, for every pipeline that has `memory`.
 //!
 //! Each result has a `note`, by which it can be read back as a turn. The `archive` follows the results, and keeps a
-//! `transcript` for each conversation. Turns leave it when the `horizon` has passed them.
+//! `transcript` for each conversation in its `cabinet`. Turns leave when the `horizon` has passed them.
 
 mod archive;
+mod cabinet;
 mod horizon;
 mod metrics;
 mod note;
@@ -95,7 +96,7 @@ impl Memory {
 
     /// For a caller that has waited until it was [fresh](Memory::fresh).
     pub async fn recall(&self, query: Query) -> Result<Recollection, Ended> {
-        self.0.read_as_is(move |archive, store| archive.recall(store, query)).await
+        self.0.read_as_is(move |archive, store| archive.cabinet.recall(store, query)).await
     }
 
     /// Counts the turns that went into a prompt, and those for which it had no room.

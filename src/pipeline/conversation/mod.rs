@@ -62,7 +62,9 @@ impl Cue {
         let spec = &stage.pipeline.spec;
         // A record that fails to name its tenant could be anyone's.
         let memory = spec.memory.filter(|_| claim.tenant.is_some() || spec.tenant.is_none())?;
-        let conversation = ConversationId::of(claim.tenant.as_deref(), record.key.as_deref()?);
+        // So could one with an empty key, which clients send for an id that they lack.
+        let key = record.key.as_deref().filter(|key| !key.is_empty())?;
+        let conversation = ConversationId::of(claim.tenant.as_deref(), key);
         Some(Arc::new(Cue {
             place: stage.lines.join(conversation),
             conversation,
@@ -106,11 +108,11 @@ impl Cue {
         }
     }
 
-    /// Halves the earlier turns for another attempt, if the last failed for want of room that they took.
+    /// Halves the earlier turns for another attempt, if they left the last no room in the model or the output.
     pub fn makes_room_after(&self, failure: &Failure) -> bool {
         let given = self.turns_given.load(Ordering::Relaxed);
         self.turns_max.store(given / 2, Ordering::Relaxed);
-        failure.kind == FailureKind::TooLong && given > 0
+        matches!(failure.kind, FailureKind::TooLong | FailureKind::TooLarge) && given > 0
     }
 }
 

@@ -12,14 +12,14 @@ use crate::support::{Cluster, Node, PATIENCE, RealClient, Stored, eventually};
 
 const SCRIPT: [&str; 5] = ["My name is Ada.", "I live in Oslo.", "What is my name?", "Where do I live?", "Thank you."];
 
-fn manifest() -> String {
-    let keys = "format = 'text', max_tokens = 6, temperature = 0, memory = { turns = 3, ttl = '1d' }";
-    format!("{CHAT}{}", pipeline("chat", "chat", keys))
+fn manifest(pipelines: &[&str]) -> String {
+    let keys = "format = 'text', max_tokens = 4, temperature = 0, memory = { turns = 3, ttl = '1d' }";
+    format!("{CHAT}{}", String::from_iter(pipelines.iter().map(|name| pipeline(name, "chat", keys))))
 }
 
 /// What the model was asked and what it answered, turn by turn.
-fn conversation(kafka: &mut RealClient, key: &str) -> Vec<(Value, Value)> {
-    let results = kafka.records("chat.out").into_iter().filter(|it| it.key() == key);
+fn conversation(kafka: &mut RealClient, name: &str, key: &str) -> Vec<(Value, Value)> {
+    let results = kafka.records(&format!("{name}.out")).into_iter().filter(|it| it.key() == key);
     results.map(|it| it.json()).map(|it| (it["request"]["messages"].clone(), it["text"].clone())).collect()
 }
 
@@ -44,7 +44,9 @@ fn garble(path: &Path) {
 
 #[test]
 fn a_conversation_goes_on_alike_after_a_kill_and_a_deleted_or_corrupted_folder() {
-    let mut node = Node::with_manifest(&manifest());
+    // A pipeline for each mishap, so that the model loads only twice.
+    let rough = ["kept", "deleted", "corrupted"];
+    let mut node = Node::with_manifest(&manifest(&[&["chat"][..], &rough].concat()));
     let mut kafka = node.real_client();
     rehearse(&mut kafka);
     // The second to fourth turns each find all whole pages of the one before.
@@ -54,25 +56,36 @@ fn a_conversation_goes_on_alike_after_a_kill_and_a_deleted_or_corrupted_folder()
     let least = 16 * pages.sum::<u64>();
     eventually(PATIENCE, "the prefix cache's hits", || (hits() >= least).then_some(()));
 
+    let say = |kafka: &mut RealClient, turn: usize| {
+        for name in rough {
+            kafka.produce(name, 0, &[from("rough", SCRIPT[turn])]);
+        }
+    };
+    let await_turns = |kafka: &mut RealClient, count: usize| {
+        for name in rough {
+            kafka.await_records(&format!("{name}.out"), count);
+        }
+    };
+    say(&mut kafka, 0);
+    await_turns(&mut kafka, 1);
+    say(&mut kafka, 1);
+    node.kill();
     let folder = node.data_folder().join("context/memory");
-    let mishaps: [&dyn Fn(); 3] = [&|| (), &|| fs::remove_dir_all(&folder).unwrap(), &|| garble(&folder)];
-    kafka.produce("chat", 0, &[from("rough", SCRIPT[0])]);
-    for (turn, mishap) in (1..).zip(mishaps) {
-        kafka.await_records("chat.out", SCRIPT.len() + turn);
-        kafka.produce("chat", 0, &[from("rough", SCRIPT[turn])]);
-        node.kill();
-        mishap();
-        node.restart();
+    fs::remove_dir_all(folder.join("deleted")).unwrap();
+    garble(&folder.join("corrupted"));
+    node.restart();
+    say(&mut kafka, 2);
+    await_turns(&mut kafka, 3);
+    let calm = conversation(&mut kafka, "chat", "calm");
+    for name in rough {
+        assert_eq!(conversation(&mut kafka, name, "rough"), calm[..3], "{name}");
     }
-    kafka.produce("chat", 0, &[from("rough", SCRIPT[4])]);
-    kafka.await_records("chat.out", 2 * SCRIPT.len());
-    assert_eq!(conversation(&mut kafka, "rough"), conversation(&mut kafka, "calm"));
 }
 
 #[test]
 fn a_conversation_goes_on_alike_on_the_node_that_takes_over() {
     let mut cluster = Cluster::start(3);
-    cluster.any().apply(&manifest()).success();
+    cluster.any().apply(&manifest(&["chat"])).success();
     cluster.settle();
     let mut kafka = cluster.real_client();
     rehearse(&mut kafka);
@@ -83,7 +96,7 @@ fn a_conversation_goes_on_alike_on_the_node_that_takes_over() {
     });
     cluster[runner].kill();
     kafka.await_records("chat.out", 2 * SCRIPT.len());
-    assert_eq!(conversation(&mut kafka, "rough"), conversation(&mut kafka, "calm"));
+    assert_eq!(conversation(&mut kafka, "chat", "rough"), conversation(&mut kafka, "chat", "calm"));
     for node in cluster.running() {
         eventually(PATIENCE, "each node to hold all turns", || {
             (figure(node, "turns", "chat") == Some(6)).then_some(())

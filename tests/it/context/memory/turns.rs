@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 
 use super::expiry::produce_aged;
 use super::{ask, figure, from, pipeline, prompt, prompt_of, shouter};
+use crate::protocol::connection::Connection as Wire;
 use crate::remote::mock::{Mock, dictation};
 use crate::support::{Message, Node, PATIENCE, Stored, eventually, models};
+use crate::transactions::deleting_records;
 
 #[test]
 fn a_conversation_is_one_tenant_s_committed_results_through_routes_edits_and_growth() {
@@ -83,12 +85,13 @@ fn request_bodies_calls_and_replays_take_part() {
     kafka.produce("chat", 0, &[from("ann", r#"{"prompt": "raw"}"#)]);
     assert!(kafka.await_records("chat.dlq", 1)[0].header("fatwood.error.message").starts_with("a raw prompt has no"));
 
-    for text in ["hi", "again"] {
-        let request = node.agent().post(format!("{}/v1/chat/completions", node.url())).header("Fatwood-Key", "bob");
+    for (key, text) in [("bob", "hi"), ("bob", "again"), ("", "private"), ("", "stranger")] {
+        let request = node.agent().post(format!("{}/v1/chat/completions", node.url())).header("Fatwood-Key", key);
         let body = json!({"model": "chat", "messages": [says("user", text)]});
         assert_eq!(request.content_type("application/json").send(body.to_string()).unwrap().status(), 200);
     }
-    assert_eq!(prompt_of(&kafka.records("chat.out"), "again"), "hi HI again");
+    let results = kafka.records("chat.out");
+    assert_eq!(["again", "stranger"].map(|last| prompt_of(&results, last)), ["hi HI again", "stranger"]);
 
     // The cache answers a question only after the same turns, and its answer is a turn.
     let mut asks = |key, text: &str| ask(&mut kafka, "asks", from(key, &json!({"q": text}).to_string()));
@@ -139,6 +142,25 @@ fn the_oldest_turns_make_room_for_the_answer() {
     assert!((1..11).contains(&turns[11]) && turns[12..] == [0, 0, 1], "{turns:?}");
     assert_eq!(figure(&node, "recalled_turns_total", "chat"), Some(turns.iter().sum()));
     assert_eq!(figure(&node, "dropped_turns_total", "chat"), Some((0..15).sum::<u64>() - turns.iter().sum::<u64>()));
+}
+
+#[test]
+fn turns_make_room_in_the_output_and_go_with_their_results() {
+    let mock = Mock::start();
+    let chat = pipeline("chat", "shouter", "format = 'text', memory = { turns = 9, ttl = '1h' }");
+    let node = Node::with_manifest(&format!("topics.'chat.out'.max_batch_bytes = '16KiB'\n{}{chat}", shouter(&mock)));
+    let mut kafka = node.connect();
+    // A result holds its text three times, and a turn twice.
+    let [one, two] = ["a", "b"].map(|letter| letter.repeat(3800));
+    ask(&mut kafka, "chat", from("ann", &one));
+    assert_eq!(prompt(&ask(&mut kafka, "chat", from("ann", &two))), [two.as_str()]);
+    assert_eq!(prompt(&ask(&mut kafka, "chat", from("ann", "three"))), [two.as_str(), &two.to_uppercase(), "three"]);
+
+    let deleted = Wire::open(&node).call(2, &deleting_records("chat.out", -1)).topics.remove(0).partitions;
+    assert_eq!(deleted[0].error_code, 0);
+    kafka.produce("chat", 0, &[from("ann", "four")]);
+    assert_eq!(prompt_of(&kafka.await_records("chat.out", 1), "four"), "four");
+    eventually(PATIENCE, "the deleted turns to go", || (figure(&node, "turns", "chat") == Some(1)).then_some(()));
 }
 
 #[test]
