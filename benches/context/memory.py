@@ -49,6 +49,8 @@ def run(binary: Path, report: Report, model: str = MODEL) -> None:
         waits = [[_chat(node, f"{who}", question) for who in range(CONVERSATIONS)] for question in QUESTIONS]
         # The same turns under another system message have no page in common.
         waits.append([_chat(node, f"{who}", QUESTIONS[-1], f"{who}a") for who in range(CONVERSATIONS)])
+        # New conversations under a system message that is cached, as they mostly are in use.
+        waits.append([_chat(node, f"{who}b", QUESTIONS[1], f"{who}") for who in range(CONVERSATIONS)])
         results = [json.loads(line) for line in node.run("consume", "out", "--exit").splitlines()][1:]
 
     def describe(turn: int) -> str:
@@ -62,6 +64,7 @@ def run(binary: Path, report: Report, model: str = MODEL) -> None:
 
     first, tenth = 0, len(QUESTIONS) - 1
     report.figure("First token of the first turn, nothing cached", describe(first))
+    report.figure("The same with its system message cached", describe(tenth + 2))
     report.figure("First token of the tenth turn", describe(tenth))
     report.figure("One turn later, nothing cached", describe(tenth + 1))
     ratio = median(waits[tenth]) / median(waits[first])
