@@ -62,16 +62,7 @@ impl Vector {
     /// Whether two things have changed places around some words that both texts have. "From Paris to Rome" embeds
     /// almost as its reverse does. A clause that has only moved is no swap.
     fn is_swap_of(&self, other: &Vector) -> bool {
-        let (ours, theirs) = (&self.words, &other.words);
-        let is_pivot = |i: usize, j: usize| {
-            let shared = ours[i..].iter().zip(&theirs[j..]).take_while(|(a, b)| a == b).count();
-            let (before, after) = (&theirs[..j], &theirs[j + shared..]);
-            let has_crossed = |word: &u32, from: &[u32], to: &[u32]| to.contains(word) && !from.contains(word);
-            shared > 0
-                && has_crossed(&ours[i - 1], before, after)
-                && ours.get(i + shared).is_some_and(|word| has_crossed(word, after, before))
-        };
-        (1..ours.len()).any(|i| (1..theirs.len()).any(|j| ours[i - 1] != theirs[j - 1] && is_pivot(i, j)))
+        has_pivot(&self.words, &other.words) || has_pivot(&other.words, &self.words)
     }
 
     fn cosine(&self, other: &Vector) -> f64 {
@@ -127,6 +118,19 @@ impl Sketches {
     }
 }
 
+/// Whether both have a run of words whose two neighbours in `ours` are each on its other side in `theirs`.
+fn has_pivot(ours: &[u32], theirs: &[u32]) -> bool {
+    let is_pivot = |i: usize, j: usize| {
+        let shared = ours[i..].iter().zip(&theirs[j..]).take_while(|(a, b)| a == b).count();
+        let (before, after) = (&theirs[..j], &theirs[j + shared..]);
+        let has_crossed = |word: &u32, from: &[u32], to: &[u32]| to.contains(word) && !from.contains(word);
+        shared > 0
+            && has_crossed(&ours[i - 1], before, after)
+            && ours.get(i + shared).is_some_and(|word| has_crossed(word, after, before))
+    };
+    (1..ours.len()).any(|i| (1..theirs.len()).any(|j| ours[i - 1] != theirs[j - 1] && is_pivot(i, j)))
+}
+
 fn words(text: &str) -> Box<[u32]> {
     let hash = |word: &str| Sha256::digest(word)[..4].iter().fold(0, |hash, &byte| hash << 8 | u32::from(byte));
     let text = text.to_lowercase();
@@ -173,6 +177,7 @@ mod tests {
             ("Flights from Paris to Rome?", "Flights to Paris from Rome?", true),
             ("I want to fly from New York to Rome", "Can I fly from Rome to New York", true),
             ("From my savings to my card", "From my card to my savings", true),
+            ("From savings to checking", "From my checking to my savings", true),
             ("Is steel much stronger than carbon?", "Is carbon much stronger than steel?", true),
         ] {
             let (ours, theirs) = (of(first), of(second));
