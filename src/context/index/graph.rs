@@ -9,7 +9,7 @@ use usearch::{Index, IndexOptions, MetricKind, ScalarKind};
 
 use super::corpus::VectorId;
 
-/// How many searches it can take at once.
+/// How many searches it can take at once. One more gets an error.
 pub const SEARCHES_MAX: usize = 16;
 const LINKS: usize = 16;
 /// How many near passages are kept in view while linking one, and while searching.

@@ -12,6 +12,7 @@ mod slots;
 mod terms;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod vector;
 
 use std::sync::Arc;
@@ -19,13 +20,13 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use prometheus_client::registry::Registry;
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use self::asking::Models;
 use self::holding::Holding;
 use self::metrics::Metrics;
 pub use self::terms::{Filter, Found, IndexCopy, Passage, Search, SearchError, Timing};
+use self::turns::Turns;
 use super::follow::{Follower, Followers, Ground};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{PartitionId, PipelineId};
@@ -42,8 +43,7 @@ pub struct Indexes {
     courier: Courier,
     followers: Followers<Holding>,
     models: Models,
-    /// Searches run on the threads that the log also blocks on.
-    turns: Arc<Semaphore>,
+    turns: Turns,
     metrics: Metrics,
 }
 
@@ -54,7 +54,7 @@ impl Indexes {
             metadata: ground.metadata.clone(),
             courier: ground.courier.clone(),
             models: Models::start(ground.metadata.clone(), roster),
-            turns: Arc::new(Semaphore::new(graph::SEARCHES_MAX)),
+            turns: Turns::new(graph::SEARCHES_MAX),
             metrics: Metrics::register(&followers, registry),
             followers,
         }

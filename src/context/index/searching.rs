@@ -1,6 +1,5 @@
 //! One search, from its query to its passages.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Indexes;
@@ -8,6 +7,7 @@ use super::asking::{Favour, Job};
 use super::corpus::Demand;
 use super::shelf::Misfit;
 use super::terms::{Found, Passage, Search, SearchError, Timing};
+use super::turns::TURN_MAX;
 use super::vector::Vector;
 use crate::cluster::catalog::{Generation, Index};
 use crate::manifest::{Name, RetrieveSpec};
@@ -87,12 +87,13 @@ impl Indexes {
     ) -> Result<Result<(Vec<Passage>, bool), Misfit>, SearchError> {
         let follower = self.fresh(generation.id).await?;
         // The turn goes with the work, which carries on if its caller leaves.
-        let turn = Arc::clone(&self.turns).acquire_owned().await;
+        let turn = self.turns.take().await;
+        let held = turn.clone();
         let found = follower.read_as_is(move |holding, store| {
-            let _turn = &turn;
+            let _turn = &held;
             holding.nearest(store, &query, &demands, top, exact)
         });
-        found.await.map_err(|_| super::ended())
+        turn.lend_to(TURN_MAX, found).await.map_err(|_| super::ended())
     }
 }
 
