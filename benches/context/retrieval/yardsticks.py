@@ -17,6 +17,7 @@ from benches.cluster.report import Report, latencies
 from benches.server import START_TIMEOUT_S
 
 TOP = 10
+SCANNED_AT_ONCE = 100
 # Those of Fatwood's graph.
 LINKS, BREADTH_LINKING, BREADTH_SEARCHING = 16, 128, 192
 
@@ -51,8 +52,10 @@ def read_vectors(node: Node) -> Passages:
 
 def scan(vectors: Matrix, queries: Matrix, admitted: NDArray[np.bool_] | None = None) -> list[set[int]]:
     rows = np.arange(len(vectors)) if admitted is None else np.flatnonzero(admitted)
-    candidates = vectors[rows]
-    return [set(rows[np.argsort(-(candidates @ query))[:TOP]].tolist()) for query in queries]
+    candidates, top = vectors[rows], min(TOP, len(rows))
+    blocks = (queries[start : start + SCANNED_AT_ONCE] for start in range(0, len(queries), SCANNED_AT_ONCE))
+    scores = (row for block in blocks for row in block @ candidates.T)
+    return [set(rows[np.argpartition(row, -top)[-top:]].tolist()) for row in scores]
 
 
 def recall(found: Sequence[Iterable[int]], truth: Sequence[set[int]]) -> float:
