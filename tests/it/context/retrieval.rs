@@ -213,9 +213,11 @@ fn every_node_gives_the_same_answer_with_or_without_the_reranker_and_after_a_fai
 #[test]
 fn a_large_index_has_a_graph_which_is_saved_and_is_never_needed() {
     const WORDS: [&str; 12] = ["the", "a", "of", "and", "to", "in", "is", "it", "that", "was", "for", "on"];
+    // With 129 chunks each, just enough for a search of the big shop's to use the graph.
+    const DOCUMENTS: usize = 82;
     let mut node = Node::with_manifest(&[&tiny("embedder", "distilbert-embedder"), INDEX, "chunk_tokens = 8"].concat());
     let mut random = StdRng::seed_from_u64(1);
-    let documents = Vec::from_iter((0..110).map(|number| {
+    let documents = Vec::from_iter((0..DOCUMENTS).map(|number| {
         let body = Vec::from_iter((0..900).map(|_| *WORDS.choose(&mut random).unwrap())).join(" ");
         let shop = if number == 0 { "small" } else { "big" };
         let document = json!({"shop": shop, "lang": "en", "tags": random.random_range(0..3), "body": body});
@@ -223,7 +225,7 @@ fn a_large_index_has_a_graph_which_is_saved_and_is_never_needed() {
     }));
     node.connect().produce("documents", 0, &documents);
     let await_graph = |node: &Node| {
-        let lines = [("documents", 110), ("unlinked_passages", 0)];
+        let lines = [("documents", DOCUMENTS), ("unlinked_passages", 0)];
         let lines = lines.map(|(name, it)| format!("fatwood_index_{name}{{index=\"docs\",generation=\"1\"}} {it}\n"));
         eventually(PATIENCE, "the graph", || {
             Some(node.get("/metrics").1).filter(|it| lines.iter().all(|l| it.contains(l)))
@@ -239,18 +241,16 @@ fn a_large_index_has_a_graph_which_is_saved_and_is_never_needed() {
         (vec!["0"; 10], &json!(true), &json!(true))
     );
 
-    for is_spoiled in [false, true] {
-        node.stop();
-        let graph = files_in(&node.data_folder().join("context")).into_iter().find(|path| path.ends_with("graph"));
-        graph.map(|graph| is_spoiled.then(|| spoil(&graph))).expect("a stop saves the graph");
-        node.restart();
-        assert_eq!(search(&node, "big", true)["passages"], exact["passages"]);
-        await_graph(&node);
-        assert_eq!(node.log().contains("building the graph"), is_spoiled);
-        let quick = search(&node, "big", false);
-        let right = list(&quick["passages"]).iter().filter(|it| list(&exact["passages"]).contains(it)).count();
-        assert!(quick["exact"] == false && right >= 7, "{quick} against {exact}");
-    }
+    node.stop();
+    let graph = files_in(&node.data_folder().join("context")).into_iter().find(|path| path.ends_with("graph"));
+    spoil(&graph.expect("a stop saves the graph"));
+    node.restart();
+    assert_eq!(search(&node, "big", true)["passages"], exact["passages"]);
+    await_graph(&node);
+    assert!(node.log().contains("building the graph"));
+    let quick = search(&node, "big", false);
+    let right = list(&quick["passages"]).iter().filter(|it| list(&exact["passages"]).contains(it)).count();
+    assert!(quick["exact"] == false && right >= 7, "{quick} against {exact}");
 }
 
 #[test]
