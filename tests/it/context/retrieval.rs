@@ -213,8 +213,8 @@ fn every_node_gives_the_same_answer_with_or_without_the_reranker_and_after_a_fai
 #[test]
 fn a_large_index_has_a_graph_which_is_saved_and_is_never_needed() {
     const WORDS: [&str; 12] = ["the", "a", "of", "and", "to", "in", "is", "it", "that", "was", "for", "on"];
-    // With 129 chunks each, just enough for a search of the big shop's to use the graph.
-    const DOCUMENTS: usize = 82;
+    // With about 290 chunks each, just enough for a search of the big shop's to use the graph.
+    const DOCUMENTS: usize = 39;
     let mut node = Node::with_manifest(&[&tiny("embedder", "distilbert-embedder"), INDEX, "chunk_tokens = 8"].concat());
     let mut random = StdRng::seed_from_u64(1);
     let documents = Vec::from_iter((0..DOCUMENTS).map(|number| {
