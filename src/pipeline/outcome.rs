@@ -105,7 +105,7 @@ impl Outcome {
         let mut outcome = Outcome { sink, key, value, headers, failure: None, input_timestamp };
         let addressed = stage.indexer.as_ref().map_or(Ok(()), |indexer| indexer.address(&mut outcome, id.partition));
         let (bytes, topic) = (batch::HEADER_BYTES + outcome.bytes(), stage.sink(sink));
-        match addressed.and(check_key(topic, &record)).and_then(|()| check_size(topic, bytes)) {
+        match addressed.and(check_key(topic, &record)).and_then(|()| check_size(stage, topic, bytes)) {
             Ok(()) => outcome,
             Err(failure) => Outcome::dead_letter(stage, id, record, failure, None),
         }
@@ -164,10 +164,17 @@ pub fn bytes_max(output: &Topic) -> usize {
     output.settings.max_batch_bytes.min(batch::MAX_RECORD_BYTES)
 }
 
-pub fn check_size(output: &Topic, bytes: usize) -> Result<(), Failure> {
+pub fn check_size(stage: &Stage, output: &Topic, bytes: usize) -> Result<(), Failure> {
     let (name, limit) = (&output.name, bytes_max(output));
     if bytes > limit {
-        let remedy = "raise its max_batch_bytes, or set include = []";
+        let spec = &stage.pipeline.spec;
+        let remedy = match (spec.first_model(), spec.memory) {
+            // A topic of vectors already takes the most that any can.
+            _ if stage.indexer.is_some() => "divide the document, or raise chunk_tokens",
+            (None, _) => "raise its max_batch_bytes",
+            (Some(_), Some(_)) => r#"raise its max_batch_bytes, or set include = ["request"]"#,
+            (Some(_), None) => "raise its max_batch_bytes, or set include = []",
+        };
         let problem = format!("the result has {bytes} bytes, and topic {name:?} takes {limit}; {remedy}");
         return Err(Failure::new(FailureKind::TooLarge, problem));
     }

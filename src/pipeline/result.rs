@@ -44,7 +44,7 @@ pub fn write(
     let mut value = Capped { kept: Vec::new(), limit: bytes_max(roomiest), excess: 0 };
     serde_json::to_writer(&mut value, &ResultValue::new(stage, id, question, reply, timeline))
         .expect("a result has only string keys");
-    check_size(roomiest, value.kept.len() + value.excess).map(|()| value.kept.into())
+    check_size(stage, roomiest, value.kept.len() + value.excess).map(|()| value.kept.into())
 }
 
 /// Keeps what is written up to a limit, and counts the rest. Escaping can make a text six times as long.
