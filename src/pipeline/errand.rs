@@ -10,6 +10,7 @@ use super::budget::Room;
 use super::cast::{Part, Track};
 use super::conversation::Cue;
 use super::failure::{Failure, FailureKind};
+use super::gate::Claim;
 use super::outcome::{Outcome, OutcomeId, Product};
 use super::question::Question;
 use super::span::RecordSpan;
@@ -77,8 +78,9 @@ impl Errand {
         self.account.cue.as_ref()
     }
 
-    pub fn keep_cue(&mut self, cue: Option<Arc<Cue>>) {
-        self.account.cue = cue;
+    /// Takes a place in its conversation, if it has one. The calls must come in the input's order.
+    pub fn line_up(&mut self, claim: &Claim, is_redriven: bool) {
+        self.account.cue = Cue::take(&self.stage, &self.record, claim, is_redriven);
     }
 
     pub fn give_to(&mut self, part: &Part) {
@@ -129,7 +131,7 @@ impl Errand {
 }
 
 impl Held {
-    /// Its memory is let go last, so a pipeline that has drained has also queued its spans.
+    /// Its room is let go last, so a pipeline that has drained has also queued its spans.
     pub fn report(self, stage: &Stage, committed: Instant) {
         let (Account { timeline, span, author, _room, .. }, failure) = (self.account, self.outcome.failure);
         stage.metrics.count(failure, &timeline, committed);

@@ -1,4 +1,4 @@
-//! One record's way from its turn to its outcome: the prompt, the guards, the cache or the model, and the checks.
+//! One record's way from its turn to its outcome: look-ups, the prompt, the guards, the cache or the model, and checks.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +11,6 @@ use tokio::time::{sleep, timeout};
 
 use super::cache::{Found, Key, consult};
 use super::cast::Part;
-use super::conversation::{self, Cue};
 use super::errand::{Errand, Held};
 use super::failure::{Failure, FailureKind, Halt, Setback};
 use super::gate::{Claim, Turn};
@@ -20,7 +19,7 @@ use super::question::{Question, written};
 use super::result::{self, Reply};
 use super::stage::Stage;
 use super::tokens::Stream;
-use super::{enrich, guards, replay, retry, workshop};
+use super::{conversation, enrich, guards, replay, retry, workshop};
 use crate::cluster::now_ms;
 use crate::manifest::{Format, Side};
 use crate::models::Answer;
@@ -32,19 +31,8 @@ const RECAST_PERIOD: Duration = Duration::from_millis(250);
 
 /// `None` if the gate closes first. `deadline_applies` is false for a record that is being run again on request.
 ///
-/// A record takes its place in its conversation with this call, so the calls must come in the input's order.
-pub fn travel(
-    mut errand: Box<Errand>,
-    claim: Claim,
-    runner: (Source, Epoch),
-    deadline_applies: bool,
-) -> impl Future<Output = Result<Option<Held>, Halt>> {
-    errand.keep_cue(Cue::take(&errand.stage, &errand.record, &claim, !deadline_applies));
-    set_out(errand, claim, runner, deadline_applies)
-}
-
 /// Thousands of these wait at once. So the errand, which a future would hold twice, is boxed, as is what follows the wait.
-async fn set_out(
+pub async fn travel(
     mut errand: Box<Errand>,
     claim: Claim,
     runner: (Source, Epoch),
@@ -69,6 +57,7 @@ async fn set_out(
     }
 }
 
+/// A record that waits for its conversation takes no turn from one that could go.
 async fn await_turn(errand: &Errand, claim: &Claim) -> Option<Turn> {
     if let Some(cue) = errand.cue() {
         Box::pin(cue.due(&errand.stage)).await?;
@@ -98,6 +87,7 @@ async fn go_through(mut errand: Errand, claim: Claim, turn: Turn, runner: (Sourc
     }
     let mut stream = Stream::open(stage.tokens.as_ref(), errand.id, &errand.record, runner).await?;
     stream.tap(&errand);
+    // Once, so that every attempt sees the same context.
     let mut setback = enrich::gather(&mut errand, &claim).await.err();
     let (outcome, text) = loop {
         let ended = match (setback.take(), part_for(&errand, &claim)) {
@@ -240,7 +230,7 @@ async fn conform(stage: &Arc<Stage>, question: &Question, answer: &Answer) -> Re
     workshop::attempt(move || Ok(outputs.iter().map(check).collect::<Result<Vec<_>, _>>()?.swap_remove(0))).await
 }
 
-/// For a pipeline without a model, but with guards or limits.
+/// For a pipeline without a model, whose records take turns all the same.
 async fn shape(errand: &mut Errand, claim: &Claim) -> Result<Product, Setback> {
     let (stage, record, background) = (errand.stage.clone(), errand.record.clone(), errand.background.clone());
     let is_reshaped = stage.pipeline.spec.value.is_some();

@@ -5,6 +5,10 @@
 //! at the pipeline's gate. Each then makes its journey: by the recipe to a question, past the guards, to the
 //! cache or the model. Outcomes are pending until their keys' order lets them go, and the runner settles them in
 //! the sinks.
+//!
+//! Four modules have a part only in the pipelines that ask for them. `windows` cuts records into groups that make one
+//! journey each. `conversation` holds a record before the gate until its key's earlier turns are in the memory.
+//! `enrich` fetches rows, features and passages before the recipe. `indexing` is the journey of an index's documents.
 
 mod budget;
 mod cache;

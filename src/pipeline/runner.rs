@@ -98,7 +98,7 @@ pub struct Runner {
     is_idle: AtomicBool,
 }
 
-/// A write that has committed, or the delay before one.
+/// A write that has committed, or the delay before one. A window has `arrived` under its first offset alone.
 enum Written {
     Outcomes { lane: usize, arrived: Vec<Offset> },
     Delay,
@@ -201,7 +201,7 @@ impl Runner {
         let mut running = FuturesUnordered::new();
         let mut writes = FuturesUnordered::<Write>::new();
         let (mut settling, mut advancing) = (vec![false; self.lanes.partitions.len()], false);
-        let mut has_all = false;
+        let mut has_all_cuts = false;
         let label = |offset: Offset, origin: u32| move |parcel| (offset, origin, parcel);
         loop {
             tokio::select! {
@@ -209,7 +209,7 @@ impl Runner {
                     Arrival::Settled(offset) => pending.pass(offset),
                     Arrival::Dropped(offset) => pending.discard(offset),
                     Arrival::Held(offset) => pending.hold(offset),
-                    Arrival::Idle => has_all = true,
+                    Arrival::Idle => has_all_cuts = true,
                     Arrival::Started { origin, .. } | Arrival::Cut { origin, .. } if !self.lanes.serve(origin) => {
                         return Ok(Restart::Wider);
                     }
@@ -252,7 +252,7 @@ impl Runner {
                 advancing = true;
                 writes.push(sleep(ADVANCE_DELAY).map(|()| Ok(Written::Delay)).boxed());
             }
-            if has_all && !advancing && pending.is_idle() {
+            if has_all_cuts && !advancing && pending.is_idle() {
                 self.is_idle.store(true, Ordering::Relaxed);
             }
         }

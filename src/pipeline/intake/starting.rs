@@ -33,7 +33,7 @@ impl Intake {
         Arrival::Started { offset, origin: id.partition, key, outcome: self.set_off(errand, fate) }
     }
 
-    pub(super) fn set_off(&self, errand: Errand, fate: Fate) -> BoxFuture<'static, Result<Option<Held>, Halt>> {
+    pub(super) fn set_off(&self, mut errand: Errand, fate: Fate) -> BoxFuture<'static, Result<Option<Held>, Halt>> {
         let runner = (self.feed.source, self.epoch);
         match fate {
             Fate::Feedback(remark) => feedback::join(Box::new(errand), remark).boxed(),
@@ -41,6 +41,7 @@ impl Intake {
             Fate::Failed(failure) => journey::refuse(errand, failure, runner).boxed(),
             Fate::Shaped(product) => future::ok(Some(errand.succeed(product))).boxed(),
             Fate::Waiting { claim, .. } => {
+                errand.line_up(&claim, self.feed.is_redrive);
                 journey::travel(Box::new(errand), claim, runner, !self.feed.is_redrive).boxed()
             }
         }
