@@ -4,7 +4,6 @@ pub mod document;
 pub mod feast;
 pub mod follow;
 pub mod index;
-pub mod latest;
 pub mod memory;
 pub mod rerank;
 pub mod sled_guard;

@@ -21,10 +21,6 @@ pub enum RerankError {
     Ask(#[from] AskError),
 }
 
-pub fn check(name: &Name, model: &Served) -> Result<(), RerankError> {
-    if model.is_cross_encoder() { Ok(()) } else { Err(RerankError::NoCrossEncoder(name.clone())) }
-}
-
 /// How well each passage answers the query, from 0 to 1. They are asked together, so they share the model's steps.
 pub async fn scores(
     name: &Name,
@@ -33,7 +29,9 @@ pub async fn scores(
     passages: &[&str],
     priority: i32,
 ) -> Result<Vec<f32>, RerankError> {
-    check(name, model)?;
+    if !model.is_cross_encoder() {
+        return Err(RerankError::NoCrossEncoder(name.clone()));
+    }
     let (own_model, query) = (model.clone(), query.to_owned());
     let passages = Vec::from_iter(passages.iter().copied().map(str::to_owned));
     let prepare = move || Result::<Vec<_>, _>::from_iter(passages.iter().map(|it| own_model.prepare_pair(&query, it)));

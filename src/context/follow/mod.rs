@@ -34,8 +34,7 @@ use crate::partition::{Courier, Mark, Partitions};
 /// What is kept of some topics' records. The value itself is the part in memory, made anew with each store.
 ///
 /// What takes a store runs on the follower's own thread, within the runtime's context, and may block.
-/// A [`Fault`] rebuilds the store, so a bad
-/// record is never one.
+/// A [`Fault`] rebuilds the store, so a bad record is never one.
 pub trait Fold: Sized + Send + Sync + 'static {
     /// Names its folder, and its kind in events and metrics.
     const KIND: &'static str;

@@ -132,7 +132,7 @@ impl Store {
             let Some(address) = Address::of_head(&stored?).filter(|address| address.space() != SEAL) else { continue };
             let (head, _) = address.read(&self.db)?.ok_or(Fault::Damaged("an entry cannot be found by its key"))?;
             (found.entries, found.digest) = (found.entries + 1, found.digest.wrapping_add(head.check.into()));
-            self.pulse();
+            self.pulse.beat();
         }
         if found == seal { Ok(seal) } else { Err(Fault::Damaged("the entries are not those that were written")) }
     }
@@ -172,7 +172,7 @@ impl Store {
             let Some(body) = self.body(&address)? else { continue };
             let (key, value) = address.split(&body)?;
             visit(key, value)?;
-            self.pulse();
+            self.pulse.beat();
         }
         Ok(())
     }
@@ -206,16 +206,6 @@ impl Store {
         &self.folder
     }
 
-    /// A crash can undo commits, after which their numbers are used again.
-    pub fn commits(&self) -> u64 {
-        self.seal.commits
-    }
-
-    /// Shows that long work is not a hang.
-    pub fn pulse(&self) {
-        self.pulse.beat();
-    }
-
     pub(super) fn set_floor(&mut self, partition: PartitionId, floor: Floor) {
         self.floors.insert(partition, floor);
     }
@@ -242,7 +232,7 @@ impl Store {
         self.db.apply_batch(batch)?;
         // sled leaves a full page for its next visitor to split. That would be a reader, who must then write.
         added.iter().try_for_each(|address| address.head(&self.db).map(drop))?;
-        self.pulse();
+        self.pulse.beat();
         Ok(())
     }
 

@@ -158,7 +158,7 @@ fn after_any_damage_to_any_file_it_fails_or_is_as_it_was_at_some_commit() {
         let ((sender, outcome), path) = (mpsc::channel(), home.path().to_owned());
         thread::spawn(move || {
             let store = Fault::catch(|| Store::open(&path, Pulse::default()));
-            sender.send(store.as_ref().ok().map(|store| (store.commits(), by_key(store))))
+            sender.send(store.as_ref().ok().map(|store| (store.seal.commits, by_key(store))))
         });
         // A hang is a fault too.
         match outcome.recv_timeout(HANG).unwrap_or(None) {

@@ -1,5 +1,6 @@
 //! Tables: the latest value of each key in a topic, on every node.
 
+mod latest;
 mod metrics;
 mod rows;
 

@@ -8,10 +8,10 @@ use fatwood_storage::batch::{Header, Record};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
+use super::latest::{self, Shift, Version};
 use crate::cluster::Metadata;
 use crate::cluster::catalog::{Catalog, PartitionId, TopicId};
 use crate::context::follow::{Assignment, Fold, Ground};
-use crate::context::latest::{self, Shift, Version};
 use crate::context::store::{Fault, Space, Store};
 use crate::manifest::{Format, TableSpec};
 use crate::record::schemas::{Frame, Part};

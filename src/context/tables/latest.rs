@@ -7,8 +7,8 @@ use bytes::Bytes;
 use fatwood_storage::Offset;
 use serde::{Deserialize, Serialize};
 
-use super::store::{Fault, Floor, Space, Store};
 use crate::cluster::catalog::{PartitionId, TopicId};
+use crate::context::store::{Fault, Floor, Space, Store};
 
 pub const SPACE: Space = Space(0);
 
@@ -33,13 +33,6 @@ pub struct Shift {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Versions(Vec<Version>);
-
-impl Shift {
-    pub fn is_change(&self) -> bool {
-        let place = |winner: &Option<Version>| winner.as_ref().map(|it| (it.partition, it.offset));
-        place(&self.before) != place(&self.after)
-    }
-}
 
 impl Versions {
     fn put(&mut self, version: Version) {
@@ -90,12 +83,6 @@ pub fn sweep(store: &mut Store, topic: TopicId, key: &[u8]) -> Result<Shift, Fau
         _ => store.save(SPACE, key, &after)?,
     }
     Ok(before.shift_to(&after))
-}
-
-/// Visits each key's winner, as the shifts so far have left it.
-pub fn each(store: &Store, mut visit: impl FnMut(&[u8], Version) -> Result<(), Fault>) -> Result<(), Fault> {
-    store
-        .each(SPACE, |key, bytes| postcard::from_bytes::<Versions>(bytes)?.winner().map_or(Ok(()), |it| visit(key, it)))
 }
 
 fn load(store: &Store, key: &[u8]) -> Result<Versions, Fault> {
