@@ -56,7 +56,7 @@ fn an_entity_keeps_its_type_and_is_not_left_for_feast_to_round() {
 #[test]
 fn each_want_comes_in_the_first_round_after_those_that_it_uses() {
     let rounds = |keys: &str| {
-        let plan = recipe(&format!("{USER}{STATS}{keys}")).unwrap().plan.unwrap();
+        let plan = recipe(&format!("{USER}{STATS}prompt = '{{{{ passages }}}}'\n{keys}")).unwrap().plan.unwrap();
         let names = |round: &Vec<Want>| Vec::from_iter(round.iter().map(|want| want.name.as_str())).join(" ");
         Vec::from_iter(plan.rounds.iter().map(names))
     };
@@ -74,7 +74,8 @@ fn a_name_is_refused_where_it_is_not_known_yet() {
     let early = "this is worked out before \"user\" is known, and sees only value, key, headers, timestamp";
     assert_eq!(refusal("filter = 'user.plan'"), format!("pipelines.p.filter: {early}"));
     assert_eq!(refusal("tenant = 'user.plan'"), format!("pipelines.p.tenant: {early}"));
-    assert!(refusal("retrieve = { index = 'd', query = '{{ passages }}' }").contains("before \"passages\" is known"));
+    let searches_for_its_own = "prompt = '{{ passages }}'\nretrieve = { index = 'd', query = '{{ passages }}' }";
+    assert!(refusal(searches_for_its_own).contains("before \"passages\" is known"));
     assert!(refusal("prompt = '{{ usr }}'").ends_with("timestamp, user, but not \"usr\"; did you mean \"user\"?"));
     assert!(refusal("prompt = '{{ passages }}'").contains("but not \"passages\""));
     let circle = "lookup.a = { table = 't', key = 'b.id' }\nlookup.b = { table = 't', key = 'a.id ~ user.id' }";
