@@ -2,7 +2,7 @@
 
 use fatwood_engine::Task;
 
-use super::{DEFAULT_TENANT, Guard, Included, KeyError, Lookup, Name, PipelineSpec, RetrieveSpec, Suggestion};
+use super::{DEFAULT_TENANT, Guard, Included, KeyError, Lookup, Name, PipelineSpec, Suggestion};
 
 const ROUTES_MAX: usize = 32;
 const GUARDS_MAX: usize = 8;
@@ -67,7 +67,7 @@ impl PipelineSpec {
     fn context_fault(&self) -> Option<(String, String)> {
         if self.lookup.len() > LOOKUPS_MAX {
             Some(("lookup".to_owned(), format!("a pipeline has at most {LOOKUPS_MAX}")))
-        } else if let Some((key, problem)) = self.retrieve.as_ref().and_then(RetrieveSpec::fault) {
+        } else if let Some((key, problem)) = self.retrieve.as_ref().and_then(|retrieve| retrieve.fault(self)) {
             Some((key.to_owned(), problem))
         } else if self.similar().is_some_and(|similar| !(similar.above > 0.0 && similar.above <= 1.0)) {
             Some(("cache.similar.above".to_owned(), "this is a cosine above 0 and at most 1, such as 0.97".to_owned()))

@@ -15,6 +15,7 @@ chunk_tokens = 100
 input = "questions"
 output = "answers"
 model = "chat"
+prompt = "{{ passages }}"
 lookup.user = { table = "users", key = "key" }
 lookup.stats = { feast = "http://127.0.0.1:6566/", features = ["orders:count"], entities = { id = "key" } }
 retrieve = { index = "docs", query = "{{ value.question }}" }
@@ -44,6 +45,15 @@ fn they_mean_the_same_once_sent_to_a_node_and_are_not_sent_when_absent() {
 }
 
 #[test]
+fn passages_need_no_prompt_where_something_else_can_use_them() {
+    let keys = "input = 'a', output = 'b', retrieve = { index = 'docs', query = '{{ value }}' }";
+    let routed = "model = 'm', routes = [{ when = 'passages', output = 'c' }]";
+    for user in ["value = 'passages'", "model = 'm', reject = 'not passages'", routed] {
+        checked(&format!("pipelines.p = {{ {keys}, {user} }}")).unwrap();
+    }
+}
+
+#[test]
 fn a_wrong_key_is_refused_by_name_without_quoting_a_password() {
     let cases = [
         ("topic = \"profiles", "topik = \"profiles", "tables.users.topik: unknown key; did you mean \"topic\"?"),
@@ -65,6 +75,7 @@ fn a_wrong_key_is_refused_by_name_without_quoting_a_password() {
         ("index = ", "top = 0, index = ", "retrieve.top: this is from 1 to 100 passages"),
         ("{{ value.question }}", "value.question", "these very words; write \"{{ value.question }}\""),
         ("{{ value.question }}", " ", "retrieve.query: a blank query finds nothing"),
+        ("prompt = ", "# ", "pipelines.help.retrieve: passages reach the model only in a prompt; add one like"),
         ("{ model = ", "{ above = nan, model = ", "cache.similar.above: this is a cosine"),
         ("retrieve = ", "retrieve = 'docs' #", "expected a table, as in { index = "),
     ];

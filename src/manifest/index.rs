@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Format, KeyError, Name};
+use super::{Format, KeyError, Name, PipelineSpec};
 
 const CHUNK_TOKENS: RangeInclusive<u32> = 8..=32_768;
 const METADATA_MAX: usize = 16;
@@ -78,12 +78,13 @@ impl RetrieveSpec {
     pub const TOP_DEFAULT: u32 = 3;
     pub const TOP_MAX: u32 = 100;
 
-    /// The first key that is wrong, and its problem.
-    pub(super) fn fault(&self) -> Option<(&'static str, String)> {
+    /// The key of `pipeline` to refuse, and why.
+    pub(super) fn fault(&self, pipeline: &PipelineSpec) -> Option<(&'static str, String)> {
         let query = self.query.trim();
         let begins_with_a_name = ["value", "key", "headers"]
             .iter()
             .any(|name| query.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '['])));
+        let may_use_passages = pipeline.prompt.is_some() || pipeline.reject.is_some() || !pipeline.routes.is_empty();
         if !(1..=RetrieveSpec::TOP_MAX).contains(&self.top) {
             Some(("retrieve.top", format!("this is from 1 to {} passages", RetrieveSpec::TOP_MAX)))
         } else if query.is_empty() {
@@ -91,6 +92,9 @@ impl RetrieveSpec {
         } else if begins_with_a_name && !query.contains('{') {
             let problem = "this is a template, so every record would search for these very words";
             Some(("retrieve.query", format!("{problem}; write \"{{{{ {query} }}}}\"")))
+        } else if pipeline.first_model().is_some() && !may_use_passages {
+            let example = "{% for passage in passages %}{{ passage.text }} {% endfor %}{{ value.question }}";
+            Some(("retrieve", format!("passages reach the model only in a prompt; add one like prompt = {example:?}")))
         } else {
             None
         }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CacheSpec, Guard, Limit, Lookup, MemorySpec, Name, NameError, OutputSchema, Period, RetrieveSpec, Rollout,
+    CacheSpec, Guard, Limit, Lookup, MemorySpec, Name, NameError, OutputSchema, Period, RetrieveSpec, Rollout, Route,
+    Side, SimilarSpec, TuneSpec, Variant, WindowSpec,
 };
-use super::{Route, Side, SimilarSpec, TuneSpec, Variant, WindowSpec};
 
 /// `[pipelines.NAME]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,15 +109,10 @@ impl PipelineSpec {
         self.nodes.is_empty() || !self.nodes.is_disjoint(labels)
     }
 
-    /// Its own, and its assistants.
+    /// Its own, its guards', its reranker and its cache's.
     pub fn models(&self) -> impl Iterator<Item = &Name> {
-        self.answerers().chain(self.assistants())
-    }
-
-    /// The models that work on its records without answering them: its guards', its reranker and its cache's.
-    pub fn assistants(&self) -> impl Iterator<Item = &Name> {
         let guards = self.guards.iter().map(|guard| &guard.model);
-        guards.chain(self.reranker()).chain(self.similar().map(|similar| &similar.model))
+        self.answerers().chain(guards).chain(self.reranker()).chain(self.similar().map(|similar| &similar.model))
     }
 
     pub fn reranker(&self) -> Option<&Name> {

@@ -10,6 +10,7 @@ indexes.docs = { topic = "documents", model = "embedder", text = "{{ value.body 
 input = "questions"
 output = "answers"
 model = "chat"
+prompt = "{{ passages }}"
 lookup.user = { table = "users", key = "key" }
 retrieve = { index = "docs", query = "{{ value.question }}", rerank = "ranker", filter.lang = "value.lang" }
 "#;
