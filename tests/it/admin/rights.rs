@@ -88,5 +88,7 @@ fn each_change_needs_its_own_right() {
     }
     grant(DELETE, "texts");
     let in_use = ann.call(5, &DeleteTopicsRequest::default().with_topic_names(vec![name("texts")])).responses.remove(0);
-    assert!(in_use.error_code == 44 && !in_use.error_message.unwrap().contains("index"));
+    // It names nothing that she may not see.
+    let advice = "a pipeline, a table or an index uses this topic; an admin must delete that first";
+    assert_eq!((in_use.error_code, in_use.error_message.as_deref()), (44, Some(advice)));
 }
