@@ -4,10 +4,11 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::pipelines::cache::ask as ask_all;
 use crate::protocol::connection::metric;
 use crate::remote::mock::{Mock, Mood};
 use crate::support::models::{CHAT, EMBEDDER};
-use crate::support::{Cluster, Message, Node, PATIENCE, RealClient, Stored, eventually};
+use crate::support::{Cluster, Message, Node, PATIENCE, RealClient, eventually};
 
 const ASKED: &str = "How do I fix a flat tire?";
 /// At a cosine of 0.991.
@@ -24,17 +25,6 @@ fn pipeline(name: &str, ttl: &str, keys: &str) -> String {
 /// The writer shouts each prompt back, so an answer tells which question it was made for.
 fn models(writer: &Mock) -> String {
     format!("models.writer.endpoint = '{}'\nmodels.embedder.source = '{EMBEDDER}'\n", writer.url())
-}
-
-/// Their results, in their own order. The pipeline must have no others to come.
-#[track_caller]
-fn ask_all(kafka: &mut RealClient, pipeline: &str, messages: &[Message]) -> Vec<Value> {
-    let output = format!("{pipeline}.out");
-    let before = kafka.count(&output);
-    kafka.produce(pipeline, 0, messages);
-    let mut results = Vec::from_iter(kafka.await_records(&output, before + messages.len()).iter().map(Stored::json));
-    results.sort_by_key(|result| result["source"]["offset"].as_i64());
-    results.split_off(before)
 }
 
 #[track_caller]

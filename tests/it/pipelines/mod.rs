@@ -1,7 +1,7 @@
 //! Records in, real models, records out.
 
 mod bad_records;
-mod cache;
+pub mod cache;
 mod edits;
 mod examples;
 mod limits;

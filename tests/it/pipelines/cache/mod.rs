@@ -21,7 +21,7 @@ fn complete(prompt: &str) -> Message {
 
 /// Their results, in their own order. The pipeline must have no others to come.
 #[track_caller]
-fn ask(kafka: &mut RealClient, pipeline: &str, messages: &[Message]) -> Vec<Value> {
+pub fn ask(kafka: &mut RealClient, pipeline: &str, messages: &[Message]) -> Vec<Value> {
     let output = format!("{pipeline}.out");
     let before = kafka.count(&output);
     kafka.produce(pipeline, 0, messages);
